@@ -1,0 +1,52 @@
+"""What an engine does for us."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from brmspy.arrays import FloatArray
+
+StanValues = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    chains: int
+    warmup: int
+    draws: int
+    """Iterations after warm-up in each chain, before thinning."""
+    thin: int
+    seed: int
+    adapt_delta: float
+    max_treedepth: int
+    cores: int
+    progress: bool
+
+
+@dataclass(frozen=True, eq=False)
+class EngineDraws:
+    variables: Mapping[str, FloatArray]
+    """Chains x draws x the declared shape. A variable of size zero is absent."""
+    statistics: Mapping[str, FloatArray]
+    """Chains x draws, under Stan's names: `lp__`, `divergent__` and the rest."""
+
+
+class Backend(Protocol):
+    name: str
+
+    def version(self) -> str: ...
+
+    def sample(
+        self,
+        code: str,
+        data: StanValues,
+        inits: Sequence[StanValues],
+        settings: SamplerSettings,
+        keep: Sequence[str],
+    ) -> EngineDraws:
+        """Run NUTS from one set of constrained values a chain, and return the variables in `keep`."""
+
+    def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
+        """The log density, with its Jacobian, at each row of unconstrained values; -inf where it fails."""

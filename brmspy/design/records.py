@@ -1,0 +1,102 @@
+"""The arrays that a formula makes of a data frame. Rows are on the first axis throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from brmspy.arrays import FloatArray, IntArray
+
+ResponseKind = Literal["real", "count", "binary", "ordinal", "categorical"]
+GroupDistribution = Literal["gaussian", "student", "lognormal"]
+
+OBSERVED, RIGHT_CENSORED, LEFT_CENSORED, INTERVAL_CENSORED = 0, 1, -1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class GroupTerm:
+    """One bar term for one grouping factor: `(1 + x | a + b)` makes two."""
+
+    group: str
+    levels: tuple[str, ...]
+    """The training levels. In new data, unseen levels follow them."""
+    index: IntArray
+    matrix: FloatArray
+    coefs: tuple[str, ...]
+    correlated: bool
+    link_id: str | None = None
+    """The `p` of `(1 |p| g)`: terms that share it are correlated across formulas."""
+    dist: GroupDistribution = "gaussian"
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """The penalised part of `s(x)`: columns whose coefficients are independent with one SD.
+
+    The unpenalised part is among the population columns, with class `bs`.
+    """
+
+    name: str
+    """As in brms's draws: `sx` for `sds_sx_1`."""
+    label: str
+    """As a prior's `coef` names it: `s(x)`."""
+    matrix: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Monotonic:
+    """One `mo(x)` column: its coefficient times `steps * sum(simplex[:code]) * multiplier`."""
+
+    name: str
+    codes: IntArray
+    """From 0 to `steps`."""
+    steps: int
+    multiplier: FloatArray
+    """The rest of an interaction; ones for a main effect."""
+
+
+@dataclass(frozen=True, eq=False)
+class PredictorDesign:
+    """The right-hand side of one formula."""
+
+    matrix: FloatArray
+    """Uncentred population columns."""
+    coefs: tuple[str, ...]
+    classes: tuple[str, ...]
+    """Each column's prior class: `Intercept` (only ever the first), `b` or `bs`."""
+    centres: FloatArray
+    """The training means at which an `Intercept` prior applies. Zero for the intercept, and all zero if none."""
+    offset: FloatArray
+    groups: tuple[GroupTerm, ...] = ()
+    smooths: tuple[Smooth, ...] = ()
+    monotonics: tuple[Monotonic, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The left-hand side of one formula. An absent response term is None."""
+
+    y: FloatArray
+    """After any transform. Binary, ordinal and categorical responses are codes from 0; NaN if not supplied."""
+    categories: tuple[str, ...] = ()
+    """The label of each code. For a binary response the second is the event."""
+    trials: FloatArray | None = None
+    weights: FloatArray | None = None
+    se: FloatArray | None = None
+    se_adds_to_sigma: bool = False
+    censoring: IntArray | None = None
+    interval_end: FloatArray | None = None
+    lower: FloatArray | None = None
+    upper: FloatArray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseDesign:
+    name: str
+    """As in brms's draws: `logrt` for `log(rt)`."""
+    label: str
+    """As the user wrote it."""
+    observations: Observations
+    predictors: Mapping[str, PredictorDesign]
+    """By distributional parameter, `mu` first."""

@@ -1,0 +1,24 @@
+"""The errors and warnings that users see."""
+
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BrmspyError(Exception):
+    """A fault that the user can mend. The message names the cause and the mend."""
+
+
+class BrmspyWarning(UserWarning):
+    """Something that the user should know before trusting a result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, BrmspyWarning, stacklevel=3)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name, or nothing if none is near."""
+    by_folded = {candidate.strip().casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.strip().casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

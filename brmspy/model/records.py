@@ -1,0 +1,120 @@
+"""A model: designs, families and priors, checked against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.records import GroupDistribution, Observations, PredictorDesign
+
+if TYPE_CHECKING:
+    from brmspy.design import Design
+    from brmspy.families import Family
+    from brmspy.model.specification import Specification
+    from brmspy.priors import Density, PriorTable
+
+SamplePrior = Literal["no", "yes", "only"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One scalar under its brms name. Its density holds its bounds, natural or the user's."""
+
+    name: str
+    prior: Density
+
+
+@dataclass(frozen=True)
+class MatrixPrior:
+    """`lkj` with `(eta,)`, or `inv_wishart` with `(df,)` and a scale matrix.
+
+    An inverse-Wishart covers the SDs too, whose own priors are then flat.
+    """
+
+    name: Literal["lkj", "inv_wishart"]
+    args: tuple[float, ...]
+    scale: tuple[tuple[float, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """One correlation matrix, over some columns of a block or over the responses."""
+
+    members: tuple[int, ...]
+    prior: MatrixPrior
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """One linear predictor: one distributional parameter of one response."""
+
+    response: int
+    dpar: str
+    prefix: str
+    """What brms puts in its names: empty, `sigma_`, `y1_`, `sigma_y1_` or `muB_`."""
+    design: PredictorDesign
+    """An ordinal `mu` has no intercept column, and its `centres` apply to the thresholds."""
+    coefficients: tuple[Parameter, ...]
+    """One a column. An `Intercept` class prior is on the centred intercept."""
+    monotonic_coefficients: tuple[Parameter, ...] = ()
+    simplex_priors: tuple[tuple[float, ...], ...] = ()
+    """The Dirichlet concentrations of each monotonic term."""
+    smooth_sds: tuple[Parameter, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class GroupBlock:
+    """Every effect of one grouping factor with one distribution, across terms and predictors.
+
+    A level's effects are `diag(sd) L u`, with `L L'` zero outside `correlations`. `u` is standard normal;
+    or multivariate t with `shape` degrees of freedom; or, for `lognormal`, independent lognormals with
+    log-scale SD `shape`, standardised to mean 0 and variance 1.
+    """
+
+    group: str
+    levels: tuple[str, ...]
+    index: IntArray
+    matrix: FloatArray
+    coefs: tuple[str, ...]
+    """Without their predictors' prefixes."""
+    predictors: tuple[int, ...]
+    """The position in `Model.predictors` of each column's predictor."""
+    sds: tuple[Parameter, ...]
+    correlations: tuple[Correlation, ...]
+    """Disjoint sets of two or more columns."""
+    dist: GroupDistribution = "gaussian"
+    shape: Parameter | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    name: str
+    label: str
+    family: Family
+    observations: Observations
+    predictors: Mapping[str, int]
+    """Each predicted parameter's position in `Model.predictors`. A categorical has `mu<category>` for each
+    category but the first, in their order."""
+    scalars: Mapping[str, Parameter]
+    """The family's parameters that have no formula. With `se()` alone, sigma is not among them."""
+    thresholds: tuple[Parameter, ...] = ()
+    """Their priors are on the centred thresholds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    specification: Specification
+    """What the user asked for, as plain data: with `design.data` it rebuilds this model."""
+    design: Design
+    responses: tuple[Response, ...]
+    predictors: tuple[Predictor, ...]
+    blocks: tuple[GroupBlock, ...]
+    rescor: Correlation | None
+    priors: PriorTable
+    sample_prior: SamplePrior = "no"
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.responses[0].observations.y)
