@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from brmspy.arrays import FloatArray
 
 StanValues = Mapping[str, Any]
+Inits = Sequence[StanValues] | float
+"""Constrained values of every parameter for each chain, or the radius of uniform unconstrained ones."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,11 @@ class Backend(Protocol):
         self,
         code: str,
         data: StanValues,
-        inits: Sequence[StanValues],
+        inits: Inits,
         settings: SamplerSettings,
         keep: Sequence[str],
     ) -> EngineDraws:
-        """Run NUTS from one set of constrained values a chain, and return the variables in `keep`."""
+        """Run NUTS, and return the variables in `keep`."""
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
         """The log density, with its Jacobian, at each row of unconstrained values; -inf where it fails."""

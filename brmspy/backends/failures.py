@@ -1,0 +1,19 @@
+"""What either engine raises when a run fails, in the same words."""
+
+from brmspy.errors import BrmspyError
+
+
+class SamplingError(BrmspyError):
+    """The engine stopped without draws."""
+
+
+class StartError(SamplingError):
+    """A chain found no point of finite density to start from."""
+
+
+def start_error(reason: str) -> StartError:
+    return StartError(
+        "A chain could not start, because the model gives its starting values no probability. Check that "
+        "the priors, their bounds and the link allow the data, or pass other starting values: init=0, "
+        f"init='random' or a dict of values. Stan said: {reason.strip()}"
+    )
