@@ -1,0 +1,8 @@
+"""From a model and its settings to a posterior: one fit, and many at once."""
+
+from brmspy.backends.settings import FitSettings
+from brmspy.fitting.jobs import JobError, run_jobs
+from brmspy.fitting.sampling import Sample, fit_model, sample_model
+from brmspy.fitting.seeds import derive_seed
+
+__all__ = ["FitSettings", "JobError", "Sample", "derive_seed", "fit_model", "run_jobs", "sample_model"]

@@ -1,0 +1,53 @@
+"""Where the chains start: `init` as brms's users give it, as an engine takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from brmspy.backends import Inits, SamplerSettings, StanValues
+from brmspy.backends.settings import Init
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.fitting.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from brmspy.stan import Program
+
+RANDOM_RADIUS = 2.0
+"""Stan's own default: uniform within this distance of zero, on the unconstrained scale."""
+
+
+def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> Inits:
+    if isinstance(init, str):
+        return RANDOM_RADIUS
+    if isinstance(init, int | float):
+        return float(init)
+    rng = np.random.default_rng(derive_seed(sampler.seed, "starting values"))
+    defaults = program.initial_values(rng, sampler.chains)
+    if init is None:
+        return defaults
+    given = [init] * sampler.chains if isinstance(init, Mapping) else init
+    return [_overlay(default, values) for default, values in zip(defaults, given, strict=True)]
+
+
+def _overlay(defaults: StanValues, given: StanValues) -> StanValues:
+    known = [name for name, value in defaults.items() if np.size(value)]
+    for name in given:
+        if name not in known:
+            raise BrmspyError(
+                f"init names {name!r}, which is no parameter of this Stan program.{did_you_mean(name, known)} "
+                f"Its parameters are {', '.join(known)}: stancode() shows them, and parameterization='plain' "
+                "gives the textbook ones."
+            )
+    return {**defaults, **{name: _shaped(name, given[name], np.shape(defaults[name])) for name in given}}
+
+
+def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(value, dtype=float)
+    if array.size == 1:
+        return np.full(shape, array.item())
+    if array.shape != shape:
+        raise BrmspyError(f"init for {name!r} has shape {array.shape}. Give one number, or shape {shape}.")
+    return array
