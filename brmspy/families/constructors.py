@@ -1,0 +1,105 @@
+"""The ways in which users name a family."""
+
+from typing import Any, Protocol
+
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.families.family import DISTRIBUTIONS, Family
+from brmspy.families.parameters import Dpar
+
+_OTHER_NAMES = {
+    "normal": "gaussian",
+    "student_t": "student",
+    "negative_binomial": "negbinomial",
+    "zi_poisson": "zero_inflated_poisson",
+    "zi_negbinomial": "zero_inflated_negbinomial",
+    "hu_lognormal": "hurdle_lognormal",
+}
+
+
+def brmsfamily(family: str, link: str | None = None, **links: str) -> Family:
+    """The family of this name, with `link` for mu, and `link_sigma=` and so on for the others."""
+    name = str(family).strip().lower()
+    name = _OTHER_NAMES.get(name, name)
+    if name not in DISTRIBUTIONS:
+        raise BrmspyError(
+            f"There is no family {family!r}.{did_you_mean(name, DISTRIBUTIONS)} "
+            f"The families are {', '.join(sorted(DISTRIBUTIONS))}."
+        )
+    mean, *others = DISTRIBUTIONS[name].dpars
+    arguments = {"link": mean} | {f"link_{dpar.name}": dpar for dpar in others}
+    given = {"link": link, **links}
+    for argument in given:
+        if argument not in arguments:
+            advice = " The reference category is the first: reorder them." if argument == "refcat" else ""
+            raise BrmspyError(
+                f"The {name} family has no argument {argument!r}; it takes {', '.join(arguments)}.{advice}"
+            )
+    return Family(name, tuple(_choose_link(name, dpar, given.get(key)) for key, dpar in arguments.items()))
+
+
+def _choose_link(family: str, dpar: Dpar, link: str | None) -> str:
+    if link is None:
+        return dpar.links[0]
+    if link not in dpar.links:
+        raise BrmspyError(
+            f"{link!r} is not a link for {dpar.name} in the {family} family."
+            f"{did_you_mean(str(link), dpar.links)} Use one of {', '.join(dpar.links)}."
+        )
+    return link
+
+
+def resolve_family(family: Any, link: str | None = None) -> Family:
+    """The family that a name, a family or an uncalled constructor means."""
+    if isinstance(family, str):
+        return brmsfamily(family, link)
+    resolved = family() if callable(family) else family
+    if not isinstance(resolved, Family):
+        raise BrmspyError(
+            f"family must be a name such as 'lognormal', or a family such as bernoulli(link='probit'), "
+            f"not {family!r}."
+        )
+    if link is None:
+        return resolved
+    return Family(resolved.name, (_choose_link(resolved.name, resolved.dpars[0], link), *resolved.links[1:]))
+
+
+class Constructor(Protocol):
+    def __call__(self, link: str | None = None, **links: str) -> Family: ...
+
+
+def _constructor(name: str, default_link: str | None = None) -> Constructor:
+    def construct(link: str | None = None, **links: str) -> Family:
+        return brmsfamily(name, default_link if link is None else link, **links)
+
+    dpars = DISTRIBUTIONS[name.lower()].dpars
+    construct.__name__ = construct.__qualname__ = name
+    construct.__doc__ = f"The {name} family, by default {construct()!r}. Its links:\n\n" + "\n".join(
+        f"{'link' if dpar.name == 'mu' else 'link_' + dpar.name}: {', '.join(dpar.links)}" for dpar in dpars
+    )
+    return construct
+
+
+gaussian = _constructor("gaussian")
+student = _constructor("student")
+skew_normal = _constructor("skew_normal")
+exgaussian = _constructor("exgaussian")
+lognormal = _constructor("lognormal")
+shifted_lognormal = _constructor("shifted_lognormal")
+hurdle_lognormal = _constructor("hurdle_lognormal")
+gamma = _constructor("gamma")
+weibull = _constructor("weibull")
+exponential = _constructor("exponential")
+beta = _constructor("beta")
+zero_one_inflated_beta = _constructor("zero_one_inflated_beta")
+bernoulli = _constructor("bernoulli")
+binomial = _constructor("binomial")
+beta_binomial = _constructor("beta_binomial")
+poisson = _constructor("poisson")
+negbinomial = _constructor("negbinomial")
+zero_inflated_poisson = _constructor("zero_inflated_poisson")
+zero_inflated_negbinomial = _constructor("zero_inflated_negbinomial")
+cumulative = _constructor("cumulative")
+categorical = _constructor("categorical")
+Beta = _constructor("Beta")
+# R's Gamma() has the inverse link, though the name "gamma" gives the log link in brms.
+Gamma = _constructor("Gamma", "inverse")

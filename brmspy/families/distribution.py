@@ -1,0 +1,113 @@
+"""What a family's record must say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.design.records import Observations, ResponseKind
+from brmspy.families.parameters import Dpar, Parameters
+
+
+@dataclass(frozen=True)
+class Support:
+    description: str
+    lower: float = -np.inf
+    upper: float = np.inf
+    closed: bool = False
+    advice: str = ""
+
+    def contains(self, y: FloatArray) -> BoolArray:
+        if self.closed:
+            return np.isfinite(y) & (y >= self.lower) & (y <= self.upper)
+        return (y > self.lower) & (y < self.upper)
+
+
+POSITIVE = Support(
+    "positive", 0, advice="Remove those rows, or use hurdle_lognormal if zeros are real outcomes."
+)
+COUNTS = Support("a whole number, 0 or more", 0, closed=True, advice="Mend them, or use a continuous family.")
+
+
+class Distribution:
+    """One family's facts and formulas. Its Stan side is `stan_templates/families/<name>.stan.j2`.
+
+    Only a family that allows `cens` or `trunc` needs `log_tail`, and only one that allows `trunc` needs
+    `log_deficit` or its own `truncated_mean`.
+    """
+
+    name: str
+    dpars: tuple[Dpar, ...]
+    kind: ResponseKind = "real"
+    support: Support = Support("finite")
+    terms: tuple[str, ...] = ("weights", "cens", "trunc")
+    """The response terms that it allows. Where `trials` is allowed it is required."""
+    noise: str | None = None
+    normal_scale: Callable[[FloatArray], FloatArray] | None = None
+    models_log: bool = False
+    """Whether mu and sigma describe log(y)."""
+    allows_rescor: bool = False
+
+    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+        raise NotImplementedError
+
+    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+        """log P(Y > x) if `upper`, else log P(Y <= x), for an x that cuts the support in two."""
+        raise NotImplementedError
+
+    def mean(self, p: Parameters) -> FloatArray:
+        return p["mu"]
+
+    def variance(self, p: Parameters) -> FloatArray | None:
+        """None where the response is not a number."""
+        return None
+
+    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+        raise NotImplementedError
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        """Rough values, on the natural scale, at which these observations are possible."""
+        raise NotImplementedError
+
+    def upper_bound(self, dpar: Dpar, observations: Observations) -> float:
+        return dpar.upper
+
+    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+        """log E[(mean - Y) 1(Y <= x)], which for most families is the density times a polynomial."""
+        raise NotImplementedError
+
+    def truncated_mean(
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+    ) -> FloatArray:
+        """The mean given lower < Y <= upper, an event whose log probability is `log_mass`."""
+        shift = between(lambda x: np.exp(self.log_deficit(x, p) - log_mass), lower, upper)
+        return self.mean(p) - shift
+
+
+def between(function: Callable[[FloatArray], FloatArray], lower: FloatArray, upper: FloatArray) -> FloatArray:
+    """function(upper) - function(lower), for a function that vanishes at both infinities."""
+
+    def at(x: FloatArray) -> FloatArray:
+        finite = np.isfinite(x)
+        return np.where(finite, function(np.where(finite, x, 0)), 0) if finite.any() else np.zeros(1)
+
+    return at(upper) - at(lower)
+
+
+def centre_and_spread(values: FloatArray) -> tuple[float, float]:
+    """The mean and a positive SD, even of constant values or of none."""
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0.0, 1.0
+    centre = float(values.mean())
+    spread = float(values.std())
+    return centre, spread if spread > 1e-12 * abs(centre) else 0.1 * abs(centre) or 1.0
+
+
+def share(events: float, total: float) -> float:
+    """A proportion that is never 0 or 1."""
+    return float((events + 0.5) / (total + 1))

@@ -1,0 +1,116 @@
+"""A response's log-likelihood, mean, variance and random draws, with its response terms applied."""
+
+import numpy as np
+from numpy.random import Generator
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.design.records import Observations
+from brmspy.errors import BrmspyError
+from brmspy.families.family import Family
+from brmspy.families.intervals import (
+    censored_rows,
+    censoring_interval,
+    is_truncated,
+    log_mass_between,
+    truncation_interval,
+)
+from brmspy.families.links import LINKS
+from brmspy.families.parameters import DparValues, Parameters
+from brmspy.families.special import times_log
+from brmspy.families.truncated import sample_truncated
+
+# Infinite logarithms are meant, and each np.where computes a branch that it then discards.
+quietly = np.errstate(all="ignore")
+
+
+def bind(family: Family, observations: Observations, values: DparValues) -> Parameters:
+    """The values as a distribution reads them: with the trials, and with any known errors inside sigma."""
+    arrays = {
+        name: np.asarray(value, float) for name, value in {**values.scalars, **values.predicted}.items()
+    }
+    links = dict.fromkeys([*values.scalars, "trials"], LINKS["identity"])
+    links |= {name: family.link(name) for name in values.predicted}
+    if observations.trials is not None:
+        arrays["trials"] = observations.trials
+    if observations.se is not None:
+        sigma = links["sigma"].inverse(arrays["sigma"]) if "sigma" in arrays else 0.0
+        arrays["sigma"] = np.copysign(np.hypot(sigma, observations.se), sigma)
+        links["sigma"] = LINKS["identity"]
+    return Parameters(arrays, links, values.thresholds)
+
+
+def out_of_range(family: Family, values: DparValues, p: Parameters) -> dict[str, BoolArray]:
+    """Where a link, such as identity for a rate, has taken a parameter outside its range."""
+    found = {}
+    for dpar in family.distribution.dpars:
+        link = family.link(dpar.name)
+        if dpar.name in values.predicted and (link.lower < dpar.lower or link.upper > dpar.upper):
+            found[dpar.name] = (p[dpar.name] < dpar.lower) | (p[dpar.name] > dpar.upper)
+    return {name: where for name, where in found.items() if where.any()}
+
+
+def require_in_range(family: Family, values: DparValues, p: Parameters) -> None:
+    for name in out_of_range(family, values, p):
+        raise BrmspyError(
+            f"With the {family.link(name).name} link, {name} leaves the range that the {family.name} family "
+            "allows for some of these rows, so they cannot be simulated. Stay nearer the fitted data, or use "
+            "the default link."
+        )
+
+
+def weigh(log_density: FloatArray, observations: Observations) -> FloatArray:
+    return log_density if observations.weights is None else times_log(observations.weights, log_density)
+
+
+def _full(array: FloatArray, p: Parameters, observations: Observations) -> FloatArray:
+    shape = np.broadcast_shapes(p.shape, observations.y.shape)
+    return array if array.shape[: len(shape)] == shape else np.broadcast_to(array, shape).copy()
+
+
+@quietly
+def log_likelihood(family: Family, observations: Observations, values: DparValues) -> FloatArray:
+    """(..., rows), with every normalising constant; -inf where the parameters are impossible."""
+    distribution, p = family.distribution, bind(family, observations, values)
+    result = _full(distribution.log_density(observations.y, p), p, observations)
+    if (rows := censored_rows(observations)).any():
+        lower, upper = censoring_interval(distribution, observations)
+        result[..., rows] = log_mass_between(distribution, lower[rows], upper[rows], p.rows(rows))
+    if is_truncated(observations):
+        log_mass = log_mass_between(distribution, *truncation_interval(distribution, observations), p)
+        result = np.where(log_mass == -np.inf, log_mass, result - log_mass)
+    for impossible in out_of_range(family, values, p).values():
+        result = np.where(impossible, -np.inf, result)
+    if (missing := np.isnan(observations.y)).any():
+        result[..., missing] = np.nan
+    return weigh(result, observations)
+
+
+@quietly
+def expected_value(family: Family, observations: Observations, values: DparValues) -> FloatArray:
+    """The mean, (..., rows); for ordinal and categorical families the probabilities, (..., rows, categories)."""
+    distribution, p = family.distribution, bind(family, observations, values)
+    if not is_truncated(observations):
+        return _full(distribution.mean(p), p, observations)
+    lower, upper = truncation_interval(distribution, observations)
+    mean = distribution.truncated_mean(lower, upper, log_mass_between(distribution, lower, upper, p), p)
+    # Rounding must not carry the mean past a bound that nearly all the mass is pressed against.
+    return np.clip(mean, lower + family.is_discrete, upper)
+
+
+@quietly
+def response_variance(family: Family, observations: Observations, values: DparValues) -> FloatArray | None:
+    """The variance around `expected_value`, (..., rows); None for categories and under truncation."""
+    p = bind(family, observations, values)
+    variance = None if is_truncated(observations) else family.distribution.variance(p)
+    return None if variance is None else _full(variance, p, observations)
+
+
+@quietly
+def simulate(family: Family, observations: Observations, values: DparValues, rng: Generator) -> FloatArray:
+    """New responses, (..., rows): truncated but not censored. Categories are codes from 0."""
+    distribution, p = family.distribution, bind(family, observations, values)
+    require_in_range(family, values, p)
+    shape = np.broadcast_shapes(p.shape, observations.y.shape)
+    if is_truncated(observations):
+        return sample_truncated(distribution, truncation_interval(distribution, observations), p, shape, rng)
+    return distribution.sample(rng, p, shape)

@@ -1,0 +1,210 @@
+"""Families on the whole real line."""
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from brmspy.arrays import FloatArray
+from brmspy.design.records import Observations
+from brmspy.families.distribution import Distribution, between, centre_and_spread
+from brmspy.families.links import CDF_LINKS, LINKS, POSITIVE_LINKS
+from brmspy.families.parameters import SIGMA, Dpar, Parameters
+from brmspy.families.special import (
+    LOG_HALF,
+    LOG_ROOT_TWO_PI,
+    log_beta_tail,
+    log_diff_exp,
+    log_normal_density,
+    log_rising_ratio,
+    log_scaled_normal_cdf,
+    log_skew_normal_cdf,
+    patch,
+)
+
+_MEAN_LINKS = ("identity", "log", "inverse", "softplus", "squareplus")
+_LOCATION = Dpar("mu", _MEAN_LINKS + CDF_LINKS)
+
+
+class _LocationScale(Distribution):
+    noise = "sigma"
+
+    def variance(self, p: Parameters) -> FloatArray:
+        return p["sigma"] ** 2
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        mu, sigma = centre_and_spread(observations.y)
+        return {"mu": mu, "sigma": sigma}
+
+
+def _standardise(y: FloatArray, p: Parameters) -> FloatArray:
+    return (y - p["mu"]) / p["sigma"]
+
+
+class Gaussian(_LocationScale):
+    name = "gaussian"
+    dpars = (_LOCATION, SIGMA)
+    terms = ("weights", "se", "cens", "trunc")
+    normal_scale = LINKS["identity"].apply
+    allows_rescor = True
+
+    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+        return -0.5 * _standardise(y, p) ** 2 - (p.log("sigma") + LOG_ROOT_TWO_PI)
+
+    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+        z = _standardise(x, p)
+        return special.log_ndtr(-z if upper else z)
+
+    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+        return self.log_density(x, p) + 2 * p.log("sigma")
+
+    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+        return p["mu"] + p["sigma"] * rng.standard_normal(shape)
+
+
+class Student(_LocationScale):
+    name = "student"
+    dpars = (
+        _LOCATION,
+        SIGMA,
+        Dpar("nu", ("logm1", "identity"), 1, np.inf, "gamma(2, 0.1)", "normal(2.7, 0.8)"),
+    )
+    terms = ("weights", "se", "cens", "trunc")
+    allows_rescor = True
+
+    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+        nu = p["nu"]
+        constant = log_rising_ratio(nu / 2, 0.5) - LOG_ROOT_TWO_PI - p.log("sigma")
+        return constant - (nu + 1) / 2 * np.log1p(_standardise(y, p) ** 2 / nu)
+
+    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+        z = -_standardise(x, p) if upper else _standardise(x, p)
+        ratio = z * z / p["nu"]
+        outer = LOG_HALF + log_beta_tail(
+            p["nu"] / 2, 0.5, -np.log1p(ratio), -np.log1p(1 / ratio), upper=False
+        )
+        return np.where(z < 0, outer, np.log1p(-np.exp(outer)))
+
+    def truncated_mean(
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+    ) -> FloatArray:
+        def deficit(x: FloatArray) -> FloatArray:
+            spread = (p["nu"] + _standardise(x, p) ** 2) / (p["nu"] - 1) * p["sigma"] ** 2
+            return spread * np.exp(self.log_density(x, p) - log_mass)
+
+        return p["mu"] - between(deficit, lower, upper)
+
+    def variance(self, p: Parameters) -> FloatArray:
+        return p["sigma"] ** 2 * p["nu"] / np.maximum(p["nu"] - 2, 0)
+
+    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+        return p["mu"] + p["sigma"] * rng.standard_t(p["nu"], shape)
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        return super().start(observations) | {"nu": 10.0}
+
+
+class SkewNormal(_LocationScale):
+    """mu and sigma are the mean and the SD."""
+
+    name = "skew_normal"
+    dpars = (
+        _LOCATION,
+        SIGMA,
+        Dpar("alpha", ("identity", "log", "softplus", "squareplus"), -np.inf, np.inf, *["normal(0, 4)"] * 2),
+    )
+    terms = ("weights", "se", "cens", "trunc")
+
+    def _direct(self, p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The usual location and scale, and the mean in that scale's units."""
+        shift = np.sqrt(2 / np.pi) * p["alpha"] / np.hypot(1, p["alpha"])
+        scale = p["sigma"] / np.sqrt(1 - shift**2)
+        return p["mu"] - scale * shift, scale, shift
+
+    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+        location, scale, _ = self._direct(p)
+        z = (y - location) / scale
+        return log_normal_density(z) + special.log_ndtr(p["alpha"] * z) + np.log(2 / scale)
+
+    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+        location, scale, _ = self._direct(p)
+        sign = -1 if upper else 1
+        return log_skew_normal_cdf(sign * (x - location) / scale, sign * p["alpha"])
+
+    def truncated_mean(
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+    ) -> FloatArray:
+        location, scale, shift = self._direct(p)
+        start, end = ((x - location) / scale * np.hypot(1, p["alpha"]) for x in (lower, upper))
+        edges = between(lambda x: np.exp(self.log_density(x, p) - log_mass), lower, upper)
+        return location + scale * (shift * np.exp(log_normal_mass(start, end) - log_mass) - scale * edges)
+
+    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+        location, scale, _ = self._direct(p)
+        z = p["alpha"] * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)
+        return location + scale / np.hypot(1, p["alpha"]) * z
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        # The likelihood is stationary at alpha = 0, so a search must start to one side of it.
+        values = super().start(observations)
+        skew = np.mean(((observations.y - values["mu"]) / values["sigma"]) ** 3)
+        return values | {"alpha": float(np.copysign(np.clip(3 * abs(skew), 0.5, 3), skew))}
+
+
+class ExGaussian(_LocationScale):
+    """A normal with SD sigma plus an exponential with mean beta; mu is the mean of their sum."""
+
+    name = "exgaussian"
+    dpars = (
+        Dpar("mu", _MEAN_LINKS),
+        SIGMA,
+        Dpar("beta", POSITIVE_LINKS, 0, np.inf, None, "normal(1.7, 1.3)"),
+    )
+
+    def _parts(self, x: FloatArray, p: Parameters) -> tuple[FloatArray, FloatArray]:
+        """x on the normal part's scale, and log(beta * density)."""
+        z, ratio = (x - p["mu"] + p["beta"]) / p["sigma"], p["sigma"] / p["beta"]
+        direct = special.log_ndtr(z - ratio) + ratio * (ratio / 2 - z)
+        # Where beta is far below sigma, the two terms above are huge and cancel.
+        return z, patch(
+            direct, z - ratio < -30, lambda z, r: log_scaled_normal_cdf(z - r) - z * z / 2, z, ratio
+        )
+
+    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+        return self._parts(y, p)[1] - p.log("beta")
+
+    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+        z, carried_over = self._parts(x, p)
+        if upper:
+            return np.logaddexp(special.log_ndtr(-z), carried_over)
+        return log_diff_exp(special.log_ndtr(z), carried_over)
+
+    def truncated_mean(
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+    ) -> FloatArray:
+        def deficit(x: FloatArray) -> FloatArray:
+            z, carried_over = self._parts(x, p)
+            return p["sigma"] * (
+                np.exp(log_normal_density(z) - log_mass) + z * np.exp(carried_over - log_mass)
+            )
+
+        return p["mu"] - between(deficit, lower, upper)
+
+    def variance(self, p: Parameters) -> FloatArray:
+        return p["sigma"] ** 2 + p["beta"] ** 2
+
+    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+        return (
+            p["mu"]
+            + p["sigma"] * rng.standard_normal(shape)
+            + p["beta"] * (rng.standard_exponential(shape) - 1)
+        )
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        mu, spread = centre_and_spread(observations.y)
+        return {"mu": mu, "sigma": 0.7 * spread, "beta": 0.7 * spread}
+
+
+def log_normal_mass(start: FloatArray, end: FloatArray) -> FloatArray:
+    """log(Phi(end) - Phi(start)), reflected into the lower tail, where Phi keeps its digits."""
+    near, far = special.log_ndtr(np.minimum(end, -start)), special.log_ndtr(np.minimum(start, -end))
+    return log_diff_exp(near, far)
