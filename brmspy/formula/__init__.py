@@ -1,0 +1,50 @@
+"""Text to terms, and terms to text. No data."""
+
+from brmspy.formula.arguments import bind, option
+from brmspy.formula.bars import Bar
+from brmspy.formula.evaluation import Evaluator, Functions, evaluate
+from brmspy.formula.formula import RESPONSE_TERMS, Formula, parse_formula
+from brmspy.formula.nodes import (
+    Call,
+    Chain,
+    Constant,
+    Expression,
+    Name,
+    Parentheses,
+    Unary,
+    is_call,
+    names_in,
+    unwrap,
+    walk,
+)
+from brmspy.formula.parser import parse_expression
+from brmspy.formula.terms import Term, Terms, expand, indicator_coded, term_text
+
+__all__ = [
+    "RESPONSE_TERMS",
+    "Bar",
+    "Call",
+    "Chain",
+    "Constant",
+    "Evaluator",
+    "Expression",
+    "Formula",
+    "Functions",
+    "Name",
+    "Parentheses",
+    "Term",
+    "Terms",
+    "Unary",
+    "bind",
+    "evaluate",
+    "expand",
+    "indicator_coded",
+    "is_call",
+    "names_in",
+    "option",
+    "parse_expression",
+    "parse_formula",
+    "term_text",
+    "unwrap",
+    "walk",
+]

@@ -1,0 +1,193 @@
+"""A whole formula: its responses, response terms, population terms and group terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.formula.arguments import bind
+from brmspy.formula.bars import Bar, is_bar, read_bars
+from brmspy.formula.limits import MAX_GROUP_TERMS
+from brmspy.formula.nodes import Call, Chain, Expression, Name, is_call, is_chain, names_in, unwrap, walk
+from brmspy.formula.parser import parse_expression, parse_sides
+from brmspy.formula.scanner import RScanner
+from brmspy.formula.terms import Term, Terms, expand, term_text
+
+RESPONSE_TERMS = {
+    "trials": ("x",),
+    "weights": ("x", "scale"),
+    "se": ("x", "sigma"),
+    "cens": ("x", "y2"),
+    "trunc": ("lb", "ub"),
+}
+_DOT = Name(".")
+_Summand = tuple[str, Expression]
+
+
+@dataclass(frozen=True)
+class Formula:
+    responses: tuple[Expression, ...]
+    """Several for `mvbind`; none for `~ x`. In `sigma ~ x` it is the name `sigma`."""
+    additions: tuple[Call, ...]
+    """The response terms, such as `trials(n)`."""
+    right: Expression
+
+    @cached_property
+    def population(self) -> Terms:
+        return expand(_add(self._population_summands()))
+
+    @cached_property
+    def groups(self) -> tuple[Bar, ...]:
+        bars: list[Bar] = []
+        for sign, node in _summands(self.right):
+            if is_bar(node):
+                bars = bars + read_bars(node) if sign == "+" else _without(bars, node)
+            if len(bars) > MAX_GROUP_TERMS:
+                raise BrmspyError(f"The formula has more than the limit of {MAX_GROUP_TERMS} group terms.")
+        return tuple(bars)
+
+    @property
+    def left(self) -> str:
+        """The text before the `~`."""
+        text = ", ".join(map(str, self.responses))
+        text = f"mvbind({text})" if len(self.responses) > 1 else text
+        return f"{text} | {' + '.join(map(str, self.additions))}" if self.additions else text
+
+    def __str__(self) -> str:
+        return f"{self.left} ~ {self.right}".lstrip()
+
+    def split(self) -> tuple[Formula, ...]:
+        """One formula for each response."""
+        return tuple(replace(self, responses=(response,)) for response in self.responses)
+
+    def with_groups(self, groups: Iterable[Bar | str]) -> Formula:
+        """The same formula with these group terms, such as `"(1 + x || g)"`, in place of its own."""
+        population = _add(self._population_summands())
+        return parse_formula(" + ".join([f"{self.left} ~ {population}", *map(str, groups)]))
+
+    def update(self, change: str | Formula) -> Formula:
+        """R's `update`: in `. ~ . + z - (1 | g)`, a dot stands for that side of this formula."""
+        left, right = parse_sides(str(change))
+        old_left = self.left if left == _DOT else ", ".join(map(str, self.responses))
+        new_left = self.left if left is None else _fill_dots(left, old_left)
+        if _DOT not in walk(right):
+            return parse_formula(f"{new_left} ~ {right}")
+        if next(_summands(right)) == ("+", _DOT) and list(walk(right)).count(_DOT) == 1:
+            return parse_formula(f"{new_left} ~ {_fill_dots(right, str(self.right))}")._simplified()
+        filled = _fill_dots(right, f"({_add(self._population_summands())})")
+        bars = "".join(f"{bar} + " for bar in self.groups)
+        return parse_formula(f"{new_left} ~ {bars}{filled}")._simplified()
+
+    def _simplified(self) -> Formula:
+        population = self.population
+        parts = [*map(term_text, population.terms), *map(str, population.offsets)]
+        parts = (parts or ["1"]) if population.intercept else ["0", *parts]
+        return parse_formula(f"{self.left} ~ {' + '.join([*parts, *map(str, dict.fromkeys(self.groups))])}")
+
+    def _population_summands(self) -> list[_Summand]:
+        return [(sign, node) for sign, node in _summands(self.right) if not is_bar(node)]
+
+    def group_terms(self, bar: Bar) -> Terms:
+        """A bar's terms, each interaction ordered as among the population terms, so that names pair up."""
+        known = {frozenset(term): term for term in self.population.terms if len(term) > 1}
+        return replace(bar.terms, terms=tuple(_ordered_like(term, known) for term in bar.terms.terms))
+
+
+def parse_formula(text: str) -> Formula:
+    """Parse and check a formula. No data are needed, and nothing is evaluated."""
+    return _parse_cached(text) if isinstance(text, str) else _parse(text)
+
+
+def _parse(text: str) -> Formula:
+    left, right = parse_sides(text)
+    formula = Formula(*(_read_left(left) if left else ((), ())), right)
+    _ = formula.population, formula.groups
+    return formula
+
+
+_parse_cached = lru_cache(maxsize=256)(_parse)
+
+
+def _read_left(left: Expression) -> tuple[tuple[Expression, ...], tuple[Call, ...]]:
+    additions: tuple[Call, ...] = ()
+    if isinstance(left, Chain) and is_bar(left):
+        if left.operators != ("|",):
+            raise BrmspyError(f"In {left}, join response terms with '+', as in y | trials(n) + weights(w).")
+        left, additions = left.operands[0], _read_additions(left.operands[1])
+    if is_call(left, "cbind"):
+        raise BrmspyError(
+            f"{left} is not supported. Write successes | trials(n) for a binomial response, "
+            "or mvbind(y1, y2) for several responses."
+        )
+    responses = left.arguments if isinstance(left, Call) and left.function == "mvbind" else (left,)
+    malformed = is_call(left, "mvbind") and getattr(left, "keywords", ())
+    if malformed or not responses or len(set(responses)) < len(responses):
+        raise BrmspyError(f"{left} must list different responses, as in mvbind(y1, y2).")
+    for response in responses:
+        if not names_in(response) or is_bar(response) or is_call(response, "mvbind", "cbind"):
+            raise BrmspyError(f"The response {response} must be a column, or an expression of columns.")
+    return responses, additions
+
+
+def _read_additions(node: Expression) -> tuple[Call, ...]:
+    calls: dict[str, Call] = {}
+    for sign, call in _summands(node):
+        name = call.function.removeprefix("resp_") if isinstance(call, Call) else str(call)
+        if sign == "-" or not isinstance(call, Call) or name not in RESPONSE_TERMS:
+            known = ", ".join(f"{term}()" for term in RESPONSE_TERMS)
+            raise BrmspyError(
+                f"{call} is not one of the response terms {known}.{did_you_mean(name, RESPONSE_TERMS)}"
+            )
+        if name in calls:
+            raise BrmspyError(f"The response has {name}() twice. Keep one.")
+        if not bind(call, RESPONSE_TERMS[name], required=0 if name == "trunc" else 1):
+            raise BrmspyError("trunc() needs a bound, as in trunc(lb = 0).")
+        calls[name] = replace(call, function=name)
+    return tuple(calls.values())
+
+
+def _summands(node: Expression) -> Iterator[_Summand]:
+    """The parts of a sum with their signs, looking into parentheses that hold group terms."""
+    if not isinstance(node, Chain) or not is_chain(node, "+", "-"):
+        yield "+", node
+        return
+    for sign, operand in [("+", node.operands[0]), *node.steps()]:
+        inner = unwrap(operand)
+        if sign == "+" and is_chain(inner, "+") and any(is_bar(part) for _, part in _summands(inner)):
+            yield from _summands(inner)
+        else:
+            yield sign, operand
+
+
+def _add(summands: list[_Summand]) -> Expression:
+    if not summands or summands[0][0] == "-":
+        summands = [("+", parse_expression("1")), *summands]
+    signs, nodes = zip(*summands, strict=True)
+    return Chain(nodes, signs[1:]) if len(nodes) > 1 else nodes[0]
+
+
+def _without(bars: list[Bar], node: Expression) -> list[Bar]:
+    for removed in read_bars(node):
+        kept = [b for b in bars if (replace(b, effects=removed.effects), b.terms) != (removed, removed.terms)]
+        if len(kept) == len(bars):
+            raise BrmspyError(f"Cannot remove {removed}: the formula has no such group term.")
+        bars = kept
+    return bars
+
+
+def _fill_dots(node: Expression, text: str) -> str:
+    tokens = RScanner(str(node)).tokenise()
+    return " ".join(text if token.lexeme == "." else token.lexeme for token in tokens)
+
+
+def _ordered_like(term: Term, known: dict[frozenset[Expression], Term]) -> Term:
+    by_base = {_base(variable): variable for variable in term}
+    model = known.get(frozenset(by_base)) if len(by_base) == len(term) else None
+    return tuple(by_base[variable] for variable in model) if model else term
+
+
+def _base(variable: Expression) -> Expression:
+    is_column = isinstance(variable, Call) and variable.function == "col" and variable.arguments
+    return variable.arguments[0] if is_column else variable  # type: ignore[union-attr]

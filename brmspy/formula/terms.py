@@ -1,0 +1,180 @@
+"""R's term algebra: `a * b - 1` to a list of terms, and the rule for coding the factors in each."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from brmspy.errors import BrmspyError
+from brmspy.formula.limits import MAX_PRODUCTS, MAX_TERMS
+from brmspy.formula.nodes import Call, Chain, Constant, Expression, Name, Parentheses, Unary, is_call, unwrap
+
+Term = tuple[Expression, ...]
+"""The variables of one main effect or interaction."""
+
+_Product = tuple[int, ...]
+_Sum = dict[frozenset[int], _Product]
+
+
+@dataclass(frozen=True)
+class Terms:
+    intercept: bool
+    terms: tuple[Term, ...]
+    """Main effects first, then interactions by their order."""
+    offsets: tuple[Call, ...] = ()
+
+
+def term_text(term: Term) -> str:
+    return ":".join(map(str, term)) or "1"
+
+
+def expand(node: Expression, *, as_written: bool = False) -> Terms:
+    """The terms of a right-hand side without group terms.
+
+    As in R, an interaction lists its variables in the order of their first appearance in the whole formula,
+    unless `as_written`, or it holds a `col()`, which stands for a column whose name is already settled.
+    """
+    algebra = _Algebra()
+    products = sorted(algebra.expand(node).values(), key=len)
+    variables = list(algebra.variables)
+    terms, offsets = [], []
+    for product in products:
+        keep_order = as_written or any(is_call(variables[i], "col") for i in product)
+        term = tuple(variables[i] for i in (product if keep_order else sorted(product)))
+        alone = [variable for variable in term if is_call(variable, "offset", "s")]
+        if alone and len(term) > 1:
+            mend = " Write s(x, by = f) for a smooth at each level." if is_call(alone[0], "s") else ""
+            raise BrmspyError(f"{alone[0]} cannot be part of the interaction {term_text(term)}.{mend}")
+        if isinstance(term[0], Call) and term[0].function == "offset":
+            offsets.append(term[0])
+        else:
+            terms.append(term)
+    return Terms(algebra.intercept, tuple(terms), tuple(offsets))
+
+
+def indicator_coded(
+    terms: Sequence[Term], factors: Collection[Expression], intercept: bool
+) -> list[set[Expression]]:
+    """For each term, the factors that get a column for every level instead of contrasts.
+
+    A factor has contrasts where the rest of its term lies within an earlier term. With no intercept,
+    the first factor of all stands in for it.
+    """
+    earlier: set[frozenset[Expression]] = {frozenset()}
+    coded = []
+    for term in terms:
+        whole = frozenset(term)
+        present = [variable for variable in term if variable in factors]
+        coded.append({factor for factor in present if not _is_within(whole - {factor}, earlier)})
+        if present and not intercept:
+            coded[-1].add(present[0])
+            intercept = True
+        earlier.add(whole)
+    return coded
+
+
+def _is_within(margin: frozenset[Expression], terms: set[frozenset[Expression]]) -> bool:
+    return margin in terms or any(margin <= term for term in terms)
+
+
+class _Algebra:
+    def __init__(self) -> None:
+        self.variables: dict[Expression, int] = {}
+        self.intercept = True
+        self.products = 0
+
+    def expand(self, node: Expression, adding: bool = True) -> _Sum:
+        match node:
+            case Name() | Call():
+                return _collect([(self.variables.setdefault(node, len(self.variables)),)])
+            case Parentheses(inner) | Unary("+", inner):
+                return self.expand(inner, adding)
+            case Unary("-", inner):
+                self.expand(inner, not adding)
+                return {}
+            case Constant(float(value)) if value in (0, 1):
+                self.intercept = bool(value) == adding
+                return {}
+            case Chain((base, exponent), ("^",)):
+                return self._power(self._operand(base, adding), exponent, node)
+            case Chain(_, operators) if operators[0] in ("+", "-"):
+                return self._sum(node, adding)
+            case Chain(_, operators) if set(operators) <= {"*", "/", ":", "%in%"}:
+                return self._product(node, adding)
+            case Chain(_, operators) if operators[0] in ("|", "||"):
+                raise BrmspyError(f"The group term ({node}) can only be added to the formula, with '+'.")
+        raise BrmspyError(f"{node} is not a term. Arithmetic and comparisons go inside I(), as in I(x / 10).")
+
+    def _sum(self, node: Chain, adding: bool) -> _Sum:
+        total = self.expand(node.operands[0], adding)
+        for operator, operand in node.steps():
+            for key, product in self.expand(operand, adding == (operator == "+")).items():
+                if operator == "+":
+                    total.setdefault(key, product)
+                else:
+                    total.pop(key, None)
+            _check_count(len(total))
+        return total
+
+    def _operand(self, node: Expression, adding: bool) -> _Sum:
+        """R drops all of `1 * x` or `-a:b` without a word."""
+        if terms := self.expand(node, adding):
+            return terms
+        raise BrmspyError(
+            f"{node} has no variable to interact with. Arithmetic goes inside I(), as in I(-x)."
+        )
+
+    def _product(self, node: Chain, adding: bool) -> _Sum:
+        left = self._operand(node.operands[0], adding)
+        for operator, operand in node.steps():
+            right = self._operand(operand, adding)
+            if operator == ":":
+                left = self._cross(left, right)
+            elif operator == "*":
+                left = _collect([*left.values(), *right.values(), *self._cross(left, right).values()])
+            elif operator == "/":
+                left = _collect([*left.values(), *self._cross(_merge(left), right).values()])
+            else:
+                left = self._cross(left, _merge(right))
+        return left
+
+    def _power(self, base: _Sum, exponent: Expression, node: Expression) -> _Sum:
+        power = getattr(unwrap(exponent), "value", None)
+        if not isinstance(power, float) or not power.is_integer() or power < 1:
+            raise BrmspyError(
+                f"In {node}, '^' crosses terms and needs a whole number. For a power write I({node})."
+            )
+        if len(base) == 1 and power > 1:
+            raise BrmspyError(
+                f"{node} crosses a term with itself and adds nothing. For a power write I({node})."
+            )
+        result = base
+        for _ in range(min(int(power), len(base) + 1) - 1):
+            result = self._cross(base, result)
+        return result
+
+    def _cross(self, left: _Sum, right: _Sum) -> _Sum:
+        self.products += len(left) * len(right)
+        if self.products > MAX_PRODUCTS:
+            _check_count(self.products)
+        return _collect(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
+
+
+def _merge(terms: _Sum) -> _Sum:
+    return _collect([tuple(dict.fromkeys(i for product in terms.values() for i in product))])
+
+
+def _collect(products: Iterable[_Product]) -> _Sum:
+    terms: _Sum = {}
+    for product in products:
+        terms.setdefault(frozenset(product), product)
+        _check_count(len(terms))
+    return terms
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_TERMS:
+        raise BrmspyError(
+            f"The formula expands past the limit of {MAX_TERMS:,} terms. "
+            "Keep interactions to a lower order, as in (a + b + c)^2."
+        )
