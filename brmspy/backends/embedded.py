@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import lru_cache
 from threading import Lock
 
@@ -13,7 +12,7 @@ import stanli
 from brmspy.arrays import FloatArray
 from brmspy.backends.encoding import locate_variables, to_json
 from brmspy.backends.failures import SamplingError, start_error
-from brmspy.backends.interrupts import POLL_SECONDS, raise_if_stopped
+from brmspy.backends.interrupts import supervise
 from brmspy.backends.native import NativeRun
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
@@ -32,10 +31,8 @@ class EmbeddedBackend:
     ) -> EngineDraws:
         model = _bind(code, data, settings.seed)
         run = NativeRun(model, _unconstrain(model, inits), settings)
-        try:
-            _supervise(run, settings)
-        except RuntimeError as error:
-            raise _sampling_error(str(error)) from None
+        with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
+            supervise([lambda: run.execute(bar.visible)], 1, run.stop, lambda: bar.show(sum(run.iterations)))
         spans = locate_variables(run.columns, keep)
         return EngineDraws(
             variables={name: span.extract(run.table) for name, span in spans.items()},
@@ -46,8 +43,7 @@ class EmbeddedBackend:
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
         model = _bind(code, data, seed=1)
-        densities = np.array([_log_density(model, point) for point in points], dtype=float)
-        return np.where(np.isnan(densities), -np.inf, densities)
+        return np.fmax([_log_density(model, point) for point in points], -np.inf)  # fmax drops NaN.
 
 
 @lru_cache(maxsize=128)
@@ -73,27 +69,6 @@ def _unconstrain(model: stanli.Model, inits: Inits) -> FloatArray | float:
         return np.array([model.unconstrain(to_json(values).decode()) for values in inits])
     except ValueError as error:
         raise start_error(str(error)) from None
-
-
-def _supervise(run: NativeRun, settings: SamplerSettings) -> None:
-    total = settings.chains * (settings.warmup + settings.draws)
-    with ProgressBar("Sampling", total, settings.progress) as bar, ThreadPoolExecutor(1) as thread:
-        try:
-            running = thread.submit(run.execute, bar.visible)
-            while wait([running], POLL_SECONDS).not_done:
-                raise_if_stopped()
-                bar.show(sum(run.iterations))
-        finally:
-            run.stopped = True
-    running.result()
-
-
-def _sampling_error(reason: str) -> SamplingError:
-    if "initialization failed" in reason.lower():
-        return start_error(reason)
-    return SamplingError(
-        f"Sampling failed. Check that every parameter has data or a proper prior. Stan said: {reason}"
-    )
 
 
 def _log_density(model: stanli.Model, point: FloatArray) -> float:

@@ -17,3 +17,11 @@ def start_error(reason: str) -> StartError:
         "the priors, their bounds and the link allow the data, or pass other starting values: init=0, "
         f"init='random' or a dict of values. Stan said: {reason.strip()}"
     )
+
+
+def sampling_error(reason: str) -> SamplingError:
+    if "initialization failed" in reason.lower():
+        return start_error(reason)
+    return SamplingError(
+        f"Sampling failed. Check that every parameter has data or a proper prior. Stan said: {reason.strip()}"
+    )

@@ -14,9 +14,9 @@ import stanli
 from stanli import _dptr, _lib
 
 from brmspy.arrays import FloatArray
+from brmspy.backends.failures import sampling_error
+from brmspy.backends.progress import REFRESH_ITERATIONS
 from brmspy.backends.protocol import SamplerSettings
-
-REFRESH_ITERATIONS = 20
 
 
 def column_names(model: stanli.Model) -> list[str]:
@@ -28,7 +28,7 @@ def column_names(model: stanli.Model) -> list[str]:
 
 
 class NativeRun:
-    """One run of every chain. Any thread may read `iterations`, or set `stopped`."""
+    """One run of every chain. Any thread may read `iterations`, or call `stop`."""
 
     def __init__(self, model: stanli.Model, start: FloatArray | float, settings: SamplerSettings) -> None:
         self._model, self._start = model, start
@@ -38,12 +38,13 @@ class NativeRun:
         self.table = np.empty((*size, len(self.columns)))
         self.statistics = np.empty((*size, len(stanli.SAMPLER_COLUMNS)))
         self.iterations = [0] * settings.chains
-        self.stopped = False
+        self._stopped = False
 
     def execute(self, count_iterations: bool) -> None:
         """Fill `table` and `statistics`. Not for the main thread, where a callback would swallow Ctrl-C."""
         metric = stanli._MetricOpts()
         _lib.stanli_metric_opts_init(ctypes.byref(metric))
+        metric.adapt_engaged = self._options.warmup > 0
         unconstrained = np.empty((*self.table.shape[:2], self._model.n_unconstrained))
         message = ctypes.create_string_buffer(4096)
         failed = _lib.stanli_sample_multi_metric(
@@ -56,7 +57,7 @@ class NativeRun:
             _dptr(self.table),
             stanli._SampleProgressCallback(self._count),
             None,
-            stanli._SamplePollCallback(lambda _: self.stopped),
+            stanli._SamplePollCallback(lambda _: self._stopped),
             None,
             ctypes.byref(ctypes.c_int()),
             (stanli._SampleReport * len(self.iterations))(),
@@ -64,7 +65,10 @@ class NativeRun:
             len(message),
         )
         if failed:
-            raise RuntimeError(message.value.decode(errors="replace"))
+            raise sampling_error(message.value.decode(errors="replace"))
+
+    def stop(self) -> None:
+        self._stopped = True
 
     def _count(self, chain: int, iteration: int, *_: object) -> None:
         self.iterations[chain - 1] = iteration

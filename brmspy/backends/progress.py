@@ -6,6 +6,7 @@ import sys
 import time
 from typing import Any, Self, TextIO
 
+REFRESH_ITERATIONS = 20
 QUIET_SECONDS = 0.5
 """Work that ends sooner shows nothing, and never pays for importing tqdm."""
 

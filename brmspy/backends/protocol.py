@@ -26,6 +26,11 @@ class SamplerSettings:
     cores: int
     progress: bool
 
+    @property
+    def iterations(self) -> int:
+        """Over all chains, warm-up included."""
+        return self.chains * (self.warmup + self.draws)
+
 
 @dataclass(frozen=True, eq=False)
 class EngineDraws:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
+from brmspy.backends.cmdstan.installation import find_cmdstan, require_installation
 from brmspy.backends.protocol import Backend
-from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.errors import BrmspyError, did_you_mean, warn
 
 BACKENDS = ("cmdstan", "embedded")
 _BRMS_BACKENDS = {"cmdstanr": "cmdstan", "rstan": "embedded", "stanli": "embedded"}
@@ -18,6 +21,27 @@ def check_backend_name(name: object, source: str = "backend") -> None:
 
 
 def get_backend(name: str | None = None) -> Backend:
-    from brmspy.backends.embedded import EmbeddedBackend
+    if name is not None:
+        check_backend_name(name)
+    elif name := os.environ.get("BRMSPY_BACKEND"):
+        check_backend_name(name, "BRMSPY_BACKEND")
+    else:
+        name = _default_name()
+    if name == "embedded":
+        from brmspy.backends.embedded import EmbeddedBackend
 
-    return EmbeddedBackend()
+        return EmbeddedBackend()
+    from brmspy.backends.cmdstan.engine import CmdStanBackend
+
+    return CmdStanBackend(require_installation())
+
+
+def _default_name() -> str:
+    if find_cmdstan() is None:
+        return "embedded"
+    try:
+        require_installation().check_toolchain()
+    except BrmspyError as error:
+        warn(f"Using the embedded engine, because CmdStan cannot be used. {error}")
+        return "embedded"
+    return "cmdstan"

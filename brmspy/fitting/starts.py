@@ -37,7 +37,7 @@ def _overlay(defaults: StanValues, given: StanValues) -> StanValues:
     for name in given:
         if name not in known:
             raise BrmspyError(
-                f"init names {name!r}, which is no parameter of this Stan program.{did_you_mean(name, known)} "
+                f"init names {name!r}, which is no parameter of the program.{did_you_mean(name, known)} "
                 f"Its parameters are {', '.join(known)}: stancode() shows them, and parameterization='plain' "
                 "gives the textbook ones."
             )

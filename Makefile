@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+OWN_CMDSTAN := $(CURDIR)/.tools/cmdstan/bin/cmdstan
+PYTEST_ARGS ?=
+
+.PHONY: example test lint format docs cmdstan
+
+example: .venv/.examples
+	BRMSPY_BACKEND=embedded $(BIN)/python examples/quickstart.py
+
+test: .venv/.dev cmdstan
+	if [ -f "$(OWN_CMDSTAN)/makefile" ]; then export CMDSTAN="$${CMDSTAN:-$(OWN_CMDSTAN)}"; fi; \
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
+
+# An installed CmdStan is used if the library accepts it; otherwise one is put in .tools.
+cmdstan: .venv/.dev
+	@if $(BIN)/python -c "from brmspy.backends import get_backend; get_backend('cmdstan')" 2>/dev/null; then :; \
+	elif [ -f .tools/cmdstan/.complete ]; then :; \
+	elif [ -n "$(CONDA)" ]; then \
+		echo "Installing CmdStan and its compiler in .tools"; \
+		rm -rf .tools/cmdstan; \
+		"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.tools/cmdstan" \
+			--override-channels --channel conda-forge cmdstan=2.39 && touch .tools/cmdstan/.complete; \
+	else \
+		echo "The tests need CmdStan 2.37 or later. Install micromamba or conda, and run this again," >&2; \
+		echo "or set CMDSTAN to its folder. '$(BIN)/pytest' runs the tests that do not need it." >&2; \
+		exit 1; \
+	fi
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/.examples .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable ".[$*]"
+	touch $@

@@ -1,0 +1,136 @@
+"""Executables, compiled once for each program, set of options and CmdStan.
+
+An entry is one file, `KEY-CHECKSUM`, that appears by an atomic rename. So no reader sees half of one,
+damage shows, and any of them can be deleted at any time.
+"""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import platform
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from brmspy.backends.cmdstan.compiler import COMPILER_FLAGS, EXTENSION, compile_program
+from brmspy.backends.cmdstan.installation import Installation
+from brmspy.backends.cmdstan.scratch import scratch_folder
+from brmspy.backends.interrupts import POLL_SECONDS, raise_if_stopped
+from brmspy.errors import warn
+
+_choosing_folder = Lock()
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("BRMSPY_CACHE")
+    return Path(named).expanduser().absolute() if named else user_cache_path("brmspy")
+
+
+def executable_for(installation: Installation, code: str) -> Path:
+    key = _key(installation, code)
+    if found := _find(cache_folder(), key):
+        return found
+    with _exclusive(key):
+        return _find(cache_folder(), key) or _find(_spare_folder(), key) or _build(installation, code, key)
+
+
+def _key(installation: Installation, code: str) -> str:
+    # An executable links to libraries inside the installation, and a home folder may serve several machines.
+    machine = (platform.machine(), sys.platform, str(installation.folder))
+    parts = (code, COMPILER_FLAGS, installation.user_options(), installation.version, *machine)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def _entry_name(key: str, content: bytes) -> str:
+    return f"{key}-{zlib.crc32(content):08x}{EXTENSION}"
+
+
+def _find(folder: Path, key: str) -> Path | None:
+    with suppress(OSError):
+        for path in folder.glob(f"{key}-*"):
+            if (
+                path.is_file()
+                and os.access(path, os.X_OK)
+                and path.name == _entry_name(key, path.read_bytes())
+            ):
+                return path
+    return None
+
+
+@contextmanager
+def _exclusive(key: str) -> Iterator[None]:
+    """Wait for whoever is building this entry. Where the cache takes no lock, only for our own threads."""
+    with ExitStack() as held:
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            _acquire(cache_folder() / f"{key}.lock", held)
+        except (OSError, NotImplementedError):
+            _acquire(_spare_folder() / f"{key}.lock", held)
+        yield
+
+
+def _acquire(path: Path, held: ExitStack) -> None:
+    lock = FileLock(path)
+    while not lock.is_locked:
+        raise_if_stopped()
+        with suppress(Timeout):
+            held.enter_context(lock.acquire(timeout=POLL_SECONDS))
+
+
+def _build(installation: Installation, code: str, key: str) -> Path:
+    installation.check_toolchain()
+    print(
+        "Compiling the Stan program with CmdStan, which can take a minute. It is cached for every model of "
+        "this shape. backend='embedded' needs no compile.",
+        file=sys.stderr,
+        flush=True,
+    )
+    with scratch_folder() as folder:
+        content = compile_program(installation, code, folder).read_bytes()
+    try:
+        return _store(cache_folder(), key, content)
+    except OSError as error:
+        warn(
+            f"The compiled model could not be kept in {cache_folder()} ({error.strerror}), so it will be "
+            "compiled again once Python restarts. Set BRMSPY_CACHE to a writable folder with free space."
+        )
+        return _store(_spare_folder(), key, content)
+
+
+def _store(folder: Path, key: str, content: bytes) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for damaged in folder.glob(f"{key}-*"):
+        damaged.unlink(missing_ok=True)
+    partial = folder / f"{key}-{uuid4().hex}.partial"
+    try:
+        partial.write_bytes(content)
+        partial.chmod(0o755)
+        entry = partial.replace(folder / _entry_name(key, content))
+    finally:
+        partial.unlink(missing_ok=True)
+    if not os.access(entry, os.X_OK):
+        raise PermissionError(0, "programs cannot be run from there")
+    return entry
+
+
+def _spare_folder() -> Path:
+    """Stands in for a cache that cannot be written, until this process ends."""
+    with _choosing_folder:
+        return _folder_of_process()
+
+
+@cache
+def _folder_of_process() -> Path:
+    lifetime = ExitStack()
+    atexit.register(lifetime.close)
+    return lifetime.enter_context(scratch_folder())
