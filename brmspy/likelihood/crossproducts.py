@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.likelihood.dense import flatten, multiply, sandwich
 from brmspy.likelihood.layout import Cells, Layout, Pair, elimination_order
 
 
@@ -93,22 +95,30 @@ class CrossProducts:
         """For several sets of weights, keep one `Rows` and call its `cross`."""
         return Rows(fixed, effects).cross(weights)
 
-    def select(self, columns: Sequence[Sequence[int]]) -> CrossProducts:
-        """The cross-products of some columns of each factor. A factor with no columns is left out."""
-        kept = [factor for factor, chosen in enumerate(columns) if len(chosen)]
-        shapes = [(self.layout.shapes[factor][0], len(columns[factor])) for factor in kept]
+    @cached_property
+    def effect_information(self) -> FloatArray | csr_array:
+        """Z'WZ as one matrix."""
+        entries, pairs = self.layout.all_entries, [self.pair_information[pair] for pair in self.layout.cells]
+        values = flatten([*self.level_information, *pairs, *pairs])
+        is_filled = self.layout.size**2 < max(10_000, 4 * len(values))
+        return entries.dense(values) if is_filled else entries.sparse(values)
+
+    def project(self, maps: Mapping[int, FloatArray]) -> CrossProducts:
+        """The cross-products of some of the factors, each one's columns multiplied by its matrix."""
+        kept = list(maps)
+        shapes = [(self.layout.shapes[factor][0], maps[factor].shape[1]) for factor in kept]
         cells, pairs = {}, {}
         for pair in combinations(elimination_order(shapes), 2):
             one, other = kept[pair[0]], kept[pair[1]]
             cells[pair], blocks = self._between(one, other)
-            pairs[pair] = blocks.take(columns[one], axis=1).take(columns[other], axis=2)
+            pairs[pair] = sandwich(maps[one], blocks, maps[other])
         layout = Layout(shapes, cells)
         mixed = self.layout.split(self.mixed_information)
         return CrossProducts(
             layout,
             self.fixed_information,
-            layout.stack([mixed[i].take(columns[i], axis=1) for i in kept], self.mixed_information.shape[1:]),
-            [self.level_information[i].take(columns[i], axis=1).take(columns[i], axis=2) for i in kept],
+            layout.stack([multiply(maps[i].T, mixed[i]) for i in kept], self.mixed_information.shape[1:]),
+            [sandwich(maps[i], self.level_information[i], maps[i]) for i in kept],
             pairs,
         )
 

@@ -1,4 +1,6 @@
-"""Symmetric positive definite matrices through LAPACK, without the wrappers' checks, which dwarf small problems."""
+"""Dense and batched linear algebra, without the wrappers' checks, which dwarf small problems."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import lapack
@@ -32,3 +34,27 @@ class Cholesky:
 def inverse_roots(blocks: FloatArray) -> FloatArray:
     """The inverse of each block's lower Cholesky factor."""
     return blocks**-0.5 if blocks.shape[-1] == 1 else np.linalg.inv(np.linalg.cholesky(blocks))
+
+
+def multiply(left: FloatArray, right: FloatArray, out: FloatArray | None = None) -> FloatArray:
+    """A batched matrix product. Over an inner size of one, broadcasting is many times faster than matmul."""
+    return np.multiply(left, right, out=out) if left.shape[-1] == 1 else np.matmul(left, right, out=out)
+
+
+def times(blocks: FloatArray, right: FloatArray) -> FloatArray:
+    """Each block times one matrix, as a single product."""
+    return multiply(blocks.reshape(-1, len(right)), right).reshape(*blocks.shape[:2], right.shape[1])
+
+
+def sandwich(left: FloatArray, blocks: FloatArray, right: FloatArray) -> FloatArray:
+    """left' block right, for each block."""
+    return multiply(left.T, times(blocks, right))
+
+
+def summed_products(left: FloatArray, right: FloatArray) -> FloatArray:
+    """The sum of left' right over two batches of blocks."""
+    return left.reshape(-1, left.shape[2]).T @ right.reshape(-1, right.shape[2])
+
+
+def flatten(arrays: Sequence[FloatArray]) -> FloatArray:
+    return np.concatenate([array.ravel() for array in arrays])

@@ -12,8 +12,8 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.crossproducts import CrossProducts
-from brmspy.likelihood.dense import inverse_roots
-from brmspy.likelihood.layout import Pair, multiply
+from brmspy.likelihood.dense import flatten, inverse_roots, multiply, sandwich, times
+from brmspy.likelihood.layout import Pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,6 @@ def level_precisions(cross: CrossProducts, factors: Sequence[FloatArray]) -> lis
     ]
 
 
-def sandwich(left: FloatArray, blocks: FloatArray, right: FloatArray) -> FloatArray:
-    """left' block right, for each block."""
-    return multiply(left.T, _times(blocks, right))
-
-
 class Elimination:
     def __init__(self, cross: CrossProducts, factors: Sequence[FloatArray]) -> None:
         self._layout = layout = cross.layout
@@ -52,7 +47,7 @@ class Elimination:
         self._coupling = [
             multiply(
                 lead.take(layout.cells[pair].first, axis=0),
-                _times(cross.pair_information[pair], factors[pair[1]]),
+                times(cross.pair_information[pair], factors[pair[1]]),
             )
             for pair in layout.lead_pairs
         ]
@@ -60,7 +55,7 @@ class Elimination:
             sandwich(factors[i], cross.pair_information[i, k], factors[k]) for i, k in layout.other_pairs
         ]
         self._kept = [levels[factor] for factor in layout.order[1:]] + between
-        self._remainder = layout.plan.factorise(_flatten(self._coupling), _flatten(self._kept + between))
+        self._remainder = layout.plan.factorise(flatten(self._coupling), flatten(self._kept + between))
         self.log_determinant += self._remainder.log_determinant
 
     def solve(self, right: FloatArray) -> FloatArray:
@@ -78,7 +73,7 @@ class Elimination:
         multiply(self._roots.mT, forward.reshape(blocked), solution[:size].reshape(blocked))
         return solution
 
-    def inverse(self, with_pairs: bool = False) -> SelectedInverse:
+    def inverse(self) -> SelectedInverse:
         layout = self._layout
         if not layout.cells:
             return SelectedInverse([multiply(self._roots.mT, self._roots)] if layout.shapes else [], {})
@@ -92,18 +87,9 @@ class Elimination:
         ):
             first = layout.cells[pair].first
             inner = inner + _sum_by(first, multiply(solved, blocks.mT), len(self._roots))
-            if with_pairs:
-                pairs[pair] = -multiply(self._roots.mT.take(first, axis=0), solved)
+            pairs[pair] = -multiply(self._roots.mT.take(first, axis=0), solved)
         levels[layout.order[0]] = multiply(self._roots.mT, multiply(inner, self._roots))
         return SelectedInverse([levels[factor] for factor in range(len(levels))], pairs)
-
-
-def _times(blocks: FloatArray, right: FloatArray) -> FloatArray:
-    return multiply(blocks.reshape(-1, len(right)), right).reshape(blocks.shape)
-
-
-def _flatten(arrays: Sequence[FloatArray]) -> FloatArray:
-    return np.concatenate([array.ravel() for array in arrays])
 
 
 def _unflatten(values: FloatArray, like: Sequence[FloatArray]) -> list[FloatArray]:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.likelihood.dense import multiply
 from brmspy.likelihood.remainder import Entries, Plan, plan_remainder
 
 Pair = tuple[int, int]
@@ -87,6 +88,14 @@ class Layout:
         return rows.repeat(columns.shape[1]), columns.repeat(rows.shape[1], axis=0).ravel()
 
     @cached_property
+    def all_entries(self) -> Entries:
+        """Those of each factor, of each pair, then of each pair mirrored."""
+        within = [self.entries((factor, factor)) for factor in range(len(self.shapes))]
+        between = [self.entries(pair) for pair in self.cells]
+        rows, columns = np.concatenate(within + between + [entries[::-1] for entries in between], axis=1)
+        return Entries(rows, columns, (self.size, self.size))
+
+    @cached_property
     def plan(self) -> Plan:
         """How to factorise what is left once the lead is eliminated. It needs two factors or more."""
         coupled = [self.entries(pair) for pair in self.lead_pairs]
@@ -98,8 +107,3 @@ class Layout:
         coupling = Entries(rows, columns - lead, (lead, rest))
         rows, columns = np.concatenate(within + between + mirrored, axis=1) - lead
         return plan_remainder(coupling, Entries(rows, columns, (rest, rest)))
-
-
-def multiply(left: FloatArray, right: FloatArray, out: FloatArray | None = None) -> FloatArray:
-    """A batched matrix product. Over an inner size of one, broadcasting is many times faster than matmul."""
-    return np.multiply(left, right, out=out) if left.shape[-1] == 1 else np.matmul(left, right, out=out)

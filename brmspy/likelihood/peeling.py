@@ -1,4 +1,4 @@
-"""One round of sparse elimination: take out, all at once, unknowns that have few neighbours and share none."""
+"""One round of sparse elimination: take out unknowns with few neighbours, no two of them neighbours."""
 
 from __future__ import annotations
 

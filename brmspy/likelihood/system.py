@@ -9,13 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from brmspy.arrays import FloatArray
 from brmspy.likelihood.crossproducts import CrossProducts, Effects, Rows
-from brmspy.likelihood.dense import Cholesky, inverse_roots
-from brmspy.likelihood.elimination import Elimination, level_precisions, sandwich
-from brmspy.likelihood.layout import multiply
+from brmspy.likelihood.dense import Cholesky, inverse_roots, multiply
+from brmspy.likelihood.elimination import Elimination, level_precisions
 
 __all__ = ["CrossProducts", "Effects", "Factorisation", "Rows", "factorise"]
 
@@ -30,6 +28,7 @@ def factorise(
 ) -> Factorisation:
     """Prepare to solve with X'WX + diag(ridge) and Z'WZ + Sigma^-1, where each Sigma is `factor @ factor.T`."""
     is_small = cross.layout.size - cross.layout.lead_size <= LARGEST_DIRECT
+    ridge = ROUNDING * cross.fixed_information.diagonal() + (0 if ridge is None else ridge)
     return (Direct if is_small else Iterative)(cross, factors, ridge)
 
 
@@ -38,8 +37,7 @@ class Factorisation(ABC):
         self.layout, self.factors = cross.layout, factors
         self.transposed = [factor.T for factor in factors]
         self.mixed = self.layout.transform(self.transposed, cross.mixed_information)
-        extra = ROUNDING * cross.fixed_information.diagonal() + (0 if ridge is None else ridge)
-        self.fixed_information = cross.fixed_information + np.diag(extra)
+        self.fixed_information = cross.fixed_information + (0 if ridge is None else np.diag(ridge))
 
     def solve(
         self, fixed_score: FloatArray, effect_scores: Sequence[FloatArray]
@@ -66,7 +64,8 @@ class Direct(Factorisation):
         self.effects = Elimination(cross, factors)
         self.absorbed = self.effects.solve(self.mixed)
         """How far `u` falls as each coefficient rises."""
-        self.fixed = Cholesky(self.fixed_information - self.mixed.T @ self.absorbed)
+        self.fixed_precision = self.fixed_information - self.mixed.T @ self.absorbed
+        self.fixed = Cholesky(self.fixed_precision.copy())
 
     def solve_standardised(
         self, fixed_score: FloatArray, scores: FloatArray
@@ -86,11 +85,7 @@ class Iterative(Factorisation):
         self._levels = level_precisions(cross, factors)
         self._level_inverses = [multiply(root.mT, root) for root in map(inverse_roots, self._levels)]
         self._fixed = Cholesky(self.fixed_information.copy())
-        pairs = cross.pair_information
-        values = np.concatenate([sandwich(factors[i], pairs[i, k], factors[k]).ravel() for i, k in pairs])
-        positions = np.concatenate([self.layout.entries(pair) for pair in pairs], axis=1)
-        self._upper = csr_array((values, tuple(positions)), shape=(self.layout.size,) * 2)
-        self._lower = self._upper.T
+        self._information = cross.effect_information
 
     def solve_standardised(
         self, fixed_score: FloatArray, scores: FloatArray
@@ -115,7 +110,8 @@ class Iterative(Factorisation):
 
     def _apply(self, vector: FloatArray) -> FloatArray:
         fixed, effects = self._split(vector)
-        within = self.layout.transform(self._levels, effects) + self._upper @ effects + self._lower @ effects
+        scores = self._information @ self.layout.transform(self.factors, effects)
+        within = effects + self.layout.transform(self.transposed, scores)
         parts = [self.fixed_information @ fixed + self.mixed.T @ effects, within + self.mixed @ fixed]
         return np.concatenate(parts)[:, 0]
 

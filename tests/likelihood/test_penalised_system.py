@@ -49,7 +49,7 @@ def check_inverse(cross, effects, factors, weights):
     full = np.hstack([columns[factor] for factor in layout.order])
     precision = full.T * weights @ full + np.eye(layout.size)
     elimination, truth = Elimination(cross, factors), np.linalg.inv(precision)
-    inverse = elimination.inverse(with_pairs=True)
+    inverse = elimination.inverse()
     assert elimination.log_determinant == pytest.approx(np.linalg.slogdet(precision)[1])
     np.testing.assert_allclose(elimination.solve(precision[:, -3:]), np.eye(layout.size)[:, -3:], atol=1e-9)
     for pair, blocks in ({(i, i): b for i, b in enumerate(inverse.levels)} | inverse.pairs).items():
@@ -79,7 +79,8 @@ def test_selected_inverse_of_chosen_columns_equals_the_dense_one(seed, shapes):
         Effects(e.index, e.matrix[:, c], e.n_levels) for e, c in zip(effects, columns, strict=True) if len(c)
     ]
     factors = [rng.normal(size=(len(c), len(c))) for c in columns if len(c)]
-    check_inverse(CrossProducts.of(fixed, effects, weights).select(columns), kept, factors, weights)
+    maps = {i: np.eye(shapes[i][1])[:, c] for i, c in enumerate(columns) if len(c)}
+    check_inverse(CrossProducts.of(fixed, effects, weights).project(maps), kept, factors, weights)
 
 
 @pytest.mark.parametrize("design", ["nested", "nested and crossed", "chain", "crossed"])

@@ -1,0 +1,125 @@
+"""Quadratic models of a deviance in a point's own coordinates: cheap ones for the search, exact ones for errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.covariance import Point
+from brmspy.likelihood.derivatives import Evaluation
+
+State = TypeVar("State", bound=Evaluation)
+
+
+@dataclass(frozen=True, eq=False)
+class Secant:
+    """A past step and the change in gradient over it, free of any point's axes."""
+
+    matrices: FloatArray
+    coefficients: FloatArray
+
+    @classmethod
+    def between(cls, old: Evaluation, new: Evaluation) -> Secant:
+        matrices = [new.point.matrix - old.point.matrix, _unrotated(new) - _unrotated(old)]
+        steps = new.point.coefficients - old.point.coefficients
+        return cls(np.array(matrices), np.array([steps, new.gradient.coefficients - old.gradient.coefficients]))
+
+
+class Quadratic:
+    """The trust region is a box along the Hessian's eigenvectors, in which the best step has a closed form."""
+
+    def __init__(self, state: Evaluation, secants: Sequence[Secant]) -> None:
+        point, space, n_entries = state.point, state.point.space, len(state.point.space.rows)
+        units = _units(state)
+        chain = units * np.concatenate([point.sds[space.columns], np.ones(len(point.coefficients))])
+        hessian = _corrected(state.information, point, secants) * chain * chain[:, None]
+        bending = 2 * state.gradient.covariance[space.rows[:, None], space.rows] * space.same_column
+        hessian[:n_entries, :n_entries] += bending * units[:n_entries] * units[:n_entries, None]
+        self._curvatures, vectors = np.linalg.eigh(hessian)
+        self._slopes = (_slopes(state, point, np.diag(point.sds)) * units) @ vectors
+        self._directions = units[:, None] * vectors
+        self.length = 0.0
+        """That of the latest step."""
+
+    def step(self, radius: float) -> tuple[FloatArray, float]:
+        """The best step within `radius`, and the fall in deviance that it promises."""
+        sizes = np.full(len(self._slopes), radius)
+        slopes = abs(self._slopes)
+        np.divide(slopes, self._curvatures, out=sizes, where=self._curvatures * radius > slopes)
+        falls = sizes * (slopes - self._curvatures * sizes / 2)
+        sizes[(falls < 1e-9) & (sizes > 1e-3)] = 0  # Do not wander along a flat ridge.
+        self.length = float(sizes.max(initial=0))
+        return self._directions @ np.copysign(sizes, -self._slopes), float(falls @ (sizes > 0))
+
+
+def differences(
+    state: State, measure: Callable[[State], FloatArray], step: float, central: bool
+) -> tuple[FloatArray, FloatArray]:
+    """The Hessian at an optimum and the derivatives of `measure`, by differences in steps of `_units`.
+
+    Zero variances stay zero. The coefficients' coordinates come last, in their own units.
+    """
+    point, units = state.point, _units(state)
+    free = np.flatnonzero(np.append(point.sds[point.space.columns], np.ones(len(point.coefficients))))
+
+    def values(move: FloatArray) -> FloatArray:
+        moved = state.at(point.moved(move)) if move.any() else state
+        return np.append((_slopes(moved, point, point.root_after(move)) * units)[free], measure(moved))
+
+    centre = values(0 * units)
+    moves = step * np.diag(units)[free]
+    rows = [(values(move) - values(-move)) / 2 if central else values(move) - centre for move in moves]
+    hessian, jacobian = np.split(np.reshape(rows, (len(free), len(centre))) / step, [len(free)], axis=1)
+    return (hessian + hessian.T) / 2, jacobian
+
+
+def positive_inverse(hessian: FloatArray) -> FloatArray:
+    """The inverse over the directions that the data identify."""
+    values, vectors = np.linalg.eigh(hessian)
+    kept = values > 1e-6
+    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
+
+
+def _unrotated(state: Evaluation) -> FloatArray:
+    return state.point.axes @ state.gradient.covariance @ state.point.axes.T
+
+
+def _slopes(state: Evaluation, origin: Point, root: FloatArray) -> FloatArray:
+    """The gradient at `state` in the coordinates of `origin`, along whose axes its matrix has this root."""
+    matrix = state.gradient.covariance
+    if state.point is not origin:
+        turn = origin.axes.T @ state.point.axes
+        matrix = turn @ matrix @ turn.T
+    return np.concatenate([2 * (matrix @ root)[origin.space.rows, origin.space.columns], state.gradient.coefficients])
+
+
+def _units(state: Evaluation) -> FloatArray:
+    """A large step in each coordinate: the SD of a level's estimate, and one on the link scale."""
+    spreads = np.maximum(state.gradient.precision.diagonal(), 1e-16) ** -0.5
+    return np.concatenate([spreads[state.point.space.rows], np.ones(len(state.point.coefficients))])
+
+
+def _corrected(information: FloatArray, point: Point, secants: Sequence[Secant]) -> FloatArray:
+    """BFGS updates of the information by the recent steps."""
+    if not secants:
+        return information
+    space = point.space
+    entries = (point.axes.T @ np.array([secant.matrices for secant in secants]) @ point.axes)[
+        ..., space.rows, space.columns
+    ]
+    entries[:, 0, space.on_diagonal] /= 2
+    entries[:, 1] *= 2
+    for step, change in np.concatenate([entries, [secant.coefficients for secant in secants]], axis=2):
+        expected = information @ step
+        modelled, observed = step @ expected, step @ change
+        if not modelled > 0:
+            continue
+        if observed < 0.2 * modelled:  # Powell's damping keeps the matrix positive.
+            change = expected + 0.8 * modelled / (modelled - observed) * (change - expected)
+            observed = 0.2 * modelled
+        information = information + change[:, None] * (change / observed) - expected[:, None] * (expected / modelled)
+    return information

@@ -1,0 +1,102 @@
+"""Minimise a deviance by trust-region steps, from its gradient and its secant-corrected average information."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.covariance import Point
+from brmspy.likelihood.derivatives import Evaluation
+from brmspy.likelihood.quadratic import Quadratic, Secant
+
+TOLERANCE = 1e-7
+"""The search stops when a step promises a smaller fall in deviance than this."""
+NEGLIGIBLE = 1e-3
+"""A fall in deviance that no user would miss."""
+MOST_STEPS = 500
+SECANTS = 12
+NEARBY = 1.0
+"""A step that lowers the deviance by more than this is too long to say anything of the curvature at its end."""
+
+
+State = TypeVar("State", bound=Evaluation)
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum(Generic[State]):
+    state: State
+    converged: bool
+
+
+def approach(state: State) -> State:
+    """Get near an optimum by scoring steps, which are exact for one balanced factor however far off they start."""
+    for _ in range(20):
+        point, gradient = state.point, state.gradient
+        precision = gradient.precision * point.space.mask + 1e-15 * np.eye(point.space.size)
+        half = np.linalg.solve(precision, gradient.covariance * point.space.mask / gradient.levels)
+        change = point.axes @ np.linalg.solve(precision, half.T) @ point.axes.T
+        trial = _attempt(state, point.space.from_matrix(point.matrix - change, point.coefficients, least=0.05))
+        if trial is None or not trial.deviance < state.deviance:
+            break
+        state, fall = trial, state.deviance - trial.deviance
+        if fall < 10:
+            break
+    return state
+
+
+def descend(state: State, known: Optimum[State] | None = None) -> Optimum[State]:
+    """Go down to a local optimum; or to `known`, as soon as it is plain that the path ends there."""
+    secants: deque[Secant] = deque(maxlen=SECANTS)
+    radius = 0.7
+    for _ in range(MOST_STEPS):
+        model = Quadratic(state, secants)
+        while True:
+            step, promise = model.step(radius)
+            if promise < TOLERANCE:
+                return Optimum(_finish(state, step), model.step(max(radius, 0.01))[1] < NEGLIGIBLE)
+            trial = _attempt(state, state.point.moved(step))
+            fall = -np.inf if trial is None else state.deviance - trial.deviance
+            if not fall > 0.25 * promise:
+                radius = model.length / 3
+            elif fall > 0.6 * promise:
+                radius = min(max(radius, 2 * model.length), 3)
+            if trial is not None and fall > 0:
+                break
+        if known and _is_near(trial, known.state):
+            return known
+        if fall < NEARBY:
+            secants.append(Secant.between(state, trial))
+        else:
+            secants.clear()
+        state = trial
+    return Optimum(state, False)
+
+
+def _attempt(state: State, point: Point) -> State | None:
+    try:
+        return state.at(point)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _is_near(state: Evaluation, known: Evaluation) -> bool:
+    if not 0 <= state.deviance - known.deviance < 0.05:
+        return False
+    point = state.point
+    gap = state.gradient.precision @ point.axes.T @ (known.point.matrix - point.matrix) @ point.axes
+    return bool(np.sum(gap * gap.T * state.gradient.levels) < 0.1)
+
+
+def _finish(state: State, step: FloatArray) -> State:
+    """Take the last step, and put on the boundary each variance that is heading there or that the data ignore."""
+    point, space = state.point, state.point.space
+    variances, slopes = point.sds**2, state.gradient.covariance.diagonal()
+    curvatures = state.information.diagonal()[space.on_diagonal] / 4
+    vanishing = (slopes > variances * curvatures) | (variances**2 * curvatures < 1e-13)
+    root = point.root_after(step) * ~vanishing
+    final = _attempt(state, space.from_root(point.axes @ root, point.coefficients + step[len(space.rows) :]))
+    return final if final is not None and final.deviance < state.deviance + NEGLIGIBLE / 10 else state
