@@ -1,0 +1,94 @@
+"""brms's default priors, which take their location and scale from the response."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.families import Dpar, Family
+from brmspy.priors.parsing import FLAT
+
+LEAST_SCALE = 2.5
+MAD_TO_SD = 1.4826
+_TRANSFORMS = {
+    "identity": lambda y: y,
+    "sqrt": np.sqrt,
+    "log": lambda y: np.log(_off_zero(y)),
+    "inverse": lambda y: 1 / _off_zero(y),
+}
+
+CORRELATION = "lkj(1)"
+SIMPLEX = "dirichlet(1)"
+GROUP_DF = "gamma(2, 0.1)"
+GROUP_SDLOG = "normal(0, 1)"
+
+
+class ResponseDefaults:
+    """The default priors of one response, as text."""
+
+    def __init__(self, family: Family, y: FloatArray) -> None:
+        self._family, self._y = family, y
+        self._mu_link = family.prior_link.name if family.prior_link else None
+        self._by_link: dict[str | None, tuple[float, float]] = {}
+
+    def sd(self) -> str:
+        return _student(0.0, self._location_and_scale(self._mu_link)[1])
+
+    def scalar(self, dpar: Dpar) -> str:
+        return self._or_scaled(dpar.default_prior, "identity")
+
+    def intercept(self, name: str, offset: FloatArray) -> str:
+        dpar = next((each for each in self._family.dpars[1:] if each.name == name), None)
+        if dpar is not None:
+            return self._or_scaled(dpar.default_intercept_prior, self._family.link(name).name)
+        location, scale = self._location_and_scale(self._mu_link)
+        return _student(location - (float(offset.mean()) if self._mu_link else 0.0), scale)
+
+    def _or_scaled(self, fixed: str | None, link: str) -> str:
+        if fixed is not None:
+            return fixed or FLAT
+        return _student(
+            0.0, self._location_and_scale("log" if self._family.distribution.models_log else link)[1]
+        )
+
+    def _location_and_scale(self, link: str | None) -> tuple[float, float]:
+        if link not in self._by_link:
+            self._by_link[link] = location_and_scale(self._y, link)
+        return self._by_link[link]
+
+
+def location_and_scale(y: FloatArray, link: str | None) -> tuple[float, float]:
+    """The rounded median and MAD of the response on a link's scale."""
+    if link not in _TRANSFORMS:
+        return 0.0, LEAST_SCALE
+    with np.errstate(all="ignore"):
+        linked = _TRANSFORMS[link](y)
+        median = float(np.median(linked))
+        mad = MAD_TO_SD * float(np.median(np.abs(linked - median)))
+    location = round_tenths(median) if math.isfinite(median) else 0.0
+    return location, max(LEAST_SCALE, round_tenths(mad)) if math.isfinite(mad) else LEAST_SCALE
+
+
+def round_tenths(x: float) -> float:
+    """As R rounds: the nearer neighbour in floating point, and the even one on a tie.
+
+    Python's `round` differs on medians such as 288.65.
+    """
+    size = abs(x)
+    if size >= 1e14:
+        return x
+    tenths = math.floor(size * 10)
+    down, up = tenths / 10, math.ceil(size * 10) / 10
+    goes_down = size - down < up - size or (size - down == up - size and tenths % 2 == 0)
+    return math.copysign(down if goes_down else up, x)
+
+
+def _off_zero(y: FloatArray) -> FloatArray:
+    return np.where(y == 0, 0.1, y)
+
+
+def _student(location: float, scale: float) -> str:
+    # Adding zero turns -0 into 0.
+    return f"student_t(3, {location + 0.0:.15g}, {scale:.15g})"

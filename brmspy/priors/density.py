@@ -1,0 +1,124 @@
+"""The prior of one scalar parameter, truncated to its bounds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.priors.distributions import DISTRIBUTIONS, INF, Pair
+
+NORMAL_INTERQUARTILE_RANGE = 1.349
+
+
+@dataclass(frozen=True)
+class Density:
+    """`name` is a Stan distribution, `flat`, `constant` or `log_uniform`. The bounds lie in its support."""
+
+    name: str
+    args: tuple[float, ...] = ()
+    lower: float = -INF
+    upper: float = INF
+
+    @property
+    def is_proper(self) -> bool:
+        return self.name != "flat"
+
+    @property
+    def is_constant(self) -> bool:
+        return self.name == "constant"
+
+    @cached_property
+    def log_mass(self) -> float:
+        """The log of the untruncated density's mass within the bounds."""
+        if self.name in ("flat", "constant"):
+            return 0.0
+        if self.name == "log_uniform":
+            mass = math.log(self.upper) - math.log(self.lower)
+        else:
+            start, end, _ = self._probability_range()
+            mass = end - start
+        return math.log(mass) if mass > 0 else -INF
+
+    def log_density(self, x: ArrayLike) -> FloatArray:
+        """Normalised over the bounds. A constant is no parameter, and adds nothing."""
+        values = np.asarray(x, dtype=float)
+        if self.is_constant:
+            return np.zeros(values.shape)
+        with np.errstate(all="ignore"):
+            density = self._untruncated(values) - self.log_mass
+        inside = (values >= self.lower) & (values <= self.upper) & ~np.isnan(density)
+        return np.where(inside, density, -INF)
+
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> FloatArray:
+        if self.name == "flat":
+            raise BrmspyError("A flat prior has no draws. Set a proper one with set_prior().")
+        if self.is_constant:
+            return np.full(size, self.args[0])
+        if self.name == "log_uniform":
+            return np.exp(rng.uniform(math.log(self.lower), math.log(self.upper), size))
+        start, end, from_above = self._probability_range()
+        quantile = self._in_scipy().isf if from_above else self._in_scipy().ppf
+        return np.clip(quantile(rng.uniform(start, end, size)), self.lower, self.upper)
+
+    def normal_approximation(self) -> Pair:
+        """A centre and a precision, which ignore truncation."""
+        if self.is_constant:
+            return self.args[0], INF
+        if self.name in ("flat", "log_uniform"):
+            return min(max(0.0, self.lower), self.upper), 0.0
+        if closed_form := DISTRIBUTIONS[self.name].as_normal:
+            centre, precision = closed_form(*self.args)
+            return float(centre), float(precision)
+        first, median, third = self._in_scipy().ppf([0.25, 0.5, 0.75])
+        return float(median), float((NORMAL_INTERQUARTILE_RANGE / (third - first)) ** 2)
+
+    def _untruncated(self, x: FloatArray) -> FloatArray:
+        if self.name == "flat":
+            return np.zeros(x.shape)
+        if self.name == "log_uniform":
+            return -np.log(x)
+        closed_form = DISTRIBUTIONS[self.name].log_pdf
+        return closed_form(x, *self.args) if closed_form else self._in_scipy().logpdf(x)
+
+    def _probability_range(self) -> tuple[float, float, bool]:
+        """The bounds as tail probabilities, and whether of the upper tail, where those keep more digits."""
+        (below_lower, above_lower), (below_upper, above_upper) = map(self._tails, (self.lower, self.upper))
+        return (above_upper, above_lower, True) if below_lower > 0.5 else (below_lower, below_upper, False)
+
+    def _tails(self, x: float) -> Pair:
+        distribution = DISTRIBUTIONS[self.name]
+        least, most = distribution.support(*self.args)
+        if not least < x < most:
+            return (0.0, 1.0) if x <= least else (1.0, 0.0)
+        if distribution.tails:
+            return distribution.tails(x, *self.args)
+        with np.errstate(all="ignore"):
+            return self._in_scipy().cdf(x), self._in_scipy().sf(x)
+
+    def _in_scipy(self) -> Any:
+        from scipy import stats
+
+        name, *arguments = DISTRIBUTIONS[self.name].in_scipy(*self.args)
+        return getattr(stats, name)(*arguments)
+
+
+def bounded_density(name: str, args: tuple[float, ...], lower: float, upper: float) -> Density:
+    """The density within the bounds, which its own support narrows. They may leave it no room."""
+    if name == "constant":
+        return Density(name, args, max(lower, args[0]), min(upper, args[0]))
+    if name == "flat":
+        is_interval = math.isfinite(lower) and math.isfinite(upper)
+        return (
+            Density("uniform", (lower, upper), lower, upper)
+            if is_interval
+            else Density(name, (), lower, upper)
+        )
+    least, most = map(math.exp, args) if name == "log_uniform" else DISTRIBUTIONS[name].support(*args)
+    return Density(name, args, max(lower, least), min(upper, most))

@@ -1,0 +1,172 @@
+"""Priors as users state them, before there is a model to match."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from brmspy.display import Block, Displayable, Paragraph
+from brmspy.errors import BrmspyError
+from brmspy.priors.parsing import FLAT, LEAST_RESPONSE, parse_number, parse_prior
+
+Bound = float | str | None
+_CLASS_SYNONYMS = {"L": "cor", "Lrescor": "rescor"}
+
+
+class Target(NamedTuple):
+    """What a prior applies to: a class, narrowed by whichever other fields are not empty."""
+
+    class_: str
+    coef: str = ""
+    group: str = ""
+    resp: str = ""
+    dpar: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._asdict().items() if value)
+
+
+@dataclass(frozen=True)
+class Prior:
+    text: str
+    target: Target
+    lb: Bound = None
+    ub: Bound = None
+
+    def __str__(self) -> str:
+        bounds = [
+            f"{name}={value!r}" for name, value in (("lb", self.lb), ("ub", self.ub)) if value is not None
+        ]
+        return f"set_prior({', '.join([repr(self.text), str(self.target), *bounds])})"
+
+    def to_plain(self) -> dict[str, Any]:
+        """The arguments of `set_prior`."""
+        return {"prior": self.text, **self.target._asdict(), "lb": self.lb, "ub": self.ub}
+
+
+@dataclass(frozen=True, repr=False)
+class Priors(Displayable):
+    """Some priors. They add with `+`."""
+
+    items: tuple[Prior, ...] = ()
+
+    def __add__(self, other: object) -> Priors:
+        return Priors(self.items + collect_priors(other))
+
+    def __radd__(self, other: object) -> Priors:
+        # sum() starts from 0.
+        return self if isinstance(other, int) and other == 0 else Priors(collect_priors(other) + self.items)
+
+    def __iter__(self) -> Iterator[Prior]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def blocks(self) -> Sequence[Block]:
+        return [Paragraph("\n".join(map(str, self.items)) or "No priors.")]
+
+
+def set_prior(
+    prior: str | Sequence[str],
+    class_: str | Sequence[str] = "b",
+    coef: str | int | Sequence[str | int] = "",
+    group: str | Sequence[str] = "",
+    resp: str | Sequence[str] = "",
+    dpar: str | Sequence[str] = "",
+    lb: Bound | Sequence[Bound] = None,
+    ub: Bound | Sequence[Bound] = None,
+    **unknown: Any,
+) -> Priors:
+    """State a prior, such as `set_prior("normal(0, 1)", class_="b", coef="x")`.
+
+    `get_prior` lists a model's classes, coefficients and groups. `lb` and `ub` truncate the prior.
+    An argument may be a list, which states one prior for each element. Priors add with `+`.
+    """
+    class_ = unknown.pop("class", class_)
+    if unknown:
+        raise BrmspyError(
+            f"set_prior has no argument {next(iter(unknown))!r}. "
+            "It takes prior, class_, coef, group, resp, dpar, lb and ub."
+        )
+    columns = [_as_list(value) for value in (prior, class_, coef, group, resp, dpar, lb, ub)]
+    count = max(map(len, columns))
+    if any(len(column) not in (1, count) for column in columns):
+        raise BrmspyError("The lists given to set_prior must have one length, and not be empty.")
+    rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
+    return Priors(tuple(_statement(*row) for row in rows))
+
+
+prior = set_prior
+
+
+def collect_priors(priors: object) -> tuple[Prior, ...]:
+    """Whatever `prior=` takes, as a flat tuple. A prior table gives the user's own priors in it."""
+    from brmspy.priors.table import PriorTable
+
+    match priors:
+        case None:
+            return ()
+        case Prior():
+            return (priors,)
+        case Priors():
+            return priors.items
+        case PriorTable():
+            return priors.stated
+        case list() | tuple() | Iterator():
+            return tuple(item for part in priors for item in collect_priors(part))
+    raise BrmspyError(
+        f"A prior must come from set_prior(), not be a {type(priors).__name__}. "
+        'Write prior=[set_prior("normal(0, 1)", class_="b"), ...].'
+    )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _statement(
+    text: Any, class_: Any, coef: Any, group: Any, resp: Any, dpar: Any, lb: Any, ub: Any
+) -> Prior:
+    if not isinstance(text, str):
+        raise BrmspyError(f'A prior is text, such as "normal(0, 1)" or "constant(1)", not {text!r}.')
+    text = text.strip()
+    if text and LEAST_RESPONSE not in text and parse_prior(text).name == "flat":
+        text = FLAT
+    fields = dict(zip(Target._fields, (class_, coef, group, resp, dpar), strict=True))
+    target = Target(**{name: _label(name, value) for name, value in fields.items()})
+    if not target.class_:
+        raise BrmspyError('A prior needs a class, such as class_="b". get_prior() lists them.')
+    target = target._replace(
+        class_=_CLASS_SYNONYMS.get(target.class_, target.class_),
+        dpar="" if target.dpar == "mu" else target.dpar,
+    )
+    lower, upper = _bound("lb", lb, -math.inf), _bound("ub", ub, math.inf)
+    if isinstance(lower, float) and isinstance(upper, float) and lower >= upper:
+        raise BrmspyError(f"The prior {text!r} has lb={lower:g}, which must be below ub={upper:g}.")
+    return Prior(text, target, lower, upper)
+
+
+def _label(name: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str | int | np.integer):
+        raise BrmspyError(f"{name} of set_prior must be text, not {value!r}.")
+    return str(value)
+
+
+def _bound(name: str, value: Any, unbounded: float) -> Bound:
+    if isinstance(value, str):
+        if LEAST_RESPONSE in value:
+            return value
+        return parse_number(value) if value.strip() else None
+    if value is None or (isinstance(value, Real) and (value != value or value == unbounded)):
+        return None
+    if not isinstance(value, Real):
+        raise BrmspyError(f"{name} of set_prior must be a number, not {value!r}.")
+    return parse_number(str(float(value)))
