@@ -1,0 +1,30 @@
+"""Terms and data to arrays, and the frozen recipe that encodes new data the same way."""
+
+from brmspy.design.checks import aliased_columns, groups_confounded_with_residual, is_confounded_with_residual
+from brmspy.design.cleaning import Dropped
+from brmspy.design.design import Design, build_design
+from brmspy.design.effects import write_effects
+from brmspy.design.frames import as_frame
+from brmspy.design.naming import coefficient_name, response_name
+from brmspy.design.recipe import Recipe, ResponseFormula
+from brmspy.design.records import ColumnSource
+from brmspy.design.usage import grouping_columns, predictor_columns, response_columns
+
+__all__ = [
+    "ColumnSource",
+    "Design",
+    "Dropped",
+    "Recipe",
+    "ResponseFormula",
+    "aliased_columns",
+    "as_frame",
+    "build_design",
+    "coefficient_name",
+    "grouping_columns",
+    "groups_confounded_with_residual",
+    "is_confounded_with_residual",
+    "predictor_columns",
+    "response_columns",
+    "response_name",
+    "write_effects",
+]

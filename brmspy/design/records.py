@@ -14,6 +14,29 @@ GroupDistribution = Literal["gaussian", "student", "lognormal"]
 OBSERVED, RIGHT_CENSORED, LEFT_CENSORED, INTERVAL_CENSORED = 0, 1, -1, 2
 
 
+@dataclass(frozen=True)
+class ColumnSource:
+    """Where one population or group column came from."""
+
+    term: str
+    """As a formula names it: `1`, `x` or `f:x`."""
+    variables: tuple[str, ...]
+    """The term's variables, with `f` for `col(f, 1)`. One term contains another if these do."""
+    text: str
+    """What gives just this column, with the same values and name: `1`, `x` or `col(f, 1):x`."""
+    width: int = 1
+    """How many columns the term has."""
+    codings: tuple[Literal["numeric", "contrasts", "indicators"], ...] = ()
+    """How each variable entered."""
+    centred: bool = False
+    """Whether every variable is a contrast that sums to zero, or a two-valued number such as -1 and 1."""
+
+    @property
+    def order(self) -> int:
+        """0 for the intercept, 1 for a main effect, 2 for a two-way interaction."""
+        return len(self.variables)
+
+
 @dataclass(frozen=True, eq=False)
 class GroupTerm:
     """One bar term for one grouping factor: `(1 + x | a + b)` makes two."""
@@ -28,6 +51,8 @@ class GroupTerm:
     link_id: str | None = None
     """The `p` of `(1 |p| g)`: terms that share it are correlated across formulas."""
     dist: GroupDistribution = "gaussian"
+    sources: tuple[ColumnSource, ...] = ()
+    """One a column. A predictor's terms are in the order of its `Formula.groups`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +96,8 @@ class PredictorDesign:
     groups: tuple[GroupTerm, ...] = ()
     smooths: tuple[Smooth, ...] = ()
     monotonics: tuple[Monotonic, ...] = ()
+    sources: tuple[ColumnSource, ...] = ()
+    """One a column."""
 
 
 @dataclass(frozen=True, eq=False)

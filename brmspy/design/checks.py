@@ -1,0 +1,88 @@
+"""What the data cannot identify. Whether that is an error depends on priors and family, so these only report."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.records import GroupTerm
+
+_TOLERANCE = 1e-7
+"""The share of a column's length that must be its own, as in R's `lm`."""
+_ROUNDING = 1e-13
+
+
+def aliased_columns(matrix: FloatArray, *, with_constant: bool = False) -> list[tuple[int, ...]]:
+    """For each column that earlier ones determine: the positions of those it depends on, then its own.
+
+    A column of zeros is alone in its set. `with_constant` is for a constant outside the matrix, such as
+    ordinal thresholds. The answer does not depend on any column's units, nor, given a constant, its origin.
+    """
+    if not matrix.size:
+        return []
+    has_intercept = not with_constant and bool(np.all(matrix[:, 0] == 1))
+    sizes = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
+    columns = matrix / np.where(sizes > 0, sizes, 1)
+    means = columns.mean(axis=0) * (with_constant or has_intercept)
+    means[0] *= not has_intercept
+    columns -= means
+    gram = columns.T @ columns
+    lengths = np.sqrt(np.diag(gram))
+    lengths = np.where(lengths > _ROUNDING * np.sqrt(len(matrix)), lengths, np.inf)
+    if np.linalg.eigvalsh(gram / np.outer(lengths, lengths))[0] > 1e-8:
+        return []
+    aliased = []
+    for position, weights in _dependencies(np.linalg.qr(columns / lengths, mode="r")):
+        partners = np.abs(weights) > 1e-5
+        if has_intercept:
+            scale = lengths[position] if np.isfinite(lengths[position]) else 0.0
+            partners[0] = abs(means[position] - scale * weights @ (means / lengths)) > _TOLERANCE
+        aliased.append((*np.flatnonzero(partners).tolist(), position))
+    return aliased
+
+
+def _dependencies(columns: FloatArray) -> list[tuple[int, FloatArray]]:
+    """Each dependent column, with its weights on the independent ones before it."""
+    count = columns.shape[1]
+    basis, triangle = np.zeros((count, len(columns))), np.zeros((count, count))
+    kept: list[int] = []
+    found = []
+    for position, column in enumerate(columns.T):
+        rank = len(kept)
+        shares = basis[:rank] @ column
+        rest = column - shares @ basis[:rank]
+        rest -= (basis[:rank] @ rest) @ basis[:rank]
+        if (length := np.linalg.norm(rest)) > _TOLERANCE:
+            basis[rank], triangle[:rank, rank], triangle[rank, rank] = rest / length, shares, length
+            kept.append(position)
+        else:
+            weights = np.zeros(count)
+            weights[kept] = solve_triangular(triangle[:rank, :rank], shares) if rank else []
+            found.append((position, weights))
+    return found
+
+
+def is_confounded_with_residual(index: IntArray, matrix: FloatArray) -> bool:
+    """Whether each level's effects can fit its rows exactly, which leaves nothing to tell the residual SD."""
+    counts = np.bincount(index)
+    if counts.max() > matrix.shape[1]:
+        return False
+    order = np.argsort(index, kind="stable")
+    within = np.arange(len(index)) - (np.cumsum(counts) - counts)[index[order]]
+    blocks = np.zeros((len(counts), counts.max(), matrix.shape[1]))
+    blocks[index[order], within] = matrix[order] / np.maximum(
+        np.abs(matrix).max(axis=0), np.finfo(float).tiny
+    )
+    return bool(np.linalg.matrix_rank(blocks).sum() == len(index))
+
+
+def groups_confounded_with_residual(terms: Sequence[GroupTerm]) -> list[str]:
+    """The grouping factors of one predictor whose terms, taken together, are confounded with the residual."""
+    confounded = []
+    for group in dict.fromkeys(term.group for term in terms):
+        own = [term for term in terms if term.group == group]
+        could_be = len(own[0].index) <= len(own[0].levels) * sum(len(term.coefs) for term in own)
+        if could_be and is_confounded_with_residual(own[0].index, np.hstack([term.matrix for term in own])):
+            confounded.append(group)
+    return confounded

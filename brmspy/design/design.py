@@ -1,0 +1,143 @@
+"""Formulas bound to data: the arrays of every response, and the recipe that made them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.design import usage
+from brmspy.design.additions import add_term
+from brmspy.design.cleaning import Dropped, complete_rows
+from brmspy.design.coding import Coder
+from brmspy.design.frames import as_frame
+from brmspy.design.jacobian import log_jacobian
+from brmspy.design.matrices import MatrixBuilder
+from brmspy.design.naming import response_name
+from brmspy.design.newdata import read_newdata
+from brmspy.design.predictors import PredictorBuilder
+from brmspy.design.recipe import ColumnType, Recipe, ResponseFormula
+from brmspy.design.records import Observations, ResponseDesign
+from brmspy.design.responses import read_response
+from brmspy.design.validation import (
+    check_contrasts_used,
+    check_formulas,
+    check_structure,
+    contrast_columns,
+    read_contrasts,
+)
+from brmspy.design.variables import Variables
+from brmspy.formula import Functions, Name, names_in
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    responses: tuple[ResponseDesign, ...]
+    data: pd.DataFrame
+    """A cleaned copy of the used columns on the kept rows, with the user's index. Text is Categorical."""
+    positions: IntArray
+    """The kept rows' positions in the user's frame."""
+    dropped: Dropped
+    recipe: Recipe
+    coding: tuple[str, ...]
+    """One line for each factor among the predictors."""
+    functions: Functions = field(default_factory=dict)
+
+    def take(self, rows: Any) -> Design:
+        """Some rows, by position, mask or slice. Levels, centres and the recipe stay."""
+        rows = np.arange(len(self.positions))[rows]
+        responses = _take(self.responses, rows)
+        return replace(self, responses=responses, data=self.data.iloc[rows], positions=self.positions[rows])
+
+    def encode(
+        self,
+        newdata: Any,
+        *,
+        response: bool,
+        groups: Collection[str] | None = None,
+        allow_new_levels: bool = False,
+    ) -> Design:
+        """New data through the recipe. The terms of a group not among `groups` stay, with columns of zeros."""
+        table = read_newdata(self.recipe, newdata, response, groups, allow_new_levels)
+        coder = Coder(Variables(table, self.recipe, self.functions, learning=False), {})
+        responses = _encode(PredictorBuilder(MatrixBuilder(coder), groups, allow_new_levels), response)
+        return replace(
+            self, responses=responses, data=table.to_frame(), positions=table.positions, dropped=Dropped()
+        )
+
+    def log_jacobian(self, response_position: int) -> tuple[str, FloatArray] | None:
+        """The response's column and each row's log|dy/dcolumn|, if it is a monotone function of one column."""
+        node = self.recipe.responses[response_position].formulas["mu"].responses[0]
+        table, _ = complete_rows(self.data, names_in(node), ())
+        return log_jacobian(Variables(table, self.recipe, self.functions, learning=False), node)
+
+
+def build_design(
+    responses: Sequence[ResponseFormula],
+    data: Any,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Functions | None = None,
+    center: bool = True,
+) -> Design:
+    """Drop incomplete rows, learn the recipe from the rest, and encode them."""
+    responses, requested = tuple(responses), read_contrasts(contrasts)
+    required = dict.fromkeys(
+        [
+            *usage.response_columns(responses),
+            *usage.predictor_columns(responses),
+            *usage.grouping_columns(responses),
+        ]
+    )
+    check_formulas(responses, functions)
+    optional = [*usage.interval_columns(responses)]
+    frame = as_frame(data, {*required, *optional, *requested})
+    optional += contrast_columns(frame, requested)
+    table, lost = complete_rows(frame, required, [name for name in optional if name not in required])
+    types = {name: ColumnType.of(column) for name, column in table.columns.items()}
+    recipe = Recipe(responses, center, types, lost)
+    coder = Coder(Variables(table, recipe, functions, learning=True), requested)
+    built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
+    check_contrasts_used(coder, usage.predictor_columns(responses))
+    check_structure(built)
+    return Design(
+        built,
+        table.to_frame(),
+        table.positions,
+        table.dropped,
+        recipe,
+        coder.describe(),
+        dict(functions or {}),
+    )
+
+
+def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, ...]:
+    built = []
+    for response in builder.variables.recipe.responses:
+        formula = response.formulas["mu"]
+        node = formula.responses[0]
+        observations = Observations(*read_response(builder.variables, node, response.kind, observed))
+        for call in formula.additions:
+            if observed or call.function not in usage.SCORING_ONLY:
+                observations = add_term(builder.variables, observations, call)
+        predictors = {dpar: builder.build(each) for dpar, each in response.formulas.items()}
+        label = node.name if isinstance(node, Name) else str(node)
+        built.append(ResponseDesign(response_name(label), label, observations, predictors))
+    return tuple(built)
+
+
+def _take(value: Any, rows: IntArray) -> Any:
+    """The records have rows on the first axis of every array but the centres."""
+    if isinstance(value, np.ndarray):
+        return value[rows]
+    if isinstance(value, Mapping):
+        return {key: _take(item, rows) for key, item in value.items()}
+    if isinstance(value, tuple) and value and is_dataclass(value[0]):
+        return tuple(_take(item, rows) for item in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        names = [each.name for each in fields(value) if each.name not in ("centres", "sources")]
+        return replace(value, **{name: _take(getattr(value, name), rows) for name in names})
+    return value

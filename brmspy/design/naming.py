@@ -1,0 +1,28 @@
+"""brms's names for coefficients and responses, and lists for messages."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+_COEFFICIENT = str.maketrans(
+    {"+": "P", "-": "M", "*": "MU", "/": "D", "^": "E", "=": "EQ", "$": "USD"}
+    | dict.fromkeys("()[],\"'?`", "")
+)
+
+
+def coefficient_name(text: str) -> str:
+    """`I(x^2)` becomes `IxE2`."""
+    return "".join(text.split()).translate(_COEFFICIENT)
+
+
+def response_name(text: str) -> str:
+    """`log(rt)` becomes `logrt`, and `-1000/rt` becomes `X1000rt`."""
+    text = text.replace("`", "")
+    start = "" if re.match(r"[^\W\d_]|\.(?!\d)", text) else "X"
+    return start + "".join(part for part in text if part != "_" and f"_{part}".isidentifier()) or "X"
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """The first few items, with text in quotes."""
+    shown = [repr(item) if isinstance(item, str) else str(item) for item in islice(items, limit + 1)]
+    return ", ".join(shown[:limit] + ["..."] * (len(shown) > limit))

@@ -1,0 +1,47 @@
+"""Everything learned from the training data, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from brmspy.design.contrasts import Contrast
+from brmspy.design.factors import Column, Factor
+from brmspy.design.records import ResponseKind
+from brmspy.formula import Formula
+
+
+@dataclass(frozen=True)
+class ResponseFormula:
+    formulas: Mapping[str, Formula]
+    """By distributional parameter, `mu` first. Its left side is the one response."""
+    kind: ResponseKind = "real"
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    kind: Literal["number", "logical", "factor"]
+    levels: tuple[str, ...] = ()
+    ordered: bool = False
+
+    @classmethod
+    def of(cls, column: Column) -> ColumnType:
+        if isinstance(column, Factor):
+            return cls("factor", column.levels, column.ordered)
+        return cls("logical" if column.dtype.kind == "b" else "number")
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Filled while the training data are encoded, and only read after that."""
+
+    responses: tuple[ResponseFormula, ...]
+    center: bool
+    types: Mapping[str, ColumnType]
+    lost_levels: Mapping[str, frozenset[str]]
+    """By column, the values that only rows with missing values had."""
+    contrasts: dict[str, Contrast] = field(default_factory=dict)
+    """By the text of each factor among the predictors: `f` or `factor(x)`."""
+    learned: dict[str, Any] = field(default_factory=dict)
+    """Centres, scales, bases, categories and group levels, each under the text that it serves."""

@@ -1,0 +1,131 @@
+"""Faults that no prior or family can mend. `build_design` refuses them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from brmspy.design import usage
+from brmspy.design.coding import Coder
+from brmspy.design.frames import find_column
+from brmspy.design.recipe import ResponseFormula
+from brmspy.design.records import GroupTerm, PredictorDesign, ResponseDesign
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.formula import Functions, Name, names_in, parse_expression
+
+
+def check_formulas(responses: Sequence[ResponseFormula], functions: Functions | None) -> None:
+    if functions is not None and not (
+        isinstance(functions, Mapping) and all(map(callable, functions.values()))
+    ):
+        raise BrmspyError("functions= must map names to functions, as in functions={'cube': lambda x: x**3}.")
+    for response in responses:
+        formula = response.formulas["mu"]
+        if len(formula.responses) != 1:
+            raise BrmspyError(f"The formula {formula} needs one response before the '~'.")
+        for each in response.formulas.values():
+            if formula.responses in each.population.terms:
+                raise BrmspyError(
+                    f"The response {formula.responses[0]} is also its own predictor. Remove that term."
+                )
+    for name in (*usage.predictor_columns(responses), *usage.grouping_columns(responses)):
+        if "__" in name:
+            raise BrmspyError(
+                f"The name {name!r} has a double underscore, which separates the parts of parameter names. Rename it."
+            )
+
+
+def read_contrasts(contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
+    if contrasts is not None and not (
+        isinstance(contrasts, Mapping) and all(isinstance(key, str) for key in contrasts)
+    ):
+        raise BrmspyError(
+            "contrasts= must map factors to their coding, as in contrasts={'condition': 'sum'}."
+        )
+    return dict(contrasts or {})
+
+
+def contrast_columns(frame: pd.DataFrame, requested: Iterable[str]) -> list[str]:
+    """These stay in the design's data even if unused, so that the same contrasts can be applied to it."""
+    return [name for key in requested for name in _columns_of(frame, key)]
+
+
+def _columns_of(frame: pd.DataFrame, key: str) -> tuple[str, ...]:
+    if find_column(frame, key) is not None:
+        return (key,)
+    names = names_in(parse_expression(key)) if "(" in key or "`" in key else ()
+    if not names or any(find_column(frame, name) is None for name in names):
+        suggestion = did_you_mean(key, map(str, frame.columns))
+        raise BrmspyError(f"contrasts= names {key!r}, which is not a column of the data.{suggestion}")
+    return names
+
+
+def check_contrasts_used(coder: Coder, predictors: Collection[str]) -> None:
+    """Contrasts for a column that the formula lacks are harmless, so that several models can share them."""
+    for key in coder.requested.keys() - coder.used_requests:
+        if key in predictors and coder.variables.recipe.types[key].kind == "number":
+            raise BrmspyError(
+                f"contrasts= names {key!r}, which is numeric. Write factor({Name(key)}) in the formula, "
+                f"or use data[{key!r}].astype('category')."
+            )
+        if key not in coder.variables.recipe.types and (
+            near := did_you_mean(key, coder.contrasted - coder.requested.keys())
+        ):
+            raise BrmspyError(f"contrasts= names {key!r}, which is not a factor of the formula.{near}")
+
+
+def check_structure(responses: Sequence[ResponseDesign]) -> None:
+    check_name_collisions((response.name, response.label) for response in responses)
+    for response in responses:
+        for predictor in response.predictors.values():
+            check_coefficient_names(predictor)
+            check_duplicated_group_coefficients(predictor.groups)
+            for term in predictor.groups:
+                check_group_levels(term)
+
+
+def check_name_collisions(named: Iterable[tuple[str, str]]) -> None:
+    """Each pair is a name and what it stands for."""
+    seen: dict[str, str] = {}
+    for name, source in named:
+        if name in seen:
+            raise BrmspyError(
+                f"{seen[name]} and {source} would both be named {name!r}. "
+                "Rename a column or a level, or remove one of the two if they are the same."
+            )
+        seen[name] = source
+
+
+def _named_columns(part: PredictorDesign | GroupTerm) -> list[tuple[str, str]]:
+    return [
+        (coef, source.text if source.text == source.term else f"{source.term} (its column {source.text})")
+        for coef, source in zip(part.coefs, part.sources, strict=True)
+    ]
+
+
+def check_coefficient_names(predictor: PredictorDesign) -> None:
+    monotonics = [(term.name, f"the monotonic term {term.name}") for term in predictor.monotonics]
+    check_name_collisions(_named_columns(predictor) + monotonics)
+    check_name_collisions((smooth.name, smooth.label) for smooth in predictor.smooths)
+    for term in predictor.groups:
+        check_name_collisions(_named_columns(term))
+
+
+def check_duplicated_group_coefficients(terms: Sequence[GroupTerm]) -> None:
+    seen: set[tuple[frozenset[str], str]] = set()
+    for term in terms:
+        for coef in term.coefs:
+            if (key := (frozenset(term.group.split(":")), coef)) in seen:
+                raise BrmspyError(
+                    f"The group effect {coef!r} of {term.group} is duplicated: it is in two group terms. Keep it in "
+                    f"one; a term has an intercept unless it starts with 0, as in (1 | g) + (0 + x | g)."
+                )
+            seen.add(key)
+
+
+def check_group_levels(term: GroupTerm) -> None:
+    if len(term.levels) < 2:
+        raise BrmspyError(
+            f"The grouping factor {term.group} has only one level, {term.levels[0]!r}, so variation between its "
+            "levels cannot be estimated. Remove its group term, or use data with more levels."
+        )
