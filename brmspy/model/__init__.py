@@ -1,0 +1,70 @@
+"""Designs, families and priors, checked against each other; and the arithmetic of their draws."""
+
+from brmspy.model.build import build_model
+from brmspy.model.centring import centred_coefficients, centred_thresholds
+from brmspy.model.checks import check_model
+from brmspy.model.densities import log_effect_density, log_latent_density, log_prior
+from brmspy.model.draws import BlockDraws, Draws, PredictorDraws, ResponseDraws
+from brmspy.model.formulas import BrmsFormula, FormulaPart
+from brmspy.model.linear import Include, Rows, dpar_values, linear_predictor, pointwise_log_likelihood
+from brmspy.model.names import column_labels, correlation_pairs
+from brmspy.model.prior_sampling import improper_parameters, parameter_prior_draws, prior_draws
+from brmspy.model.quantities import Quantity, named_draws, quantities
+from brmspy.model.records import (
+    Correlation,
+    GroupBlock,
+    MatrixPrior,
+    Model,
+    Parameter,
+    Predictor,
+    Response,
+    SamplePrior,
+)
+from brmspy.model.rows import rebind, take_observations, take_rows
+from brmspy.model.selection import select_draws
+from brmspy.model.specification import ResponseSpecification, Specification
+from brmspy.model.specifying import specify
+
+__all__ = [
+    "BlockDraws",
+    "BrmsFormula",
+    "Correlation",
+    "Draws",
+    "FormulaPart",
+    "GroupBlock",
+    "Include",
+    "MatrixPrior",
+    "Model",
+    "Parameter",
+    "Predictor",
+    "PredictorDraws",
+    "Quantity",
+    "Response",
+    "ResponseDraws",
+    "ResponseSpecification",
+    "Rows",
+    "SamplePrior",
+    "Specification",
+    "build_model",
+    "centred_coefficients",
+    "centred_thresholds",
+    "check_model",
+    "column_labels",
+    "correlation_pairs",
+    "dpar_values",
+    "improper_parameters",
+    "linear_predictor",
+    "log_effect_density",
+    "log_latent_density",
+    "log_prior",
+    "named_draws",
+    "parameter_prior_draws",
+    "pointwise_log_likelihood",
+    "prior_draws",
+    "quantities",
+    "rebind",
+    "select_draws",
+    "specify",
+    "take_observations",
+    "take_rows",
+]

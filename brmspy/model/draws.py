@@ -1,4 +1,4 @@
-"""Values of a model's natural parameters, laid out as the model is. Draws are on the first axis, chain by chain."""
+"""A model's natural parameters, laid out as it is. Draws are on the first axis, chain by chain."""
 
 from __future__ import annotations
 

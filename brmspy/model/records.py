@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.records import GroupDistribution, Observations, PredictorDesign
+from brmspy.errors import BrmspyError, did_you_mean
 
 if TYPE_CHECKING:
     from brmspy.design import Design
@@ -24,6 +25,8 @@ class Parameter:
 
     name: str
     prior: Density
+    has_own_prior: bool = False
+    """Whether the user set a prior for this very coefficient."""
 
 
 @dataclass(frozen=True)
@@ -118,3 +121,13 @@ class Model:
     @property
     def n_rows(self) -> int:
         return len(self.responses[0].observations.y)
+
+    def response_position(self, resp: str) -> int:
+        """`resp` is a response as the user wrote it, or as the draws name it."""
+        for position, response in enumerate(self.responses):
+            if resp in (response.name, response.label):
+                return position
+        labels = [response.label for response in self.responses]
+        raise BrmspyError(
+            f"The model has no response {resp!r}, only {labels}.{did_you_mean(str(resp), labels)}"
+        )

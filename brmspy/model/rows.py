@@ -1,0 +1,53 @@
+"""The same model over other rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from brmspy.arrays import IntArray
+from brmspy.design import Design
+from brmspy.design.records import Observations
+from brmspy.model.blocks import LinkedTerms, arrange_terms, block_matrix
+from brmspy.model.records import GroupBlock, Model
+from brmspy.model.responses import predictor_designs
+
+
+def take_rows(model: Model, rows: IntArray) -> Model:
+    """Keeps the levels, centres and priors of the whole: a level that is held out has no rows."""
+    return rebind(model, model.design.take(rows))
+
+
+def rebind(model: Model, design: Design) -> Model:
+    """The model's parameters over a design from the same recipe. Unseen levels follow a block's own."""
+    designs = [
+        each
+        for specified, built in zip(model.specification.responses, design.responses, strict=True)
+        for each in predictor_designs(specified, built).values()
+    ]
+    arranged = arrange_terms(designs)
+    return replace(
+        model,
+        design=design,
+        responses=tuple(
+            replace(response, observations=built.observations)
+            for response, built in zip(model.responses, design.responses, strict=True)
+        ),
+        predictors=tuple(
+            replace(old, design=new) for old, new in zip(model.predictors, designs, strict=True)
+        ),
+        blocks=tuple(_with_terms(block, arranged[block.group, block.dist]) for block in model.blocks),
+    )
+
+
+def _with_terms(block: GroupBlock, sets: list[LinkedTerms]) -> GroupBlock:
+    term = sets[0][0].term
+    return replace(block, levels=term.levels, index=term.index, matrix=block_matrix(sets))
+
+
+def take_observations(observations: Observations, rows: slice | IntArray) -> Observations:
+    arrays = {
+        name: value[rows] for name, value in vars(observations).items() if isinstance(value, np.ndarray)
+    }
+    return replace(observations, **arrays)
