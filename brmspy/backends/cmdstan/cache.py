@@ -14,7 +14,6 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from threading import Lock
 from uuid import uuid4
@@ -28,7 +27,8 @@ from brmspy.backends.cmdstan.scratch import scratch_folder
 from brmspy.backends.interrupts import POLL_SECONDS, raise_if_stopped
 from brmspy.errors import warn
 
-_choosing_folder = Lock()
+_making_spare = Lock()
+_spare: list[Path] = []
 
 
 def cache_folder() -> Path:
@@ -38,10 +38,10 @@ def cache_folder() -> Path:
 
 def executable_for(installation: Installation, code: str) -> Path:
     key = _key(installation, code)
-    if found := _find(cache_folder(), key):
+    if found := _find(key):
         return found
     with _exclusive(key):
-        return _find(cache_folder(), key) or _find(_spare_folder(), key) or _build(installation, code, key)
+        return _find(key) or _build(installation, code, key)
 
 
 def _key(installation: Installation, code: str) -> str:
@@ -55,15 +55,12 @@ def _entry_name(key: str, content: bytes) -> str:
     return f"{key}-{zlib.crc32(content):08x}{EXTENSION}"
 
 
-def _find(folder: Path, key: str) -> Path | None:
-    with suppress(OSError):
-        for path in folder.glob(f"{key}-*"):
-            if (
-                path.is_file()
-                and os.access(path, os.X_OK)
-                and path.name == _entry_name(key, path.read_bytes())
-            ):
-                return path
+def _find(key: str) -> Path | None:
+    for folder in (cache_folder(), *_spare):
+        with suppress(OSError):
+            for path in folder.glob(f"{key}-*"):
+                if os.access(path, os.X_OK) and path.name == _entry_name(key, path.read_bytes()):
+                    return path
     return None
 
 
@@ -125,12 +122,9 @@ def _store(folder: Path, key: str, content: bytes) -> Path:
 
 def _spare_folder() -> Path:
     """Stands in for a cache that cannot be written, until this process ends."""
-    with _choosing_folder:
-        return _folder_of_process()
-
-
-@cache
-def _folder_of_process() -> Path:
-    lifetime = ExitStack()
-    atexit.register(lifetime.close)
-    return lifetime.enter_context(scratch_folder())
+    with _making_spare:
+        if not _spare:
+            lifetime = ExitStack()
+            atexit.register(lifetime.close)
+            _spare.append(lifetime.enter_context(scratch_folder()))
+        return _spare[0]
