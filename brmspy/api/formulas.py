@@ -41,7 +41,8 @@ def bf(
     intercept a coefficient of class `b`, whose prior applies where the predictors are zero.
     Add several with `+` for a multivariate model; `rescor` says whether their residuals correlate.
     """
-    texts, fixed = [_checked_text(each) for each in (formula, *others)], []
+    texts = [_checked_text(each) for each in (formula, *others)]
+    fixed: list[tuple[str, float]] = []
     for name, value in parameters.items():
         if name in _LACKING:
             raise BrmspyError(f"bf has no argument {name!r}. {_LACKING[name]}")

@@ -39,7 +39,7 @@ def arrange_terms(designs: Sequence[PredictorDesign]) -> dict[tuple[str, str], l
         for term in sorted(design.groups, key=lambda term: (term.group.casefold(), term.group)):
             key = len(linked) if term.link_id is None else (term.group, term.link_id)
             linked[key].append(PlacedTerm(position, term))
-    blocks = defaultdict(list)
+    blocks: dict[tuple[str, str], list[LinkedTerms]] = defaultdict(list)
     for terms in linked.values():
         blocks[terms[0].term.group, terms[0].term.dist].append(terms)
     return dict(blocks)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.centring import centred_coefficients, centred_thresholds
 from brmspy.model.draws import BlockDraws, Draws
 from brmspy.model.records import Correlation, GroupBlock, Model, Parameter
@@ -79,8 +79,15 @@ def _standard_lognormal(standard: FloatArray, sdlog: FloatArray) -> FloatArray:
     return np.where(spread * standard > -1, density, -np.inf).sum(axis=2)
 
 
-def _factor(correlation: FloatArray, members: np.ndarray) -> FloatArray:
-    return np.linalg.cholesky(correlation[:, members[:, None], members])
+def _factor(correlation: FloatArray, members: IntArray) -> FloatArray:
+    """Cholesky factors. Rounding can make a draw singular, for which NumPy would refuse all of them."""
+    rest = correlation[:, members[:, None], members]
+    factor = np.zeros(rest.shape)
+    for k in range(len(members)):
+        column = rest[:, k:, k] - np.einsum("dij,dj->di", factor[:, k:, :k], factor[:, k, :k])
+        column[:, 0] = np.maximum(column[:, 0], np.finfo(float).eps)
+        factor[:, k:, k] = column / np.sqrt(column[:, :1])
+    return factor
 
 
 def _matrix_density(correlation: Correlation, sds: FloatArray, matrix: FloatArray) -> FloatArray:
@@ -100,7 +107,7 @@ def _scalar_values(model: Model, draws: Draws) -> Iterator[tuple[Parameter, Floa
         yield from zip(block.sds, block_values.sds.T, strict=True)
         if block.shape is not None and block_values.shape is not None:
             yield block.shape, block_values.shape
-    scalars = {}
+    scalars: dict[Parameter, FloatArray] = {}
     for position, response in enumerate(model.responses):
         scalars |= {each: draws.responses[position].scalars[dpar] for dpar, each in response.scalars.items()}
         if response.thresholds:

@@ -63,7 +63,8 @@ def parameter_prior_draws(model: Model, rng: np.random.Generator, size: int) -> 
 
 def prior_draws(model: Model, rng: np.random.Generator, size: int) -> NamedDraws:
     """brms's `prior_*` columns: one for a class that shares one prior, else one for each member."""
-    remaining, found = parameter_prior_draws(model, rng, size), {}
+    remaining = parameter_prior_draws(model, rng, size)
+    found: NamedDraws = {}
     for stem, members in _classes(model):
         columns = {each.name: remaining.pop(each.name) for each in members if each.name in remaining}
         is_shared = all(each.prior == members[0].prior and not each.has_own_prior for each in members)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def _with_terms(block: GroupBlock, sets: list[LinkedTerms]) -> GroupBlock:
 
 
 def take_observations(observations: Observations, rows: slice | IntArray) -> Observations:
-    arrays = {
+    arrays: dict[str, Any] = {
         name: value[rows] for name, value in vars(observations).items() if isinstance(value, np.ndarray)
     }
     return replace(observations, **arrays)

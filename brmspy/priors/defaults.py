@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from brmspy.priors.parsing import FLAT
 
 LEAST_SCALE = 2.5
 MAD_TO_SD = 1.4826
-_TRANSFORMS = {
+_TRANSFORMS: dict[str, Callable[[FloatArray], FloatArray]] = {
     "identity": lambda y: y,
     "sqrt": np.sqrt,
     "log": lambda y: np.log(_off_zero(y)),
@@ -61,7 +62,7 @@ class ResponseDefaults:
 
 def location_and_scale(y: FloatArray, link: str | None) -> tuple[float, float]:
     """The rounded median and MAD of the response on a link's scale."""
-    if link not in _TRANSFORMS:
+    if link is None or link not in _TRANSFORMS:
         return 0.0, LEAST_SCALE
     with np.errstate(all="ignore"):
         linked = _TRANSFORMS[link](y)

@@ -65,7 +65,8 @@ class Density:
             return np.exp(rng.uniform(math.log(self.lower), math.log(self.upper), size))
         start, end, from_above = self._probability_range()
         quantile = self._in_scipy().isf if from_above else self._in_scipy().ppf
-        return np.clip(quantile(rng.uniform(start, end, size)), self.lower, self.upper)
+        with np.errstate(over="ignore", divide="ignore"):  # A very vague prior reaches past floating point.
+            return np.clip(quantile(rng.uniform(start, end, size)), self.lower, self.upper)
 
     def normal_approximation(self) -> Pair:
         """A centre and a precision, which ignore truncation."""
@@ -76,8 +77,9 @@ class Density:
         if closed_form := DISTRIBUTIONS[self.name].as_normal:
             centre, precision = closed_form(*self.args)
             return float(centre), float(precision)
-        first, median, third = self._in_scipy().ppf([0.25, 0.5, 0.75])
-        return float(median), float((NORMAL_INTERQUARTILE_RANGE / (third - first)) ** 2)
+        with np.errstate(all="ignore"):
+            first, median, third = self._in_scipy().ppf([0.25, 0.5, 0.75])
+            return float(median), float((NORMAL_INTERQUARTILE_RANGE / (third - first)) ** 2)
 
     def _untruncated(self, x: FloatArray) -> FloatArray:
         if self.name == "flat":
