@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from brmspy.errors import BrmspyError
 from brmspy.posterior import Posterior
 
 
@@ -13,5 +14,14 @@ class FitBase:
     """Criteria already computed, by a text key. They are saved with the fit."""
 
     def _remember(self, key: str, result: Any) -> None:
-        """Cache a criterion."""
+        """Cache a criterion, here and in the fit's `file=` if it has one."""
         self.cache[key] = result
+
+
+def forward(fit: Any, method: str, /, *args: Any, **options: Any) -> Any:
+    """Call a result's method for the top-level function of the same name."""
+    # A DataFrame passed by mistake may have a method, or a column, of that name.
+    is_ours = any(base.__module__.startswith("brmspy.") for base in type(fit).__mro__)
+    if not (is_ours and callable(getattr(fit, method, None))):
+        raise BrmspyError(f"{method}() does not apply to a {type(fit).__name__}. Pass it a fit from brm().")
+    return getattr(fit, method)(*args, **options)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from brmspy.arrays import FloatArray
+from brmspy.backends.cmdstan.installation import find_cmdstan
+from brmspy.errors import warn
+from brmspy.model.prior_sampling import prior_draws
 
 if TYPE_CHECKING:
     from brmspy.backends.protocol import SamplerSettings
@@ -29,6 +34,13 @@ class Posterior:
     engine_version: str
     code: str
     """The Stan program that was sampled."""
+    prior_draws: Mapping[str, FloatArray] | None = None
+    """brms's `prior_*` columns. They are drawn here, once, so that a saved fit keeps the same ones."""
+
+    def __post_init__(self) -> None:
+        if self.prior_draws is None and self.model.sample_prior == "yes":
+            rng = np.random.default_rng(self.sampler.seed)
+            object.__setattr__(self, "prior_draws", prior_draws(self.model, rng, self.n_draws))
 
     @property
     def n_chains(self) -> int:
@@ -38,6 +50,15 @@ class Posterior:
     def n_draws(self) -> int:
         """Over all chains."""
         return self.statistics["lp__"].size
+
+    def refit_settings(self) -> FitSettings:
+        """`settings`, on the embedded engine if the fit came from a machine with CmdStan and this one lacks it."""
+        if self.settings.backend != "cmdstan" or find_cmdstan() is not None:
+            return self.settings
+        warn(
+            "This fit was sampled by CmdStan, which is not installed here. Refitting on the embedded engine."
+        )
+        return replace(self.settings, backend="embedded")
 
     def by_chain(self, values: FloatArray) -> FloatArray:
         """Draws x anything, as chains x draws x the same."""

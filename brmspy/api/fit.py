@@ -1,0 +1,184 @@
+"""The fit that users hold."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from brmspy.api.arguments import refuse_unknown
+from brmspy.api.criteria import CriteriaMethods
+from brmspy.api.inference import InferenceMethods
+from brmspy.api.plots import PlotMethods
+from brmspy.api.prediction import PredictionMethods
+from brmspy.api.storage import StorageMethods
+from brmspy.api.summaries import SummaryMethods
+from brmspy.api.updating import (
+    SETTINGS,
+    formula_text,
+    snapshot,
+    stated_formula,
+    updated_model,
+    updated_settings,
+)
+from brmspy.backends.settings import FitSettings
+from brmspy.display import Block, Displayable
+from brmspy.errors import BrmspyError, BrmspyWarning
+from brmspy.families import Family
+from brmspy.fitting import fit_model
+from brmspy.formula import Functions
+from brmspy.model import Model
+from brmspy.posterior import Posterior
+from brmspy.posterior.storage import FileName, digest, fit_inputs, resolve, reuse_or_compute, revise
+from brmspy.posterior.storage.registry import Converter, register
+
+_UPDATE_ARGUMENTS = (
+    "formula",
+    "data",
+    "newdata",
+    "family",
+    "prior",
+    "contrasts",
+    "functions",
+    "sample_prior",
+    "file",
+    *SETTINGS,
+)
+
+
+class Fit(
+    SummaryMethods,
+    CriteriaMethods,
+    PredictionMethods,
+    InferenceMethods,
+    PlotMethods,
+    StorageMethods,
+    Displayable,
+):
+    """A fitted model, from `brm`. It prints as its summary."""
+
+    _source: Any = None
+    """The user's whole frame, for an update's new columns. It may be private, so it is never saved or pickled."""
+    _file: Path | None = None
+
+    def __init__(self, posterior: Posterior, cache: Mapping[str, Any] | None = None) -> None:
+        self.posterior = posterior
+        self.cache = dict(cache or {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"posterior": self.posterior, "cache": self.cache}
+
+    def blocks(self) -> Sequence[Block]:
+        return self.summary().blocks()
+
+    @property
+    def formula(self) -> str:
+        """As text, which `brm` takes. Several formulas are on a line each."""
+        return formula_text(self.posterior.model.specification)
+
+    @property
+    def family(self) -> Family | list[Family]:
+        """A list where there are several responses."""
+        families = [response.family for response in self.posterior.model.responses]
+        return families[0] if len(families) == 1 else families
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The columns and rows that the model uses."""
+        return self.posterior.model.design.data.copy()
+
+    @property
+    def nobs(self) -> int:
+        return self.posterior.model.n_rows
+
+    @property
+    def ngrps(self) -> dict[str, int]:
+        return {block.group: len(block.levels) for block in self.posterior.model.blocks}
+
+    @property
+    def nchains(self) -> int:
+        return self.posterior.n_chains
+
+    @property
+    def ndraws(self) -> int:
+        return self.posterior.n_draws
+
+    @property
+    def backend(self) -> str:
+        return self.posterior.engine
+
+    @property
+    def seed(self) -> int:
+        return self.posterior.sampler.seed
+
+    def update(
+        self,
+        formula: Any = None,
+        data: pd.DataFrame | None = None,
+        *,
+        newdata: pd.DataFrame | None = None,
+        family: Any = None,
+        prior: Any = None,
+        contrasts: Mapping[str, Any] | None = None,
+        functions: Functions | None = None,
+        sample_prior: str | bool | None = None,
+        file: FileName | None = None,
+        **settings: Any,
+    ) -> Fit:
+        """Fit again, with any of `brm`'s arguments changed. In `formula`, a dot stands for the old side.
+
+        Everything else is inherited, the seed too, but not `file`. Your own priors stay, unless `prior`
+        restates them or is empty; the default ones are derived again. Without `data`, the rows stay the same.
+        """
+        refuse_unknown("update", settings, _UPDATE_ARGUMENTS)
+        if data is not None and newdata is not None:
+            raise BrmspyError("data and newdata are two names for one argument. Pass only one.")
+        data = snapshot(newdata if data is None else data)
+        given = {
+            "formula": stated_formula(formula),
+            "family": family,
+            "prior": prior,
+            "contrasts": contrasts,
+            "functions": functions,
+            "sample_prior": sample_prior,
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+        model, same_model = self.posterior.model, data is None and not changes
+        inherited = self.posterior.settings if "backend" in settings else self.posterior.refit_settings()
+        chosen = updated_settings(inherited, settings, same_model)
+        if not same_model:
+            model = updated_model(model, changes, data, self._source)
+        return obtain_fit(model, chosen, file, self._source if data is None else data)
+
+    def _remember(self, key: str, result: Any) -> None:
+        super()._remember(key, result)
+        if self._file is not None:
+            revise(self._file, Fit, self._with_cache_of)
+
+    def _with_cache_of(self, saved: Fit) -> Fit | None:
+        """None if the file has since been given to another fit."""
+        is_same = digest(saved.posterior) == digest(self.posterior)
+        return Fit(saved.posterior, saved.cache | self.cache) if is_same else None
+
+
+register(Fit, Converter("fit", Fit.__getstate__, Fit, shared=True))
+
+
+def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, source: Any) -> Fit:
+    """Sample, or take from `file` the fit that sampling would give; and warn of any trouble in its draws."""
+    fit = reuse_or_compute(
+        file,
+        Fit,
+        lambda: fit_inputs(model, settings),
+        lambda _: Fit(fit_model(model, settings)),
+        functions=model.specification.functions,
+        inputs_of=lambda saved: fit_inputs(saved.posterior.model, saved.posterior.settings),
+    )
+    fit._source = source
+    fit._file = None if file is None else resolve(file)
+    for problem in fit.diagnostics.problems:
+        warnings.warn(problem, BrmspyWarning, stacklevel=3)
+    return fit

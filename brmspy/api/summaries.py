@@ -1,0 +1,156 @@
+"""Summaries of a fit's parameters, and the functions that forward to them as R's generics do."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.api.base import FitBase, forward
+from brmspy.errors import BrmspyError
+from brmspy.posterior import arviz_tree, extractors
+from brmspy.posterior.diagnostics import Diagnostics, diagnose
+from brmspy.posterior.draws_table import draws_columns, draws_table
+from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point
+from brmspy.posterior.extractors import Layout, Names, Tables
+from brmspy.posterior.summary import Summary, summarise
+from brmspy.priors import PriorTable
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+
+class SummaryMethods(FitBase):
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Divergences, R-hat and ESS, and any `problems` in plain words."""
+        return diagnose(self.posterior)
+
+    def summary(
+        self,
+        prob: float = 0.95,
+        interval: Interval = "eti",
+        point: Point = "mean",
+        *,
+        priors: bool = False,
+        robust: bool = False,
+        digits: int = 2,
+    ) -> Summary:
+        """brms's summary. `robust=True` is its name for `point="median"`; `digits` affects only the print."""
+        if robust and point == "mode":
+            raise BrmspyError("robust=True asks for the median and point='mode' for the mode. Pass only one.")
+        if not (isinstance(digits, Integral) and 0 <= digits <= 17):
+            raise BrmspyError(f"digits must be a whole number from 0 to 17, not {digits!r}.")
+        point = "median" if robust else point
+        return summarise(self.posterior, self.diagnostics, prob, interval, point, priors, int(digits))
+
+    def fixef(
+        self,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        pars: Names = None,
+    ) -> pd.DataFrame:
+        """The population-level coefficients; with `summary=False`, their draws."""
+        return extractors.fixed_effects(self.posterior, Layout(summary, robust, probs), pars)
+
+    def ranef(
+        self,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        pars: Names = None,
+        groups: Names = None,
+    ) -> Tables:
+        """The group effects: `ranef()["subj"]["Intercept"]` has a row for each level."""
+        return extractors.random_effects(self.posterior, Layout(summary, robust, probs), pars, groups)
+
+    def coef(
+        self,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        groups: Names = None,
+    ) -> Tables:
+        """Each level's coefficients: the population's plus its own effects, laid out as in `ranef`."""
+        return extractors.group_coefficients(self.posterior, Layout(summary, robust, probs), groups)
+
+    def VarCorr(
+        self, summary: bool = True, robust: bool = False, probs: Sequence[float] = DEFAULT_PROBS
+    ) -> Tables:
+        """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
+        return extractors.variance_components(self.posterior, Layout(summary, robust, probs))
+
+    def prior_summary(self) -> PriorTable:
+        """The priors that were used."""
+        return self.posterior.model.priors
+
+    def variables(self) -> list[str]:
+        """The names of the columns of `as_draws_df` that hold draws."""
+        return list(draws_columns(self.posterior))
+
+    def as_draws_df(self, variable: str | Collection[str] | None = None, regex: bool = False) -> pd.DataFrame:
+        """A row for each draw, with brms's column names and `.chain`, `.iteration` and `.draw`."""
+        return draws_table(self.posterior, variable, regex)
+
+    @cached_property
+    def idata(self) -> DataTree:
+        """The draws as ArviZ's DataTree. `to_arviz` adds the groups that have a value for every row."""
+        return self.to_arviz()
+
+    def to_arviz(
+        self, log_likelihood: bool = False, posterior_predictive: bool = False, seed: int | None = None
+    ) -> DataTree:
+        """A new DataTree: with `log_likelihood` for ArviZ's `loo`, with `posterior_predictive` for its checks."""
+        by_row = {}
+        if log_likelihood:
+            by_row["log_likelihood"] = arviz_tree.log_likelihood_group(self.posterior)
+        if posterior_predictive:
+            rng = np.random.default_rng(self.posterior.sampler.seed if seed is None else seed)
+
+            by_row["posterior_predictive"] = arviz_tree.predictive_group(self.posterior, rng)
+        return arviz_tree.arviz_tree(self.posterior, by_row)
+
+
+def summary(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.summary(...)`."""
+    return forward(fit, "summary", *args, **options)
+
+
+def fixef(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.fixef(...)`."""
+    return forward(fit, "fixef", *args, **options)
+
+
+def ranef(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.ranef(...)`."""
+    return forward(fit, "ranef", *args, **options)
+
+
+def coef(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.coef(...)`."""
+    return forward(fit, "coef", *args, **options)
+
+
+def VarCorr(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.VarCorr(...)`."""
+    return forward(fit, "VarCorr", *args, **options)
+
+
+def prior_summary(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.prior_summary(...)`."""
+    return forward(fit, "prior_summary", *args, **options)
+
+
+def as_draws_df(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.as_draws_df(...)`."""
+    return forward(fit, "as_draws_df", *args, **options)
+
+
+def update(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.update(...)`."""
+    return forward(fit, "update", *args, **options)

@@ -1,0 +1,123 @@
+"""The model and the settings of a fit's successor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import pandas as pd
+
+from brmspy.backends.settings import FitSettings
+from brmspy.design import Design, Dropped, ResponseFormula, as_frame
+from brmspy.design.frames import find_column, missing_column
+from brmspy.design.usage import grouping_columns, interval_columns, predictor_columns, response_columns
+from brmspy.errors import BrmspyError, did_you_mean, warn
+from brmspy.model import BrmsFormula, Model, Specification, build_model
+from brmspy.priors import collect_priors
+
+SETTINGS = tuple(field.name for field in fields(FitSettings))
+# From pandas 3, a shallow copy shares its memory only until either frame is edited.
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+
+class FormulaText(str):
+    """The formulas of a model from `bf`, one a line. `brm` takes it as it would take that `bf`."""
+
+    stated: BrmsFormula
+
+
+def formula_text(specification: Specification) -> str:
+    stated = specification.formula
+    if isinstance(stated, str):
+        return stated
+    text = FormulaText("\n".join(specification.formula_lines()))
+    text.stated = stated
+    return text
+
+
+def stated_formula(formula: Any) -> Any:
+    return formula.stated if isinstance(formula, FormulaText) else formula
+
+
+def updated_settings(old: FitSettings, changes: Mapping[str, Any], same_model: bool) -> FitSettings:
+    merged = dict(changes)
+    if "iter" in changes:
+        # As in brms: the old warm-up might leave the new length no draws.
+        merged.setdefault("warmup", None)
+    if isinstance(changes.get("control"), Mapping):
+        merged["control"] = {**old.control, **changes["control"]}
+    is_one_a_chain = isinstance(old.init, list)
+    if is_one_a_chain and changes.get("chains", old.chains) != old.chains:
+        merged.setdefault("init", None)
+    if (is_one_a_chain or isinstance(old.init, Mapping)) and not same_model:
+        merged.setdefault("init", None)
+    return replace(old, **merged)
+
+
+def updated_model(old: Model, changes: Mapping[str, Any], data: pd.DataFrame | None, source: Any) -> Model:
+    """Without `data` the rows stay those of the old fit, and `source` supplies the columns that it lacks."""
+    stated = collect_priors(changes.get("prior"))
+    specification = _specification(old.specification, changes)
+    frame = _own_rows(old.design, specification, source) if data is None else data
+    model = build_model(specification, frame, drop_unmatched=True)
+    unmatched = [prior for prior in specification.priors if prior not in model.specification.priors]
+    if mistaken := tuple(prior for prior in unmatched if prior in stated):
+        # Built again for its error, which names the prior and the nearest match.
+        build_model(replace(specification, priors=model.specification.priors + mistaken), frame)
+    if unmatched:
+        warn(
+            f"The new model has no parameter for these priors, so they are dropped: {'; '.join(map(str, unmatched))}."
+        )
+    if data is not None:
+        return model
+    return replace(model, design=_located(model.design, old.design))
+
+
+def _specification(old: Specification, changes: Mapping[str, Any]) -> Specification:
+    new = old.updated(**changes)
+    priors = new.priors
+    if changes.get("prior") is not None and priors:
+        restated = {prior.target for prior in priors}
+        priors = (*(prior for prior in old.priors if prior.target not in restated), *priors)
+    return replace(new, priors=priors, contrasts={**old.contrasts, **new.contrasts})
+
+
+def _own_rows(old: Design, specification: Specification, source: Any) -> pd.DataFrame:
+    asked = [ResponseFormula(response.formulas) for response in specification.responses]
+    readers = (response_columns, interval_columns, predictor_columns, grouping_columns)
+    needed = dict.fromkeys(name for read in readers for name in read(asked))
+    lacking = [name for name in needed if name not in old.data]
+    if source is None:
+        if lacking:
+            raise BrmspyError(
+                f"The fit has no column {lacking[0]!r}: a saved or copied fit holds only the columns that its "
+                f"model uses. Pass the data again, as in fit.update(formula, data).{did_you_mean(lacking[0], old.data)}"
+            )
+        return old.data
+    frame, added = as_frame(source, [*lacking, *specification.contrasts]), {}
+    for name in [*lacking, *(key for key in specification.contrasts if key not in old.data)]:
+        if (column := find_column(frame, name)) is not None:
+            added[name] = column.iloc[old.positions].set_axis(old.data.index)
+        elif name in lacking:
+            raise missing_column(frame, name)
+    rows = old.data.copy(deep=False)
+    for name, column in added.items():
+        rows[name] = column
+    return rows
+
+
+def _located(new: Design, old: Design) -> Design:
+    """A design on the rows of `old`, with its rows and losses counted in the user's own frame."""
+    by_column = Counter(old.dropped.by_column) + Counter(new.dropped.by_column)
+    dropped = Dropped(old.dropped.count + new.dropped.count, dict(by_column))
+    recipe = replace(new.recipe, lost_levels={**old.recipe.lost_levels, **new.recipe.lost_levels})
+    return replace(new, positions=old.positions[new.positions], dropped=dropped, recipe=recipe)
+
+
+def snapshot(data: Any) -> Any:
+    """The data as they are now, whatever the user does to them later, and where possible with no copy."""
+    if isinstance(data, pd.DataFrame | Mapping):
+        return as_frame(data).copy(deep=not _COPIES_ON_WRITE)
+    return data.lazy().collect() if hasattr(data, "lazy") else data

@@ -1,0 +1,157 @@
+"""A posterior as ArviZ's DataTree, with brms's names and labelled coordinates."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.families import joint_simulate, simulate
+from brmspy.model.linear import dpar_values, pointwise_log_likelihood
+from brmspy.model.quantities import named_draws
+from brmspy.model.records import Model
+from brmspy.model.rows import take_observations
+from brmspy.posterior.effects import GroupEffects, group_effects
+from brmspy.posterior.record import Posterior
+
+if TYPE_CHECKING:
+    from xarray import Dataset, DataTree
+
+Variables = Mapping[str, tuple[FloatArray, Mapping[str, Any]]]
+"""By name: the values, and the labels of each axis after the draws'."""
+
+_CHUNK_VALUES = 1_000_000
+_STATISTICS = {
+    "lp__": ("lp", float),
+    "accept_stat__": ("acceptance_rate", float),
+    "stepsize__": ("step_size", float),
+    "treedepth__": ("tree_depth", int),
+    "n_leapfrog__": ("n_steps", int),
+    "divergent__": ("diverging", bool),
+    "energy__": ("energy", float),
+}
+
+
+def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArray]]) -> DataTree:
+    """`by_row` holds further groups, such as `log_likelihood`, whose variables are draws x rows."""
+    import xarray
+
+    model = posterior.model
+    rows = {"__obs__": _row_labels(model)}
+    groups: dict[str, Variables] = {
+        "posterior": _parameters(posterior),
+        "sample_stats": _statistics(posterior),
+    }
+    if posterior.prior_draws:
+        priors = posterior.prior_draws.items()
+        groups["prior"] = {name.removeprefix("prior_"): (values.copy(), {}) for name, values in priors}
+    for group, variables in by_row.items():
+        groups[group] = {name: (values, rows) for name, values in variables.items()}
+    datasets = {group: _dataset(posterior, variables) for group, variables in groups.items()}
+    safe = _safe_names(response.name for response in model.responses)
+    observed = {safe[each.name]: ("__obs__", each.observations.y.copy()) for each in model.responses}
+    return xarray.DataTree.from_dict(datasets | {"observed_data": xarray.Dataset(observed, rows)})
+
+
+def log_likelihood_group(posterior: Posterior) -> dict[str, FloatArray]:
+    """One variable, as ArviZ's `loo` expects: several responses are scored jointly."""
+    model = posterior.model
+    values = np.empty((posterior.n_draws, model.n_rows))
+    for rows in _chunks(posterior):
+        values[:, rows] = pointwise_log_likelihood(model, posterior.draws, rows)
+    return {"_".join(response.name for response in model.responses): values}
+
+
+def predictive_group(posterior: Posterior, rng: np.random.Generator) -> dict[str, FloatArray]:
+    """Categories are codes from 0, as in `observed_data`."""
+    model, draws = posterior.model, posterior.draws
+    families = [response.family for response in model.responses]
+    simulated = np.empty((len(families), posterior.n_draws, model.n_rows))
+    for rows in _chunks(posterior):
+        observations = [take_observations(response.observations, rows) for response in model.responses]
+        values = [dpar_values(model, draws, position, rows) for position in range(len(families))]
+        if draws.rescor is None:
+            simulated[..., rows] = [
+                simulate(*each, rng) for each in zip(families, observations, values, strict=True)
+            ]
+        else:
+            simulated[..., rows] = np.moveaxis(
+                joint_simulate(families, observations, values, draws.rescor, rng), -1, 0
+            )
+    return {response.name: values for response, values in zip(model.responses, simulated, strict=True)}
+
+
+def _chunks(posterior: Posterior) -> list[slice]:
+    step = max(1, _CHUNK_VALUES // posterior.n_draws)
+    return [slice(start, start + step) for start in range(0, posterior.model.n_rows, step)]
+
+
+def _parameters(posterior: Posterior) -> Variables:
+    model, draws = posterior.model, posterior.draws
+    scalars = named_draws(model, draws, effects=False)
+    variables: dict[str, Any] = {
+        name: (values.copy(), {}) for name, values in scalars.items() if name != "lprior"
+    }
+    by_variable: dict[str, list[GroupEffects]] = defaultdict(list)
+    for effects in group_effects(posterior):
+        by_variable[effects.variable].append(effects)
+    for name, columns in by_variable.items():
+        labels = {
+            f"{columns[0].group}__level": list(columns[0].levels),
+            f"{name.removeprefix('r_')}__coef": [effects.coef for effects in columns],
+        }
+        variables[name] = np.stack([effects.values for effects in columns], axis=-1), labels
+    for predictor, drawn in zip(model.predictors, draws.predictors, strict=True):
+        for smooth, values in zip(predictor.design.smooths, drawn.smooth_coefficients, strict=True):
+            name = f"s_{predictor.prefix}{smooth.name}_1"
+            variables[name] = values.copy(), {f"{name}__basis": np.arange(values.shape[1]) + 1}
+    return variables
+
+
+def _statistics(posterior: Posterior) -> Variables:
+    variables: dict[str, Any] = {"lprior": (posterior.draws.log_prior.copy(), {})}
+    for stan_name, (name, kind) in _STATISTICS.items():
+        if stan_name in posterior.statistics:
+            variables[name] = posterior.statistics[stan_name].ravel().astype(kind), {}
+    if "tree_depth" in variables:
+        variables["reached_max_treedepth"] = variables["tree_depth"][0] >= posterior.sampler.max_treedepth, {}
+    return variables
+
+
+def _row_labels(model: Model) -> Any:
+    """The data's index where ArviZ can select by it, and otherwise the rows' positions."""
+    index = model.design.data.index
+    if index.is_unique and index.inferred_type in ("integer", "string") and not index.hasnans:
+        return np.array(index.tolist())
+    return model.design.positions.copy()
+
+
+def _dataset(posterior: Posterior, variables: Variables) -> Dataset:
+    import xarray
+
+    chains, draws = posterior.statistics["lp__"].shape
+    coordinates = {axis: labels for _, axes in variables.values() for axis, labels in axes.items()}
+    safe = _safe_names([*variables, *coordinates])
+    return xarray.Dataset(
+        {
+            safe[name]: (("chain", "draw", *(safe[axis] for axis in axes)), posterior.by_chain(values))
+            for name, (values, axes) in variables.items()
+        },
+        {"chain": np.arange(chains), "draw": np.arange(draws)}
+        | {safe[axis]: labels for axis, labels in coordinates.items()},
+        {"inference_library": "brmspy", "sample_dims": ["chain", "draw"]},
+    )
+
+
+def _safe_names(names: Iterable[str]) -> dict[str, str]:
+    """A DataTree reads `/` as a path. It becomes D, as in brms's names. Two names are ArviZ's own."""
+    safe = {name: name for name in names}
+    for name in [name for name in safe if "/" in name or name in ("chain", "draw")]:
+        candidate = name.replace("/", "D")
+        while candidate in safe.values():
+            candidate += "_"
+        safe[name] = candidate
+    return safe

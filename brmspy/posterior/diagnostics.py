@@ -1,0 +1,170 @@
+"""Whether the sampling can be trusted, in plain words and with the mend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray
+from brmspy.backends.protocol import SamplerSettings
+from brmspy.display import Block, Displayable, Fields, Paragraph
+from brmspy.model.quantities import Quantity, quantities
+from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
+from brmspy.posterior.record import Posterior
+
+RHAT_LIMIT = 1.01
+EFFECTIVE_DRAWS_A_CHAIN = 100
+ENERGY_FRACTION_LIMIT = 0.2
+TREEDEPTH_SHARE_LIMIT = 0.01
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics(Displayable):
+    """R-hat and ESS cover the parameters that a summary prints. A constant has NaN for each."""
+
+    names: tuple[str, ...]
+    measures: Convergence
+    divergences: int
+    treedepth_hits: int
+    min_ebfmi: float
+    problems: list[str]
+    """Empty if all is well."""
+
+    @property
+    def max_rhat(self) -> float:
+        return float(np.fmax.reduce(self.measures.rhat, initial=np.nan))
+
+    @property
+    def min_ess_bulk(self) -> float:
+        return float(np.fmin.reduce(self.measures.ess_bulk, initial=np.nan))
+
+    @property
+    def min_ess_tail(self) -> float:
+        return float(np.fmin.reduce(self.measures.ess_tail, initial=np.nan))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        columns = ["Rhat", "Bulk_ESS", "Tail_ESS"]
+        return pd.DataFrame(np.column_stack(self.measures), index=list(self.names), columns=columns)
+
+    def blocks(self) -> Sequence[Block]:
+        fields = [
+            ("Divergences", str(self.divergences)),
+            ("At the tree depth limit", str(self.treedepth_hits)),
+            ("Largest Rhat", f"{self.max_rhat:.3f}"),
+            ("Smallest bulk ESS", f"{self.min_ess_bulk:.0f}"),
+            ("Smallest tail ESS", f"{self.min_ess_tail:.0f}"),
+            ("Smallest E-BFMI", f"{self.min_ebfmi:.2f}"),
+        ]
+        return [Fields(fields), *map(Paragraph, self.problems or ["No sampling problems were found."])]
+
+
+def printed_quantities(posterior: Posterior) -> list[Quantity]:
+    found = quantities(posterior.model, posterior.draws, effects=False)
+    return [quantity for quantity in found if quantity.class_ not in ("Intercept", "lprior")]
+
+
+def diagnose(posterior: Posterior) -> Diagnostics:
+    printed, statistics = printed_quantities(posterior), posterior.statistics
+    series = np.array([each.values for each in printed]).reshape(len(printed), *statistics["lp__"].shape)
+    found = Diagnostics(
+        names=tuple(each.name for each in printed),
+        measures=convergence(series),
+        divergences=int(np.sum(statistics.get("divergent__", 0))),
+        treedepth_hits=int(np.sum(statistics.get("treedepth__", 0) >= posterior.sampler.max_treedepth)),
+        min_ebfmi=_energy_fraction(statistics["energy__"]) if "energy__" in statistics else np.nan,
+        problems=[],
+    )
+    problems = [
+        *_broken_draws(found, series, posterior),
+        *_transition_problems(found, posterior),
+        *_mixing_problems(found, posterior),
+    ]
+    return replace(found, problems=problems)
+
+
+def _energy_fraction(energy: FloatArray) -> float:
+    """The smallest estimated Bayesian fraction of missing information among the chains."""
+    spread = energy.var(axis=1) * energy.shape[1]
+    jumps = np.square(np.diff(energy, axis=1)).sum(axis=1)
+    return float(np.fmin.reduce(jumps[spread > 0] / spread[spread > 0], initial=np.nan))
+
+
+def _broken_draws(found: Diagnostics, series: FloatArray, posterior: Posterior) -> Iterator[str]:
+    density = posterior.statistics["lp__"]
+    if not (finite := np.isfinite(series).all(axis=(1, 2))).all():
+        yield (
+            f"Some draws of {_worst(found, np.where(finite, 0.0, 1.0), 0)} are not finite, so the results "
+            "are not valid. Set proper priors, or rescale the variables."
+        )
+    if density.shape[1] < MINIMUM_DRAWS:
+        yield f"With under {MINIMUM_DRAWS} draws a chain, convergence cannot be checked. Raise iter."
+    elif stuck := _stuck_chains(series, posterior):
+        yield (
+            f"{stuck} of {len(density)} chains never moved, so the results are not valid. "
+            f"Refit with {_longer(posterior.sampler)}, or with other starting values in init."
+        )
+
+
+def _stuck_chains(series: FloatArray, posterior: Posterior) -> int:
+    # A model whose parameters are all constants has nowhere to move, and takes no steps.
+    stepped = np.any(posterior.statistics.get("n_leapfrog__", 1))
+    still = (series == series[..., :1]).all(axis=(0, 2)) & (np.ptp(posterior.statistics["lp__"], axis=1) == 0)
+    return int(still.sum()) if stepped else 0
+
+
+def _transition_problems(found: Diagnostics, posterior: Posterior) -> Iterator[str]:
+    sampler, total = posterior.sampler, posterior.n_draws
+    if found.divergences:
+        higher = next((target for target in (0.95, 0.99, 0.999) if target > sampler.adapt_delta + 1e-9), None)
+        retry = f"Refit with control={{'adapt_delta': {higher}}}; if they persist, set" if higher else "Set"
+        yield (
+            f"{found.divergences} of {total} transitions after warm-up were divergent: the sampler could not "
+            f"explore part of the posterior, so the estimates may be biased. {retry} tighter priors or "
+            "simplify the group terms."
+        )
+    if found.treedepth_hits > TREEDEPTH_SHARE_LIMIT * total:
+        yield (
+            f"{found.treedepth_hits} of {total} transitions reached the maximum tree depth of "
+            f"{sampler.max_treedepth}, which makes sampling slow but does not bias it. Refit with "
+            f"control={{'max_treedepth': {sampler.max_treedepth + 2}}}, and check that the data or the "
+            "priors pin down every parameter."
+        )
+    if found.min_ebfmi < ENERGY_FRACTION_LIMIT:
+        yield (
+            f"A chain's E-BFMI is {found.min_ebfmi:.2f}, below {ENERGY_FRACTION_LIMIT}: it may have missed "
+            f"the posterior's tails. Set tighter priors on the SDs, or refit with {_longer(sampler)}."
+        )
+
+
+def _mixing_problems(found: Diagnostics, posterior: Posterior) -> Iterator[str]:
+    longer = _longer(posterior.sampler)
+    if found.max_rhat > RHAT_LIMIT:
+        yield (
+            f"The chains have not converged: R-hat is above {RHAT_LIMIT} for "
+            f"{_worst(found, found.measures.rhat, RHAT_LIMIT)} (the largest is {found.max_rhat:.3f}). "
+            f"Refit with {longer} before you rely on the results; if that is not enough, set tighter priors."
+        )
+    needed = EFFECTIVE_DRAWS_A_CHAIN * posterior.n_chains
+    sizes = np.fmin(found.measures.ess_bulk, found.measures.ess_tail)
+    if (sizes < needed).any():
+        yield (
+            f"There are too few effective draws of {_worst(found, -sizes, -needed)}: the smallest bulk or "
+            f"tail ESS is {int(np.nanmin(sizes))}, and {needed} are needed for reliable estimates and "
+            f"intervals. Refit with {longer}."
+        )
+
+
+def _worst(found: Diagnostics, badness: FloatArray, limit: float) -> str:
+    names = [found.names[at] for at in np.argsort(-badness, kind="stable") if badness[at] > limit]
+    rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + rest
+
+
+def _longer(sampler: SamplerSettings) -> str:
+    warmup = max(1000, 2 * sampler.warmup)
+    return f"iter={warmup + max(1000, 2 * sampler.draws)}, warmup={warmup}"

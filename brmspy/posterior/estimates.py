@@ -1,0 +1,101 @@
+"""Point estimates, errors and intervals of draws, which are on the first axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+
+Point = Literal["mean", "median", "mode"]
+Interval = Literal["eti", "hdi"]
+
+DEFAULT_PROBS = (0.025, 0.975)
+_MAD_TO_SD = 1.4826
+_MODE_BINS = 2048
+
+
+def check_prob(prob: Any) -> float:
+    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
+        raise BrmspyError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    return float(prob)
+
+
+def check_probs(probs: Any) -> tuple[float, ...]:
+    values = np.atleast_1d(np.asarray(probs, dtype=object)).tolist()
+    if not all(isinstance(value, Real) and 0 <= float(value) <= 1 for value in values):
+        raise BrmspyError(f"probs must be numbers from 0 to 1, such as (0.025, 0.975), not {probs!r}.")
+    return tuple(float(value) for value in values)
+
+
+def percent(prob: float) -> str:
+    return f"{100 * prob:.10g}"
+
+
+def estimate_names(probs: Sequence[float]) -> list[str]:
+    return ["Estimate", "Est.Error", *(f"Q{percent(prob)}" for prob in check_probs(probs))]
+
+
+def estimates(values: FloatArray, probs: Sequence[float] = DEFAULT_PROBS, robust: bool = False) -> FloatArray:
+    """Draws x quantities, as quantities x `estimate_names(probs)`."""
+    centre, error = centre_and_error(values, "median" if robust else "mean")
+    return np.column_stack([centre, error, *np.quantile(values, check_probs(probs), axis=0)])
+
+
+def estimate_table(
+    values: FloatArray, index: Any, probs: Sequence[float] = DEFAULT_PROBS, robust: bool = False
+) -> pd.DataFrame:
+    """brms's table of Estimate, Est.Error and quantiles, with a row for each column of `values`."""
+    return pd.DataFrame(estimates(values, probs, robust), index=index, columns=estimate_names(probs))
+
+
+def centre_and_error(values: FloatArray, point: Point = "mean") -> tuple[FloatArray, FloatArray]:
+    """The error is the SD, or beside a median the scaled median absolute deviation."""
+    if point == "median":
+        median = np.median(values, axis=0)
+        return median, _MAD_TO_SD * np.median(np.abs(values - median), axis=0)
+    if point not in ("mean", "mode"):
+        raise BrmspyError(f"point must be 'mean', 'median' or 'mode', not {point!r}.")
+    # Measured from the first draw, a constant has exactly its value and no error.
+    origin = np.where(np.isfinite(values[0]), values[0], 0)
+    shifted = values - origin
+    error = shifted.std(axis=0, ddof=1) if len(values) > 1 else np.full(values.shape[1:], np.nan)
+    if point == "mode":
+        return np.array([mode(column) for column in values.T]), error
+    return origin + shifted.mean(axis=0), error
+
+
+def interval_bounds(values: FloatArray, prob: float = 0.95, interval: Interval = "eti") -> FloatArray:
+    """2 x quantities: the equal-tailed interval, or the shortest one."""
+    prob = check_prob(prob)
+    if interval == "eti":
+        return np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    if interval != "hdi":
+        raise BrmspyError(f"interval must be 'eti' (equal tails) or 'hdi' (the shortest), not {interval!r}.")
+    ordered = np.sort(values, axis=0)
+    span = int(prob * len(ordered))
+    start = np.argmin(ordered[span:] - ordered[: len(ordered) - span], axis=0)
+    return np.take_along_axis(ordered, np.stack([start, start + span]), axis=0)
+
+
+def mode(values: FloatArray) -> float:
+    """The peak of a Gaussian kernel density estimate, with Silverman's bandwidth."""
+    from scipy.ndimage import gaussian_filter1d
+
+    lower, median, upper = np.quantile(values, (0.25, 0.5, 0.75))
+    spread = upper - lower
+    if not spread > 1e-10 * abs(median):
+        return float(median)
+    # A far tail would leave the body of the density only a few bins.
+    window = max(values.min(), lower - 5 * spread), min(values.max(), upper + 5 * spread)
+    counts, edges = np.histogram(values, _MODE_BINS, window)
+    bandwidth = 0.9 * min(values.std(), spread / 1.34) * len(values) ** -0.2
+    # Reflection keeps a mode that lies on a bound, as an SD's may, from being pushed inwards.
+    density = gaussian_filter1d(counts.astype(float), bandwidth / (edges[1] - edges[0]), mode="reflect")
+    peak = density.argmax()
+    return float(edges[peak : peak + 2].mean())

@@ -1,0 +1,168 @@
+"""brms's fixef, ranef, coef and VarCorr."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray
+from brmspy.display import Block, Displayable, Paragraph, Table
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.model.names import column_labels
+from brmspy.model.quantities import quantities
+from brmspy.posterior.effects import group_effects
+from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimate_table, estimates
+from brmspy.posterior.record import Posterior
+
+COEFFICIENT_CLASSES = ("b", "bs", "bsp")
+
+Names = str | Collection[str] | None
+T = TypeVar("T")
+
+
+class Tables(Displayable, dict[str, Any]):
+    """A dict of DataFrames, or of dicts of them, that prints as one result."""
+
+    def blocks(self) -> Sequence[Block]:
+        return list(_captioned(self, "")) or [Paragraph("The model has no group terms.")]
+
+
+def _captioned(tables: Mapping[str, Any], stem: str) -> Iterator[Table]:
+    for name, table in tables.items():
+        if isinstance(table, Mapping):
+            yield from _captioned(table, f"{stem}{name}: ")
+        else:
+            yield Table(table, stem + name)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Whether tables hold estimates, and which, or the draws themselves."""
+
+    summary: bool = True
+    robust: bool = False
+    probs: Sequence[float] = DEFAULT_PROBS
+
+    def table(self, values: FloatArray, labels: Sequence[str]) -> pd.DataFrame:
+        if self.summary:
+            return estimate_table(values, list(labels), self.probs, self.robust)
+        return pd.DataFrame(values, columns=list(labels), copy=True)
+
+    def nested(self, parts: Iterable[tuple[str, FloatArray]], labels: Sequence[str]) -> pd.DataFrame:
+        """Each part's `table`, side by side under its name. A part with one column holds for every label."""
+        names, arrays = [], []
+        for name, values in parts:
+            names.append(name)
+            if self.summary:
+                table = estimates(values, self.probs, self.robust)
+                arrays.append(np.broadcast_to(table, (len(labels), table.shape[1])))
+            else:
+                arrays.append(np.broadcast_to(values, (len(values), len(labels))))
+        inner = estimate_names(self.probs) if self.summary else list(labels)
+        columns = pd.MultiIndex.from_product([names, inner])
+        return pd.DataFrame(np.hstack(arrays), index=list(labels) if self.summary else None, columns=columns)
+
+
+def fixed_effects(posterior: Posterior, layout: Layout, pars: Names = None) -> pd.DataFrame:
+    chosen = _select(_population(posterior), pars, "population-level coefficient")
+    values = np.array(list(chosen.values())).reshape(len(chosen), posterior.n_draws).T
+    return layout.table(values, list(chosen))
+
+
+def random_effects(posterior: Posterior, layout: Layout, pars: Names = None, groups: Names = None) -> Tables:
+    by_group = _select(_effects_by_group(posterior), groups, "grouping factor")
+    known = {label: None for _, columns in by_group.values() for label in columns}
+    wanted = _select(known, pars, "group-level coefficient")
+    tables = Tables()
+    for group, (levels, columns) in by_group.items():
+        if parts := [
+            (label, columns[label]) for label in (columns if pars is None else wanted) if label in columns
+        ]:
+            tables[group] = layout.nested(parts, levels)
+    return tables
+
+
+def group_coefficients(posterior: Posterior, layout: Layout, groups: Names = None) -> Tables:
+    population = _population(posterior)
+    by_group = _select(_effects_by_group(posterior), groups, "grouping factor")
+    return Tables(
+        (group, layout.nested(_summed(population, columns), levels))
+        for group, (levels, columns) in by_group.items()
+    )
+
+
+def variance_components(posterior: Posterior, layout: Layout) -> Tables:
+    model, draws = posterior.model, posterior.draws
+    blocks, tables = list(zip(model.blocks, draws.blocks, strict=True)), Tables()
+    for group in dict.fromkeys(block.group for block, _ in blocks):
+        own = [(block, values) for block, values in blocks if block.group == group]
+        labels = [label for block, _ in own for label in column_labels(model, block)]
+        correlated = any(block.correlations for block, _ in own)
+        correlation = _block_diagonal([values.correlation for _, values in own]) if correlated else None
+        tables[group] = _components(np.hstack([values.sds for _, values in own]), correlation, labels, layout)
+    sigmas = {
+        response.name: values.scalars["sigma"]
+        for response, values in zip(model.responses, draws.responses, strict=True)
+        if "sigma" in response.scalars
+    }
+    if sigmas:
+        rescor = draws.rescor if len(sigmas) == len(model.responses) else None
+        tables["residual__"] = _components(np.column_stack([*sigmas.values()]), rescor, [*sigmas], layout)
+    return tables
+
+
+def _population(posterior: Posterior) -> dict[str, FloatArray]:
+    found = quantities(posterior.model, posterior.draws, effects=False)
+    return {each.label: each.values for each in found if each.class_ in COEFFICIENT_CLASSES}
+
+
+def _effects_by_group(posterior: Posterior) -> dict[str, tuple[tuple[str, ...], dict[str, FloatArray]]]:
+    by_group: dict[str, tuple[tuple[str, ...], dict[str, FloatArray]]] = {}
+    for effects in group_effects(posterior):
+        by_group.setdefault(effects.group, (effects.levels, {}))[1][effects.label] = effects.values
+    return by_group
+
+
+def _summed(
+    population: Mapping[str, FloatArray], effects: Mapping[str, FloatArray]
+) -> Iterator[tuple[str, FloatArray]]:
+    rest = {label: values[:, None] for label, values in population.items()}
+    for label, values in effects.items():
+        thresholds = [name for name in rest if name.startswith(f"{label}[")]
+        # An ordinal model subtracts its linear predictor from each threshold.
+        yield from ((name, rest.pop(name) - values) for name in thresholds)
+        if not thresholds:
+            yield label, rest.pop(label, 0.0) + values
+    yield from rest.items()
+
+
+def _components(sds: FloatArray, correlation: FloatArray | None, labels: list[str], layout: Layout) -> Tables:
+    tables = Tables(sd=layout.table(sds, labels))
+    if correlation is not None:
+        for name, matrix in ("cor", correlation), ("cov", correlation * sds[:, :, None] * sds[:, None, :]):
+            tables[name] = layout.nested(zip(labels, np.moveaxis(matrix, 2, 0), strict=True), labels)
+    return tables
+
+
+def _block_diagonal(matrices: list[FloatArray]) -> FloatArray:
+    ends = np.cumsum([matrix.shape[1] for matrix in matrices])
+    whole = np.zeros((len(matrices[0]), ends[-1], ends[-1]))
+    for matrix, end in zip(matrices, ends, strict=True):
+        start = end - matrix.shape[1]
+        whole[:, start:end, start:end] = matrix
+    return whole
+
+
+def _select(known: Mapping[str, T], names: Names, what: str) -> dict[str, T]:
+    wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
+    if names is not None and not wanted:
+        raise BrmspyError(f"Name at least one {what}, or pass None for all.")
+    for name in wanted:
+        if name not in known:
+            hint = did_you_mean(str(name), known) or f" It has: {', '.join(known) or 'none'}."
+            raise BrmspyError(f"The model has no {what} {name!r}.{hint}")
+    return {name: known[name] for name in wanted}

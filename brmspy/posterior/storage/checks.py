@@ -1,0 +1,78 @@
+"""What a loaded posterior must satisfy, beyond its file's checksums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from brmspy.design import Design
+from brmspy.errors import BrmspyError
+from brmspy.formula import Call, walk
+from brmspy.posterior.record import Posterior
+from brmspy.posterior.storage.codec import MissingFunction
+
+
+def check_shapes(posterior: Posterior) -> None:
+    """NumPy would broadcast some wrong shapes into wrong numbers."""
+    for array, shape in _shapes(posterior):
+        if array.shape != shape:
+            raise ValueError("its draws and data do not match its model")
+    for block in posterior.model.blocks:
+        if np.any(block.index < 0) or np.any(block.index >= len(block.levels)):
+            raise ValueError("a row belongs to no group")
+
+
+def _shapes(posterior: Posterior) -> Iterator[tuple[Any, tuple[int, ...]]]:
+    model, draws = posterior.model, posterior.draws
+    size, rows = posterior.n_draws, model.n_rows
+    yield draws.log_prior, (size,)
+    yield model.design.positions, (len(model.design.data),)
+    yield from (
+        (each, (posterior.n_chains, size // posterior.n_chains)) for each in posterior.statistics.values()
+    )
+    for response, drawn in zip(model.responses, draws.responses, strict=True):
+        yield response.observations.y, (len(model.design.data),)
+        yield from ((drawn.scalars[name], (size,)) for name in response.scalars)
+        if response.thresholds:
+            yield drawn.thresholds, (size, len(response.thresholds))
+    for predictor, values in zip(model.predictors, draws.predictors, strict=True):
+        yield predictor.design.matrix, (rows, len(predictor.coefficients))
+        yield values.coefficients, (size, len(predictor.design.coefs))
+    for block, effects in zip(model.blocks, draws.blocks, strict=True):
+        width = len(block.coefs)
+        yield from ((block.index, (rows,)), (block.matrix, (rows, width)), (effects.sds, (size, width)))
+        yield effects.correlation, (size, width, width)
+        yield effects.effects, (size, len(block.levels), width)
+
+
+def check_functions(design: Design) -> None:
+    """Another function under the old name would give wrong predictions with no sign of it."""
+    called = [name for name in design.functions if name in _calls(design)]
+    if not called or any(isinstance(design.functions[name], MissingFunction) for name in called):
+        return
+    pairs = zip(_columns(design), _columns(design.encode(design.data, response=True)), strict=True)
+    for old, new in pairs:
+        if old.shape != new.shape or not np.allclose(new, old, 1e-7, 1e-9 * np.abs(old).max(0, initial=0)):
+            raise BrmspyError(
+                f"The functions given for {', '.join(map(repr, called))} do not reproduce the values "
+                "that this model was fitted to. Pass the same functions as when it was fitted."
+            )
+
+
+def _calls(design: Design) -> set[str]:
+    formulas = [each for response in design.recipe.responses for each in response.formulas.values()]
+    sides = [side for each in formulas for side in (*each.responses, *each.additions, each.right)]
+    return {node.function for side in sides for node in walk(side) if isinstance(node, Call)}
+
+
+def _columns(design: Design) -> Iterator[Any]:
+    for response in design.responses:
+        yield response.observations.y
+        for predictor in response.predictors.values():
+            yield from (predictor.matrix, predictor.offset)
+            yield from (term.matrix for term in predictor.groups)
+            yield from (term.index for term in predictor.groups)
+            yield from (smooth.matrix for smooth in predictor.smooths)
+            yield from (term.multiplier for term in predictor.monotonics)
