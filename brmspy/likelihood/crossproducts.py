@@ -110,7 +110,7 @@ class CrossProducts:
         cells, pairs = {}, {}
         for pair in combinations(elimination_order(shapes), 2):
             one, other = kept[pair[0]], kept[pair[1]]
-            cells[pair], blocks = self._between(one, other)
+            cells[pair], blocks = self.between(one, other)
             pairs[pair] = sandwich(maps[one], blocks, maps[other])
         layout = Layout(shapes, cells)
         mixed = self.layout.split(self.mixed_information)
@@ -122,7 +122,7 @@ class CrossProducts:
             pairs,
         )
 
-    def _between(self, one: int, other: int) -> tuple[Cells, FloatArray]:
+    def between(self, one: int, other: int) -> tuple[Cells, FloatArray]:
         if (one, other) in self.pair_information:
             return self.layout.cells[one, other], self.pair_information[one, other]
         return self.layout.cells[other, one].flipped(), self.pair_information[other, one].mT

@@ -41,6 +41,8 @@ class Gradient:
 class Evaluation(Protocol):
     point: Point
     deviance: float
+    variance: float
+    """The residual variance, or one."""
 
     @property
     def gradient(self) -> Gradient: ...
@@ -76,6 +78,8 @@ def average_information(
     `scores` is Z'Py, levels x columns for each factor.
     """
     space, layout = point.space, cross.layout
+    if not space.size:
+        return np.empty((0, 0)), np.empty((len(cross.fixed_information), 0))
     directions = np.zeros((layout.size, len(space.rows)))
     for view, score, part, entries in zip(
         layout.split(directions), scores, space.factors, space.parameters, strict=True

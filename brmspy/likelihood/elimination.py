@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.likelihood.crossproducts import CrossProducts
+from brmspy.likelihood.crossproducts import CrossProducts, Rows
 from brmspy.likelihood.dense import flatten, inverse_roots, multiply, sandwich, times
 from brmspy.likelihood.layout import Pair
 
@@ -90,6 +90,22 @@ class Elimination:
             pairs[pair] = -multiply(self._roots.mT.take(first, axis=0), solved)
         levels[layout.order[0]] = multiply(self._roots.mT, multiply(inner, self._roots))
         return SelectedInverse([levels[factor] for factor in range(len(levels))], pairs)
+
+
+def row_variances(rows: Rows, factors: Sequence[FloatArray], inverse: SelectedInverse) -> FloatArray:
+    """The diagonal of Z Lambda A^-1 Lambda' Z'."""
+    columns = [effects.matrix @ factor for effects, factor in zip(rows.effects, factors, strict=True)]
+    variances = np.zeros(len(rows.fixed))
+    for effects, matrix, blocks in zip(rows.effects, columns, inverse.levels, strict=True):
+        variances += _bilinear(matrix, blocks.take(effects.index, axis=0), matrix)
+    for (one, other), blocks in inverse.pairs.items():
+        of_row = rows.layout.cells[one, other].of_row
+        variances += 2 * _bilinear(columns[one], blocks.take(of_row, axis=0), columns[other])
+    return variances
+
+
+def _bilinear(left: FloatArray, blocks: FloatArray, right: FloatArray) -> FloatArray:
+    return np.einsum("na,na->n", left, np.einsum("nab,nb->na", blocks, right))
 
 
 def _unflatten(values: FloatArray, like: Sequence[FloatArray]) -> list[FloatArray]:

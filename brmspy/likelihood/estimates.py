@@ -9,71 +9,57 @@ from functools import cached_property
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.covariance import Point, Space
-from brmspy.likelihood.crossproducts import Effects
-from brmspy.likelihood.dense import sandwich
-from brmspy.likelihood.whitening import Basis, Structure
-
-
-class Submodel:
-    """One structure of a problem's group effects, and the way between its working columns and the user's."""
-
-    def __init__(
-        self, effects: Sequence[Effects], triangles: Sequence[FloatArray], structure: Structure | None
-    ) -> None:
-        if structure is None:
-            structure = [[range(triangle.shape[1])] for triangle in triangles]
-        self.structure = tuple(tuple(tuple(members) for members in sets if len(members)) for sets in structure)
-        self.n_levels = [factor.n_levels for factor in effects]
-        self.bases = [Basis.of(triangle, sets) for triangle, sets in zip(triangles, self.structure, strict=True)]
-        self.active = [factor for factor, basis in enumerate(self.bases) if basis.sizes]
-        self.projections = {factor: self.bases[factor].projection for factor in self.active}
-        self.space = Space([self.bases[factor].sizes for factor in self.active])
-        sizes = [len(members) for sets in self.structure for members in sets]
-        self.n_columns = sum(sizes)
-        self.n_parameters = sum(size * (size + 1) // 2 for size in sizes)
-
-    def working_matrix(self, start: Estimates) -> FloatArray:
-        roots = [self.bases[factor].from_user @ start.relative_factors[factor] for factor in self.active]
-        return self.space.join([root @ root.T for root in roots])
-
-    def user_factors(self, point: Point) -> list[FloatArray]:
-        """Each factor's Lambda, from standardised working effects to the user's; zero columns if it is left out."""
-        root, parts = point.axes * point.sds, dict(zip(self.active, self.space.factors, strict=True))
-        return [
-            basis.to_user @ root[parts[factor], parts[factor]] if factor in parts else basis.to_user
-            for factor, basis in enumerate(self.bases)
-        ]
+from brmspy.likelihood.crossproducts import Effects, Rows
+from brmspy.likelihood.dense import flatten, sandwich
+from brmspy.likelihood.derivatives import Evaluation
+from brmspy.likelihood.elimination import Elimination, row_variances
+from brmspy.likelihood.submodel import Submodel
+from brmspy.likelihood.whitening import Columns
 
 
 class Estimates(ABC):
     """Group-level results cover every factor and column of the problem; those left out are zero."""
 
     coefficients: FloatArray
-    sigma: float = 1.0
-    """The residual SD, or one where the family has none."""
     has_sigma: bool = False
     reml: bool = False
+    separating_columns: Sequence[int] = ()
+    """The columns whose coefficients have no finite estimate."""
 
-    def __init__(self, submodel: Submodel, point: Point, deviance: float, converged: bool) -> None:
-        self._submodel, self.structure = submodel, submodel.structure
-        self.deviance = deviance
+    def __init__(self, columns: Columns, submodel: Submodel, state: Evaluation, converged: bool) -> None:
+        self._columns, self._submodel, self.structure = columns, submodel, submodel.structure
+        self.deviance = state.deviance
         """Minus twice the log-likelihood, or the REML criterion."""
+        self.sigma = state.variance**0.5
+        """The residual SD, or one where the family has none."""
         self.converged = converged
-        self.is_singular = int(np.count_nonzero(point.sds)) < submodel.n_columns
-        self.relative_factors = submodel.user_factors(point)
+        self.is_singular = int(np.count_nonzero(state.point.sds)) < submodel.n_columns
+        self.relative_factors = submodel.user_factors(state.point)
         """For each factor, a root of its covariance matrix in units of `sigma`."""
 
     @property
     @abstractmethod
-    def covariance(self) -> FloatArray:
-        """That of the coefficients."""
+    def _working_covariance(self) -> FloatArray: ...
+
+    @property
+    @abstractmethod
+    def _working_weights(self) -> FloatArray: ...
+
+    @property
+    @abstractmethod
+    def _variance_shifts(self) -> FloatArray:
+        """Rows that are independent one-SE shifts of the values of `_variances_at`."""
 
     @abstractmethod
     def _standardised_effects(self) -> Sequence[FloatArray]: ...
 
     @abstractmethod
     def _standardised_variances(self) -> Sequence[FloatArray]: ...
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        """That of the coefficients."""
+        return self._columns.to_user @ self._working_covariance @ self._columns.to_user.T
 
     @property
     def loglik(self) -> float:
@@ -108,6 +94,50 @@ class Estimates(ABC):
             sds[factor] = np.sqrt(sandwich(root, blocks, root).diagonal(axis1=1, axis2=2))
         return sds
 
+    @cached_property
+    def covariance_shifts(self) -> list[FloatArray]:
+        """For each factor, then for the residual, a stack of independent one-SE shifts of its covariance matrix.
+
+        The squared Wald error of any function of a matrix is the sum of its squared changes.
+        """
+        shifts, widths = self._variance_shifts, [*map(len, self.relative_factors), 1]
+        parts = np.split(shifts, np.cumsum(np.square(widths))[:-1], axis=1)
+        return [part.reshape(len(shifts), width, width) for part, width in zip(parts, widths, strict=True)]
+
+    def predictor_errors(self, fixed: FloatArray, effects: Sequence[Effects]) -> FloatArray:
+        """The error of each new row's linear predictor, with the variances at their estimates.
+
+        A level past those that were fitted is a new one, whose effects are unknown.
+        """
+        columns, active = self._columns, self._submodel.active
+        slopes, within = fixed @ columns.to_user, np.zeros(len(fixed))
+        if any(effects[factor].matrix.any() for factor in active):
+            joined = [_joined(columns.user_effects[i], effects[i], self.relative_factors[i]) for i in active]
+            within, slopes = _given_effects(Rows(np.vstack([columns.fixed, slopes]), joined), self._working_weights)
+        return np.sqrt(self.sigma**2 * within + np.einsum("np,np->n", slopes @ self._working_covariance, slopes))
+
+    def _variances_at(self, state: Evaluation) -> FloatArray:
+        matrices = [factor @ factor.T for factor in self._submodel.user_factors(state.point)]
+        return state.variance * flatten([*matrices, np.ones(1)])
+
     def _zeros(self) -> list[FloatArray]:
-        shapes = zip(self._submodel.n_levels, map(len, self.relative_factors), strict=True)
-        return [np.zeros(shape) for shape in shapes]
+        return [np.zeros((factor.n_levels, factor.matrix.shape[1])) for factor in self._columns.user_effects]
+
+
+def _joined(old: Effects, new: Effects, root: FloatArray) -> Effects:
+    matrix = np.vstack([old.matrix, new.matrix]) @ root
+    return Effects(np.append(old.index, new.index), matrix, max(old.n_levels, new.n_levels))
+
+
+def _given_effects(rows: Rows, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """For the rows past those with weights: the variance of their effects, and their slopes in the coefficients.
+
+    Adding them with no weight makes the selected inverse cover their combinations of levels.
+    """
+    cross = rows.cross(np.pad(weights, (0, len(rows.fixed) - len(weights))))
+    identities = [np.eye(width) for _, width in rows.layout.shapes]
+    system = Elimination(cross, identities)
+    slopes = rows.fixed.copy()
+    for column, absorbed in zip(slopes.T, system.solve(cross.mixed_information).T, strict=True):
+        column -= rows.effect_sum(absorbed)
+    return row_variances(rows, identities, system.inverse())[len(weights) :], slopes[len(weights) :]

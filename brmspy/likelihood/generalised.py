@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.likelihood.crossproducts import Effects, Rows
-from brmspy.likelihood.estimates import Estimates, Submodel
+from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.laplace import Laplace, LaplaceDeviance
-from brmspy.likelihood.quadratic import differences, positive_inverse
+from brmspy.likelihood.quadratic import differences, inverse_root
 from brmspy.likelihood.responses import CountResponse
 from brmspy.likelihood.search import Optimum
 from brmspy.likelihood.starts import minimise
 from brmspy.likelihood.system import factorise
-from brmspy.likelihood.whitening import Structure, whiten_effects, whiten_fixed
+from brmspy.likelihood.submodel import Submodel
+from brmspy.likelihood.whitening import Columns, Structure
 
 
 class LaplaceProblem:
@@ -27,28 +28,21 @@ class LaplaceProblem:
     ) -> None:
         self.response, self.offset = response, np.zeros(len(fixed)) if offset is None else offset
         weights = response.terms(response.rough_predictor()).weights
-        used = (weights > 0).astype(float)
-        self.fixed, self.triangle = whiten_fixed(fixed, used, used.sum())
-        whitened = [whiten_effects(factor, weights) for factor in effects]
-        self.effects = [factor for factor, _ in whitened]
-        self.effect_triangles = [triangle for _, triangle in whitened]
+        self.columns = Columns(fixed, effects, (weights > 0).astype(float), weights)
 
     def fit(
         self, structure: Structure | None = None, *, start: Estimates | None = None, thorough: bool = True
     ) -> LaplaceEstimates:
         """As `LinearProblem.fit`."""
-        submodel = Submodel(self.effects, self.effect_triangles, structure)
-        chosen = [
-            Effects(self.effects[i].index, self.effects[i].matrix @ projection, self.effects[i].n_levels)
-            for i, projection in submodel.projections.items()
-        ]
-        objective = LaplaceDeviance(Rows(self.fixed, chosen), self.response, self.offset)
+        submodel = Submodel(self.columns.effect_triangles, structure)
+        chosen = submodel.working_effects(self.columns.effects)
+        objective = LaplaceDeviance(Rows(self.columns.fixed, chosen), self.response, self.offset)
         if start:
-            matrix, coefficients = submodel.working_matrix(start), self.triangle @ start.coefficients
+            matrix, coefficients = submodel.working_matrix(start.relative_factors), self.columns.triangle @ start.coefficients
         else:
             matrix, coefficients = None, self._rough_coefficients(objective.rows)
         optimum = minimise(
-            lambda point: Laplace(objective, point), objective.rows.layout, submodel.space, matrix, coefficients, thorough
+            partial(Laplace, objective), objective.rows.layout, submodel.space, matrix, coefficients, thorough
         )
         return LaplaceEstimates(self, submodel, optimum)
 
@@ -58,7 +52,7 @@ class LaplaceProblem:
         terms = self.response.terms(predictor)
         working = terms.weights * (predictor - self.offset) + terms.score
         system = factorise(rows.cross(terms.weights), [2 * np.eye(width) for _, width in rows.layout.shapes])
-        return system.solve(working @ self.fixed, rows.layout.split(rows.effect_scores(working)))[0]
+        return system.solve(working @ self.columns.fixed, rows.layout.split(rows.effect_scores(working)))[0]
 
     @cached_property
     def separating_columns(self) -> list[int]:
@@ -66,42 +60,53 @@ class LaplaceProblem:
         from scipy.optimize import linprog
 
         ends = self.response.open_ends()
-        signed = (self.fixed * ends[:, None])[abs(ends) == 1]
-        peaked = self.fixed[ends == 0]
+        signed = (self.columns.fixed * ends[:, None])[abs(ends) == 1]
+        peaked = self.columns.fixed[ends == 0]
         zeros = np.zeros(len(ends))
         solution = linprog(
             -signed.sum(axis=0), -signed, zeros[: len(signed)], peaked, zeros[: len(peaked)], bounds=(-1, 1)
         )
         if not solution.success or solution.fun > -1e-4:
             return []
-        sizes = abs(np.linalg.solve(self.triangle, solution.x)) * np.linalg.norm(self.triangle, axis=0)
+        sizes = abs(np.linalg.solve(self.columns.triangle, solution.x)) * np.linalg.norm(self.columns.triangle, axis=0)
         return np.flatnonzero(sizes > 1e-6 * sizes.max()).tolist()
 
 
 class LaplaceEstimates(Estimates):
     def __init__(self, problem: LaplaceProblem, submodel: Submodel, optimum: Optimum[Laplace]) -> None:
-        self._state = state = optimum.state
-        self._to_user = np.linalg.inv(problem.triangle)
-        self.coefficients = self._to_user @ state.point.coefficients
-        information = (problem.fixed.T * state.terms.weights) @ problem.fixed
-        is_vague = np.linalg.eigvalsh(information).min(initial=1) < 1e-5 * len(problem.fixed)
-        self.separating_columns = problem.separating_columns if is_vague else []
-        """The columns whose coefficients have no finite estimate."""
-        super().__init__(submodel, state.point, state.deviance, optimum.converged and not self.separating_columns)
+        self._state, fixed = optimum.state, problem.columns.fixed
+        information = (fixed.T * self._state.terms.weights) @ fixed
+        if np.linalg.eigvalsh(information).min(initial=np.inf) < 1e-2:
+            self.separating_columns = problem.separating_columns
+        super().__init__(problem.columns, submodel, self._state, optimum.converged and not self.separating_columns)
+        self.coefficients = problem.columns.to_user @ self._state.point.coefficients
 
     @cached_property
-    def covariance(self) -> FloatArray:
+    def _curvature(self) -> tuple[FloatArray, FloatArray]:
+        return differences(self._state, self._variances_at, 1e-5, central=False)
+
+    @cached_property
+    def _working_covariance(self) -> FloatArray:
         """From the Hessian in all the parameters, as lme4's is; with the variances held, if not at an optimum."""
-        state, start = self._state, -len(self.coefficients)
+        start = -len(self.coefficients)
         if not start:
-            return self._to_user
-        precision = state.information[start:, start:]
+            return np.empty((0, 0))
+        precision = self._state.information[start:, start:]
         if self.converged:
-            hessian, _ = differences(state, lambda _: np.empty(0), 1e-5, central=False)
-            mixed = hessian[start:, :start]
-            observed = hessian[start:, start:] - mixed @ positive_inverse(hessian[:start, :start]) @ mixed.T
+            hessian = self._curvature[0]
+            shared = inverse_root(hessian[:start, :start]) @ hessian[:start, start:]
+            observed = hessian[start:, start:] - shared.T @ shared
             precision = observed if np.linalg.eigvalsh(observed)[0] > 0 else precision
-        return 2 * self._to_user @ np.linalg.solve(precision, self._to_user.T)
+        return 2 * np.linalg.inv(precision)
+
+    @property
+    def _variance_shifts(self) -> FloatArray:
+        hessian, jacobian = self._curvature
+        return 2**0.5 * inverse_root(hessian) @ jacobian
+
+    @property
+    def _working_weights(self) -> FloatArray:
+        return self._state.terms.weights
 
     def _standardised_effects(self) -> Sequence[FloatArray]:
         return self._state.cross.layout.split(self._state.effects)

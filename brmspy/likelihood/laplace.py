@@ -14,7 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.likelihood.covariance import Point
 from brmspy.likelihood.crossproducts import Rows
 from brmspy.likelihood.derivatives import Gradient, average_information, trace_terms
-from brmspy.likelihood.elimination import Elimination, SelectedInverse
+from brmspy.likelihood.elimination import Elimination, row_variances
 from brmspy.likelihood.responses import CountResponse
 from brmspy.likelihood.system import Direct
 
@@ -33,6 +33,8 @@ class LaplaceDeviance:
 class Laplace:
     """The deviance at one point. `guess` is near the mode of the standardised effects."""
 
+    variance = 1.0
+
     def __init__(self, objective: LaplaceDeviance, point: Point, guess: FloatArray | None = None) -> None:
         self.objective, self.point = objective, point
         self._rows, self._layout = objective.rows, objective.rows.layout
@@ -49,6 +51,8 @@ class Laplace:
     def at(self, point: Point) -> Laplace:
         """Starts from the effects that this point's working response gives under the other's parameters."""
         transposed = [factor.T for factor in point.factors]
+        if not self._layout.size:
+            return Laplace(self.objective, point)
         working = self._score + self.cross.effect_information @ self._apply(self.point.factors, self.effects)
         shift = self._rows.fixed @ (point.coefficients - self.point.coefficients)
         working -= self._rows.effect_scores(self.terms.weights * shift)
@@ -95,7 +99,7 @@ class Laplace:
     def gradient(self) -> Gradient:
         rows, point, inverse = self._rows, self.point, self.expected.inverse()
         # The determinant moves with the linear predictor, directly and through the mode.
-        direct = self._predictor_variances(inverse) * self.terms.weight_slopes
+        direct = row_variances(rows, point.factors, inverse) * self.terms.weight_slopes
         shift = self._observed.solve(self._apply(self._transposed, rows.effect_scores(direct))[:, None])[:, 0]
         total = direct - self.terms.curvature * rows.effect_sum(self._apply(point.factors, shift))
         pairs = zip(self._along_axes(self._score), self._along_axes(rows.effect_scores(total)), strict=True)
@@ -103,17 +107,6 @@ class Laplace:
         traces = trace_terms(self.cross, point, inverse)
         coefficients = (total - 2 * self.terms.score) @ rows.fixed
         return Gradient.of(self.cross, traces + (products + products.T) / 2, coefficients, traces)
-
-    def _predictor_variances(self, inverse: SelectedInverse) -> FloatArray:
-        effects = self._rows.effects
-        columns = [factor.matrix @ root for factor, root in zip(effects, self.point.factors, strict=True)]
-        variances = np.zeros(len(self._base))
-        for factor, matrix, blocks in zip(effects, columns, inverse.levels, strict=True):
-            variances += _bilinear(matrix, blocks.take(factor.index, axis=0), matrix)
-        for (one, other), blocks in inverse.pairs.items():
-            of_row = self._layout.cells[one, other].of_row
-            variances += 2 * _bilinear(columns[one], blocks.take(of_row, axis=0), columns[other])
-        return variances
 
     @cached_property
     def information(self) -> FloatArray:
@@ -124,7 +117,3 @@ class Laplace:
         information = 2 * carried.T @ system.fixed_precision @ carried
         information[: len(profiled), : len(profiled)] += profiled
         return information
-
-
-def _bilinear(left: FloatArray, blocks: FloatArray, right: FloatArray) -> FloatArray:
-    return np.einsum("na,na->n", left, np.einsum("nab,nb->na", blocks, right))

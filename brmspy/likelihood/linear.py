@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.likelihood.crossproducts import Effects, Rows
 from brmspy.likelihood.dense import multiply
-from brmspy.likelihood.estimates import Estimates, Submodel
+from brmspy.likelihood.estimates import Estimates
+from brmspy.likelihood.layout import Layout
 from brmspy.likelihood.profiled import Profiled, ProfiledDeviance
-from brmspy.likelihood.quadratic import differences, positive_inverse
+from brmspy.likelihood.quadratic import differences, inverse_root
 from brmspy.likelihood.satterthwaite import Satterthwaite
 from brmspy.likelihood.search import Optimum
 from brmspy.likelihood.starts import minimise
-from brmspy.likelihood.whitening import Structure, whiten_effects, whiten_fixed
+from brmspy.likelihood.submodel import Submodel
+from brmspy.likelihood.whitening import Columns, Structure
 
 
 class LinearProblem:
@@ -47,17 +50,20 @@ class LinearProblem:
             self.constant -= float(np.sum(np.log(precisions) * (1 if weights is None else weights)))
             weights = precisions * (1 if weights is None else weights)
         self.weights = np.ones(len(y)) if weights is None else weights
-        self.total_weight = float(self.weights.sum())
-        columns, self.triangle = whiten_fixed(fixed, weights, self.total_weight)
-        whitened = [whiten_effects(factor, weights) for factor in effects]
-        self.effect_triangles = [triangle for _, triangle in whitened]
-        self.rows = Rows(columns, [factor for factor, _ in whitened])
+        self.columns = Columns(fixed, effects, weights, weights)
+        self.rows = Rows(self.columns.fixed, self.columns.effects)
         self.cross = self.rows.cross(weights)
         self._set_response(y)
 
+    def with_response(self, y: FloatArray) -> LinearProblem:
+        """The same design and cross-products with another response, as a simulation needs."""
+        problem = copy(self)
+        problem._set_response(y)
+        return problem
+
     def _set_response(self, y: FloatArray) -> None:
         """Work with least-squares residuals, so that a large mean costs no precision."""
-        self.least_squares = (self.weights * y) @ self.rows.fixed / self.total_weight
+        self.least_squares = (self.weights * y) @ self.rows.fixed / self.columns.total
         self.y = y - self.rows.fixed @ self.least_squares
         weighted = self.weights * self.y
         self.squares = float(weighted @ self.y)
@@ -82,11 +88,11 @@ class LinearProblem:
         `start` is any fit of the same factors and columns. `thorough` tries further starts where the
         likelihood may have several peaks.
         """
-        submodel = Submodel(self.rows.effects, self.effect_triangles, structure)
+        submodel = Submodel(self.columns.effect_triangles, structure)
         objective = self._objective(submodel, reml)
-        matrix = submodel.working_matrix(start) if start else None
+        matrix = submodel.working_matrix(start.relative_factors) if start else None
         optimum = minimise(
-            lambda point: Profiled(objective, point), objective.cross.layout, submodel.space, matrix, np.empty(0), thorough
+            partial(Profiled, objective), objective.cross.layout, submodel.space, matrix, np.empty(0), thorough
         )
         return LinearEstimates(self, submodel, optimum)
 
@@ -94,39 +100,56 @@ class LinearProblem:
         maps = submodel.projections
         cross = self.cross.project(maps)
         scores = cross.layout.stack([multiply(maps[i].T, self.effect_scores[i]) for i in maps], (1,))
-
-        def squares_at(coefficients: FloatArray, effects: FloatArray) -> float:
-            stacked = np.zeros(self.rows.layout.size)
-            for factor, values in zip(maps, cross.layout.split(effects), strict=True):
-                self.rows.layout.split(stacked)[factor][...] = values @ maps[factor].T
-            return float(self.weights @ (self.y - self.rows.fixed @ coefficients - self.rows.effect_sum(stacked)) ** 2)
-
-        freedom = self.n_rows - reml * len(self.triangle)
-        constant = self.constant + reml * 2 * float(np.log(abs(self.triangle.diagonal())).sum())
+        squares_at = partial(self._squares_at, maps, cross.layout)
+        freedom = self.n_rows - reml * len(self.columns.triangle)
+        constant = self.constant + reml * 2 * float(np.log(abs(self.columns.triangle.diagonal())).sum())
         return ProfiledDeviance(cross, self.fixed_score, scores, self.squares, squares_at, freedom, reml, constant)
+
+    def _squares_at(
+        self, maps: Mapping[int, FloatArray], layout: Layout, coefficients: FloatArray, effects: FloatArray
+    ) -> float:
+        stacked = np.zeros(self.rows.layout.size)
+        for factor, values in zip(maps, layout.split(effects), strict=True):
+            self.rows.layout.split(stacked)[factor][...] = values @ maps[factor].T
+        return float(self.weights @ (self.y - self.rows.fixed @ coefficients - self.rows.effect_sum(stacked)) ** 2)
 
 
 class LinearEstimates(Estimates):
     has_sigma = True
 
     def __init__(self, problem: LinearProblem, submodel: Submodel, optimum: Optimum[Profiled]) -> None:
-        self._state = state = optimum.state
-        super().__init__(submodel, state.point, state.deviance, optimum.converged)
-        self._to_user = np.linalg.inv(problem.triangle)
-        self.coefficients = self._to_user @ (problem.least_squares + state.coefficients[:, 0])
-        self.sigma, self.reml = state.variance**0.5, state.objective.reml
-
-    @cached_property
-    def covariance(self) -> FloatArray:
-        return self._to_user @ self._state.covariance @ self._to_user.T
+        super().__init__(problem.columns, submodel, optimum.state, optimum.converged)
+        self._state, self._weights, self.reml = optimum.state, problem.weights, optimum.state.objective.reml
+        self.coefficients = problem.columns.to_user @ (problem.least_squares + self._state.coefficients[:, 0])
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        state = self._state
-        hessian, jacobian = differences(state, lambda moved: moved.covariance, 1e-4, central=True)
-        slopes = jacobian.reshape(len(hessian), *state.covariance.shape)
-        spread = 2 * positive_inverse(hessian)
-        return Satterthwaite(self.coefficients, self._to_user, state.covariance, slopes, spread, state.objective.freedom)
+        covariance = self._state.covariance
+        shifts = self._shifts[:, : covariance.size].reshape(len(self._shifts), *covariance.shape)
+        return Satterthwaite(self.coefficients, self._columns.to_user, covariance, shifts)
+
+    @cached_property
+    def _shifts(self) -> FloatArray:
+        """Along the profile, the residual variance is independent of the other variances, and scales them all."""
+
+        def measure(state: Profiled) -> FloatArray:
+            return np.append(state.covariance, self._variances_at(state))
+
+        hessian, jacobian = differences(self._state, measure, 1e-4, central=True)
+        scaling = measure(self._state) / self._state.objective.freedom**0.5
+        return 2**0.5 * np.vstack([inverse_root(hessian) @ jacobian, scaling])
+
+    @property
+    def _variance_shifts(self) -> FloatArray:
+        return self._shifts[:, self._state.covariance.size :]
+
+    @property
+    def _working_covariance(self) -> FloatArray:
+        return self._state.covariance
+
+    @property
+    def _working_weights(self) -> FloatArray:
+        return self._weights
 
     def _standardised_effects(self) -> Sequence[FloatArray]:
         return self._state.system.layout.split(self._state.effects[:, 0])

@@ -77,11 +77,11 @@ def differences(
     return (hessian + hessian.T) / 2, jacobian
 
 
-def positive_inverse(hessian: FloatArray) -> FloatArray:
-    """The inverse over the directions that the data identify."""
+def inverse_root(hessian: FloatArray) -> FloatArray:
+    """R such that R'R is the inverse, over the directions that the data identify."""
     values, vectors = np.linalg.eigh(hessian)
-    kept = values > 1e-6
-    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T
+    kept = values > 1e-5
+    return (vectors[:, kept] / np.sqrt(values[kept])).T
 
 
 def _unrotated(state: Evaluation) -> FloatArray:
@@ -104,7 +104,10 @@ def _units(state: Evaluation) -> FloatArray:
 
 
 def _corrected(information: FloatArray, point: Point, secants: Sequence[Secant]) -> FloatArray:
-    """BFGS updates of the information by the recent steps."""
+    """The least changes to the information, in its own metric, that agree with each recent step.
+
+    Unlike BFGS's, they can show the negative curvature that factors with few levels have.
+    """
     if not secants:
         return information
     space = point.space
@@ -113,13 +116,11 @@ def _corrected(information: FloatArray, point: Point, secants: Sequence[Secant])
     ]
     entries[:, 0, space.on_diagonal] /= 2
     entries[:, 1] *= 2
+    hessian = information
     for step, change in np.concatenate([entries, [secant.coefficients for secant in secants]], axis=2):
-        expected = information @ step
-        modelled, observed = step @ expected, step @ change
-        if not modelled > 0:
-            continue
-        if observed < 0.2 * modelled:  # Powell's damping keeps the matrix positive.
-            change = expected + 0.8 * modelled / (modelled - observed) * (change - expected)
-            observed = 0.2 * modelled
-        information = information + change[:, None] * (change / observed) - expected[:, None] * (expected / modelled)
-    return information
+        along = information @ step
+        if (length := along @ step) > 0:
+            miss = change - hessian @ step
+            update = (miss - (miss @ step) / (2 * length) * along)[:, None] * (along / length)
+            hessian = hessian + update + update.T
+    return hessian

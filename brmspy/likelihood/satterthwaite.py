@@ -15,11 +15,8 @@ class Satterthwaite:
     to_user: FloatArray
     """Takes the working coefficients, whose covariance is well conditioned, to the user's."""
     covariance: FloatArray
-    slopes: FloatArray
-    """The derivative of `covariance` in each variance parameter, with the residual variance following its profile."""
-    spread: FloatArray
-    """The covariance of those parameters."""
-    residual_freedom: float
+    shifts: FloatArray
+    """Independent one-SE shifts of `covariance`, from the uncertainty of the variances."""
 
     def freedom(self, contrasts: FloatArray) -> FloatArray:
         """The degrees of freedom of each row's t test."""
@@ -41,5 +38,4 @@ class Satterthwaite:
 
     def _freedom(self, working: FloatArray) -> FloatArray:
         variances = np.sum(working @ self.covariance * working, axis=1)
-        gradients = np.sum(working @ self.slopes * working, axis=2) / variances
-        return 2 / (2 / self.residual_freedom + np.sum(self.spread @ gradients * gradients, axis=0))
+        return 2 / np.square(np.sum(working @ self.shifts * working, axis=2) / variances).sum(axis=0)

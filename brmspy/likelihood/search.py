@@ -17,8 +17,9 @@ TOLERANCE = 1e-7
 """The search stops when a step promises a smaller fall in deviance than this."""
 NEGLIGIBLE = 1e-3
 """A fall in deviance that no user would miss."""
-MOST_STEPS = 500
-SECANTS = 12
+MOST_STEPS = 1000
+FIRST_RADIUS, LARGEST_RADIUS = 0.7, 3.0
+SECANTS = 5
 NEARBY = 1.0
 """A step that lowers the deviance by more than this is too long to say anything of the curvature at its end."""
 
@@ -39,7 +40,7 @@ def approach(state: State) -> State:
         precision = gradient.precision * point.space.mask + 1e-15 * np.eye(point.space.size)
         half = np.linalg.solve(precision, gradient.covariance * point.space.mask / gradient.levels)
         change = point.axes @ np.linalg.solve(precision, half.T) @ point.axes.T
-        trial = _attempt(state, point.space.from_matrix(point.matrix - change, point.coefficients, least=0.05))
+        trial = attempt(state, point.space.from_matrix(point.matrix - change, point.coefficients, least=0.05))
         if trial is None or not trial.deviance < state.deviance:
             break
         state, fall = trial, state.deviance - trial.deviance
@@ -51,24 +52,20 @@ def approach(state: State) -> State:
 def descend(state: State, known: Optimum[State] | None = None) -> Optimum[State]:
     """Go down to a local optimum; or to `known`, as soon as it is plain that the path ends there."""
     secants: deque[Secant] = deque(maxlen=SECANTS)
-    radius = 0.7
+    radius = FIRST_RADIUS
     for _ in range(MOST_STEPS):
         model = Quadratic(state, secants)
-        while True:
-            step, promise = model.step(radius)
-            if promise < TOLERANCE:
-                return Optimum(_finish(state, step), model.step(max(radius, 0.01))[1] < NEGLIGIBLE)
-            trial = _attempt(state, state.point.moved(step))
-            fall = -np.inf if trial is None else state.deviance - trial.deviance
-            if not fall > 0.25 * promise:
-                radius = model.length / 3
-            elif fall > 0.6 * promise:
-                radius = min(max(radius, 2 * model.length), 3)
-            if trial is not None and fall > 0:
-                break
+        trial, radius = _improve(state, model, radius)
+        if trial is None:
+            is_settled = model.step(max(radius, 0.01))[1] < NEGLIGIBLE
+            if is_settled or not secants:
+                return Optimum(_finish(state, model.step(radius)[0]), is_settled)
+            secants.clear()
+            radius = FIRST_RADIUS
+            continue
         if known and _is_near(trial, known.state):
             return known
-        if fall < NEARBY:
+        if state.deviance - trial.deviance < NEARBY:
             secants.append(Secant.between(state, trial))
         else:
             secants.clear()
@@ -76,7 +73,23 @@ def descend(state: State, known: Optimum[State] | None = None) -> Optimum[State]
     return Optimum(state, False)
 
 
-def _attempt(state: State, point: Point) -> State | None:
+def _improve(state: State, model: Quadratic, radius: float) -> tuple[State | None, float]:
+    """A lower point, unless no step promises enough; and the next radius."""
+    while True:
+        step, promise = model.step(radius)
+        if not promise >= TOLERANCE:
+            return None, radius
+        trial = attempt(state, state.point.moved(step))
+        fall = -np.inf if trial is None else state.deviance - trial.deviance
+        if not fall > 0.25 * promise:
+            radius = model.length / 3
+        elif fall > 0.6 * promise:
+            radius = min(max(radius, 2 * model.length), LARGEST_RADIUS)
+        if fall > 0:
+            return trial, radius
+
+
+def attempt(state: State, point: Point) -> State | None:
     try:
         return state.at(point)
     except np.linalg.LinAlgError:
@@ -98,5 +111,5 @@ def _finish(state: State, step: FloatArray) -> State:
     curvatures = state.information.diagonal()[space.on_diagonal] / 4
     vanishing = (slopes > variances * curvatures) | (variances**2 * curvatures < 1e-13)
     root = point.root_after(step) * ~vanishing
-    final = _attempt(state, space.from_root(point.axes @ root, point.coefficients + step[len(space.rows) :]))
+    final = attempt(state, space.from_root(point.axes @ root, point.coefficients + step[len(space.rows) :]))
     return final if final is not None and final.deviance < state.deviance + NEGLIGIBLE / 10 else state

@@ -29,20 +29,36 @@ def orthonormal(matrix: FloatArray, weights: FloatArray | None, total: float) ->
     return np.multiply(columns, total**0.5, order="C"), triangle / total**0.5
 
 
-def whiten_fixed(fixed: FloatArray, weights: FloatArray | None, total: float) -> tuple[FloatArray, FloatArray]:
-    columns, triangle = orthonormal(fixed, weights, total)
-    if len(triangle) < fixed.shape[1] or (abs(triangle.diagonal()) <= RANK_TOLERANCE * _norms(triangle)).any():
+class Columns:
+    """A design with orthonormal columns in place of the user's, and the triangles that lead back.
+
+    Under the weights, a fixed column has a mean square of one, and a factor's average level has unit information.
+    """
+
+    def __init__(
+        self,
+        fixed: FloatArray,
+        effects: Sequence[Effects],
+        fixed_weights: FloatArray | None,
+        effect_weights: FloatArray | None,
+    ) -> None:
+        self.total = len(fixed) if fixed_weights is None else float(fixed_weights.sum())
+        self.fixed, self.triangle = orthonormal(fixed, fixed_weights, self.total)
+        _require_independent(self.triangle)
+        self.to_user = np.linalg.inv(self.triangle)
+        self.user_effects, self.effects, self.effect_triangles = effects, [], []
+        for factor in effects:
+            columns, triangle = orthonormal(factor.matrix, effect_weights, factor.n_levels)
+            self.effects.append(Effects(factor.index, columns, factor.n_levels))
+            self.effect_triangles.append(triangle)
+
+
+def _require_independent(triangle: FloatArray) -> None:
+    if len(triangle) < triangle.shape[1] or (abs(triangle.diagonal()) <= RANK_TOLERANCE * _norms(triangle)).any():
         raise BrmspyError(
             "The population-level columns are linearly dependent in the rows that have weight, so their "
             "coefficients cannot be told apart. Remove the redundant terms."
         )
-    return columns, triangle
-
-
-def whiten_effects(effects: Effects, weights: FloatArray | None) -> tuple[Effects, FloatArray]:
-    """Columns that give the average level unit information, and the R that leads back to the user's."""
-    columns, triangle = orthonormal(effects.matrix, weights, effects.n_levels)
-    return Effects(effects.index, columns, effects.n_levels), triangle
 
 
 @dataclass(frozen=True, eq=False)
