@@ -87,7 +87,7 @@ def log_likelihood(family: Family, observations: Observations, values: DparValue
 
 @quietly
 def expected_value(family: Family, observations: Observations, values: DparValues) -> FloatArray:
-    """The mean, (..., rows); for ordinal and categorical families the probabilities, (..., rows, categories)."""
+    """The mean, (..., rows), or each category's probability, (..., rows, categories)."""
     distribution, p = family.distribution, bind(family, observations, values)
     if not is_truncated(observations):
         return _full(distribution.mean(p), p, observations)

@@ -105,14 +105,15 @@ def log_beta_tail(a: Any, b: Any, log_x: Any, log1m_x: Any, upper: bool) -> Floa
 
 
 def _far_beta(a: FloatArray, b: FloatArray, log_x: FloatArray, log1m_x: FloatArray) -> FloatArray:
-    """DLMF 8.17.22."""
+    """DiDonato and Morris (1992), whose terms do not cancel when a is huge."""
     x = np.exp(log_x)
+    slack = a * np.exp(log1m_x) - b * x + 1
     rest: Any = 0.0
-    for k in range(_FRACTION_DEPTH, -1, -1):
-        even = (k + 1) * (b - k - 1) * x / ((a + 2 * k + 1) * (a + 2 * k + 2))
-        odd = -(a + k) * (a + b + k) * x / ((a + 2 * k) * (a + 2 * k + 1))
-        rest = odd / (1 + even / (1 + rest))
-    return a * log_x + b * log1m_x - np.log(a) - special.betaln(a, b) - np.log1p(rest)
+    for k in range(_FRACTION_DEPTH, 0, -1):
+        part = k * (b - k) * x / (a + (2 * k - 1))
+        numerator = part * (a + (k - 1)) * (a + b + (k - 1)) * x / (a + (2 * k - 1))
+        rest = numerator / (k + part + (a + k) * (slack + k * (2 - x)) / (a + 2 * k + 1) + rest)
+    return a * log_x + b * log1m_x - special.betaln(a, b) - np.log(a * slack / (a + 1) + rest)
 
 
 def log_skew_normal_cdf(z: Any, alpha: Any) -> FloatArray:

@@ -1,0 +1,156 @@
+"""The likelihood's part of a Stan program: its text, which depends on the model's shape alone, and its data."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any
+
+from brmspy.arrays import IntArray
+from brmspy.families.intervals import is_truncated
+from brmspy.model.records import Model, Response
+from brmspy.stan.likelihood_data import Request, Subset, Units
+from brmspy.stan.likelihood_rows import ResponseShape, Rows, macros
+
+_LINE_WIDTH = 104
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Unindented text for four blocks of the program. The statements add exactly the log-likelihood."""
+
+    functions: str
+    declarations: str
+    prepared: str
+    statements: str
+    data: Mapping[str, Any]
+
+
+def response_suffix(model: Model, response_position: int) -> str:
+    return f"_{response_position + 1}" if len(model.responses) > 1 else ""
+
+
+def predictor_variable(model: Model, predictor_position: int) -> str:
+    """The name of the vector that holds a linear predictor."""
+    position = model.predictors[predictor_position].response
+    response = model.responses[position]
+    dpar = _predicted(response)[list(response.predictors.values()).index(predictor_position)]
+    return f"eta_{dpar}{response_suffix(model, position)}"
+
+
+def can_merge_rows(model: Model) -> bool:
+    """Whether the likelihood has a form in which the rows that share their predictors are counted once."""
+    return model.rescor is None and all(
+        macros(f"families/{response.family.name}").merges and response.observations.se is None
+        for response in model.responses
+    )
+
+
+def render_likelihood(model: Model, cells: IntArray | None = None) -> Likelihood:
+    """`cells` gives each row's place, from 0, in the linear predictors; None if each row has its own."""
+    shapes = tuple(_shape(model, position, cells is not None) for position in range(len(model.responses)))
+    text, requests = _write(shapes, model.rescor is not None)
+    data = {}
+    for response, wanted in zip(model.responses, requests, strict=True):
+        if model.rescor is not None:
+            response = _with_shared_weights(model, response)
+        units: dict[Subset, Units] = {}
+        for name, (subset, summary, statistic) in wanted.items():
+            data[name] = units.setdefault(subset, Units(response, cells, subset)).summarise(
+                summary, statistic
+            )
+    return replace(text, data=data)
+
+
+def _with_shared_weights(model: Model, response: Response) -> Response:
+    """Correlated responses have one density a row, and so one weight."""
+    given = (each.observations.weights for each in model.responses)
+    weights = next((each for each in given if each is not None), None)
+    return replace(response, observations=replace(response.observations, weights=weights))
+
+
+def _predicted(response: Response) -> tuple[str, ...]:
+    """A categorical response's predictors are numbered, since labels never enter the text."""
+    if response.family.kind == "categorical":
+        return tuple(f"mu{number + 1}" for number in range(len(response.predictors)))
+    return tuple(response.predictors)
+
+
+def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
+    response = model.responses[position]
+    observations = (_with_shared_weights(model, response) if model.rescor else response).observations
+    has_lower, has_upper = observations.lower is not None, observations.upper is not None
+    has_intervals = observations.interval_end is not None or is_truncated(observations)
+    return ResponseShape(
+        response.family,
+        response_suffix(model, position),
+        _predicted(response),
+        tuple(response.scalars),
+        merged,
+        weighted=observations.weights is not None,
+        has_se=observations.se is not None,
+        censoring=() if observations.censoring is None else _kinds(True, True, has_intervals),
+        truncation=_kinds(has_lower, has_upper, has_lower and has_upper),
+    )
+
+
+def _kinds(above: bool, below: bool, between: bool) -> tuple[str, ...]:
+    return ("above",) * above + ("below",) * below + ("between",) * between
+
+
+@lru_cache(maxsize=128)
+def _write(shapes: tuple[ResponseShape, ...], rescor: bool) -> tuple[Likelihood, list[dict[str, Request]]]:
+    responses = [Rows.of(shape) for shape in shapes]
+    if rescor:
+        statements = macros("likelihood/correlated").statements(responses)
+    else:
+        write = macros("likelihood/response").statements
+        statements = "".join(
+            write(rows, macros(f"families/{rows.response.family.name}")) for rows in responses
+        )
+    declare = macros("likelihood/data").declaration
+    declarations = "".join(
+        declare(name, request, replace(rows, subset=request.subset))
+        for rows in responses
+        for name, request in rows.requests.items()
+    )
+    text = Likelihood(_functions_for(statements), declarations.strip(), "", _wrap(statements), {})
+    return text, [rows.requests for rows in responses]
+
+
+@cache
+def _library() -> dict[str, Any]:
+    folder = files("brmspy.stan_templates") / "likelihood" / "functions"
+    return {file.name.removesuffix(".stan"): file for file in folder.iterdir()}
+
+
+def _functions_for(statements: str) -> str:
+    """The definitions of the functions that the statements call, each after those that it calls."""
+    definitions: dict[str, str] = {}
+
+    def include(text: str, caller: str | None) -> None:
+        for name in re.findall(r"(\w+)\(", text):
+            if name in _library() and name != caller and name not in definitions:
+                definition = _library()[name].read_text(encoding="utf-8").strip()
+                include(definition, name)
+                definitions[name] = definition
+
+    include(statements, None)
+    return "\n\n".join(definitions.values())
+
+
+def _wrap(text: str) -> str:
+    """Break long statements, and drop the empty lines that macros leave."""
+    wrapped = []
+    for line in filter(str.strip, text.splitlines()):
+        hanging = " " * (len(line) - len(line.lstrip())) + (
+            "// " if line.lstrip().startswith("//") else "    "
+        )
+        wrapped += textwrap.wrap(
+            line, _LINE_WIDTH, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
+        )
+    return "\n".join(wrapped)

@@ -1,0 +1,169 @@
+"""The data that a likelihood's text asks for: a statistic of the rows, over a subset, gathered into units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.design.records import Observations
+from brmspy.families.intervals import Interval, censored_rows, censoring_interval, truncation_interval
+from brmspy.families.special import log_choose
+from brmspy.model.records import Response
+
+Unit = Literal["row", "cell", "outcome", "distinct"]
+"""What one element stands for: a row; a cell's rows; a cell's rows with one outcome; all rows with one."""
+Summary = Literal["size", "index", "value", "integer", "sum", "total", "mean", "scatter"]
+
+
+class Subset(NamedTuple):
+    filters: tuple[str, ...]
+    unit: Unit
+
+
+class Request(NamedTuple):
+    subset: Subset
+    summary: Summary
+    statistic: str
+
+
+def _trials(observations: Observations) -> FloatArray:
+    return np.ones_like(observations.y) if observations.trials is None else observations.trials
+
+
+_STATISTICS: dict[str, Callable[[Observations], Any]] = {
+    "one": lambda o: np.ones_like(o.y),
+    "y": lambda o: o.y,
+    "log_y": lambda o: np.log(o.y),
+    "log1m_y": lambda o: np.log1p(-o.y),
+    "log_factorial": lambda o: special.gammaln(o.y + 1),
+    "log_choose": lambda o: log_choose(_trials(o), o.y),
+    "trials": _trials,
+    "failures": lambda o: _trials(o) - o.y,
+    "lead": lambda o: o.y - _trials(o) / 2,
+    "se": lambda o: o.se,
+    "category": lambda o: o.y + 1,
+    "previous": lambda o: o.y,
+}
+_FILTERS: dict[str, Callable[[Observations], BoolArray]] = {
+    "observed": lambda o: ~censored_rows(o),
+    "censored": censored_rows,
+    "truncated": lambda o: np.ones(len(o.y), dtype=bool),
+    "zero": lambda o: o.y == 0,
+    "one": lambda o: o.y == 1,
+    "positive": lambda o: o.y > 0,
+    "inside": lambda o: (o.y > 0) & (o.y < 1),
+    "first": lambda o: o.y == 0,
+    "last": lambda o: o.y == len(o.categories) - 1,
+    "middle": lambda o: (o.y > 0) & (o.y < len(o.categories) - 1),
+    "not_first": lambda o: o.y > 0,
+    "not_last": lambda o: o.y < len(o.categories) - 1,
+}
+_INTERVALS = {"censored": censoring_interval, "truncated": truncation_interval}
+_FINITE_ENDS = {"above": (True, False), "below": (False, True), "between": (True, True)}
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The rows of one subset, and the unit that each belongs to."""
+
+    response: Response
+    cells: IntArray | None
+    subset: Subset
+
+    @cached_property
+    def _interval(self) -> Interval | None:
+        find = _INTERVALS.get(self.subset.filters[0]) if self.subset.filters else None
+        return find(self.response.family.distribution, self.response.observations) if find else None
+
+    def _passes(self, name: str) -> BoolArray:
+        if self._interval and name in _FINITE_ENDS:
+            has_lower, has_upper = _FINITE_ENDS[name]
+            return (np.isfinite(self._interval.lower) == has_lower) & (
+                np.isfinite(self._interval.upper) == has_upper
+            )
+        return _FILTERS[name](self.response.observations)
+
+    @cached_property
+    def _rows(self) -> IntArray | slice:
+        if not self.subset.filters:
+            return slice(None)
+        weights = self.response.observations.weights
+        counted = [] if weights is None else [weights > 0]
+        return np.flatnonzero(np.logical_and.reduce([*map(self._passes, self.subset.filters), *counted]))
+
+    def _statistic(self, name: str) -> FloatArray:
+        observations = self.response.observations
+        if self._interval and name in Interval._fields:
+            return getattr(self._interval, name)[self._rows]
+        if name.startswith("is_"):
+            return (observations.y[self._rows] == int(name.removeprefix("is_"))).astype(float)
+        with np.errstate(divide="ignore", invalid="ignore"):  # In rows outside the subset.
+            return _STATISTICS[name](observations)[self._rows]
+
+    @cached_property
+    def _positions(self) -> IntArray:
+        """Each row's place in the linear predictors."""
+        everywhere = np.arange(len(self.response.observations.y)) if self.cells is None else self.cells
+        return everywhere[self._rows]
+
+    @cached_property
+    def _members(self) -> IntArray:
+        """Each row's unit."""
+        if self.subset.unit == "row":
+            return np.arange(len(self._positions))
+        if self.subset == ((), "cell"):
+            return self._positions
+        keys: list[Any] = [] if self.subset.unit == "distinct" else [self._positions]
+        if self.subset.unit != "cell":
+            keys += map(self._statistic, (*(Interval._fields if self._interval else ["y"]), "trials"))
+        return _number_combinations(keys)
+
+    @cached_property
+    def _size(self) -> int:
+        return int(self._members.max(initial=-1)) + 1
+
+    def _sum(self, values: FloatArray | float) -> FloatArray:
+        weights = self.response.observations.weights
+        weighted = values * (np.ones(len(self._members)) if weights is None else weights[self._rows])
+        return np.bincount(self._members, weighted, self._size).astype(float)
+
+    def _mean(self, values: FloatArray) -> FloatArray:
+        weight = self._sum(1.0)
+        return self._sum(values) / np.where(weight > 0, weight, 1)
+
+    def _shared(self, values: np.ndarray) -> np.ndarray:
+        result = np.empty(self._size, dtype=values.dtype)
+        result[self._members] = values
+        return result
+
+    def summarise(self, summary: Summary, statistic: str) -> Any:
+        if summary == "size":
+            return self._size
+        if summary == "index":
+            return self._shared(self._positions) + 1
+        values = self._statistic(statistic)
+        summaries: dict[str, Callable[[], Any]] = {
+            "value": lambda: self._shared(values),
+            "integer": lambda: self._shared(values).astype(np.int64),
+            "sum": lambda: self._sum(values),
+            "total": lambda: float(self._sum(values).sum()),
+            "mean": lambda: self._mean(values),
+            "scatter": lambda: self._sum((values - self._mean(values)[self._members]) ** 2),
+        }
+        return summaries[summary]()
+
+
+def _number_combinations(keys: list[np.ndarray]) -> IntArray:
+    order = np.lexsort(keys[::-1])
+    changes = np.zeros(len(order), dtype=bool)
+    for key in keys:
+        changes[1:] |= key[order[1:]] != key[order[:-1]]
+    numbers = np.empty(len(order), dtype=np.int64)
+    numbers[order] = np.cumsum(changes)
+    return numbers

@@ -1,0 +1,187 @@
+"""The vocabulary of the family templates.
+
+A template writes its log density once, as sums over `Rows`. Whether those are all rows or the uncensored
+ones, weighted or not, merged into cells or not, is settled here, and the data that the text mentions are
+noted as it is written.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from brmspy.families import Family
+from brmspy.stan.likelihood_data import Request, Subset, Summary
+from brmspy.stan.templates import environment
+
+_VARIABLE = re.compile(r"\b[A-Za-z]\w*\b(?!\()")
+
+
+def macros(name: str) -> Any:
+    """What the template at `name` defines."""
+    return environment().get_template(f"{name}.stan.j2").module
+
+
+@dataclass(frozen=True)
+class ResponseShape:
+    """All that a response's text depends on."""
+
+    family: Family
+    suffix: str
+    predicted: tuple[str, ...]
+    scalars: tuple[str, ...]
+    merged: bool
+    weighted: bool
+    has_se: bool
+    censoring: tuple[str, ...]
+    truncation: tuple[str, ...]
+    """These two hold the kinds of interval that may occur: `above`, `below` or `between` finite ends."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    response: ResponseShape
+    subset: Subset
+    requests: dict[str, Request] = field(default_factory=dict)
+    """By Stan name, in the order in which they must be declared."""
+    scalars: set[str] = field(default_factory=set)
+    """The local variables and data that are not vectors."""
+
+    @classmethod
+    def of(cls, shape: ResponseShape) -> Rows:
+        return cls(shape, Subset((), "cell" if shape.merged else "row"))
+
+    def where(self, *filters: str) -> Rows:
+        return replace(self, subset=self.subset._replace(filters=self.subset.filters + filters))
+
+    def by_outcome(self) -> Rows:
+        """These rows, merged no further than leaves each element one `value` of the response."""
+        return replace(self, subset=self.subset._replace(unit="outcome")) if self.response.merged else self
+
+    def distinct(self) -> Rows:
+        """One element for each value of the response, for terms that involve no predictor."""
+        return replace(self, subset=self.subset._replace(unit="distinct"))
+
+    def _request(self, stem: str, summary: Summary, statistic: str = "one") -> str:
+        filters, unit = self.subset
+        words = [word for word in filters if word != "observed" or len(filters) == 1]
+        if unit == "distinct" or (unit == "outcome" and not {"censored", "truncated"} & set(filters)):
+            words.append(unit)
+        name = "_".join([stem, *words]) + self.response.suffix
+        if summary not in ("size", "total"):
+            self.size  # noqa: B018 (a size is declared before the vectors that have it)
+        request = Request(self.subset, summary, statistic)
+        assert self.requests.setdefault(name, request) == request, f"{name} has two meanings"
+        return name
+
+    @property
+    def _is_whole(self) -> bool:
+        return not self.subset.filters and self.subset.unit in ("row", "cell")
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.subset.unit == "row" and not self.response.weighted
+
+    @property
+    def size(self) -> str:
+        return "N" if self._is_whole else self._request("N", "size")
+
+    def value(self, statistic: str) -> str:
+        assert self.subset.unit != "cell", "The rows of a cell differ: use by_outcome()."
+        return self._request(statistic, "value", statistic)
+
+    def integers(self, statistic: str) -> str:
+        return self._request(statistic, "integer", statistic)
+
+    def sums(self, statistic: str = "one") -> str:
+        """A vector of each element's weighted sum of a statistic."""
+        if statistic == "one":
+            return self._request("weight" if self.response.weighted else "count", "sum")
+        return (
+            self.value(statistic) if self._is_plain else self._request(f"sum_{statistic}", "sum", statistic)
+        )
+
+    def mean(self, statistic: str) -> str:
+        if self.subset.unit != "cell":
+            return self.value(statistic)
+        return self._request(f"mean_{statistic}", "mean", statistic)
+
+    def scatter(self, statistic: str) -> str:
+        """Each cell's sum of squares around its `mean`."""
+        return self._request(f"scatter_{statistic}", "scatter", statistic)
+
+    def total(self, statistic: str = "one") -> str:
+        if statistic == "one" and self._is_plain:
+            return self.size
+        stem = "total_weight" if self.response.weighted else "total_count"
+        name = self._request(stem if statistic == "one" else f"total_{statistic}", "total", statistic)
+        self.scalars.add(name)
+        return name
+
+    def varies(self, expression: str) -> bool:
+        fixed = self.scalars | {dpar + self.response.suffix for dpar in self.response.scalars}
+        return not fixed.issuperset(_VARIABLE.findall(expression))
+
+    def sum(self, expression: str, by: str = "one") -> str:
+        """The weighted sum over the rows of the expression times a statistic."""
+        expression = expression.strip()
+        if not self.varies(expression):
+            return f"{self.total(by)} * {_bracket(expression)}"
+        if by == "one" and self._is_plain:
+            return f"sum({expression})"
+        return f"dot_product({self.sums(by)}, {expression})"
+
+    def vector(self, expression: str) -> str:
+        return expression if self.varies(expression) else f"rep_vector({expression}, {self.size})"
+
+    def declare(self, name: str, expression: str) -> str:
+        if self.varies(expression):
+            self.scalars.discard(name)
+            return f"vector[{self.size}] {name} = {expression};"
+        self.scalars.add(name)
+        return f"real {name} = {expression};"
+
+    def link(self, dpar: str) -> str | None:
+        """None for a parameter that has no formula."""
+        return self.response.family.link(dpar).name if dpar in self.response.predicted else None
+
+    def eta(self, dpar: str) -> str:
+        name = f"eta_{dpar}{self.response.suffix}"
+        return name if self._is_whole else f"{name}[{self._request('index', 'index')}]"
+
+    def transform(self, form: str, link: str, argument: str) -> str:
+        """The inverse link's `value`, `log`, `log1m` or `complement` at the argument."""
+        return macros("likelihood/links").forms[link][form].format(x=argument, bracketed=_bracket(argument))
+
+    def _parameter(self, form: str, dpar: str) -> str:
+        link = self.link(dpar)
+        argument = self.eta(dpar) if link else dpar + self.response.suffix
+        if dpar == "sigma" and self.response.has_se:
+            is_free = link or dpar in self.response.scalars
+            sigma = self.transform("value", link or "identity", argument) if is_free else None
+            link, argument = None, macros("likelihood/links").with_known_error(sigma, self.value("se"))
+        return self.transform(form, link or "identity", argument)
+
+    def __getitem__(self, dpar: str) -> str:
+        """The parameter on its natural scale. Templates write `r.mu`."""
+        if dpar not in [known.name for known in self.response.family.dpars]:
+            raise KeyError(dpar)
+        return self._parameter("value", dpar)
+
+    def log(self, dpar: str) -> str:
+        return self._parameter("log", dpar)
+
+    def log1m(self, dpar: str) -> str:
+        return self._parameter("log1m", dpar)
+
+    def complement(self, dpar: str) -> str:
+        return self._parameter("complement", dpar)
+
+
+def _bracket(expression: str) -> str:
+    """The expression, fit to be a factor in a product."""
+    outside, changed = expression, 1
+    while changed:
+        outside, changed = re.subn(r"\([^()]*\)", "", outside)
+    return f"({expression})" if re.search(r"[-+*/]", outside) else expression

@@ -1,0 +1,218 @@
+"""One test case for each family: its parameters' values, and SciPy's account of the same distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special, stats
+
+from brmspy.design.records import Observations
+from brmspy.families import DparValues
+
+ROWS = 12
+TRIALS = 12
+THRESHOLDS = np.array([-1.0, 0.2, 1.5])
+CATEGORIES = {"ordinal": ("a", "b", "c", "d"), "categorical": ("a", "b", "c", "d")}
+LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l, "cauchit": stats.cauchy}
+INVERSE_LINKS = {
+    "identity": lambda eta: eta,
+    "log": np.exp,
+    "logm1": lambda eta: 1 + np.exp(eta),
+    "inverse": lambda eta: 1 / eta,
+    "sqrt": np.square,
+    "softplus": lambda eta: np.logaddexp(0, eta),
+    "squareplus": lambda eta: (eta + np.sqrt(eta**2 + 4)) / 2,
+} | {name: latent.cdf for name, latent in LATENT.items()}
+
+
+class Mixture:
+    """Point masses, and a SciPy distribution that has the rest of the probability."""
+
+    def __init__(self, masses, base=None):
+        self.masses, self.base, self.rest = masses, base, 1 - sum(masses.values())
+
+    def logpdf(self, y):
+        is_count = hasattr(self.base, "logpmf")
+        if y in self.masses:
+            return np.log(self.masses[y] + (self.rest * self.base.pmf(y) if is_count else 0))
+        return np.log(self.rest) + log_density(self.base, y)
+
+    def cdf(self, x):
+        from_base = self.rest * self.base.cdf(x) if self.base else 0
+        return sum(mass * (at <= x) for at, mass in self.masses.items()) + from_base
+
+    def moment(self, order):
+        return sum(mass * at**order for at, mass in self.masses.items()) + self.rest * self.base.moment(order)
+
+
+def log_density(distribution, y):
+    return distribution.logpmf(y) if hasattr(distribution, "logpmf") else distribution.logpdf(y)
+
+
+def skew_normal(mu, sigma, alpha):
+    scale = sigma / stats.skewnorm.std(alpha)
+    return stats.skewnorm(alpha, mu - scale * stats.skewnorm.mean(alpha), scale)
+
+
+def lognormal(mu, sigma, ndt=0):
+    return stats.lognorm(sigma, ndt, np.exp(mu))
+
+
+def negbinomial(mu, shape):
+    return stats.nbinom(shape, shape / (shape + mu))
+
+
+def beta(mu, phi):
+    return stats.beta(mu * phi, (1 - mu) * phi)
+
+
+def categories(probabilities):
+    return Mixture(dict(enumerate(probabilities)))
+
+
+@dataclass(frozen=True)
+class Case:
+    values: dict
+    truth: Callable
+    """From natural-scale values to a frozen distribution."""
+    points: tuple
+    """Four increasing values in the bulk."""
+    far: tuple = ()
+    """Values whose density underflows, or nearly."""
+
+
+REAL, TIMES, COUNTS, SHARES = (-0.7, 0.3, 1.1, 2.4), (0.5, 0.9, 1.7, 3.2), (0, 1, 3, 6), (0.1, 0.3, 0.5, 0.8)
+CASES = {
+    "gaussian": Case({"mu": 0.6, "sigma": 1.3}, lambda mu, sigma: stats.norm(mu, sigma), REAL, (-90, 120)),
+    "student": Case(
+        {"mu": 0.6, "sigma": 1.3, "nu": 5.5}, lambda mu, sigma, nu: stats.t(nu, mu, sigma), REAL, (-1e9, 1e12)
+    ),
+    "skew_normal": Case({"mu": 0.6, "sigma": 1.3, "alpha": 2.5}, skew_normal, REAL, (-40, 120)),
+    "exgaussian": Case(
+        {"mu": 0.6, "sigma": 0.8, "beta": 1.1},
+        lambda mu, sigma, beta: stats.exponnorm(beta / sigma, mu - beta, sigma),
+        REAL,
+        (-50, 1500),
+    ),
+    "lognormal": Case({"mu": 0.3, "sigma": 0.6}, lognormal, TIMES, (1e-14, 1e15)),
+    "shifted_lognormal": Case({"mu": 0.3, "sigma": 0.6, "ndt": 0.2}, lognormal, TIMES, (1e15,)),
+    "hurdle_lognormal": Case(
+        {"mu": 0.3, "sigma": 0.6, "hu": 0.2},
+        lambda mu, sigma, hu: Mixture({0: hu}, lognormal(mu, sigma)),
+        (0, *TIMES[1:]),
+        (1e15,),
+    ),
+    "gamma": Case(
+        {"mu": 1.5, "shape": 3.3}, lambda mu, shape: stats.gamma(shape, 0, mu / shape), TIMES, (1e-120, 900)
+    ),
+    "weibull": Case(
+        {"mu": 1.5, "shape": 1.7},
+        lambda mu, shape: stats.weibull_min(shape, 0, mu / special.gamma(1 + 1 / shape)),
+        TIMES,
+        (1e-100, 150),
+    ),
+    "exponential": Case({"mu": 1.5}, lambda mu: stats.expon(0, mu), TIMES, (1e-100, 2000)),
+    "beta": Case({"mu": 0.4, "phi": 7.7}, beta, SHARES, (1e-150, 1 - 2.0**-20)),
+    "zero_one_inflated_beta": Case(
+        {"mu": 0.4, "phi": 7.7, "zoi": 0.2, "coi": 0.3},
+        lambda mu, phi, zoi, coi: Mixture({0: zoi * (1 - coi), 1: zoi * coi}, beta(mu, phi)),
+        (0, 0.3, 0.7, 1),
+        (1e-150,),
+    ),
+    "bernoulli": Case({"mu": 0.4}, lambda mu: stats.bernoulli(mu), (0, 0, 1, 1)),
+    "binomial": Case({"mu": 0.3}, lambda mu: stats.binom(TRIALS, mu), COUNTS, (TRIALS - 1,)),
+    "beta_binomial": Case(
+        {"mu": 0.3, "phi": 7.7},
+        lambda mu, phi: stats.betabinom(TRIALS, mu * phi, (1 - mu) * phi),
+        COUNTS,
+        (TRIALS - 1,),
+    ),
+    "poisson": Case({"mu": 2.5}, lambda mu: stats.poisson(mu), COUNTS, (400,)),
+    "negbinomial": Case({"mu": 2.5, "shape": 1.8}, negbinomial, COUNTS, (3000,)),
+    "zero_inflated_poisson": Case(
+        {"mu": 2.5, "zi": 0.2}, lambda mu, zi: Mixture({0: zi}, stats.poisson(mu)), COUNTS, (400,)
+    ),
+    "zero_inflated_negbinomial": Case(
+        {"mu": 2.5, "shape": 1.8, "zi": 0.2},
+        lambda mu, shape, zi: Mixture({0: zi}, negbinomial(mu, shape)),
+        COUNTS,
+        (3000,),
+    ),
+    "cumulative": Case({"mu": 0.6}, categories, (0, 1, 2, 3)),
+    "categorical": Case({"mub": 0.6, "muc": -0.4, "mud": 1.2}, categories, (0, 1, 2, 3)),
+}
+CELLS = np.arange(ROWS) % 3
+
+
+def observe(family, terms=(), y=None):
+    """Twelve rows in three cells. Each response term takes every form that it can."""
+    points = CASES[family.name].points
+    a, b, c, d = points
+    y = (
+        np.resize([a, b, c, d, b, c, c, a, d, b, c, b], ROWS).astype(float)
+        if y is None
+        else np.asarray(y, float)
+    )
+    trials = np.full(len(y), float(TRIALS)) if "trials" in family.distribution.terms else None
+    observations = Observations(y, CATEGORIES.get(family.kind, ()), trials)
+    given = {
+        "weights": {"weights": np.resize([1, 0.5, 2, 0, 3.5], ROWS)},
+        "se": {"se": np.linspace(0.5, 1.5, ROWS)},
+        "cens": {
+            "censoring": np.array([0, 1, -1, 0, 2, 1, 2, -1, 0, -1, 0, 0]),
+            "interval_end": np.where(y == b, c, d).astype(float),
+        },
+        "trunc": {
+            "lower": np.where(
+                (y > a) & (np.arange(len(y)) % 3 != 0), b if family.is_discrete else (a + b) / 2, -np.inf
+            ),
+            "upper": np.where(np.arange(len(y)) % 4 != 1, d, np.inf),
+        },
+    }
+    for term in terms:
+        observations = replace(observations, **given[term])
+    return observations
+
+
+def typical_values(family, predicted=("mu",), cells=CELLS):
+    """The case's values, with those that are predicted varying a little between cells."""
+    linear, scalars = {}, {}
+    for number, (name, value) in enumerate(CASES[family.name].values.items()):
+        if name in predicted or name.startswith("mu"):
+            linear[name] = family.link(name).apply(value * (1 + 0.13 * np.sin(cells + number + 1)))
+        else:
+            scalars[name] = np.array([value])
+    return DparValues(linear, scalars, THRESHOLDS if family.kind == "ordinal" else None)
+
+
+def truth(family, observations, values, row):
+    """One row's distribution, with no help from the code under test."""
+    linear = {name: eta[row] for name, eta in values.predicted.items()}
+    if family.kind == "categorical":
+        return categories(special.softmax([0, *linear.values()]))
+    if family.kind == "ordinal":
+        return categories(np.diff([0, *LATENT[family.links[0]].cdf(values.thresholds - linear["mu"]), 1]))
+    natural = {name: INVERSE_LINKS[family.link(name).name](eta) for name, eta in linear.items()}
+    natural |= {name: value[0] for name, value in values.scalars.items()}
+    if observations.se is not None:
+        natural["sigma"] = np.hypot(natural.get("sigma", 0), observations.se[row])
+    return CASES[family.name].truth(**natural)
+
+
+def true_log_likelihood(family, observations, values):
+    """Each row's, straight from the definitions; sound only in the bulk."""
+    result = []
+    for row, y in enumerate(observations.y):
+        distribution = truth(family, observations, values, row)
+        lower = -np.inf if observations.lower is None else observations.lower[row] - family.is_discrete
+        upper = np.inf if observations.upper is None else observations.upper[row]
+        code = 0 if observations.censoring is None else observations.censoring[row]
+        if code:
+            start, end = {1: (y, upper), -1: (lower, y), 2: (y, observations.interval_end[row])}[code]
+            value = np.log(distribution.cdf(end) - distribution.cdf(start))
+        else:
+            value = log_density(distribution, y)
+        if observations.lower is not None or observations.upper is not None:
+            value -= np.log(distribution.cdf(upper) - distribution.cdf(lower))
+        result.append(value * (1 if observations.weights is None else observations.weights[row]))
+    return np.array(result)

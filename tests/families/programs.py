@@ -1,0 +1,89 @@
+"""A small Stan program around a likelihood, whose parameters are the predictors and scalars themselves."""
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import numpy as np
+import stanli
+
+from brmspy.backends.encoding import to_json
+from brmspy.families import DparValues
+from brmspy.model.records import Response
+from brmspy.stan.likelihood import predictor_variable, render_likelihood, response_suffix
+
+
+def stand_in(families, observations, values, rescor=False):
+    """As much of a model as its likelihood reads."""
+    responses, predictors = [], []
+    for position, (family, observed, given) in enumerate(zip(families, observations, values, strict=True)):
+        places = {dpar: len(predictors) + number for number, dpar in enumerate(given.predicted)}
+        predictors += [SimpleNamespace(response=position) for _ in places]
+        responses.append(Response("y", "y", family, observed, places, dict.fromkeys(given.scalars)))
+    return SimpleNamespace(responses=responses, predictors=predictors, rescor=rescor or None)
+
+
+@dataclass
+class Wrapped:
+    """Every variable that the likelihood reads is a slice of the one parameter, `point`."""
+
+    model: object
+    values: list
+    cells: object = None
+    factor: object = None
+
+    def __post_init__(self):
+        self.likelihood = render_likelihood(self.model, self.cells)
+        first = slice(None) if self.cells is None else np.unique(self.cells, return_index=True)[1]
+        self.variables = {}
+        for position, (response, given) in enumerate(zip(self.model.responses, self.values, strict=True)):
+            suffix = response_suffix(self.model, position)
+            for dpar, place in response.predictors.items():
+                self.variables[predictor_variable(self.model, place)] = given.predicted[dpar][first]
+            self.variables |= {dpar + suffix: value[0] for dpar, value in given.scalars.items()}
+            if given.thresholds is not None:
+                self.variables["thresholds" + suffix] = given.thresholds
+        self.point = np.hstack(list(self.variables.values()))
+        self.data = {"N": len(next(iter(self.variables.values()))), **self.likelihood.data}
+
+    def body(self):
+        lines, start = [], 1
+        for name, value in self.variables.items():
+            size = np.size(value)
+            vector = f"vector[{size}] {name} = segment(point, {start}, {size});"
+            lines.append(vector if np.ndim(value) else f"real {name} = point[{start}];")
+            start += size
+        if self.factor is not None:
+            lines.append(f"matrix[{len(self.factor)}, {len(self.factor)}] L_rescor = {self.factor.tolist()};")
+        return "\n".join([*lines, self.likelihood.statements])
+
+    def code(self):
+        return (
+            f"functions {{\n{self.likelihood.functions}\n}}\ndata {{\nint N;\n{self.likelihood.declarations}\n}}\n"
+            f"parameters {{\nvector[{len(self.point)}] point;\n}}\nmodel {{\n{self.body()}\n}}\n"
+        )
+
+    def engine(self):
+        return stanli.Model(stan_code=self.code(), data=to_json(self.data).decode())
+
+    def values_at(self, points):
+        """The values of each response at several points, on a leading axis."""
+        sizes = np.cumsum([np.size(value) for value in self.variables.values()])
+        parts = iter(np.split(points, sizes[:-1], axis=-1))
+        rows = slice(None) if self.cells is None else self.cells
+        result = []
+        for given in self.values:
+            new = DparValues(
+                {dpar: next(parts)[..., rows] for dpar in given.predicted},
+                {dpar: next(parts) for dpar in given.scalars},
+            )
+            result.append(new if given.thresholds is None else replace(new, thresholds=next(parts)))
+        return result
+
+    def numerical_gradient(self, log_likelihood):
+        steps = np.diag(1e-5 * np.maximum(np.abs(self.point), 0.1))
+        above, below = (log_likelihood(self.values_at(self.point + step)) for step in (steps, -steps))
+        return (above - below).sum(axis=-1) / (2 * steps.diagonal())
+
+
+def wrap(family, observations, values, cells=None):
+    return Wrapped(stand_in([family], [observations], [values]), [values], cells)
