@@ -72,14 +72,17 @@ class Density:
         """A centre and a precision, which ignore truncation."""
         if self.is_constant:
             return self.args[0], INF
+        uninformative = min(max(0.0, self.lower), self.upper), 0.0
         if self.name in ("flat", "log_uniform"):
-            return min(max(0.0, self.lower), self.upper), 0.0
-        if closed_form := DISTRIBUTIONS[self.name].as_normal:
-            centre, precision = closed_form(*self.args)
-            return float(centre), float(precision)
+            return uninformative
         with np.errstate(all="ignore"):
-            first, median, third = self._in_scipy().ppf([0.25, 0.5, 0.75])
-            return float(median), float((NORMAL_INTERQUARTILE_RANGE / (third - first)) ** 2)
+            closed_form = DISTRIBUTIONS[self.name].as_normal
+            centre, precision = closed_form(*np.array(self.args)) if closed_form else self._from_quartiles()
+        return (float(centre), float(precision)) if np.isfinite([centre, precision]).all() else uninformative
+
+    def _from_quartiles(self) -> Pair:
+        first, median, third = self._in_scipy().ppf([0.25, 0.5, 0.75])
+        return median, (NORMAL_INTERQUARTILE_RANGE / (third - first)) ** 2
 
     def _untruncated(self, x: FloatArray) -> FloatArray:
         if self.name == "flat":

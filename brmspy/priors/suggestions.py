@@ -41,13 +41,11 @@ def _hint(target: Target, known: Sequence[Target]) -> str:
 def _confused_class(target: Target, known: Sequence[Target]) -> list[Target]:
     """An intercept is class `b` only if uncentred, and a parameter with a formula loses its own class."""
     guesses = [target._replace(class_=name, dpar=target.class_) for name in ("Intercept", "b")]
-    if (target.class_, target.coef) == ("b", "Intercept") or target.class_ == "Intercept":
+    if (target.class_, target.coef) in (("b", "Intercept"), ("Intercept", ""), ("Intercept", "Intercept")):
         guesses.append(target._replace(class_="Intercept", coef=""))
         guesses.append(target._replace(class_="b", coef="Intercept"))
     if target.dpar:
         guesses.append(Target(target.dpar, resp=target.resp))
-    if target.coef and target.class_ == "Intercept":
-        guesses = [guess for guess in guesses if not target.coef.isdigit()]
     return [guess for guess in guesses if guess in known]
 
 
