@@ -37,11 +37,11 @@ def _trials(
 def _weights(
     variables: Variables, observations: Observations, call: Call, arguments: Arguments
 ) -> Observations:
-    weights = variables.vector(arguments["x"])
+    weights, is_scaled = variables.vector(arguments["x"]), option(call, arguments, "scale", False)
     variables.refuse(weights < 0, call, "is negative")
     if variables.learning and not weights.any():
         raise BrmspyError(f"{call} is zero in every row, which leaves no data. Correct the weights.")
-    if option(call, arguments, "scale", False):
+    if is_scaled:
         weights = weights / variables.remember(str(call), lambda: float(weights.mean()))
     return replace(observations, weights=weights)
 

@@ -1,4 +1,4 @@
-"""What the data cannot identify. Whether that is an error depends on priors and family, so these only report."""
+"""What the data cannot identify. These only report: the priors and family decide if it is an error."""
 
 from collections.abc import Sequence
 

@@ -26,6 +26,7 @@ from brmspy.design.responses import read_response
 from brmspy.design.validation import (
     check_contrasts_used,
     check_formulas,
+    check_reserved_intercept,
     check_structure,
     contrast_columns,
     read_contrasts,
@@ -44,7 +45,7 @@ class Design:
     dropped: Dropped
     recipe: Recipe
     coding: tuple[str, ...]
-    """One line for each factor among the predictors."""
+    """One line for each factor among the predictors, and one if the model depends on that coding."""
     functions: Functions = field(default_factory=dict)
 
     def take(self, rows: Any) -> Design:
@@ -61,7 +62,7 @@ class Design:
         groups: Collection[str] | None = None,
         allow_new_levels: bool = False,
     ) -> Design:
-        """New data through the recipe. The terms of a group not among `groups` stay, with columns of zeros."""
+        """New data through the recipe. The terms of a group not in `groups` stay, as columns of zeros."""
         table = read_newdata(self.recipe, newdata, response, groups, allow_new_levels)
         coder = Coder(Variables(table, self.recipe, self.functions, learning=False), {})
         responses = _encode(PredictorBuilder(MatrixBuilder(coder), groups, allow_new_levels), response)
@@ -70,7 +71,7 @@ class Design:
         )
 
     def log_jacobian(self, response_position: int) -> tuple[str, FloatArray] | None:
-        """The response's column and each row's log|dy/dcolumn|, if it is a monotone function of one column."""
+        """The response's column and each row's log|dy/dcolumn|, if y is monotone in one column."""
         node = self.recipe.responses[response_position].formulas["mu"].responses[0]
         table, _ = complete_rows(self.data, names_in(node), ())
         return log_jacobian(Variables(table, self.recipe, self.functions, learning=False), node)
@@ -94,7 +95,8 @@ def build_design(
     )
     check_formulas(responses, functions)
     optional = [*usage.interval_columns(responses)]
-    frame = as_frame(data, {*required, *optional, *requested})
+    frame = as_frame(data, {*required, *optional, *requested, usage.INTERCEPT.name})
+    check_reserved_intercept(responses, frame)
     optional += contrast_columns(frame, requested)
     table, lost = complete_rows(frame, required, [name for name in optional if name not in required])
     types = {name: ColumnType.of(column) for name, column in table.columns.items()}
@@ -103,13 +105,14 @@ def build_design(
     built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
     check_contrasts_used(coder, usage.predictor_columns(responses))
     check_structure(built)
+    coding = coder.describe() + _coding_remarks(built)
     return Design(
         built,
         table.to_frame(),
         table.positions,
         table.dropped,
         recipe,
-        coder.describe(),
+        coding,
         dict(functions or {}),
     )
 
@@ -127,6 +130,18 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         label = node.name if isinstance(node, Name) else str(node)
         built.append(ResponseDesign(response_name(label), label, observations, predictors))
     return tuple(built)
+
+
+def _coding_remarks(responses: Sequence[ResponseDesign]) -> tuple[str, ...]:
+    """Zero correlations are a claim about particular columns, so there the coding is part of the model."""
+    terms = [term for each in responses for part in each.predictors.values() for term in part.groups]
+    groups = dict.fromkeys(
+        term.group
+        for term in terms
+        if not term.correlated and any("contrasts" in source.codings for source in term.sources)
+    )
+    remark = "the effects by {} are uncorrelated under this coding; another coding is another model"
+    return (remark.format(", ".join(groups)),) if groups else ()
 
 
 def _take(value: Any, rows: IntArray) -> Any:

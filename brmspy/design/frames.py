@@ -23,7 +23,7 @@ def as_frame(data: Any, needed: Collection[str] | None = None) -> pd.DataFrame:
         return _from_mapping(data)
     mend = " Read the file first, as with pd.read_csv." if isinstance(data, str) else ""
     raise BrmspyError(
-        f"The data must be a pandas or polars DataFrame, or a dict of arrays, not {type(data).__name__}.{mend}"
+        f"The data must be a pandas or polars frame, or a dict of arrays, not {type(data).__name__}.{mend}"
     )
 
 

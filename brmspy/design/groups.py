@@ -42,8 +42,9 @@ def match_groups(variables: Variables, bar: Bar, allow_new_levels: bool) -> tupl
             if label not in own
         )
         raise BrmspyError(
-            f"The grouping factor {bar.group} has the level {listing(map('_'.join, unseen))}, which the model has "
-            f"not seen.{next(reasons, '')} Pass allow_new_levels=True to predict for new groups."
+            f"The grouping factor {bar.group} has the level {listing(map('_'.join, unseen))}, "
+            f"which the model has not seen.{next(reasons, '')} "
+            "Pass allow_new_levels=True to predict for new groups."
         )
     position.update({key: len(levels) + i for i, key in enumerate(unseen)})
     added = _distinct(["_".join(part or _UNNAMED for part in key) for key in unseen], set(levels))

@@ -3,6 +3,7 @@
 from brmspy.errors import BrmspyError
 
 MAX_COLUMNS = 5_000
+MAX_GROUP_COLUMNS = 200
 MAX_CELLS = 250_000_000
 MAX_DEGREE = 25
 MAX_BASIS = 200

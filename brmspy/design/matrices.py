@@ -73,6 +73,7 @@ class MatrixBuilder:
         return self._built[terms, intercept]
 
     def _build(self, terms: tuple[Term, ...], intercept: bool) -> Columns:
+        check_size(self.rows, len(terms), self._cells + self.rows * len(terms), "The formula")
         coded = code_terms(self.coder, terms, intercept)
         width = int(intercept)
         for term, pieces in zip(terms, coded, strict=True):

@@ -91,7 +91,7 @@ class PredictorDesign:
     classes: tuple[str, ...]
     """Each column's prior class: `Intercept` (only ever the first), `b` or `bs`."""
     centres: FloatArray
-    """The training means at which an `Intercept` prior applies. Zero for the intercept, and all zero if none."""
+    """The means at which an `Intercept` prior applies. Zero for the intercept; all zero if none."""
     offset: FloatArray
     groups: tuple[GroupTerm, ...] = ()
     smooths: tuple[Smooth, ...] = ()
@@ -105,7 +105,7 @@ class Observations:
     """The left-hand side of one formula. An absent response term is None."""
 
     y: FloatArray
-    """After any transform. Binary, ordinal and categorical responses are codes from 0; NaN if not supplied."""
+    """After any transform; NaN if not supplied. Binary, ordinal and categorical ones are codes from 0."""
     categories: tuple[str, ...] = ()
     """The label of each code. For a binary response the second is the event."""
     trials: FloatArray | None = None

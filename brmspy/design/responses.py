@@ -50,7 +50,7 @@ def _categories(variables: Variables, node: Expression, kind: ResponseKind) -> t
         categories = variables.factor(node).present()
     if not 2 <= len(categories) <= MAX_CATEGORIES:
         raise BrmspyError(
-            f"The response {node} must have from 2 to {MAX_CATEGORIES} categories, but has {len(categories)}: "
+            f"The response {node} needs 2 to {MAX_CATEGORIES} categories, but has {len(categories)}: "
             f"{listing(categories)}. Check the data and the family."
         )
     return categories

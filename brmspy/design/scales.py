@@ -16,7 +16,7 @@ def scale_of(variables: Variables, node: Expression, subject: str, lowest: float
     if isinstance(value, Factor):
         if not has_order(value):
             raise BrmspyError(
-                f"{subject} needs an order, and its levels ({listing(value.levels)}) have only the alphabet's. "
+                f"{subject} needs an order, but its levels ({listing(value.levels)}) are alphabetical. "
                 "Use whole numbers, or pd.Categorical(column, categories=[...], ordered=True)."
             )
         _check_count(len(value.levels), subject)
@@ -32,8 +32,8 @@ def scale_of(variables: Variables, node: Expression, subject: str, lowest: float
 
 def has_order(factor: Factor) -> bool:
     """Whether the order of the levels is the user's or the numbers' own, and not just the alphabet's."""
-    if factor.ordered or factor.origin != "declared":
-        return factor.ordered
+    if factor.ordered:
+        return True
     try:
         numbers = [float(level) for level in factor.levels]
     except ValueError:

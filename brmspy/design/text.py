@@ -27,8 +27,8 @@ def drop_missing_marks(factor: Factor, name: str) -> Factor:
         return factor.with_levels(others)
     if unclear := sorted(marks & {"NA", "#N/A", "NaN", "nan", "<NA>"}):
         raise BrmspyError(
-            f"Column {name!r} holds the text {unclear[0]!r}, which may be a level or a missing value. If it is "
-            f"missing, use data[{name!r}].str.strip().replace({unclear[0]!r}, None); "
+            f"Column {name!r} holds the text {unclear[0]!r}, which may be a level or a missing value. "
+            f"If it is missing, use data[{name!r}].str.strip().replace({unclear[0]!r}, None); "
             f"if it is a level, data[{name!r}].astype('category')."
         )
     return factor
@@ -40,8 +40,8 @@ def check_spellings(factor: Factor, name: str) -> None:
         other = seen.setdefault(" ".join(level.casefold().split()), level)
         if other != level:
             raise BrmspyError(
-                f"Column {name!r} has the levels {other!r} and {level!r}, which differ only in case or spaces. "
-                f"If they are the same, spell them alike, as with data[{name!r}].str.lower(); "
+                f"Column {name!r} has the levels {other!r} and {level!r}, which differ only in case or "
+                f"spaces. If they are the same, spell them alike, as with data[{name!r}].str.lower(); "
                 f"if not, use data[{name!r}].astype('category')."
             )
 

@@ -122,6 +122,6 @@ def _if_else(variables: Variables, call: Call) -> Any:
 TRANSFORMS: dict[str, Callable[[Variables, Call], Any]] = {
     "scale": _scale, "center": _scale, "poly": _poly, "ifelse": _if_else, "as.numeric": _as_numeric,
     "factor": _factor, "as.factor": _factor, "ordered": _factor, "relevel": _relevel,
-    "mean": partial(_statistic, np.mean), "median": partial(_statistic, np.median), "sd": partial(_statistic, _sd),
-    "min": partial(_statistic, np.min), "max": partial(_statistic, np.max),
+    "mean": partial(_statistic, np.mean), "median": partial(_statistic, np.median),
+    "sd": partial(_statistic, _sd), "min": partial(_statistic, np.min), "max": partial(_statistic, np.max),
 }  # fmt: skip

@@ -8,6 +8,7 @@ import pandas as pd
 from brmspy.design import usage
 from brmspy.design.coding import Coder
 from brmspy.design.frames import find_column
+from brmspy.design.limits import MAX_GROUP_COLUMNS
 from brmspy.design.recipe import ResponseFormula
 from brmspy.design.records import GroupTerm, PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError, did_you_mean
@@ -31,8 +32,16 @@ def check_formulas(responses: Sequence[ResponseFormula], functions: Functions | 
     for name in (*usage.predictor_columns(responses), *usage.grouping_columns(responses)):
         if "__" in name:
             raise BrmspyError(
-                f"The name {name!r} has a double underscore, which separates the parts of parameter names. Rename it."
+                f"The name {name!r} has '__', which separates the parts of parameter names. Rename it."
             )
+
+
+def check_reserved_intercept(responses: Sequence[ResponseFormula], frame: pd.DataFrame) -> None:
+    formulas = [formula for response in responses for formula in response.formulas.values()]
+    if any((usage.INTERCEPT,) in formula.population.terms for formula in formulas):
+        column = find_column(frame, usage.INTERCEPT.name)
+        if column is not None and not column.dropna().isin([1]).all():
+            raise BrmspyError("'Intercept' is reserved for a column of ones. Rename your column 'Intercept'.")
 
 
 def read_contrasts(contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -81,7 +90,7 @@ def check_structure(responses: Sequence[ResponseDesign]) -> None:
             check_coefficient_names(predictor)
             check_duplicated_group_coefficients(predictor.groups)
             for term in predictor.groups:
-                check_group_levels(term)
+                check_group_size(term)
 
 
 def check_name_collisions(named: Iterable[tuple[str, str]]) -> None:
@@ -117,15 +126,20 @@ def check_duplicated_group_coefficients(terms: Sequence[GroupTerm]) -> None:
         for coef in term.coefs:
             if (key := (frozenset(term.group.split(":")), coef)) in seen:
                 raise BrmspyError(
-                    f"The group effect {coef!r} of {term.group} is duplicated: it is in two group terms. Keep it in "
-                    f"one; a term has an intercept unless it starts with 0, as in (1 | g) + (0 + x | g)."
+                    f"The group effect {coef!r} of {term.group} is duplicated: it is in two group terms. "
+                    "Keep it in one. A term has an intercept unless it starts with 0, as in (0 + x | g)."
                 )
             seen.add(key)
 
 
-def check_group_levels(term: GroupTerm) -> None:
+def check_group_size(term: GroupTerm) -> None:
     if len(term.levels) < 2:
         raise BrmspyError(
-            f"The grouping factor {term.group} has only one level, {term.levels[0]!r}, so variation between its "
-            "levels cannot be estimated. Remove its group term, or use data with more levels."
+            f"The grouping factor {term.group} has only one level, {term.levels[0]!r}, so variation "
+            "between its levels cannot be estimated. Remove its group term, or use data with more levels."
+        )
+    if len(term.coefs) > MAX_GROUP_COLUMNS:
+        raise BrmspyError(
+            f"A group term of {term.group} has {len(term.coefs):,} effects; the limit is {MAX_GROUP_COLUMNS}. "
+            f"For a factor with many levels, write (1 | {term.group}:f) in place of (f | {term.group})."
         )

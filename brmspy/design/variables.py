@@ -81,8 +81,9 @@ class Variables(Evaluator):
             row = np.flatnonzero(where)[:1]
             shown = [(name, as_factor(self.values[name][row]).labels()[0]) for name in names_in(node)]
             inputs = " and ".join(f"{name} is {label or 'missing'}" for name, label in shown)
+            example = f", first where {inputs}" if inputs else ""
             raise BrmspyError(
-                f"{node} {problem} in {self.table.name_rows(where)}{f', first where {inputs}' if inputs else ''}. "
+                f"{node} {problem} in {self.table.name_rows(where)}{example}. "
                 "Correct or drop those rows, or change the formula."
             )
 
@@ -109,7 +110,8 @@ class Variables(Evaluator):
     def chain(self, node: Chain) -> Any:
         if node.operators == ("%in%",):
             factor, labels = self.factor(node.operands[0]), listed_labels(self, node.operands[1])
-            self._check_labels(factor, labels, node)
+            if isinstance(self.value(node.operands[0]), Factor):
+                self._check_labels(factor, labels, node)
             return factor.codes_in(labels) >= 0
         if len(node.operators) == 1 and node.operators[0] in _COMPARISONS:
             sides = [self.value(side) for side in node.operands]
@@ -182,8 +184,8 @@ class Variables(Evaluator):
             and not self.learning
         ):
             raise BrmspyError(
-                f"The value of {node} in a row depends on the other rows, so it would mean something else on new "
-                "data. Compute it as a column before fitting, or use scale() or mean(), which are remembered."
+                f"The value of {node} in a row depends on the other rows, so it would mean something else "
+                "on new data. Compute it as a column before fitting, or use scale() or mean()."
             )
         return result.astype(float) if result.ndim == 2 else self.from_array(result, node)
 

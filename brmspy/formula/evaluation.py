@@ -34,13 +34,14 @@ _WITH_OPTIONS: dict[str, tuple[tuple[str, ...], int, Callable[..., Any]]] = {
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power,
     "%%": np.mod, "%/%": np.floor_divide, "&": np.logical_and, "|": np.logical_or,
-    "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
+    "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal,
+    ">": np.greater, ">=": np.greater_equal,
 }  # fmt: skip
 _SIGNS: dict[str, Callable[[Any], Any]] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
 
 
 class Evaluator:
-    """Evaluates expressions of named arrays. The design layer extends it to factors and learned transforms."""
+    """Expressions of named arrays. The design layer extends it to factors and learned transforms."""
 
     def __init__(self, values: Mapping[str, Any], functions: Functions | None = None) -> None:
         self.values = values

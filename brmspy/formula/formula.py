@@ -70,8 +70,7 @@ class Formula:
     def update(self, change: str | Formula) -> Formula:
         """R's `update`: in `. ~ . + z - (1 | g)`, a dot stands for that side of this formula."""
         left, right = parse_sides(str(change))
-        old_left = self.left if left == _DOT else ", ".join(map(str, self.responses))
-        new_left = self.left if left is None else _fill_dots(left, old_left)
+        new_left = self._updated_left(left or _DOT)
         if _DOT not in walk(right):
             return parse_formula(f"{new_left} ~ {right}")
         if next(_summands(right)) == ("+", _DOT) and list(walk(right)).count(_DOT) == 1:
@@ -79,6 +78,20 @@ class Formula:
         filled = _fill_dots(right, f"({_add(self._population_summands())})")
         bars = "".join(f"{bar} + " for bar in self.groups)
         return parse_formula(f"{new_left} ~ {bars}{filled}")._simplified()
+
+    def _updated_left(self, left: Expression) -> str:
+        """Response terms stay with a response that is kept or transformed, unless given anew."""
+        if _DOT not in walk(left):
+            return str(left)
+        responses, given = _read_left(left)
+        filled = [
+            _fill_dots(new, str(old) if isinstance(old, Name | Call) or new == _DOT else f"({old})")
+            for new in responses
+            for old in self.responses
+        ]
+        additions = {call.function: call for call in (*self.additions, *given)}
+        distinct = tuple(map(parse_expression, dict.fromkeys(filled)))
+        return Formula(distinct, tuple(additions.values()), self.right).left
 
     def _simplified(self) -> Formula:
         population = self.population
@@ -189,5 +202,7 @@ def _ordered_like(term: Term, known: dict[frozenset[Expression], Term]) -> Term:
 
 
 def _base(variable: Expression) -> Expression:
-    is_column = isinstance(variable, Call) and variable.function == "col" and variable.arguments
-    return variable.arguments[0] if is_column else variable  # type: ignore[union-attr]
+    match variable:
+        case Call("col", (inner, *_)):
+            return inner
+    return variable
