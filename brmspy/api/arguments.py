@@ -10,9 +10,9 @@ _ALL_KEPT = "Leave it out: every draw that any criterion needs is always kept."
 _OWN_STAN = "To add Stan code, take the program from stancode() and its data from standata(), and edit them."
 _ADVICE = {
     "adapt_delta": "Pass control={'adapt_delta': 0.95}.",
-    "algorithm": "Leave it out: brmspy always samples by NUTS. For a quick approximation, use lmer() or glmer().",
-    "autocor": "Autocorrelated residuals are not supported. Consider a lagged predictor, or a smooth s(time).",
-    "cov_ranef": "Known covariances of group effects are not supported. Use an ordinary term such as (1 | g).",
+    "algorithm": "brmspy always samples by NUTS. For a quick approximation, use lmer() or glmer().",
+    "autocor": "Autocorrelated residuals are not supported. Consider a lagged predictor, or s(time).",
+    "cov_ranef": "Known covariances of group effects are not supported. Use a term such as (1 | g).",
     "data2": "Put every variable in data. Covariance matrices and other objects beside it are not supported.",
     "draws": "Pass iter=, which counts the warm-up too, and warmup=.",
     "drop_unused_levels": "Leave it out: a predictor's levels that have no rows are always dropped.",

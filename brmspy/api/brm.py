@@ -93,7 +93,7 @@ _MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior")
 def get_prior(
     formula: Any, data: pd.DataFrame | None = None, family: Any = None, prior: Any = None, **options: Any
 ) -> PriorTable:
-    """Every parameter that can take a prior, with the prior that it has. Takes a fit, or `brm`'s arguments."""
+    """Every parameter that can take a prior, with its present one. Takes a fit, or `brm`'s arguments."""
     return _model("get_prior", formula, data, family, prior, options).priors
 
 
@@ -127,7 +127,7 @@ def standata(
 def _model(
     caller: str, formula: Any, data: Any, family: Any, prior: Any, options: Mapping[str, Any]
 ) -> Model:
-    """The sampler's arguments are let through, so that a call of `brm` can be inspected by changing its name."""
+    """The sampler's arguments are let through, so that renaming a call of `brm` inspects it."""
     refuse_unknown(caller, options, _ARGUMENTS)
     chosen = {name: options[name] for name in _MODEL_ARGUMENTS if name in options}
     if isinstance(formula, Fit):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ class Fit(
     """A fitted model, from `brm`. It prints as its summary."""
 
     _source: Any = None
-    """The user's whole frame, for an update's new columns. It may be private, so it is never saved or pickled."""
+    """The user's whole frame, for an update's new columns. It may be private: never save or pickle it."""
     _file: Path | None = None
 
     def __init__(self, posterior: Posterior, cache: Mapping[str, Any] | None = None) -> None:
@@ -160,7 +161,7 @@ class Fit(
 
     def _with_cache_of(self, saved: Fit) -> Fit | None:
         """None if the file has since been given to another fit."""
-        is_same = digest(saved.posterior) == digest(self.posterior)
+        is_same = len({digest((fit.posterior.model, fit.posterior.draws)) for fit in (saved, self)}) == 1
         return Fit(saved.posterior, saved.cache | self.cache) if is_same else None
 
 
@@ -177,6 +178,9 @@ def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, sourc
         functions=model.specification.functions,
         inputs_of=lambda saved: fit_inputs(saved.posterior.model, saved.posterior.settings),
     )
+    # Refits follow this call, not the one that wrote the file.
+    local = replace(fit.posterior.settings, cores=settings.cores, progress=settings.progress)
+    fit.posterior = replace(fit.posterior, settings=local)
     fit._source = source
     fit._file = None if file is None else resolve(file)
     for problem in fit.diagnostics.problems:

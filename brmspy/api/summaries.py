@@ -105,7 +105,7 @@ class SummaryMethods(FitBase):
     def to_arviz(
         self, log_likelihood: bool = False, posterior_predictive: bool = False, seed: int | None = None
     ) -> DataTree:
-        """A new DataTree: with `log_likelihood` for ArviZ's `loo`, with `posterior_predictive` for its checks."""
+        """A new DataTree. ArviZ's `loo` needs `log_likelihood`; its checks need `posterior_predictive`."""
         by_row = {}
         if log_likelihood:
             by_row["log_likelihood"] = arviz_tree.log_likelihood_group(self.posterior)

@@ -66,10 +66,8 @@ def updated_model(old: Model, changes: Mapping[str, Any], data: pd.DataFrame | N
     if mistaken := tuple(prior for prior in unmatched if prior in stated):
         # Built again for its error, which names the prior and the nearest match.
         build_model(replace(specification, priors=model.specification.priors + mistaken), frame)
-    if unmatched:
-        warn(
-            f"The new model has no parameter for these priors, so they are dropped: {'; '.join(map(str, unmatched))}."
-        )
+    if listed := "; ".join(map(str, unmatched)):
+        warn(f"The new model has no parameter for these priors, so they are dropped: {listed}.")
     if data is not None:
         return model
     return replace(model, design=_located(model.design, old.design))
@@ -92,8 +90,9 @@ def _own_rows(old: Design, specification: Specification, source: Any) -> pd.Data
     if source is None:
         if lacking:
             raise BrmspyError(
-                f"The fit has no column {lacking[0]!r}: a saved or copied fit holds only the columns that its "
-                f"model uses. Pass the data again, as in fit.update(formula, data).{did_you_mean(lacking[0], old.data)}"
+                f"The fit has no column {lacking[0]!r}: a saved or copied fit holds only the columns "
+                "that its model uses. Pass the data again, as in fit.update(formula, data)."
+                + did_you_mean(lacking[0], old.data.columns)
             )
         return old.data
     frame, added = as_frame(source, [*lacking, *specification.contrasts]), {}

@@ -52,7 +52,7 @@ class Posterior:
         return self.statistics["lp__"].size
 
     def refit_settings(self) -> FitSettings:
-        """`settings`, on the embedded engine if the fit came from a machine with CmdStan and this one lacks it."""
+        """`settings`, on the embedded engine if the fit came from CmdStan and this machine lacks it."""
         if self.settings.backend != "cmdstan" or find_cmdstan() is not None:
             return self.settings
         warn(

@@ -44,7 +44,7 @@ class Summary(Displayable):
 
     def blocks(self) -> Sequence[Block]:
         priors = [] if self.prior is None else [Heading("Priors"), *self.prior.blocks()]
-        groups = [
+        groups: list[Block] = [
             self._table(table, f"~{group} (Number of levels: {self.ngrps[group]})")
             for group, table in self.random.items()
         ]
@@ -52,7 +52,8 @@ class Summary(Displayable):
             Fields(self.heading),
             *priors,
             *self._section("Smoothing Spline Hyperparameters", self.splines),
-            *([Heading("Multilevel Hyperparameters"), *groups] if groups else []),
+            *([Heading("Multilevel Hyperparameters")] if groups else []),
+            *groups,
             *self._section("Regression Coefficients", self.fixed),
             *self._section("Monotonic Simplex Parameters", self.mo),
             *self._section("Further Distributional Parameters", self.spec_pars),
@@ -115,5 +116,5 @@ def _footer(interval: Interval, point: Point) -> str:
     kind = "equal-tailed" if interval == "eti" else "highest posterior density (HPD)"
     return (
         f"Estimate is the posterior {point}, Est.Error the {error}, and CI the {kind} interval.\n"
-        "Bulk_ESS and Tail_ESS count effective draws. Rhat compares the split chains, and is 1 when they agree."
+        "Bulk_ESS and Tail_ESS count effective draws. Rhat is 1 when the split chains agree."
     )

@@ -93,7 +93,8 @@ def test_draws_that_do_not_match_their_model_are_refused(tmp_path):
 def test_a_new_process_loads_with_no_engine_and_nothing_heavy(tmp_path):
     fit = made_up_fit("y ~ x + (1 | g)")
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['stanli', 'cmdstanpy', 'xarray', 'arviz_stats', 'matplotlib']))\n"
+        "import sys\n"
+        "sys.modules.update(dict.fromkeys(['stanli', 'cmdstanpy', 'xarray', 'arviz_stats', 'matplotlib']))\n"
         "import brmspy; print(brmspy.load(sys.argv[1]))"
     )
     done = subprocess.run(

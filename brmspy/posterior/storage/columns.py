@@ -118,7 +118,7 @@ register(
 )
 _TEXT = Converter("text_column", _text_fields, _text, subclasses=True)
 _MASKED = Converter("nullable_column", _masked_fields, _masked)
-for _kind in (pd.arrays.StringArray, pd.arrays.ArrowStringArray):
-    register(_kind, _TEXT)
+register(pd.arrays.StringArray, _TEXT)
+register(pd.arrays.ArrowStringArray, _TEXT)
 for _kind in (pd.arrays.BooleanArray, pd.arrays.IntegerArray, pd.arrays.FloatingArray):
     register(_kind, _MASKED)

@@ -93,11 +93,12 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 
 
 def write(result: Any, path: Path, header: Mapping[str, Any] | None = None) -> None:
+    """The caller holds the lock."""
     stated = {"written_by": version("brmspy-stan"), **(header or {"kind": kind_of(type(result))})}
     encoder = Encoder()
     tree = encoder.encode(result)
     refuse_foreign(path)
-    with locked(path), writing(path):
+    with writing(path):
         write_archive(path, stated, tree, encoder.arrays)
 
 
@@ -115,7 +116,9 @@ def read(archive: Archive, functions: Functions | None = None) -> tuple[Any, lis
 
 def save(result: Any, path: FileName) -> Path:
     target = resolve(path)
-    write(result, target)
+    refuse_foreign(target)
+    with locked(target):
+        write(result, target)
     return target
 
 

@@ -57,7 +57,7 @@ def _index(values: Any, name: Any, freq: str | None) -> pd.Index:
     try:
         return index if freq is None else type(index)(index, freq=freq)
     except ValueError:
-        # pandas's releases differ in what a step means across a change of clocks. The times are whole without it.
+        # pandas's releases differ on a step across a change of clocks. The times are whole without it.
         return index
 
 

@@ -6,6 +6,8 @@ import datetime as dt
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -33,7 +35,7 @@ def _zone_fields(zone: Any) -> dict[str, Any]:
     filename = getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]
     name = getattr(zone, "key", None) or getattr(zone, "zone", None) or filename
     if name and not name.startswith("/"):
-        return {"name": name}
+        return {"name": name, "pytz": hasattr(zone, "localize")}
     if (offset := zone.utcoffset(None)) is None:
         raise BrmspyError(
             f"The time zone {zone!r} has no name to save. Convert the times with tz_convert('UTC')."
@@ -41,8 +43,11 @@ def _zone_fields(zone: Any) -> dict[str, Any]:
     return {"offset": offset}
 
 
-def _zone(name: str | None = None, offset: dt.timedelta = dt.timedelta(0)) -> dt.tzinfo:
-    return dt.timezone(offset) if name is None else ZoneInfo(name)
+def _zone(name: str | None = None, offset: dt.timedelta = dt.timedelta(0), pytz: bool = False) -> dt.tzinfo:
+    if name is None:
+        return dt.timezone(offset)
+    # pandas 2 uses pytz, and holds that its zones differ from the standard library's.
+    return import_module("pytz").timezone(name) if pytz and find_spec("pytz") else ZoneInfo(name)
 
 
 def _timestamp(utc: np.datetime64, zone: dt.tzinfo | None) -> pd.Timestamp:
@@ -50,12 +55,10 @@ def _timestamp(utc: np.datetime64, zone: dt.tzinfo | None) -> pd.Timestamp:
 
 
 def _datetime_fields(value: dt.datetime) -> dict[str, Any]:
-    fold = value.fold
-    if value.tzinfo is not None and value.utcoffset() is not None:
-        # pytz tells the two halves of a repeated hour apart by their offsets, not by `fold`.
-        named = value.replace(tzinfo=_zone(**_zone_fields(value.tzinfo)))
-        fold = fold if named.utcoffset() == value.utcoffset() else 1
-    return {"text": value.replace(tzinfo=None).isoformat(), "zone": value.tzinfo, "fold": fold}
+    if value.tzinfo is not None:
+        # pytz tells the two halves of a repeated hour apart by their offsets, and not by `fold`.
+        value = value.astimezone(_zone(**_zone_fields(value.tzinfo) | {"pytz": False}))
+    return {"text": value.replace(tzinfo=None).isoformat(), "zone": value.tzinfo, "fold": value.fold}
 
 
 def _datetime(text: str, zone: dt.tzinfo | None, fold: int) -> dt.datetime:
