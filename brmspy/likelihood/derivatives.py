@@ -34,7 +34,9 @@ class Gradient:
     def of(
         cls, cross: CrossProducts, covariance: FloatArray, coefficients: FloatArray, traces: FloatArray
     ) -> Gradient:
-        levels = np.array([count for count, width in cross.layout.shapes for _ in range(width)], dtype=np.int64)
+        levels = np.array(
+            [count for count, width in cross.layout.shapes for _ in range(width)], dtype=np.int64
+        )
         return cls(covariance, coefficients, traces / levels, levels)
 
 
@@ -86,8 +88,13 @@ def average_information(
     ):
         rows, columns = space.rows[entries] - part.start, space.columns[entries] - part.start
         axes = point.axes[part, part]
-        view[:, :, entries] = axes[:, rows] * score[:, None, columns] + axes[:, columns] * score[:, None, rows]
+        view[:, :, entries] = (
+            axes[:, rows] * score[:, None, columns] + axes[:, columns] * score[:, None, rows]
+        )
     products = cross.effect_information @ directions
-    fixed_score, effect_scores = cross.mixed_information.T @ directions, layout.transform(system.transposed, products)
+    fixed_score, effect_scores = (
+        cross.mixed_information.T @ directions,
+        layout.transform(system.transposed, products),
+    )
     coefficients, effects = system.solve_standardised(fixed_score, effect_scores)
     return directions.T @ products - fixed_score.T @ coefficients - effect_scores.T @ effects, coefficients

@@ -113,8 +113,12 @@ class Estimates(ABC):
         slopes, within = fixed @ columns.to_user, np.zeros(len(fixed))
         if any(effects[factor].matrix.any() for factor in active):
             joined = [_joined(columns.user_effects[i], effects[i], self.relative_factors[i]) for i in active]
-            within, slopes = _given_effects(Rows(np.vstack([columns.fixed, slopes]), joined), self._working_weights)
-        return np.sqrt(self.sigma**2 * within + np.einsum("np,np->n", slopes @ self._working_covariance, slopes))
+            within, slopes = _given_effects(
+                Rows(np.vstack([columns.fixed, slopes]), joined), self._working_weights
+            )
+        return np.sqrt(
+            self.sigma**2 * within + np.einsum("np,np->n", slopes @ self._working_covariance, slopes)
+        )
 
     def _variances_at(self, state: Evaluation) -> FloatArray:
         matrices = [factor @ factor.T for factor in self._submodel.user_factors(state.point)]

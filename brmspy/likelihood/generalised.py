@@ -15,8 +15,8 @@ from brmspy.likelihood.quadratic import differences, inverse_root
 from brmspy.likelihood.responses import CountResponse
 from brmspy.likelihood.search import Optimum
 from brmspy.likelihood.starts import minimise
-from brmspy.likelihood.system import factorise
 from brmspy.likelihood.submodel import Submodel
+from brmspy.likelihood.system import factorise
 from brmspy.likelihood.whitening import Columns, Structure
 
 
@@ -24,7 +24,11 @@ class LaplaceProblem:
     """One data set, from which any structure of its group effects can be fitted."""
 
     def __init__(
-        self, fixed: FloatArray, effects: Sequence[Effects], response: CountResponse, offset: FloatArray | None = None
+        self,
+        fixed: FloatArray,
+        effects: Sequence[Effects],
+        response: CountResponse,
+        offset: FloatArray | None = None,
     ) -> None:
         self.response, self.offset = response, np.zeros(len(fixed)) if offset is None else offset
         weights = response.terms(response.rough_predictor()).weights
@@ -38,7 +42,10 @@ class LaplaceProblem:
         chosen = submodel.working_effects(self.columns.effects)
         objective = LaplaceDeviance(Rows(self.columns.fixed, chosen), self.response, self.offset)
         if start:
-            matrix, coefficients = submodel.working_matrix(start.relative_factors), self.columns.triangle @ start.coefficients
+            matrix, coefficients = (
+                submodel.working_matrix(start.relative_factors),
+                self.columns.triangle @ start.coefficients,
+            )
         else:
             matrix, coefficients = None, self._rough_coefficients(objective.rows)
         optimum = minimise(
@@ -68,7 +75,9 @@ class LaplaceProblem:
         )
         if not solution.success or solution.fun > -1e-4:
             return []
-        sizes = abs(np.linalg.solve(self.columns.triangle, solution.x)) * np.linalg.norm(self.columns.triangle, axis=0)
+        sizes = abs(np.linalg.solve(self.columns.triangle, solution.x)) * np.linalg.norm(
+            self.columns.triangle, axis=0
+        )
         return np.flatnonzero(sizes > 1e-6 * sizes.max()).tolist()
 
 
@@ -78,7 +87,9 @@ class LaplaceEstimates(Estimates):
         information = (fixed.T * self._state.terms.weights) @ fixed
         if np.linalg.eigvalsh(information).min(initial=np.inf) < 1e-2:
             self.separating_columns = problem.separating_columns
-        super().__init__(problem.columns, submodel, self._state, optimum.converged and not self.separating_columns)
+        super().__init__(
+            problem.columns, submodel, self._state, optimum.converged and not self.separating_columns
+        )
         self.coefficients = problem.columns.to_user @ self._state.point.coefficients
 
     @cached_property

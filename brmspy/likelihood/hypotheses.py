@@ -29,7 +29,9 @@ def marginal_hypotheses(matrix: FloatArray, sources: Sequence[ColumnSource]) -> 
     triangle, hypotheses = np.linalg.qr(matrix, mode="r"), {}
     for term, own in term_columns(sources).items():
         variables = set(sources[own[0]].variables)
-        others = [position for position, source in enumerate(sources) if not variables <= set(source.variables)]
+        others = [
+            position for position, source in enumerate(sources) if not variables <= set(source.variables)
+        ]
         hypotheses[term] = _after(triangle, others, own)
     return hypotheses
 

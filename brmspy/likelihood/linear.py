@@ -92,7 +92,12 @@ class LinearProblem:
         objective = self._objective(submodel, reml)
         matrix = submodel.working_matrix(start.relative_factors) if start else None
         optimum = minimise(
-            partial(Profiled, objective), objective.cross.layout, submodel.space, matrix, np.empty(0), thorough
+            partial(Profiled, objective),
+            objective.cross.layout,
+            submodel.space,
+            matrix,
+            np.empty(0),
+            thorough,
         )
         return LinearEstimates(self, submodel, optimum)
 
@@ -103,7 +108,9 @@ class LinearProblem:
         squares_at = partial(self._squares_at, maps, cross.layout)
         freedom = self.n_rows - reml * len(self.columns.triangle)
         constant = self.constant + reml * 2 * float(np.log(abs(self.columns.triangle.diagonal())).sum())
-        return ProfiledDeviance(cross, self.fixed_score, scores, self.squares, squares_at, freedom, reml, constant)
+        return ProfiledDeviance(
+            cross, self.fixed_score, scores, self.squares, squares_at, freedom, reml, constant
+        )
 
     def _squares_at(
         self, maps: Mapping[int, FloatArray], layout: Layout, coefficients: FloatArray, effects: FloatArray
@@ -111,7 +118,9 @@ class LinearProblem:
         stacked = np.zeros(self.rows.layout.size)
         for factor, values in zip(maps, layout.split(effects), strict=True):
             self.rows.layout.split(stacked)[factor][...] = values @ maps[factor].T
-        return float(self.weights @ (self.y - self.rows.fixed @ coefficients - self.rows.effect_sum(stacked)) ** 2)
+        return float(
+            self.weights @ (self.y - self.rows.fixed @ coefficients - self.rows.effect_sum(stacked)) ** 2
+        )
 
 
 class LinearEstimates(Estimates):

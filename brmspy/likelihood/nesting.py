@@ -53,7 +53,9 @@ def boundary_p_value(statistic: float, freedom: int, n_boundaries: int) -> float
     return float(binom(n_boundaries, binding) @ chdtrc(freedom - binding, statistic) / 2**n_boundaries)
 
 
-def _working_effects(effects: Sequence[Effects], structure: Structure) -> list[tuple[Effects, tuple[int, ...]]]:
+def _working_effects(
+    effects: Sequence[Effects], structure: Structure
+) -> list[tuple[Effects, tuple[int, ...]]]:
     if not effects:
         return []
     columns = Columns(effects[0].matrix[:, :0], effects, None, None)

@@ -31,6 +31,11 @@ def unsupported_features(model: Model) -> list[str]:
     return list(_unsupported(model))
 
 
+def require_supported(model: Model) -> None:
+    if features := unsupported_features(model):
+        raise BrmspyError(f"A likelihood fit cannot have {' or '.join(features)}. Use brm for this model.")
+
+
 def _unsupported(model: Model) -> Iterator[str]:
     response, design = model.responses[0], model.predictors[0].design
     family, observations = response.family, response.observations
@@ -42,7 +47,9 @@ def _unsupported(model: Model) -> Iterator[str]:
         yield f"the {family.link('mu').name} link"
     yield from (f"a formula for {dpar}" for dpar in list(response.predictors)[1:])
     yield from (f"a fixed {dpar}" for dpar in model.specification.responses[0].fixed)
-    yield from (f'dist="{block.dist}" for {block.group}' for block in model.blocks if block.dist != "gaussian")
+    yield from (
+        f'dist="{block.dist}" for {block.group}' for block in model.blocks if block.dist != "gaussian"
+    )
     present = {
         "s()": bool(design.smooths),
         "mo()": bool(design.monotonics),
@@ -55,8 +62,7 @@ def _unsupported(model: Model) -> Iterator[str]:
 
 def likelihood_problem(model: Model, precisions: FloatArray | None = None) -> Problem:
     """Its factors are `model.blocks`. `precisions` apply to a linear model's rows."""
-    if features := unsupported_features(model):
-        raise BrmspyError(f"A likelihood fit cannot have {' or '.join(features)}. Use brm for this model.")
+    require_supported(model)
     family, observations = model.responses[0].family, model.responses[0].observations
     design, effects, y = model.predictors[0].design, effects_of(model), observations.y
     ones = np.ones(len(y))
@@ -70,7 +76,9 @@ def likelihood_problem(model: Model, precisions: FloatArray | None = None) -> Pr
     if family.name == "poisson":
         return LaplaceProblem(design.matrix, effects, Poisson(y, weights), design.offset)
     trials = ones if observations.trials is None else observations.trials
-    return LaplaceProblem(design.matrix, effects, Binomial(y, trials, weights, family.link("mu").name), design.offset)
+    return LaplaceProblem(
+        design.matrix, effects, Binomial(y, trials, weights, family.link("mu").name), design.offset
+    )
 
 
 def effects_of(model: Model) -> list[Effects]:

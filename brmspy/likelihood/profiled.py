@@ -38,14 +38,24 @@ class Profiled:
         self.system = system = Direct(objective.cross, point.factors)
         scores = system.layout.transform(system.transposed, objective.effect_scores)
         self.coefficients, self.effects = system.solve_standardised(objective.fixed_score, scores)
-        squares = objective.squares - np.vdot(objective.fixed_score, self.coefficients) - np.vdot(scores, self.effects)
+        squares = (
+            objective.squares
+            - np.vdot(objective.fixed_score, self.coefficients)
+            - np.vdot(scores, self.effects)
+        )
         if squares < 1e-4 * objective.squares:
             effects = system.layout.transform(point.factors, self.effects)
-            squares = objective.squares_at(self.coefficients[:, 0], effects[:, 0]) + np.square(self.effects).sum()
+            squares = (
+                objective.squares_at(self.coefficients[:, 0], effects[:, 0]) + np.square(self.effects).sum()
+            )
         self.variance = float(squares) / objective.freedom
-        determinants = system.effects.log_determinant + (system.fixed.log_determinant if objective.reml else 0)
+        determinants = system.effects.log_determinant + (
+            system.fixed.log_determinant if objective.reml else 0
+        )
         self.deviance = (
-            objective.constant + determinants + objective.freedom * (1 + math.log(2 * math.pi * self.variance))
+            objective.constant
+            + determinants
+            + objective.freedom * (1 + math.log(2 * math.pi * self.variance))
         )
 
     def at(self, point: Point) -> Profiled:
@@ -72,7 +82,10 @@ class Profiled:
         gradient = traces - self._score_products
         if self.objective.reml and len(self.coefficients):
             inverse = system.fixed.inverse()
-            blocks = [summed_products(times(part, inverse).mT, part.mT) for part in cross.layout.split(system.absorbed)]
+            blocks = [
+                summed_products(times(part, inverse).mT, part.mT)
+                for part in cross.layout.split(system.absorbed)
+            ]
             gradient -= point.space.join(blocks) / point.solver_sds / point.solver_sds[:, None]
         return Gradient.of(cross, gradient, point.coefficients, traces)
 

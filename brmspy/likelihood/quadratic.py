@@ -26,7 +26,9 @@ class Secant:
     def between(cls, old: Evaluation, new: Evaluation) -> Secant:
         matrices = [new.point.matrix - old.point.matrix, _unrotated(new) - _unrotated(old)]
         steps = new.point.coefficients - old.point.coefficients
-        return cls(np.array(matrices), np.array([steps, new.gradient.coefficients - old.gradient.coefficients]))
+        return cls(
+            np.array(matrices), np.array([steps, new.gradient.coefficients - old.gradient.coefficients])
+        )
 
 
 class Quadratic:
@@ -94,7 +96,9 @@ def _slopes(state: Evaluation, origin: Point, root: FloatArray) -> FloatArray:
     if state.point is not origin:
         turn = origin.axes.T @ state.point.axes
         matrix = turn @ matrix @ turn.T
-    return np.concatenate([2 * (matrix @ root)[origin.space.rows, origin.space.columns], state.gradient.coefficients])
+    return np.concatenate(
+        [2 * (matrix @ root)[origin.space.rows, origin.space.columns], state.gradient.coefficients]
+    )
 
 
 def _units(state: Evaluation) -> FloatArray:

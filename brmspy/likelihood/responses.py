@@ -51,9 +51,15 @@ class Poisson:
 
 class Binomial:
     def __init__(self, successes: FloatArray, trials: FloatArray, weights: FloatArray, link: str) -> None:
-        self._successes, self._failures, self._link = weights * successes, weights * (trials - successes), link
+        self._successes, self._failures, self._link = (
+            weights * successes,
+            weights * (trials - successes),
+            link,
+        )
         self._trials, self._shares = weights * trials, (successes + 0.5) / (trials + 1)
-        self._constant = float(weights @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)))
+        self._constant = float(
+            weights @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1))
+        )
 
     def terms(self, predictor: FloatArray) -> Terms:
         if self._link == "logit":
@@ -78,7 +84,9 @@ class Binomial:
 
     def rough_predictor(self) -> FloatArray:
         logit = np.log(self._shares / (1 - self._shares))
-        return {"logit": logit, "probit": logit / 1.7, "cloglog": np.log(-np.log1p(-self._shares))}[self._link]
+        return {"logit": logit, "probit": logit / 1.7, "cloglog": np.log(-np.log1p(-self._shares))}[
+            self._link
+        ]
 
     def open_ends(self) -> FloatArray:
         return np.where(self._trials > 0, 1.0 * (self._failures == 0) - (self._successes == 0), np.nan)

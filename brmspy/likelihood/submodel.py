@@ -17,8 +17,12 @@ class Submodel:
     def __init__(self, triangles: Sequence[FloatArray], structure: Structure | None) -> None:
         if structure is None:
             structure = [[range(triangle.shape[1])] for triangle in triangles]
-        self.structure = tuple(tuple(tuple(members) for members in sets if len(members)) for sets in structure)
-        self.bases = [Basis.of(triangle, sets) for triangle, sets in zip(triangles, self.structure, strict=True)]
+        self.structure = tuple(
+            tuple(tuple(members) for members in sets if len(members)) for sets in structure
+        )
+        self.bases = [
+            Basis.of(triangle, sets) for triangle, sets in zip(triangles, self.structure, strict=True)
+        ]
         self.active = [factor for factor, basis in enumerate(self.bases) if basis.sizes]
         self.projections = {factor: self.bases[factor].projection for factor in self.active}
         self.sizes = [self.bases[factor].sizes for factor in self.active]
@@ -28,7 +32,9 @@ class Submodel:
         self.n_parameters = sum(size * (size + 1) // 2 for size in sizes)
 
     def working_effects(self, whitened: Sequence[Effects]) -> list[Effects]:
-        return [replace(whitened[i], matrix=whitened[i].matrix @ matrix) for i, matrix in self.projections.items()]
+        return [
+            replace(whitened[i], matrix=whitened[i].matrix @ matrix) for i, matrix in self.projections.items()
+        ]
 
     def working_matrix(self, relative_factors: Sequence[FloatArray]) -> FloatArray:
         roots = [self.bases[factor].from_user @ relative_factors[factor] for factor in self.active]

@@ -18,7 +18,9 @@ Structure = Sequence[Sets]
 RANK_TOLERANCE = 1e-11
 
 
-def orthonormal(matrix: FloatArray, weights: FloatArray | None, total: float) -> tuple[FloatArray, FloatArray]:
+def orthonormal(
+    matrix: FloatArray, weights: FloatArray | None, total: float
+) -> tuple[FloatArray, FloatArray]:
     """Q and triangular R with `matrix = Q R` and `Q'WQ = total * I`. Rows of zero weight are zero in Q."""
     if weights is None:
         columns, triangle = np.linalg.qr(matrix)
@@ -54,7 +56,10 @@ class Columns:
 
 
 def _require_independent(triangle: FloatArray) -> None:
-    if len(triangle) < triangle.shape[1] or (abs(triangle.diagonal()) <= RANK_TOLERANCE * _norms(triangle)).any():
+    if (
+        len(triangle) < triangle.shape[1]
+        or (abs(triangle.diagonal()) <= RANK_TOLERANCE * _norms(triangle)).any()
+    ):
         raise BrmspyError(
             "The population-level columns are linearly dependent in the rows that have weight, so their "
             "coefficients cannot be told apart. Remove the redundant terms."
@@ -76,11 +81,17 @@ class Basis:
     @classmethod
     def of(cls, triangle: FloatArray, sets: Sets) -> Basis:
         width, norms = triangle.shape[1], _norms(triangle)
-        projection, to_user, from_user = np.zeros(triangle.shape), np.zeros((width, width)), np.zeros((width, width))
+        projection, to_user, from_user = (
+            np.zeros(triangle.shape),
+            np.zeros((width, width)),
+            np.zeros((width, width)),
+        )
         sizes, start = [], 0
         for members in sets:
             if columns := [column for column in members if norms[column] > 0]:
-                left, values, right = np.linalg.svd(triangle[:, columns] / norms[columns], full_matrices=False)
+                left, values, right = np.linalg.svd(
+                    triangle[:, columns] / norms[columns], full_matrices=False
+                )
                 rank = int((values > RANK_TOLERANCE).sum())
                 part, start = slice(start, start + rank), start + rank
                 projection[:, part] = left[:, :rank]

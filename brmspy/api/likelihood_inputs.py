@@ -1,0 +1,101 @@
+"""Checks of what lmer and glmer are given."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.api.arguments import refuse_unknown
+from brmspy.arrays import FloatArray
+from brmspy.design import aliased_columns, groups_confounded_with_residual
+from brmspy.design.naming import listing
+from brmspy.errors import BrmspyError, did_you_mean, warn
+from brmspy.model import Model
+
+_BAYESIAN = (
+    "prior",
+    "priors",
+    "chains",
+    "iter",
+    "warmup",
+    "cores",
+    "seed",
+    "backend",
+    "file",
+    "sample_prior",
+)
+_ADVICE = {
+    "control": "Leave it out: there is one optimiser, and it reports whether it converged.",
+    "start": "Leave it out: the search tries several starts by itself.",
+    "verbose": "Leave it out: a fit prints nothing.",
+    "family": "Use glmer() for bernoulli, binomial and poisson responses.",
+    "REML": "Leave it out: glmer() always uses maximum likelihood.",
+    "weights": "Give counts as k | trials(n) ~ x, or make rows count several times with y | weights(w) ~ x.",
+    **dict.fromkeys(_BAYESIAN, "It belongs to brm(); a likelihood fit has no priors and no draws."),
+}
+
+
+def refuse_arguments(caller: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name in _ADVICE:
+            raise BrmspyError(f"{caller}() has no argument {name!r}. {_ADVICE[name]}")
+    refuse_unknown(caller, given, known)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not (isinstance(value, int | np.bool_) and value in (0, 1)):
+        raise BrmspyError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def read_precisions(weights: Any, frame: pd.DataFrame, model: Model) -> FloatArray | None:
+    """lme4's `weights=`, on the model's rows."""
+    if weights is None:
+        return None
+    if isinstance(weights, str):
+        if weights not in frame.columns:
+            hint = did_you_mean(weights, map(str, frame.columns))
+            raise BrmspyError(f"The data have no column {weights!r} for the weights.{hint}")
+        weights = frame[weights]
+    if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
+        raise BrmspyError("weights has another index than the data. Add it as a column, and pass its name.")
+    if np.shape(weights) != (len(frame),):
+        raise BrmspyError(f"weights must name a column, or have a value for each of the {len(frame)} rows.")
+    values = pd.to_numeric(pd.Series(weights), errors="coerce").to_numpy(float, na_value=np.nan)
+    values = values[model.design.positions]
+    if (bad := ~(np.isfinite(values) & (values > 0))).any():
+        raise BrmspyError(
+            f"weights must be positive numbers, which they are not in rows {listing(model.design.data.index[bad])}. "
+            "Mend or remove those rows."
+        )
+    return values
+
+
+def check_identified(model: Model, has_precisions: bool) -> None:
+    design = model.predictors[0].design
+    if aliased := aliased_columns(design.matrix):
+        causes = [
+            f"{design.coefs[own]!r} is "
+            + (f"determined by {listing(design.coefs[i] for i in others)}" if others else "zero in every row")
+            for *others, own in aliased[:5]
+        ]
+        raise BrmspyError(
+            f"The coefficients cannot all be estimated: {'; '.join(causes)}. Remove the redundant terms; for an "
+            "interaction with empty cells, use one factor of the cells that occur."
+        )
+    if model.responses[0].family.normal_scale is None or has_precisions:
+        return
+    for block in model.blocks:
+        if len(block.levels) == model.n_rows and "Intercept" in block.coefs:
+            raise BrmspyError(
+                f"{block.group!r} has a level for every row, so its SD cannot be told from the residual SD. "
+                "Remove its intercept, or group by something that repeats."
+            )
+    for group in groups_confounded_with_residual(design.groups):
+        warn(
+            f"The effects of {group!r} can fit its rows exactly, so their SDs are confounded with the residual "
+            f"SD and the estimates of both may be arbitrary. Use a smaller term, such as (1 | {group})."
+        )

@@ -1,0 +1,106 @@
+"""rePCA: how many dimensions of each factor's effects the data support."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.api.base import FitBase
+from brmspy.api.likelihood_fit import LikelihoodFit
+from brmspy.arrays import FloatArray
+from brmspy.display import Block, Paragraph, Table
+from brmspy.errors import BrmspyError
+from brmspy.likelihood import principal_components, principal_sds, variance_shares
+from brmspy.posterior import Posterior
+from brmspy.posterior.estimates import check_prob, percent
+from brmspy.posterior.extractors import Tables
+
+_MEASURES = ("SD", "Proportion", "Cumulative")
+
+
+class RePCA(Tables):
+    """For each grouping factor, a table with a row for each component, largest first."""
+
+    def __init__(self) -> None:
+        self.rotation: dict[str, pd.DataFrame] = {}
+        """For a likelihood fit: each factor's loadings, coefficients x components."""
+        self.units: dict[str, str] = {}
+        self.note = ""
+
+    def blocks(self) -> Sequence[Block]:
+        tables = [
+            Table(table, f"~{group} ({self.units[group]})", float_format=".4f")
+            for group, table in self.items()
+        ]
+        return [*tables, Paragraph(self.note)] if tables else super().blocks()
+
+
+def rePCA(fit: Any, prob: float = 0.95) -> RePCA:
+    """The principal components of each grouping factor's covariance matrix; from `brm`, with intervals."""
+    if isinstance(fit, LikelihoodFit):
+        return _of_estimates(fit)
+    if isinstance(fit, FitBase):
+        return _of_draws(fit.posterior, check_prob(prob))
+    raise BrmspyError(
+        f"rePCA() does not apply to a {type(fit).__name__}. Pass it a fit from lmer(), glmer() or brm()."
+    )
+
+
+def _of_estimates(fit: LikelihoodFit) -> RePCA:
+    result = RePCA()
+    for block, root in zip(fit.model.blocks, fit.estimates.relative_factors, strict=True):
+        sds, axes = principal_components(root)
+        result[block.group] = table = _table(dict(zip(_MEASURES, _measures(sds), strict=True)))
+        result.rotation[block.group] = pd.DataFrame(axes, index=list(block.coefs), columns=table.index)
+        result.units[block.group] = _units(fit.estimates.has_sigma)
+    result.note = "A component with no variance is a dimension that the data do not support."
+    return result
+
+
+def _of_draws(posterior: Posterior, prob: float) -> RePCA:
+    result, model, probs = RePCA(), posterior.model, ((1 - prob) / 2, (1 + prob) / 2)
+    for group in dict.fromkeys(block.group for block in model.blocks):
+        own = [position for position, block in enumerate(model.blocks) if block.group == group]
+        draws = [posterior.draws.blocks[position] for position in own]
+        sds = -np.sort(-np.hstack([principal_sds(each.sds, each.correlation) for each in draws]), axis=1)
+        noise = _noise(
+            posterior, {predictor for position in own for predictor in model.blocks[position].predictors}
+        )
+        columns = {}
+        for name, values in zip(
+            _MEASURES, _measures(sds if noise is None else sds / noise[:, None]), strict=True
+        ):
+            columns[name] = values.mean(axis=0)
+            columns |= {f"{name}.Q{percent(each)}": np.quantile(values, each, axis=0) for each in probs}
+        result[group], result.units[group] = _table(columns), _units(noise is not None)
+    result.note = (
+        "Posterior means and equal-tailed intervals, the components ordered within each draw.\n"
+        "No draw of an SD is zero, so judge a component by its upper limit, not by its lower."
+    )
+    return result
+
+
+def _noise(posterior: Posterior, predictors: set[int]) -> FloatArray | None:
+    """The draws of the residual SD, if there is one on the scale of all these predictors."""
+    predictor = posterior.model.predictors[min(predictors)]
+    name = posterior.model.responses[predictor.response].family.noise
+    if len(predictors) > 1 or predictor.dpar != "mu" or name is None:
+        return None
+    draws = posterior.draws.responses[predictor.response].scalars.get(name)
+    return draws if draws is not None and draws.all() else None
+
+
+def _measures(sds: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    shares = variance_shares(sds)
+    return sds, shares, shares.cumsum(axis=-1)
+
+
+def _table(columns: dict[str, FloatArray]) -> pd.DataFrame:
+    return pd.DataFrame(columns, index=[f"PC{k + 1}" for k in range(len(columns["SD"]))])
+
+
+def _units(is_relative: bool) -> str:
+    return "SDs in units of the residual SD" if is_relative else "SDs on the link scale"

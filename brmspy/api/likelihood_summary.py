@@ -1,0 +1,151 @@
+"""The summary of a likelihood fit, laid out as a Bayesian fit's is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, stdtr
+
+from brmspy.arrays import FloatArray
+from brmspy.design.naming import listing
+from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
+from brmspy.errors import BrmspyError
+from brmspy.likelihood import Estimates, LinearEstimates
+from brmspy.likelihood.wald import correlation_limits, normal_limits, sd_limits
+from brmspy.model import GroupBlock, Model, correlation_pairs
+from brmspy.posterior.estimates import percent
+from brmspy.posterior.heading import _dropped, _links, _outcomes
+
+P_FORMAT = ".3g"
+_FORMATS = {"df": ".1f", "Pr(>|t|)": P_FORMAT, "Pr(>|z|)": P_FORMAT}
+_SINGULAR = (
+    "The fit is singular: some group-level variance, of a coefficient or a combination of them, is estimated as\n"
+    "zero. That is a valid maximum; rePCA() shows how many dimensions the data support."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LikelihoodSummary(Displayable):
+    """Each table holds unrounded values, and is empty where the model has no such parameters."""
+
+    heading: tuple[tuple[str, str], ...]
+    fixed: pd.DataFrame
+    random: Mapping[str, pd.DataFrame]
+    spec_pars: pd.DataFrame
+    ngrps: Mapping[str, int]
+    nobs: int
+    is_singular: bool
+    problems: tuple[str, ...]
+    digits: int = 2
+
+    def blocks(self) -> Sequence[Block]:
+        blocks: list[Block] = [Fields(self.heading)]
+        if self.random:
+            blocks.append(Heading("Multilevel Hyperparameters"))
+        for group, table in self.random.items():
+            blocks.append(self._table(table, f"~{group} (Number of levels: {self.ngrps[group]})"))
+        has_t = "t value" in self.fixed
+        if len(self.fixed):
+            shown = self.fixed.drop(columns="z value") if has_t else self.fixed
+            blocks += [Heading("Regression Coefficients"), self._table(shown)]
+        if len(self.spec_pars):
+            blocks += [Heading("Further Distributional Parameters"), self._table(self.spec_pars)]
+        tests = "\nt tests use Satterthwaite's df; Pr(>|z|) reads the same ratio as a Wald z." * has_t
+        notes = [
+            f"Est.Error is the standard error, and CI the Wald interval.{tests}",
+            *[_SINGULAR] * self.is_singular,
+        ]
+        return [*blocks, *map(Paragraph, notes), *(Paragraph(f"Warning: {each}") for each in self.problems)]
+
+    def _table(self, table: pd.DataFrame, caption: str = "") -> Table:
+        return Table(table, caption, _FORMATS, f".{self.digits}f")
+
+
+def summarise(
+    model: Model, estimates: Estimates, criteria: Mapping[str, float], prob: float, digits: int
+) -> LikelihoodSummary:
+    if not (isinstance(digits, Integral) and 0 <= digits <= 17):
+        raise BrmspyError(f"digits must be a whole number from 0 to 17, not {digits!r}.")
+    probs = ((1 - prob) / 2, (1 + prob) / 2)
+    columns = ["Estimate", "Est.Error", *(f"{side}-{percent(prob)}% CI" for side in "lu")]
+
+    def table(rows: Mapping[str, FloatArray]) -> pd.DataFrame:
+        return pd.DataFrame(np.reshape([*rows.values()], (-1, 4)), index=list(rows), columns=columns)
+
+    fixed = normal_limits(estimates.coefficients, estimates.standard_errors, probs)
+    *shifts, residual_shifts = estimates.covariance_shifts
+    groups = zip(model.blocks, estimates.group_covariances, shifts, strict=True)
+    sigma = sd_limits(np.array([[estimates.sigma**2]]), residual_shifts, probs)[0]
+    values = "; ".join(f"{name} = {value:.{digits}f}" for name, value in criteria.items())
+    return LikelihoodSummary(
+        heading=(*model_fields(model), ("Method", _method(estimates)), ("Fit", values)),
+        fixed=table(dict(zip(model.predictors[0].design.coefs, fixed, strict=True))).assign(
+            **_tests(estimates)
+        ),
+        random={block.group: table(_hyperparameters(block, *parts, probs)) for block, *parts in groups},
+        spec_pars=table({"sigma": sigma} if estimates.has_sigma else {}),
+        ngrps={block.group: len(block.levels) for block in model.blocks},
+        nobs=model.n_rows,
+        is_singular=estimates.is_singular,
+        problems=tuple(convergence_problems(model, estimates)),
+        digits=int(digits),
+    )
+
+
+def convergence_problems(model: Model, estimates: Estimates) -> list[str]:
+    if estimates.separating_columns:
+        names = listing(model.predictors[0].design.coefs[column] for column in estimates.separating_columns)
+        return [
+            f"The fit did not converge: {names} can predict some responses perfectly (separation), so the "
+            "estimates run to infinity and their errors and tests mean nothing. Merge or drop the levels "
+            "concerned, or use brm with a proper prior on the coefficients."
+        ]
+    if estimates.converged:
+        return []
+    return [
+        "The fit did not converge, so its numbers may be wrong. The likelihood may have no maximum, as when the "
+        "group effects fit the response exactly. Simplify the group terms, or use brm."
+    ]
+
+
+def _method(estimates: Estimates) -> str:
+    if estimates.has_sigma:
+        return "REML" if estimates.reml else "maximum likelihood"
+    return "maximum likelihood" + " (Laplace approximation)" * bool(estimates.relative_factors)
+
+
+def _tests(estimates: Estimates) -> dict[str, FloatArray]:
+    ratios = estimates.coefficients / estimates.standard_errors
+    tests = {"z value": ratios, "Pr(>|z|)": 2 * ndtr(-abs(ratios))}
+    if not isinstance(estimates, LinearEstimates):
+        return tests
+    freedom = estimates.satterthwaite.freedom(np.eye(len(ratios)))
+    return {"df": freedom, "t value": ratios, "Pr(>|t|)": 2 * stdtr(freedom, -abs(ratios))} | tests
+
+
+def _hyperparameters(
+    block: GroupBlock, matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]
+) -> dict[str, FloatArray]:
+    rows = {
+        f"sd({coef})": row for coef, row in zip(block.coefs, sd_limits(matrix, shifts, probs), strict=True)
+    }
+    correlations = correlation_limits(matrix, shifts, probs)
+    pairs = (pair for correlation in block.correlations for pair in correlation_pairs(correlation))
+    return rows | {f"cor({block.coefs[i]},{block.coefs[k]})": correlations[i, k] for i, k in pairs}
+
+
+def model_fields(model: Model) -> list[tuple[str, str]]:
+    lines = {
+        "Family": model.responses[0].family.name,
+        "Links": _links(model.responses[0]),
+        "Formula": model.specification.formula_lines()[0],
+        "Data": f"data (Number of observations: {model.n_rows})",
+        "Dropped": _dropped(model),
+        "Coding": "\n".join(model.design.coding),
+        "Event": "\n".join(_outcomes(model, "binary")),
+    }
+    return [(label, text) for label, text in lines.items() if text]
