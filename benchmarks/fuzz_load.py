@@ -23,6 +23,7 @@ import pandas as pd
 
 import brmspy as bp
 from brmspy.posterior.storage import digest
+from brmspy.posterior.storage.archive import checksum
 from brmspy.posterior.storage.registry import BY_TAG
 
 ODD_VALUES = [
@@ -103,8 +104,10 @@ def unpack(whole: bytes) -> dict[str, bytes]:
 def pack(members: dict[str, bytes]) -> bytes:
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
+        header = json.loads(members.pop("header.json"))
         for name, content in members.items():
             archive.writestr(name, content)
+        archive.writestr("header.json", json.dumps(header | {"checksum": checksum(archive)}))
     return stream.getvalue()
 
 

@@ -68,15 +68,15 @@ class Layout:
 
 
 def fixed_effects(posterior: Posterior, layout: Layout, pars: Names = None) -> pd.DataFrame:
-    chosen = _select(_population(posterior), pars, "population-level coefficient")
+    chosen = select(_population(posterior), pars, "population-level coefficient")
     values = np.array(list(chosen.values())).reshape(len(chosen), posterior.n_draws).T
     return layout.table(values, list(chosen))
 
 
 def random_effects(posterior: Posterior, layout: Layout, pars: Names = None, groups: Names = None) -> Tables:
-    by_group = _select(_effects_by_group(posterior), groups, "grouping factor")
+    by_group = select(_effects_by_group(posterior), groups, "grouping factor")
     known = {label: None for _, columns in by_group.values() for label in columns}
-    wanted = _select(known, pars, "group-level coefficient")
+    wanted = select(known, pars, "group-level coefficient")
     tables = Tables()
     for group, (levels, columns) in by_group.items():
         if parts := [
@@ -88,7 +88,7 @@ def random_effects(posterior: Posterior, layout: Layout, pars: Names = None, gro
 
 def group_coefficients(posterior: Posterior, layout: Layout, groups: Names = None) -> Tables:
     population = _population(posterior)
-    by_group = _select(_effects_by_group(posterior), groups, "grouping factor")
+    by_group = select(_effects_by_group(posterior), groups, "grouping factor")
     return Tables(
         (group, layout.nested(_summed(population, columns), levels))
         for group, (levels, columns) in by_group.items()
@@ -157,7 +157,7 @@ def _block_diagonal(matrices: list[FloatArray]) -> FloatArray:
     return whole
 
 
-def _select(known: Mapping[str, T], names: Names, what: str) -> dict[str, T]:
+def select(known: Mapping[str, T], names: Names, what: str) -> dict[str, T]:
     wanted = list(known) if names is None else [names] if isinstance(names, str) else list(names)
     if names is not None and not wanted:
         raise BrmspyError(f"Name at least one {what}, or pass None for all.")

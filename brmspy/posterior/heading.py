@@ -8,8 +8,21 @@ from brmspy.model.records import Model, Response
 from brmspy.posterior.record import Posterior
 
 
-def heading_fields(posterior: Posterior) -> Iterator[tuple[str, str]]:
+def heading_fields(posterior: Posterior) -> list[tuple[str, str]]:
     model, sampler = posterior.model, posterior.sampler
+    lines = {
+        "Draws": (
+            f"{posterior.n_chains} chains, each with iter = {sampler.warmup + sampler.draws}; "
+            f"warmup = {sampler.warmup}; thin = {sampler.thin};\n"
+            f"total post-warmup draws = {posterior.n_draws}"
+        ),
+        "Engine": f"{posterior.engine} ({posterior.engine_version}), NUTS; seed = {sampler.seed}",
+        "Note": "These draws are from the prior alone." if model.sample_prior == "only" else "",
+    }
+    return model_fields(model) + [(label, text) for label, text in lines.items() if text]
+
+
+def model_fields(model: Model) -> list[tuple[str, str]]:
     names = ", ".join(response.family.name for response in model.responses)
     lines = {
         "Family": f"MV({names})" if len(model.responses) > 1 else names,
@@ -21,15 +34,8 @@ def heading_fields(posterior: Posterior) -> Iterator[tuple[str, str]]:
         "Event": "\n".join(_outcomes(model, "binary")),
         "Order": "\n".join(_outcomes(model, "ordinal")),
         "Base": "\n".join(_outcomes(model, "categorical")),
-        "Draws": (
-            f"{posterior.n_chains} chains, each with iter = {sampler.warmup + sampler.draws}; "
-            f"warmup = {sampler.warmup}; thin = {sampler.thin};\n"
-            f"total post-warmup draws = {posterior.n_draws}"
-        ),
-        "Engine": f"{posterior.engine} ({posterior.engine_version}), NUTS; seed = {sampler.seed}",
-        "Note": "These draws are from the prior alone." if model.sample_prior == "only" else "",
     }
-    return ((label, text) for label, text in lines.items() if text)
+    return [(label, text) for label, text in lines.items() if text]
 
 
 def _links(response: Response) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import json
 import math
 import os
@@ -56,7 +57,7 @@ def write_archive(path: Path, header: Mapping[str, Any], tree: Any, arrays: Sequ
         with partial.open("xb") as stream:
             if path.exists():
                 shutil.copymode(path, partial)
-            _write_members(stream, json.dumps(header, indent=1).encode(), text, arrays)
+            _write_members(stream, header, text, arrays)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
@@ -64,13 +65,24 @@ def write_archive(path: Path, header: Mapping[str, Any], tree: Any, arrays: Sequ
         partial.unlink(missing_ok=True)
 
 
-def _write_members(stream: BinaryIO, header: bytes, tree: bytes, arrays: Sequence[np.ndarray]) -> None:
+def _write_members(
+    stream: BinaryIO, header: Mapping[str, Any], tree: bytes, arrays: Sequence[np.ndarray]
+) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
-        for name, content in ("mimetype", _MEDIA_TYPE), ("header.json", header), ("content.json", tree):
+        for name, content in ("mimetype", _MEDIA_TYPE), ("content.json", tree):
             archive.writestr(zipfile.ZipInfo(name), content)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"arrays/{number}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+        sealed = {**header, "checksum": checksum(archive)}
+        archive.writestr(zipfile.ZipInfo("header.json"), json.dumps(sealed, indent=1))
+
+
+def checksum(archive: zipfile.ZipFile) -> str:
+    """Over the members' own checksums, which a program that edits a member and zips it again would renew."""
+    members = [each for each in archive.infolist() if each.filename != "header.json" and not each.is_dir()]
+    lines = sorted(f"{each.filename} {each.file_size} {each.CRC}\n" for each in members)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
 class Archive:
@@ -93,6 +105,8 @@ class Archive:
             )
         if self.header["version"] < 1 or not isinstance(self.header["kind"], str):
             raise ValueError("its header is not valid")
+        if self.header["checksum"] != checksum(archive):
+            raise ValueError("its contents have changed since it was saved")
 
     def tree(self) -> Any:
         return self._json("content.json")

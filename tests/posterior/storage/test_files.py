@@ -46,13 +46,17 @@ def start(script, *arguments, **options):
     return subprocess.Popen([sys.executable, "-c", PRELUDE + textwrap.dedent(script), *arguments], **options)
 
 
-def rewrite(path, name, change, compression=zipfile.ZIP_STORED):
+def rewrite(path, name, change, compression=zipfile.ZIP_STORED, seal=True):
     with zipfile.ZipFile(path) as old:
         members = {each: old.read(each) for each in old.namelist()}
     members[name] = change(members[name])
     with zipfile.ZipFile(path, "w", compression) as new:
+        header = json.loads(members.pop("header.json"))
         for each, content in members.items():
             new.writestr(each, content)
+        new.writestr(
+            "header.json", json.dumps(header | ({"checksum": archive.checksum(new)} if seal else {}))
+        )
 
 
 def run(path, calls, **inputs):
@@ -115,6 +119,12 @@ def test_a_newer_file_is_neither_read_nor_replaced(path, name, old, new):
 def test_a_field_that_an_older_file_lacks_takes_its_default(path):
     rewrite(path, "content.json", lambda content: content.replace(b',"added_later":7', b""))
     assert load(path).added_later == 7
+
+
+def test_a_member_that_was_edited_and_zipped_again_is_noticed(path):
+    rewrite(path, "arrays/0.npy", lambda content: content[:-8] + bytes(8), seal=False)
+    with pytest.raises(BrmspyError, match="changed since it was saved"):
+        load(path)
 
 
 def test_a_pickle_is_never_opened(path, tmp_path):
