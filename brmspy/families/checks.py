@@ -4,16 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from brmspy.arrays import BoolArray
 from brmspy.design.records import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families.distribution import Distribution
-from brmspy.families.intervals import censored_rows, censoring_interval, is_truncated, support_end
+from brmspy.families.intervals import (
+    Interval,
+    censored_rows,
+    censoring_interval,
+    is_truncated,
+    support_end,
+    truncation_interval,
+)
 
 
 def check_observations(distribution: Distribution, observations: Observations, label: str) -> None:
     _check_terms(distribution, observations, label)
     _check_support(distribution, observations, label)
-    _check_bounds(observations, label)
+    _check_bounds(distribution, observations, label)
     if observations.censoring is not None:
         _check_censoring(distribution, observations, label)
 
@@ -62,7 +70,7 @@ def _check_support(distribution: Distribution, observations: Observations, label
         _refuse(y > observations.trials, observations, f"{label!r} exceeds its number of trials", advice)
 
 
-def _check_bounds(observations: Observations, label: str) -> None:
+def _check_bounds(distribution: Distribution, observations: Observations, label: str) -> None:
     advice = "Widen the bounds in trunc(), or remove those rows."
     if observations.lower is not None:
         _refuse(
@@ -72,14 +80,20 @@ def _check_bounds(observations: Observations, label: str) -> None:
         _refuse(
             observations.y > observations.upper, observations, f"{label!r} is above its upper bound", advice
         )
+    if is_truncated(observations):
+        empty = _is_empty(distribution, observations, truncation_interval(distribution, observations))
+        if empty.any():
+            raise BrmspyError(f"The bounds of {label!r} leave no room for any value. Widen them in trunc().")
+
+
+def _is_empty(distribution: Distribution, observations: Observations, interval: Interval) -> BoolArray:
+    lower, upper = interval
+    is_below_support = (upper <= distribution.support.lower) & ~distribution.support.contains(upper)
+    return is_below_support | (lower >= np.minimum(upper, support_end(distribution, observations)))
 
 
 def _check_censoring(distribution: Distribution, observations: Observations, label: str) -> None:
-    lower, upper = censoring_interval(distribution, observations)
-    support = distribution.support
-    empty = (lower >= np.minimum(upper, support_end(distribution, observations))) | (
-        (upper <= support.lower) & ~support.contains(upper)
-    )
+    empty = _is_empty(distribution, observations, censoring_interval(distribution, observations))
     _refuse(
         censored_rows(observations) & empty,
         observations,

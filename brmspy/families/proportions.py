@@ -9,7 +9,8 @@ from scipy import special
 from brmspy.arrays import FloatArray
 from brmspy.design.records import Observations
 from brmspy.families.distribution import COUNTS, Distribution, Support, centre_and_spread, share
-from brmspy.families.links import CDF_LINKS
+from brmspy.families.intervals import log_mass_between
+from brmspy.families.links import CDF_LINKS, LINKS
 from brmspy.families.parameters import PROPORTION, Parameters, precision
 from brmspy.families.special import log_beta_tail, log_choose, log_rising_ratio, times_log
 
@@ -133,8 +134,13 @@ class Beta(Distribution):
     def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
         return log_beta_tail(*_beta_shapes(p), np.log(x), np.log1p(-x), upper)
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
-        return self.log_density(x, p) + np.log(x * (1 - x)) - p.log("phi")
+    def truncated_mean(
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+    ) -> FloatArray:
+        # y times the density is mu times the density whose first shape is greater by one.
+        first, phi = _beta_shapes(p)[0] + 1, p["phi"] + 1
+        weighted = Parameters({"mu": first / phi, "phi": phi}, dict.fromkeys(p.values, LINKS["identity"]))
+        return p["mu"] * np.exp(log_mass_between(self, lower, upper, weighted) - log_mass)
 
     def variance(self, p: Parameters) -> FloatArray:
         return p["mu"] * (1 - p["mu"]) / (1 + p["phi"])

@@ -1,4 +1,4 @@
-"""The likelihood's part of a Stan program: its text, which depends on the model's shape alone, and its data."""
+"""The likelihood's part of a Stan program: text that depends on the model's shape alone, and data."""
 
 from __future__ import annotations
 

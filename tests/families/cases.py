@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from brmspy.design.records import Observations
-from brmspy.families import DparValues
+from brmspy.families import DISTRIBUTIONS, DparValues
 
 ROWS = 12
 TRIALS = 12
@@ -142,6 +142,12 @@ CASES = {
     "categorical": Case({"mub": 0.6, "muc": -0.4, "mud": 1.2}, categories, (0, 1, 2, 3)),
 }
 CELLS = np.arange(ROWS) % 3
+
+
+def term_sets(name):
+    """No response term, each one alone, and lastly all at once."""
+    allowed = [term for term in DISTRIBUTIONS[name].terms if term != "trials"]
+    return list(dict.fromkeys([(), *((term,) for term in allowed), tuple(allowed)]))
 
 
 def observe(family, terms=(), y=None):

@@ -57,10 +57,13 @@ class Wrapped:
         return "\n".join([*lines, self.likelihood.statements])
 
     def code(self):
-        return (
-            f"functions {{\n{self.likelihood.functions}\n}}\ndata {{\nint N;\n{self.likelihood.declarations}\n}}\n"
-            f"parameters {{\nvector[{len(self.point)}] point;\n}}\nmodel {{\n{self.body()}\n}}\n"
-        )
+        blocks = {
+            "functions": self.likelihood.functions,
+            "data": "int N;\n" + self.likelihood.declarations,
+            "parameters": f"vector[{len(self.point)}] point;",
+            "model": self.body(),
+        }
+        return "".join(f"{name} {{\n{text}\n}}\n" for name, text in blocks.items())
 
     def engine(self):
         return stanli.Model(stan_code=self.code(), data=to_json(self.data).decode())
@@ -80,9 +83,10 @@ class Wrapped:
         return result
 
     def numerical_gradient(self, log_likelihood):
-        steps = np.diag(1e-5 * np.maximum(np.abs(self.point), 0.1))
-        above, below = (log_likelihood(self.values_at(self.point + step)) for step in (steps, -steps))
-        return (above - below).sum(axis=-1) / (2 * steps.diagonal())
+        """By central differences of the fourth order."""
+        steps = np.diag(1e-4 * np.maximum(np.abs(self.point), 0.1) ** 0.5)
+        at = {k: log_likelihood(self.values_at(self.point + k * steps)) for k in (-2, -1, 1, 2)}
+        return (8 * (at[1] - at[-1]) - (at[2] - at[-2])).sum(axis=-1) / (12 * steps.diagonal())
 
 
 def wrap(family, observations, values, cells=None):

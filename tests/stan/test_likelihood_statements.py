@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from brmspy.families import DISTRIBUTIONS, brmsfamily, log_likelihood
-from brmspy.stan.likelihood import can_merge_rows
-from tests.families.cases import CELLS, observe, true_log_likelihood, typical_values
-from tests.families.programs import wrap
+from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, joint_log_likelihood, log_likelihood
+from brmspy.stan.likelihood import can_merge_rows, render_likelihood
+from tests.families.cases import CELLS, ROWS, observe, term_sets, true_log_likelihood, typical_values
+from tests.families.extremes import EXTREMES
+from tests.families.programs import Wrapped, stand_in, wrap
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +17,7 @@ def no_slow_path(monkeypatch):
     monkeypatch.setenv("STANLI_NO_INTERPRETER", "1")
 
 
-def assert_agrees(family, observations, values, expected=None, cells=CELLS, tolerance=1e-9):
+def assert_agrees(family, observations, values, expected=None, cells=CELLS):
     """In value and gradient, with rows merged and not."""
     if expected is None:
         expected = true_log_likelihood(family, observations, values)
@@ -26,18 +27,13 @@ def assert_agrees(family, observations, values, expected=None, cells=CELLS, tole
         programs.append(wrap(family, observations, values, cells))
     for program in programs:
         value, gradient = program.engine().log_prob_grad(program.point)
-        assert value == pytest.approx(expected.sum(), rel=tolerance)
+        assert value == pytest.approx(expected.sum(), rel=1e-9, abs=1e-7)
         slopes = program.numerical_gradient(lambda at: log_likelihood(family, observations, at[0]))
         np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6 + 1e-10 * abs(value))
 
 
 def all_dpars(name):
     return [dpar.name for dpar in DISTRIBUTIONS[name].dpars]
-
-
-def term_sets(name):
-    allowed = [term for term in DISTRIBUTIONS[name].terms if term != "trials"]
-    return dict.fromkeys([(), *((term,) for term in allowed), tuple(allowed)])
 
 
 @pytest.mark.parametrize(
@@ -63,7 +59,7 @@ def test_links(name, dpar, link):
     values = typical_values(family, [dpar])
     assert_agrees(family, observe(family), values)
     if dpar == "mu":
-        assert_agrees(family, observe(family, list(term_sets(name))[-1]), values)
+        assert_agrees(family, observe(family, term_sets(name)[-1]), values)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "student", "skew_normal"])
@@ -72,3 +68,68 @@ def test_known_errors_without_sigma(name):
     values = typical_values(family)
     values = replace(values, scalars={dpar: x for dpar, x in values.scalars.items() if dpar != "sigma"})
     assert_agrees(family, observe(family, ["se"]), values)
+
+
+@pytest.mark.parametrize("case", EXTREMES, ids=lambda case: case.label)
+def test_far_into_the_tails(case):
+    assert_agrees(
+        case.family, case.observations, case.values, case.expected, np.zeros(len(case.expected), int)
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if name != "categorical"])
+def test_a_response_that_never_varies(name):
+    """Every subset but one is then empty."""
+    family = brmsfamily(name)
+    observations = observe(family, y=np.full(ROWS, observe(family).y.min()))
+    if "cens" in family.distribution.terms:
+        observations = replace(observations, censoring=np.zeros(ROWS, int), interval_end=observations.y)
+    assert_agrees(family, observations, typical_values(family, all_dpars(name)))
+
+
+def test_a_probability_fixed_at_its_bound():
+    family = brmsfamily("zero_one_inflated_beta")
+    observations, values = observe(family, y=np.resize([0, 0.2, 0.6], ROWS)), typical_values(family)
+    program = wrap(family, observations, replace(values, scalars={**values.scalars, "coi": np.zeros(1)}))
+    expected = true_log_likelihood(family, observations, program.values[0]).sum()
+    assert program.engine().log_prob_grad(program.point)[0] == pytest.approx(expected)
+
+
+def test_a_parameter_outside_its_range_is_rejected():
+    family = brmsfamily("gaussian", link_sigma="identity")
+    values = DparValues({"mu": np.zeros(ROWS), "sigma": np.resize([1, -0.1], ROWS)})
+    program = wrap(family, observe(family, ["se"]), values)
+    assert program.engine().log_prob_grad(program.point)[0] == -np.inf
+
+
+@pytest.mark.parametrize("name", ["gaussian", "student"])
+@pytest.mark.parametrize("terms", [(), ("weights", "se")])
+def test_correlated_residuals(name, terms):
+    families, rescor = [brmsfamily(name)] * 3, np.array([[1, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1]])
+    first = observe(families[0], terms)
+    observations = [replace(first, weights=None), *(replace(first, y=np.roll(first.y, by)) for by in (1, 2))]
+    values = [typical_values(families[0], predicted) for predicted in (["mu"], ["sigma"], ["mu"])]
+    program = Wrapped(
+        stand_in(families, observations, values, True), values, factor=np.linalg.cholesky(rescor)
+    )
+    value, gradient = program.engine().log_prob_grad(program.point)
+    assert value == pytest.approx(
+        joint_log_likelihood(families, observations, values, rescor).sum(), rel=1e-10
+    )
+    slopes = program.numerical_gradient(lambda at: joint_log_likelihood(families, observations, at, rescor))
+    np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_the_text_ignores_sizes_numbers_and_labels(name):
+    family = brmsfamily(name)
+    values = typical_values(family)
+    relabelled = {dpar.replace("mub", "mu*/ n/a!"): x[:2] for dpar, x in values.predicted.items()}
+    first, second = (
+        render_likelihood(stand_in([family], [observations], [given]))
+        for observations, given in [
+            (observe(family), values),
+            (observe(family, y=observe(family).y[1:3]), replace(values, predicted=relabelled)),
+        ]
+    )
+    assert vars(first) | {"data": None} == vars(second) | {"data": None}
