@@ -17,6 +17,7 @@ Interval = Literal["eti", "hdi"]
 
 DEFAULT_PROBS = (0.025, 0.975)
 _MAD_TO_SD = 1.4826
+_CHUNK_VALUES = 500_000
 _MODE_BINS = 2048
 
 
@@ -43,8 +44,14 @@ def estimate_names(probs: Sequence[float]) -> list[str]:
 
 def estimates(values: FloatArray, probs: Sequence[float] = DEFAULT_PROBS, robust: bool = False) -> FloatArray:
     """Draws x quantities, as quantities x `estimate_names(probs)`."""
-    centre, error = centre_and_error(values, "median" if robust else "mean")
-    return np.column_stack([centre, error, *np.quantile(values, check_probs(probs), axis=0)])
+    probs, step = check_probs(probs), max(1, _CHUNK_VALUES // len(values))
+    table = np.empty((values.shape[1], 2 + len(probs)))
+    for start in range(0, len(table), step):
+        # With each quantity's draws side by side, sorting is fast and no sum depends on the layout.
+        chunk = np.asfortranarray(values[:, start : start + step])
+        centre, error = centre_and_error(chunk, "median" if robust else "mean")
+        table[start : start + step] = np.column_stack([centre, error, *np.quantile(chunk, probs, axis=0)])
+    return table
 
 
 def estimate_table(

@@ -11,7 +11,8 @@ def quantile_grid(distribution, size=4000):
     return distribution.ppf((np.arange(size) + 0.5) / size)
 
 
-def test_table_has_brms_columns_and_numpy_values():
+def test_table_has_brms_columns_and_numpy_values(monkeypatch):
+    monkeypatch.setattr("brmspy.posterior.estimates._CHUNK_VALUES", 500)
     values = np.random.default_rng(0).gamma(2, size=(500, 2))
     table = estimate_table(values, ["a", "b"], probs=(0.025, 0.07, 0.9))
     assert list(table) == ["Estimate", "Est.Error", "Q2.5", "Q7", "Q90"]

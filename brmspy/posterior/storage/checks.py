@@ -49,8 +49,8 @@ def _shapes(posterior: Posterior) -> Iterator[tuple[Any, tuple[int, ...]]]:
 
 def check_functions(design: Design) -> None:
     """Another function under the old name would give wrong predictions with no sign of it."""
-    called = [name for name in design.functions if name in _calls(design)]
-    if not called or any(isinstance(design.functions[name], MissingFunction) for name in called):
+    called = called_functions(design)
+    if any(isinstance(design.functions[name], MissingFunction) for name in called):
         return
     pairs = zip(_columns(design), _columns(design.encode(design.data, response=True)), strict=True)
     for old, new in pairs:
@@ -61,10 +61,12 @@ def check_functions(design: Design) -> None:
             )
 
 
-def _calls(design: Design) -> set[str]:
+def called_functions(design: Design) -> list[str]:
+    """Those of the user's functions that the formulas call."""
     formulas = [each for response in design.recipe.responses for each in response.formulas.values()]
     sides = [side for each in formulas for side in (*each.responses, *each.additions, each.right)]
-    return {node.function for side in sides for node in walk(side) if isinstance(node, Call)}
+    calls = {node.function for side in sides for node in walk(side) if isinstance(node, Call)}
+    return sorted(design.functions.keys() & calls)
 
 
 def _columns(design: Design) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from brmspy.design import Design
 from brmspy.errors import BrmspyError
 from brmspy.posterior.record import Posterior
 from brmspy.posterior.storage.archive import Archive, is_ours, open_archive, write_archive
-from brmspy.posterior.storage.checks import check_functions, check_shapes
+from brmspy.posterior.storage.checks import called_functions, check_functions, check_shapes
 from brmspy.posterior.storage.codec import Decoder, Encoder, Functions
 from brmspy.posterior.storage.registry import converter_for
 
@@ -103,7 +103,7 @@ def write(result: Any, path: Path, header: Mapping[str, Any] | None = None) -> N
 
 
 def read(archive: Archive, functions: Functions | None = None) -> tuple[Any, list[Design]]:
-    """The value, and every design that it holds."""
+    """The value, and each of its designs that calls a function of the user's."""
     decoder = Decoder(archive.arrays(), functions)
     value = decoder.decode(archive.tree())
     if archive.header.get("finished", True) and kind_of(type(value)) != archive.header["kind"]:
@@ -111,7 +111,8 @@ def read(archive: Archive, functions: Functions | None = None) -> tuple[Any, lis
     for part in decoder.shared.values():
         if isinstance(part, Posterior):
             check_shapes(part)
-    return value, [part for part in decoder.shared.values() if isinstance(part, Design)]
+    designs = (part for part in decoder.shared.values() if isinstance(part, Design))
+    return value, [design for design in designs if called_functions(design)]
 
 
 def save(result: Any, path: FileName) -> Path:
