@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from brmspy.arrays import IntArray
 from brmspy.design.factors import Factor
 from brmspy.design.naming import listing
 from brmspy.errors import BrmspyError
@@ -11,6 +14,7 @@ MAX_NUMBER_LIKE_LEVELS = 20
 MISSING_MARKS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "."})
 
 _NUMBER_LIKE = re.compile(r"[-+−(']?[$€£]?\s?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?[%$€£)]?")
+_PLAIN_NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?")
 
 
 def is_number_like(label: str) -> bool:
@@ -35,15 +39,28 @@ def drop_missing_marks(factor: Factor, name: str) -> Factor:
 
 
 def check_spellings(factor: Factor, name: str) -> None:
-    seen: dict[str, str] = {}
-    for level in factor.present():
-        other = seen.setdefault(" ".join(level.casefold().split()), level)
-        if other != level:
+    spellings: dict[str, list[int]] = {}
+    counts = np.bincount(factor.codes, minlength=len(factor.levels))
+    for code in np.flatnonzero(counts).tolist():
+        spellings.setdefault(" ".join(factor.levels[code].casefold().split()), []).append(code)
+    if len(spellings) == np.count_nonzero(counts):
+        return
+    others = counts[[codes[0] for codes in spellings.values() if len(codes) == 1]]
+    for folded, codes in spellings.items():
+        if len(codes) > 1 and not _are_symbols(folded, counts[codes], others):
+            first, second = (factor.levels[code] for code in codes[:2])
             raise BrmspyError(
-                f"Column {name!r} has the levels {other!r} and {level!r}, which differ only in case or "
+                f"Column {name!r} has the levels {first!r} and {second!r}, which differ only in case or "
                 f"spaces. If they are the same, spell them alike, as with data[{name!r}].str.lower(); "
                 f"if not, use data[{name!r}].astype('category')."
             )
+
+
+def _are_symbols(folded: str, counts: IntArray, others: IntArray) -> bool:
+    """The vowels `i` and `I` are each as frequent as any other level; typing slips split a level's rows."""
+    return (
+        len(folded) <= 2 and len(others) >= 2 and bool(np.all(np.abs(counts / np.median(others) - 1) <= 0.25))
+    )
 
 
 def check_usable_as_factor(factor: Factor, levels: Sequence[str], name: str) -> None:
@@ -64,7 +81,7 @@ def check_usable_as_factor(factor: Factor, levels: Sequence[str], name: str) -> 
 
 def conversion_advice(levels: Sequence[str]) -> str:
     """Why a column that should hold numbers was read as text, and the mend."""
-    if words := [level for level in levels if not is_number_like(level)]:
+    if words := [level for level in levels if not _PLAIN_NUMBER.fullmatch(level)]:
         return (
             f"It holds {listing(words, 4)}. Correct such values, or convert the column with "
             "pd.to_numeric(column, errors='coerce'), which makes them missing."

@@ -135,8 +135,8 @@ def check_duplicated_group_coefficients(terms: Sequence[GroupTerm]) -> None:
 def check_group_size(term: GroupTerm) -> None:
     if len(term.levels) < 2:
         raise BrmspyError(
-            f"The grouping factor {term.group} has only one level, {term.levels[0]!r}, so variation "
-            "between its levels cannot be estimated. Remove its group term, or use data with more levels."
+            f"The grouping factor {term.group} has only one level, {term.levels[0]!r}, "
+            "so variation between its levels cannot be estimated. Remove its group term."
         )
     if len(term.coefs) > MAX_GROUP_COLUMNS:
         raise BrmspyError(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design.cleaning import Table, with_gaps
 from brmspy.design.columns import read_column
 from brmspy.design.factors import Column, Factor, as_factor, label_of
@@ -190,8 +190,13 @@ class Variables(Evaluator):
         return result.astype(float) if result.ndim == 2 else self.from_array(result, node)
 
     def _is_rowwise(self, node: Call, result: np.ndarray) -> bool:
-        """Tried on a few rows, out of order."""
-        rows = np.unique(np.linspace(0, len(result) - 1, 4, dtype=int))[:0:-1]
+        """Tried on a few rows out of order, and on the extreme rows alone."""
+        trials = [np.unique(np.linspace(0, len(result) - 1, 4, dtype=int))[:0:-1]]
+        if result.dtype.kind in "fiub" and result.ndim == 1:
+            trials += [np.full(2, result.argmin()), np.full(2, result.argmax())]
+        return all(self._repeats(node, result, rows) for rows in trials)
+
+    def _repeats(self, node: Call, result: np.ndarray, rows: IntArray) -> bool:
         columns = {name: self.values[name][rows] for name in names_in(node)}
         few = Variables(Table(columns, self.table.index[rows], rows), self.recipe, self.functions, False)
         try:
@@ -200,4 +205,4 @@ class Variables(Evaluator):
             return False
         if again.shape != result[rows].shape or result.dtype.kind != "f":
             return np.array_equal(again, result[rows])
-        return np.allclose(again, result[rows], rtol=1e-9, atol=0, equal_nan=True)
+        return np.allclose(again, result[rows], rtol=1e-9, atol=1e-12 * np.abs(result).max(), equal_nan=True)

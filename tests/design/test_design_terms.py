@@ -1,0 +1,206 @@
+"""Contrasts, group terms, single columns, monotonic terms and smooths."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.interpolate import make_smoothing_spline
+
+from brmspy.design import write_effects
+from brmspy.errors import BrmspyError
+from brmspy.formula import parse_expression, parse_formula
+from tests.design.building import crossed, design, mu, predictor
+
+DATA = crossed()
+BRMS_WIDTH = 0.4576
+"""The root mean square row length of brms's penalised columns for s(x), on 100 evenly spaced values."""
+
+
+@pytest.mark.parametrize(
+    ("bar", "coefs", "correlated"),
+    [
+        ("(b || g)", ("Intercept", "bmid", "bhi"), False),
+        ("(0 + b | g)", ("blo", "bmid", "bhi"), True),
+        ("((b - 1) | g)", ("blo", "bmid", "bhi"), True),
+        ("(0 + a * x | g)", ("aa1", "aa2", "x", "aa2:x"), True),
+        ("(o | g)", ("Intercept", "o"), True),
+        ("(0 + Intercept + a | g)", ("Intercept", "aa2"), True),
+        ("(col(b, 2):x + col(b, 'lo') | g)", ("Intercept", "blo", "bhi:x"), True),
+    ],
+)
+def test_group_columns(bar, coefs, correlated):
+    (term,) = predictor(f"y ~ {bar}", DATA).groups
+    assert (term.coefs, term.correlated) == (coefs, correlated)
+    assert [term.levels[i] for i in term.index] == DATA.g.astype(str).tolist()
+
+
+def test_nested_levels_that_read_alike_stay_apart():
+    data = {"y": [1.0, 2, 3, 4], "site": ["a_b", "a", "a", "d"], "plot": ["c", "b_c", "b_c", "c"]}
+    _, nested = predictor("y ~ (1 | site/plot)", data).groups
+    assert (nested.group, nested.levels) == ("site:plot", ("a:b_c", "a_b:c", "d_c"))
+    assert nested.index.tolist() == [1, 0, 0, 2]
+
+
+def test_centres_and_offsets():
+    built = predictor("y ~ x + a + offset(log(k)) + offset(z)", DATA)
+    assert built.classes == ("Intercept", "b", "b")
+    np.testing.assert_allclose(built.centres, [0, DATA.x.mean(), 0.5])
+    np.testing.assert_allclose(built.offset, np.log(DATA.k) + DATA.z)
+    for uncentred in (
+        predictor("y ~ 0 + Intercept + x + a", DATA),
+        predictor("y ~ x + a", DATA, center=False),
+    ):
+        assert (uncentred.coefs, uncentred.classes) == (built.coefs, ("b", "b", "b"))
+        assert not uncentred.centres.any()
+        np.testing.assert_array_equal(uncentred.matrix, built.matrix)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        {"lin": [-1, 0, 1]},
+        {"lin": {"hi": 1, "lo": -1, "mid": 0}},
+        pd.DataFrame({"lin": [1, 0, -1]}, index=["hi", "mid", "lo"]),
+    ],
+)
+def test_a_named_contrast_matrix_is_matched_by_level(matrix):
+    built = design("y ~ b", DATA, contrasts={"b": matrix})
+    assert mu(built).coefs == ("Intercept", "blin")
+    assert mu(built).matrix[:, 1].tolist() == (DATA.b.cat.codes - 1).tolist()
+    assert built.coding == ("b: custom coding, 'lo' = -1, 'mid' = 0, 'hi' = 1",)
+
+
+def test_the_coding_is_stated_and_so_is_its_effect_on_uncorrelated_slopes():
+    assert design("y ~ b + (b | g)", DATA).coding == ("b: treatment coding, reference level 'lo'",)
+    first, second = design("y ~ a + (a || g)", DATA, contrasts={"a": "deviation"}).coding
+    assert first == "a: deviation coding, 'a1' = 0.5, 'a2' = -0.5"
+    assert "another coding is another model" in second
+
+
+def test_contrasts_reach_a_column_through_factor():
+    assert predictor("y ~ factor(k)", DATA, contrasts={"k": "sum"}).coefs == (
+        "Intercept",
+        "factork1",
+        "factork2",
+    )
+
+
+@pytest.mark.parametrize(
+    ("right", "contrasts", "message"),
+    [
+        ("b", {"b": "helmet"}, "Did you mean 'helmert'"),
+        ("b", {"bb": "sum"}, "not a column"),
+        ("k", {"k": "sum"}, r"factor\(k\)"),
+        ("b", {"b": [1, -1]}, "right shape"),
+        ("b", "sum", "must map"),
+        ("b", {"b": [[1, 2], [0, 0], [-1, -2]]}, "combination"),
+        ("b", {"b": {"lo": 1, "hi": 2}}, "have the rows"),
+        ("col(b, 3)", None, "does not exist"),
+        ("mo(c)", None, "needs an order"),
+        ("mo(y)", None, "whole number"),
+        ("mo(o):mo(x)", None, "two mo"),
+        ("s(k)", None, "k = 3"),
+        ("s(x, z)", None, "one predictor"),
+        ("log(mo(o))", None, "must be a term"),
+        ("log(z)", None, "not a finite number"),
+        ("log(c)", None, "numeric"),
+        ("poly(k, 3)", None, "Lower the degree"),
+        ("I(c == 'U')", None, "Did you mean 'u'"),
+        ("xx", None, "'x'"),
+        ("I(c > 'u')", None, "ordered"),
+        ("I(log(z) > 0)", None, "not a number"),
+        ("Intercept + x", None, "reserved"),
+        ("x + y", None, "own predictor"),
+        ("I(poly(x, 2) + 1)", None, "several columns"),
+        (".", None, "List the"),
+    ],
+)
+def test_a_faulty_term_is_named(right, contrasts, message):
+    with pytest.raises(BrmspyError, match=message):
+        design(f"y ~ {right}", DATA, contrasts=contrasts)
+
+
+@settings(derandomize=True, max_examples=120, deadline=None)
+@given(
+    st.sampled_from(
+        ["b * a * x", "0 + b * x", "a/b", "x + z:x + l", "0 + x:b + a", "poly(x, 2) * factor(k)"]
+    ),
+    st.sampled_from(["treatment", "sum", "sdif"]),
+    st.booleans(),
+    st.data(),
+)
+def test_any_choice_of_columns_can_be_written_as_a_formula(effects, scheme, in_population, draw):
+    formula = parse_formula(f"y ~ {effects if in_population else 1} + ({effects} | g)")
+    (whole,) = predictor(str(formula), DATA, contrasts={"b": scheme}).groups
+    chosen = sorted(draw.draw(st.sets(st.integers(0, len(whole.coefs) - 1), min_size=1)))
+    sources = [whole.sources[k] for k in chosen]
+    for text in (write_effects(sources), " + ".join(["0", *(source.text for source in sources)])):
+        smaller = formula.with_groups([replace(formula.groups[0], effects=parse_expression(text))])
+        (part,) = predictor(str(smaller), DATA, contrasts={"b": scheme}).groups
+        assert sorted(part.coefs) == sorted(whole.coefs[k] for k in chosen)
+        np.testing.assert_array_equal(
+            part.matrix, whole.matrix[:, [whole.coefs.index(c) for c in part.coefs]]
+        )
+
+
+def test_whole_terms_are_written_by_name():
+    sources = predictor("y ~ (b * x | g)", DATA, contrasts={"b": "sum"}).groups[0].sources
+    assert [source.order for source in sources] == [0, 1, 1, 1, 2, 2]
+    assert [source.centred for source in sources] == [False, True, True, False, False, False]
+    assert write_effects(sources) == "1 + b + x + b:x"
+    assert write_effects(sources[:5]) == "1 + b + x + col(b, 1):x"
+    assert write_effects(sources[1:3]) == "0 + col(b, 1) + col(b, 2)"
+
+
+def test_monotonic_terms_and_their_interactions():
+    built = predictor("y ~ mo(o) * a + x:mo(b)", DATA)
+    main, by_factor, by_number = built.monotonics
+    assert built.coefs == ("Intercept", "aa2")
+    assert [(term.name, term.steps) for term in built.monotonics] == [
+        ("moo", 3),
+        ("moo:aa2", 3),
+        ("x:mob", 2),
+    ]
+    np.testing.assert_array_equal([main.codes, by_number.codes], [DATA.o - 1, DATA.b.cat.codes])
+    np.testing.assert_array_equal(
+        [main.multiplier, by_factor.multiplier, by_number.multiplier], [np.ones(36), DATA.a == "a2", DATA.x]
+    )
+
+
+def test_a_smooth_by_a_factor_has_one_curve_a_level():
+    plain, by = predictor("y ~ s(x, k = 6)", DATA), predictor("y ~ a + s(x, by = a, k = 6)", DATA)
+    assert (plain.coefs, plain.classes) == (("Intercept", "sx_1"), ("Intercept", "bs"))
+    assert by.coefs[2:] == ("sx:aa1_1", "sx:aa2_1")
+    assert [smooth.name for smooth in by.smooths] == ["sxaa1", "sxaa2"]
+    np.testing.assert_allclose(plain.smooths[0].matrix.sum(axis=0), np.zeros(4), atol=1e-12)
+    np.testing.assert_allclose(
+        by.smooths[1].matrix, plain.smooths[0].matrix * (DATA[["a"]] == "a2").to_numpy()
+    )
+
+
+def test_a_full_basis_with_a_ridge_is_the_smoothing_spline():
+    x = np.arange(12.0) ** 1.5
+    y = np.sin(x / 6)
+    built = design("y ~ s(x, k = 12)", {"y": y, "x": x})
+    grid = np.linspace(0, x[-1], 4001)
+    dense = mu(built.encode({"x": grid}, response=False)).smooths[0].matrix
+    curvature = np.diff(dense, 2, axis=0) / (grid[1] - grid[0]) ** 2
+    penalty = curvature.T @ curvature * (grid[1] - grid[0])
+    np.testing.assert_allclose(penalty / penalty[0, 0], np.eye(10), atol=1e-3)
+    columns = np.hstack([mu(built).matrix, mu(built).smooths[0].matrix])
+    ridge = np.diag([0, 0, *[5 * penalty[0, 0]] * 10])
+    fitted = columns @ np.linalg.solve(columns.T @ columns + ridge, columns.T @ y)
+    np.testing.assert_allclose(fitted, make_smoothing_spline(x, y, lam=5)(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_a_smooths_prior_is_as_wide_as_in_brms_whatever_the_units(unit):
+    x = np.linspace(0, 1, 100)
+    reference, scaled = (
+        predictor("y ~ s(x)", {"y": x, "x": v}).smooths[0].matrix for v in (x, (x + 3) * unit)
+    )
+    np.testing.assert_allclose(scaled @ scaled.T, reference @ reference.T, atol=1e-6)
+    assert np.sqrt(np.mean(np.sum(scaled**2, axis=1))) == pytest.approx(BRMS_WIDTH, rel=0.2)
