@@ -64,7 +64,7 @@ class Family:
     @property
     def normal_scale(self) -> Callable[[FloatArray], FloatArray] | None:
         """The transform of y that is normal around mu with SD sigma, if there is one."""
-        return type(self.distribution).normal_scale
+        return self.distribution.normal_scale
 
     @property
     def allows_rescor(self) -> bool:

@@ -45,7 +45,9 @@ class _ExtraZeros(Distribution):
         )
 
     def variance(self, p: Parameters) -> FloatArray:
-        return (1 - p[self.extra]) * (p[self.extra] * self.base.mean(p) ** 2 + self.base.variance(p))
+        within = self.base.variance(p)
+        assert within is not None
+        return (1 - p[self.extra]) * (within + p[self.extra] * self.base.mean(p) ** 2)
 
     def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
         return np.where(rng.random(shape) < p[self.extra], 0, self.base.sample(rng, p, shape))

@@ -81,7 +81,7 @@ def test_draws(name):
 @pytest.mark.parametrize("bounds", ["lower", "upper", "both", "high", "low"])
 def test_truncated_mean_and_draws(name, bounds):
     """The last two hold so little mass that most draws come from inversion."""
-    family, (a, b, c, d) = brmsfamily(name), CASES[name].points
+    family, (_, b, c, d) = brmsfamily(name), CASES[name].points
     narrow = (d + 3, d + 5) if family.is_discrete else (d, d * 1.02)
     low = (b, b) if family.is_discrete else (b, b * 1.01)
     lower, upper = {"lower": (b, np.inf), "upper": (-np.inf, c), "both": (b, d), "high": narrow, "low": low}[

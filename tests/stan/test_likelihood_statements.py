@@ -133,3 +133,18 @@ def test_the_text_ignores_sizes_numbers_and_labels(name):
         ]
     )
     assert vars(first) | {"data": None} == vars(second) | {"data": None}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_wherever_a_chain_may_wander(name):
+    family = brmsfamily(name)
+    observations = observe(family, term_sets(name)[-1])
+    program = wrap(family, observations, typical_values(family, set(all_dpars(name)) - {"ndt"}))
+    is_linear = np.hstack(
+        [np.full(np.size(x), key.startswith("eta_")) for key, x in program.variables.items()]
+    )
+    points = program.point + is_linear * np.random.default_rng(0).uniform(-4, 4, (50, len(program.point)))
+    expected = log_likelihood(family, observations, program.values_at(points)[0]).sum(axis=-1)
+    values, gradients = zip(*map(program.engine().log_prob_grad, points), strict=True)
+    np.testing.assert_allclose(values, expected, rtol=1e-8)
+    assert np.isfinite(gradients).all()

@@ -1,6 +1,9 @@
-// The log probability that a standard Student-t variable is below z. (1 + z / sqrt(nu + z^2)) / 2 is
-// a symmetric beta variable, whose log odds are smooth through z = 0.
-vector log_student_tail(vector z, vector nu) {
-  vector[rows(z)] log_odds = 2 * asinh(z ./ sqrt(nu));
-  return log_beta_tail(nu / 2, nu / 2, log_inv_logit(log_odds), log1m_inv_logit(log_odds));
+// The log probability that a standard Student-t variable is below z.
+vector log_student_tail(vector z, vector freedom) {
+  vector[rows(z)] is_high = is_positive(z);
+  vector[rows(z)] odds = square((2 * is_high - 1) .* z + 1e-15) ./ freedom;
+  vector[rows(z)] both_tails = log_beta_tail(
+    freedom / 2, rep_vector(0.5, rows(z)), -log1p(odds), -log1p(inv(odds))
+  );
+  return log_tail_or_rest(both_tails - log2(), is_high);
 }
