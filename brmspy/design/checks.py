@@ -33,7 +33,7 @@ def aliased_columns(matrix: FloatArray, *, with_constant: bool = False) -> list[
     if np.linalg.eigvalsh(gram / np.outer(lengths, lengths))[0] > 1e-8:
         return []
     aliased = []
-    for position, weights in _dependencies(np.linalg.qr(columns / lengths, mode="r")):
+    for position, weights in _dependencies(np.asarray(np.linalg.qr(columns / lengths, mode="r"))):
         partners = np.abs(weights) > 1e-5
         if has_intercept:
             scale = lengths[position] if np.isfinite(lengths[position]) else 0.0

@@ -47,7 +47,7 @@ class Table:
         return pd.DataFrame(columns, index=self.index)
 
 
-def _to_pandas(column: Column) -> pd.Categorical | np.ndarray:
+def _to_pandas(column: Column) -> pd.api.extensions.ExtensionArray | np.ndarray:
     if not isinstance(column, Factor):
         return column
     return pd.Categorical.from_codes(column.codes, pd.Index(column.levels), column.ordered, validate=False)

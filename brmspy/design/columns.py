@@ -41,7 +41,7 @@ def _with_mask(factor: Factor) -> tuple[Column, BoolArray]:
 def _read_numbers(series: pd.Series) -> tuple[Column, BoolArray]:
     target = _TYPES[series.dtype.kind]
     if isinstance(series.dtype, np.dtype):
-        values = series.to_numpy().astype(target)
+        values: np.ndarray = series.to_numpy().astype(target)
         return values, np.isnan(values)
     missing = series.isna().to_numpy()
     values = np.zeros(len(series), dtype=target)
@@ -56,7 +56,7 @@ def _read_objects(
         numbers = [value for value in uniques if not isinstance(value, str)]
         target = _common_type(numbers)
         if target is not None and (numbers or not known_levels):
-            table = np.array(
+            table: np.ndarray = np.array(
                 [0 if isinstance(value, str) else value for value in [*uniques, ""]], dtype=target
             )
             blank = np.array([isinstance(value, str) for value in [*uniques, ""]])

@@ -51,7 +51,7 @@ def _successive_differences(k: int) -> FloatArray:
 
 
 def _polynomial(k: int) -> FloatArray:
-    scores = np.arange(k) - (k - 1) / 2
+    scores = np.linspace(-1.0, 1.0, k, dtype=np.float64)
     return Polynomials.learn(scores, k - 1).at(scores)
 
 

@@ -58,7 +58,7 @@ def label_of(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):
-        return str(int(value)) if float(value).is_integer() and abs(value) < 1e18 else f"{value:.15g}"
+        return str(int(value)) if float(value).is_integer() and abs(float(value)) < 1e18 else f"{value:.15g}"
     if isinstance(value, bytes):
         return label_of(value.decode(errors="backslashreplace"))
     return str(value).removesuffix(" 00:00:00")

@@ -8,6 +8,8 @@ MAX_CELLS = 250_000_000
 MAX_DEGREE = 25
 MAX_BASIS = 200
 MAX_CATEGORIES = 200
+MAX_MAGNITUDE = 1e150
+"""Sums of squares overflow beyond it."""
 
 
 def check_size(rows: int, columns: int, cells: int, term: str) -> None:

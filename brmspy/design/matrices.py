@@ -11,7 +11,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.design.coding import Coder, Piece
-from brmspy.design.limits import check_size
+from brmspy.design.limits import MAX_MAGNITUDE, check_size
 from brmspy.design.naming import coefficient_name
 from brmspy.design.records import ColumnSource
 from brmspy.errors import BrmspyError
@@ -85,7 +85,7 @@ class MatrixBuilder:
         for term, pieces in zip(terms, coded, strict=True):
             for parts in combinations(pieces):
                 fill(matrix[:, len(names)], parts)
-                if len(parts) > 1 and not np.isfinite(matrix[:, len(names)]).all():
+                if len(parts) > 1 and not np.abs(matrix[:, len(names)]).max() < MAX_MAGNITUDE:
                     raise BrmspyError(f"{term_text(term)} is too large to compute. Rescale its variables.")
                 names.append(coefficient_name(":".join(piece.names[k] for piece, k in parts)))
                 sources.append(_source(term, parts))

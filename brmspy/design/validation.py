@@ -140,6 +140,6 @@ def check_group_size(term: GroupTerm) -> None:
         )
     if len(term.coefs) > MAX_GROUP_COLUMNS:
         raise BrmspyError(
-            f"A group term of {term.group} has {len(term.coefs):,} effects; the limit is {MAX_GROUP_COLUMNS}. "
-            f"For a factor with many levels, write (1 | {term.group}:f) in place of (f | {term.group})."
+            f"A term of {term.group} has {len(term.coefs):,} effects; the limit is {MAX_GROUP_COLUMNS}. "
+            f"For a factor f with many levels, write (1 | {term.group}:f) instead."
         )

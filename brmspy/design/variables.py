@@ -10,6 +10,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design.cleaning import Table, with_gaps
 from brmspy.design.columns import read_column
 from brmspy.design.factors import Column, Factor, as_factor, label_of
+from brmspy.design.limits import MAX_MAGNITUDE
 from brmspy.design.naming import listing
 from brmspy.design.recipe import Recipe
 from brmspy.design.text import conversion_advice
@@ -70,10 +71,10 @@ class Variables(Evaluator):
         return as_factor(value if is_exact else self.vector(node))
 
     def check_finite(self, values: FloatArray, node: Expression) -> None:
-        if not np.isfinite(values).all():
-            self.refuse(
-                ~np.isfinite(values).reshape(len(values), -1).all(axis=1), node, "is not a finite number"
-            )
+        if not max(values.max(), -values.min()) < MAX_MAGNITUDE:
+            largest = np.abs(values).reshape(len(values), -1).max(axis=1)
+            self.refuse(~np.isfinite(largest), node, "is not a finite number")
+            self.refuse(largest >= MAX_MAGNITUDE, node, "is too large to compute with")
 
     def refuse(self, where: BoolArray, node: Expression, problem: str) -> None:
         """Raise if any row has the problem, showing the first such row's inputs."""

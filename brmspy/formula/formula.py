@@ -128,14 +128,15 @@ def _read_left(left: Expression) -> tuple[tuple[Expression, ...], tuple[Call, ..
     if isinstance(left, Chain) and is_bar(left):
         if left.operators != ("|",):
             raise BrmspyError(f"In {left}, join response terms with '+', as in y | trials(n) + weights(w).")
-        left, additions = left.operands[0], _read_additions(left.operands[1])
+        additions = _read_additions(left.operands[1])
+        left = left.operands[0]
     if is_call(left, "cbind"):
         raise BrmspyError(
             f"{left} is not supported. Write successes | trials(n) for a binomial response, "
             "or mvbind(y1, y2) for several responses."
         )
     responses = left.arguments if isinstance(left, Call) and left.function == "mvbind" else (left,)
-    malformed = is_call(left, "mvbind") and getattr(left, "keywords", ())
+    malformed = isinstance(left, Call) and left.function == "mvbind" and left.keywords
     if malformed or not responses or len(set(responses)) < len(responses):
         raise BrmspyError(f"{left} must list different responses, as in mvbind(y1, y2).")
     for response in responses:

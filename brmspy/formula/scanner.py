@@ -31,6 +31,8 @@ def syntax_error(text: str, position: int, problem: str) -> BrmspyError:
 
 
 class RScanner(Scanner):
+    current: int
+
     def tokenise(self) -> list[Any]:
         while not self.at_end():
             self.start = self.current

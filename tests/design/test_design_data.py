@@ -127,6 +127,7 @@ def test_levels(values, coefs):
         ([None] * 36, "'f' is missing in 36"),
         (["a"] * 36, "f has only one level, 'a'"),
         ([np.inf] * 36, "finite"),
+        ([1e308] * 36, "too large"),
     ],
 )
 def test_an_ambiguous_column_is_refused(values, message):
