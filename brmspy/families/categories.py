@@ -20,7 +20,7 @@ class _Categories(Distribution):
         return np.sum(rng.random((*shape, 1)) >= reached, axis=-1, dtype=float)
 
     def start(self, observations: Observations) -> dict[str, float]:
-        return {}
+        return {dpar.name: 1.0 for dpar in self.dpars[1:]}
 
 
 def _codes(y: FloatArray) -> np.ndarray:
@@ -28,7 +28,7 @@ def _codes(y: FloatArray) -> np.ndarray:
 
 
 class Cumulative(_Categories):
-    """P(y <= k) = F(thresholds[k] - eta), where F is the inverse link."""
+    """P(y <= k) = F(disc * (thresholds[k] - eta)), where F is the inverse link and disc is usually 1."""
 
     name = "cumulative"
     dpars = (Dpar("mu", CDF_LINKS),)
@@ -41,6 +41,8 @@ class Cumulative(_Categories):
     def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
         edges, eta, link = self._edges(p), p.values["mu"], p.links["mu"]
         start, end = edges[..., _codes(y)] - eta, edges[..., _codes(y) + 1] - eta
+        if "disc" in p.values:
+            return _log_mass(link, p["disc"] * start, p["disc"] * end)
         if link.name == "logit":
             gaps = log1m_exp(-np.diff(edges))
             return link.log_inverse(end) + link.log1m_inverse(start) + gaps[..., _codes(y)]
@@ -48,6 +50,8 @@ class Cumulative(_Categories):
 
     def mean(self, p: Parameters) -> FloatArray:
         edges, link = self._edges(p)[..., None, :] - p.values["mu"][..., None], p.links["mu"]
+        if "disc" in p.values:
+            edges = edges * p["disc"][..., None]
         from_below, from_above = np.diff(link.inverse(edges)), -np.diff(np.exp(link.log1m_inverse(edges)))
         return np.where(edges[..., :-1] > 0, from_above, from_below)
 

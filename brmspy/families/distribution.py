@@ -11,6 +11,7 @@ from numpy.random import Generator
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design.records import Observations, ResponseKind
 from brmspy.families.parameters import Dpar, Parameters
+from brmspy.families.special import LOG_HALF, log_diff_exp
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,16 @@ class Distribution:
     def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
         """log P(Y > x) if `upper`, else log P(Y <= x), for an x that cuts the support in two."""
         raise NotImplementedError
+
+    def log_inner_mass(self, lower: FloatArray, upper: FloatArray, p: Parameters) -> FloatArray:
+        """log P(lower < Y <= upper), from whichever tails are small, since those keep their digits."""
+        below = self.log_tail(lower, p, upper=False)
+        result = log_diff_exp(self.log_tail(upper, p, upper=False), below)
+        if (high := np.broadcast_to(below > LOG_HALF, result.shape)).any():
+            there = p.entries(high)
+            start, end = (np.broadcast_to(x, high.shape)[high] for x in (lower, upper))
+            result[high] = log_diff_exp(*(self.log_tail(x, there, upper=True) for x in (start, end)))
+        return result
 
     def mean(self, p: Parameters) -> FloatArray:
         return p["mu"]

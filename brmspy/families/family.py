@@ -111,9 +111,9 @@ class Family:
 
     def start(self, observations: Observations) -> dict[str, float]:
         """A natural-scale value of each parameter, which its link can reach and the data allow."""
-        if self.kind in ("ordinal", "categorical"):
-            return {"mu": float(self.link("mu").inverse(0.0))}
         values = self.distribution.start(observations)
+        if self.kind in ("ordinal", "categorical"):
+            values["mu"] = float(self.link("mu").inverse(0.0))
         return {dpar.name: _within(self.link(dpar.name), values[dpar.name]) for dpar in self.dpars}
 
     def start_thresholds(self, observations: Observations) -> FloatArray:

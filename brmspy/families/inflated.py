@@ -31,6 +31,10 @@ class _ExtraZeros(Distribution):
         from_base = p.log1m(self.extra) + self.base.log_tail(x, p, upper)
         return from_base if upper else np.logaddexp(p.log(self.extra), from_base)
 
+    def log_inner_mass(self, lower: FloatArray, upper: FloatArray, p: Parameters) -> FloatArray:
+        # Such an interval excludes zero, whose mass would swamp a small difference.
+        return p.log1m(self.extra) + self.base.log_inner_mass(lower, upper, p)
+
     def mean(self, p: Parameters) -> FloatArray:
         return np.exp(p.log1m(self.extra)) * self.base.mean(p)
 

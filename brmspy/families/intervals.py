@@ -11,7 +11,6 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design.records import INTERVAL_CENSORED, LEFT_CENSORED, OBSERVED, Observations
 from brmspy.families.distribution import Distribution
 from brmspy.families.parameters import Parameters
-from brmspy.families.special import LOG_HALF, log_diff_exp
 
 
 class Interval(NamedTuple):
@@ -77,18 +76,5 @@ def log_mass_between(
     if (rows := has_upper & ~has_lower).any():
         result[..., rows] = distribution.log_tail(upper[rows], p.rows(rows), upper=False)
     if (rows := has_lower & has_upper).any():
-        result[..., rows] = _log_inner_mass(distribution, lower[rows], upper[rows], p.rows(rows))
-    return result
-
-
-def _log_inner_mass(
-    distribution: Distribution, lower: FloatArray, upper: FloatArray, p: Parameters
-) -> FloatArray:
-    """A difference of whichever tails are small, since those keep their digits."""
-    below = distribution.log_tail(lower, p, upper=False)
-    result = log_diff_exp(distribution.log_tail(upper, p, upper=False), below)
-    if (high := np.broadcast_to(below > LOG_HALF, result.shape)).any():
-        there = p.entries(high)
-        start, end = (np.broadcast_to(x, high.shape)[high] for x in (lower, upper))
-        result[high] = log_diff_exp(*(distribution.log_tail(x, there, upper=True) for x in (start, end)))
+        result[..., rows] = distribution.log_inner_mass(lower[rows], upper[rows], p.rows(rows))
     return result

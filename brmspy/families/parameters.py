@@ -23,6 +23,8 @@ class Dpar:
     """When it has no formula. None is the half-Student-t scaled to the data."""
     default_intercept_prior: str | None = None
     """When it has a formula. None is the Student-t scaled to the data, and an empty text is flat."""
+    is_optional: bool = False
+    """Whether it is left out of the model unless it is given a formula or a value."""
 
 
 def probability(name: str) -> Dpar:

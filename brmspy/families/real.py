@@ -26,7 +26,7 @@ _LOCATION = Dpar("mu", _MEAN_LINKS + CDF_LINKS)
 
 
 class _LocationScale(Distribution):
-    noise = "sigma"
+    noise: str | None = "sigma"
 
     def variance(self, p: Parameters) -> FloatArray:
         return p["sigma"] ** 2
@@ -154,6 +154,7 @@ class ExGaussian(_LocationScale):
     """A normal with SD sigma plus an exponential with mean beta; mu is the mean of their sum."""
 
     name = "exgaussian"
+    noise = None
     dpars = (
         Dpar("mu", _MEAN_LINKS),
         SIGMA,

@@ -142,6 +142,9 @@ class Rows:
         self.scalars.add(name)
         return f"real {name} = {expression};"
 
+    def has(self, dpar: str) -> bool:
+        return dpar in self.response.predicted + self.response.scalars
+
     def link(self, dpar: str) -> str | None:
         """None for a parameter that has no formula."""
         return self.response.family.link(dpar).name if dpar in self.response.predicted else None
@@ -158,8 +161,7 @@ class Rows:
         link = self.link(dpar)
         argument = self.eta(dpar) if link else dpar + self.response.suffix
         if dpar == "sigma" and self.response.has_se:
-            is_free = link or dpar in self.response.scalars
-            sigma = self.transform("value", link or "identity", argument) if is_free else None
+            sigma = self.transform("value", link or "identity", argument) if self.has(dpar) else None
             link, argument = None, macros("likelihood/links").with_known_error(sigma, self.value("se"))
         return self.transform(form, link or "identity", argument)
 

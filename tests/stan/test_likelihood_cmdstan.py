@@ -23,7 +23,8 @@ def variants():
         yield textbook
         values = typical_values(family, [dpar.name for dpar in family.dpars])
         cells = CELLS if can_merge_rows(textbook.model) else None
-        yield wrap(family, observe(family, term_sets(family.name)[-1]), values, cells)
+        terms = [term for term in term_sets(family.name)[-1] if cells is None or term != "se"]
+        yield wrap(family, observe(family, terms), values, cells)
     for family in map(brmsfamily, ["gaussian", "student"]):
         values = [typical_values(family), typical_values(family, ["sigma"])]
         observations = [observe(family), observe(family, y=observe(family).y[::-1])]

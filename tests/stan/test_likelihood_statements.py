@@ -146,5 +146,8 @@ def test_wherever_a_chain_may_wander(name):
     points = program.point + is_linear * np.random.default_rng(0).uniform(-4, 4, (50, len(program.point)))
     expected = log_likelihood(family, observations, program.values_at(points)[0]).sum(axis=-1)
     values, gradients = zip(*map(program.engine().log_prob_grad, points), strict=True)
-    np.testing.assert_allclose(values, expected, rtol=1e-8)
+    # Truncation subtracts one sum from another, so rounding goes with the size of those sums.
+    untruncated = replace(observations, lower=None, upper=None, censoring=None)
+    magnitude = np.abs(log_likelihood(family, untruncated, program.values_at(points)[0])).sum(axis=-1)
+    np.testing.assert_array_less(np.abs(values - expected), 1e-8 * np.abs(expected) + 1e-13 * magnitude)
     assert np.isfinite(gradients).all()
