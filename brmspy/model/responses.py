@@ -44,7 +44,10 @@ def scalar_dpars(specified: ResponseSpecification, design: ResponseDesign) -> li
             f"se() replaces sigma for {design.label!r}, so sigma can have no formula or value. "
             "To have both, write se(..., sigma = TRUE)."
         )
-    return [dpar for dpar in specified.family.dpars if dpar.name not in (*specified.formulas, *absent)]
+    present = (
+        dpar for dpar in specified.family.dpars if not dpar.is_optional or dpar.name in specified.fixed
+    )
+    return [dpar for dpar in present if dpar.name not in (*specified.formulas, *absent)]
 
 
 def build_scalar(
