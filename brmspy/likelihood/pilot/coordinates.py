@@ -1,0 +1,226 @@
+"""The change of variables that makes the posterior nearly standard normal. Any values here leave it exact."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.likelihood.pilot.bounds import inside, is_bounded, unconstrain
+from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
+from brmspy.likelihood.pilot.elimination import Conditional, eliminate, noise_sizes
+from brmspy.likelihood.pilot.estimate import Estimate
+from brmspy.likelihood.pilot.population import Population
+from brmspy.likelihood.pilot.spreads import column_evidence, correlation_guess, level_covariances, spread_warp
+from brmspy.likelihood.pilot.sweeps import Sweep
+from brmspy.model.records import GroupBlock, Model
+from brmspy.priors import Density
+
+INFORMATIVE = 0.02
+"""The priors' precision along a swept direction, relative to the effects' own, from which they are heeded."""
+NEGLIGIBLE = 1e-3
+"""The sum of squared correlations below which a block ignores the population."""
+IMBALANCE_PER_COLUMN = 0.06
+"""Levels share one information matrix while they differ by less: a wide block gains more by it."""
+
+
+@dataclass(frozen=True, eq=False)
+class BlockCoordinates:
+    information: FloatArray
+    """Levels x columns x columns, or one matrix for all levels."""
+    score: FloatArray
+    """With the population and the parents' effects at zero."""
+    coupling: FloatArray | None
+    links: Mapping[int, tuple[IntArray, FloatArray]]
+    noise_base: FloatArray
+    noise_weights: FloatArray
+    """The information is divided by `noise_base + noise_weights @ sizes**2`, which is one at the pilot."""
+    sweep: Sweep
+    sd_warps: FloatArray
+    correlation_centre: FloatArray
+    correlation_scale: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothCoordinates:
+    """In the eigenvectors of its information, a smooth is like a block with one column."""
+
+    information: FloatArray
+    score: FloatArray
+    effect: FloatArray
+    """Population x eigenvectors."""
+    sd_warp: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """The population vector is `centre + root z`, plus the effects of the smooths and the bounded coefficients."""
+
+    centre: FloatArray
+    root: FloatArray
+    log_determinant: float
+    bounded: IntArray
+    bounded_centre: FloatArray
+    bounded_scale: FloatArray
+    bounded_effect: FloatArray
+    smooths: tuple[SmoothCoordinates, ...]
+    blocks: tuple[BlockCoordinates, ...]
+    prior_mean: FloatArray
+    prior_precision: FloatArray | None
+    """None where the priors say next to nothing about the swept directions."""
+    rescor_warp: FloatArray | None
+    """The centres and scales of the residual correlations' coordinates."""
+
+
+def choose_coordinates(
+    model: Model, population: Population, estimate: Estimate, sweeps: Sequence[Sweep]
+) -> Coordinates:
+    kept, absorbed, values = _split_swept(estimate, sweeps)
+    conditionals, information = eliminate(model, population, estimate, sweeps, kept)
+
+    n_scalars = len(population.scalar_priors)
+    ridge = np.pad(estimate.prior_precision, (0, n_scalars))
+    pulled = ridge[:, None] * absorbed
+    is_informative = (absorbed * pulled).sum(axis=0).max(initial=0) > INFORMATIVE
+    information += np.diag(ridge) - pulled @ np.linalg.solve(
+        np.eye(pulled.shape[1]) + absorbed.T @ pulled, pulled.T
+    )
+    scalars = np.arange(population.n_linear, population.size)
+    information[scalars, scalars] += latent_prior_slopes(values[scalars], population.scalar_priors)[1]
+
+    smooths = [places for of_predictor in population.smooths for places in of_predictor]
+    bounded = np.flatnonzero([is_bounded(prior) for prior in population.priors[: population.n_linear]])
+    leading = np.concatenate([bounded, *smooths])
+    root, effect, log_determinant = _given(information, leading)
+    marginal = np.zeros(information.shape)
+    marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
+    latents = np.reshape(
+        [_bounded_latent(values[i], marginal[i, i], population.priors[i]) for i in bounded], (-1, 2)
+    )
+    smooth_priors = [sd.prior for predictor in model.predictors for sd in predictor.smooth_sds]
+    sizes = noise_sizes(population, estimate)
+    moves = np.column_stack(
+        [root, effect[:, leading] / np.sqrt(np.abs(marginal.diagonal()[leading]) + 1e-300)]
+    )
+    return Coordinates(
+        centre=values - effect @ values,
+        root=root,
+        log_determinant=log_determinant + float(np.log(latents[:, 1]).sum()),
+        bounded=bounded,
+        bounded_centre=latents[:, 0],
+        bounded_scale=latents[:, 1],
+        bounded_effect=effect[:, bounded],
+        smooths=tuple(
+            _smooth(marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior)
+            for places, sd, prior in zip(smooths, estimate.smooth_sds, smooth_priors, strict=True)
+        ),
+        blocks=tuple(
+            _block(*parts, kept, values, moves, sizes)
+            for parts in zip(model.blocks, conditionals, estimate.covariances, sweeps, strict=True)
+        ),
+        prior_mean=np.pad(estimate.prior_mean, (0, n_scalars)),
+        prior_precision=ridge if is_informative else None,
+        rescor_warp=_rescor_warp(model, estimate),
+    )
+
+
+def _rescor_warp(model: Model, estimate: Estimate) -> FloatArray | None:
+    if model.rescor is None or estimate.rescor is None:
+        return None
+    # Each row with any information counts as a level that is measured exactly.
+    evidence = np.outer(estimate.information.any(axis=(1, 2)), np.full(len(estimate.rescor), 1e6))
+    return np.array(correlation_guess([model.rescor], estimate.rescor, evidence))
+
+
+def _split_swept(
+    estimate: Estimate, sweeps: Sequence[Sweep]
+) -> tuple[list[FloatArray], FloatArray, FloatArray]:
+    """The unswept effects; what a unit of each swept direction adds to the population; and the sum of both."""
+    kept, absorbed, values = [], [np.zeros((len(estimate.values), 0))], estimate.values.copy()
+    for sweep, effects, covariance in zip(sweeps, estimate.effects, estimate.covariances, strict=True):
+        factor = np.linalg.cholesky(covariance)
+        swept = np.linalg.solve(factor, effects.T @ sweep.basis).T * sweep.mask
+        kept.append(effects - sweep.basis @ swept @ factor.T)
+        absorbed.append((sweep.absorption @ factor)[:, sweep.mask > 0])
+        values += absorbed[-1] @ swept[sweep.mask > 0]
+    return kept, np.column_stack(absorbed), values
+
+
+def _given(information: FloatArray, leading: IntArray) -> tuple[FloatArray, FloatArray, float]:
+    """A root of the other entries' covariance given the leading ones, and how they follow those."""
+    size = len(information)
+    free = np.setdiff1d(np.arange(size), leading)
+    lower = np.linalg.cholesky(positive_definite(information[np.ix_(free, free)]))
+    root, effect = np.zeros((size, len(free))), np.zeros((size, size))
+    root[free] = solve_triangular(lower, np.eye(len(free)), lower=True).T
+    effect[:, leading] = np.eye(size)[:, leading] - root @ (root.T @ information[:, leading])
+    return root, effect, -float(np.log(lower.diagonal()).sum())
+
+
+def _bounded_latent(value: float, precision: float, prior: Density) -> tuple[float, float]:
+    """A bounded coefficient's centre and scale on the real line."""
+    if prior.is_constant:
+        return 0.0, 1.0
+    sd = precision**-0.5 if precision > 0 else 1.0
+    margin = min(sd / 2, (prior.upper - prior.lower) / 4)
+    value = float(np.clip(inside(value, prior, margin), prior.lower + margin, prior.upper - margin))
+    slope = 1 / (value - prior.lower) + 1 / (prior.upper - value)
+    return float(unconstrain(value, prior)), min(1.0, sd * slope)
+
+
+def _smooth(
+    information: FloatArray, values: FloatArray, effect: FloatArray, sd: float, prior: Density
+) -> SmoothCoordinates:
+    strengths, vectors = np.linalg.eigh(information)
+    strengths = np.maximum(strengths, 0)
+    score = (strengths + sd**-2) * (vectors.T @ values)
+    return SmoothCoordinates(strengths, score, effect @ vectors, spread_warp(prior, sd, strengths, score))
+
+
+def _block(
+    block: GroupBlock,
+    conditional: Conditional,
+    covariance: FloatArray,
+    sweep: Sweep,
+    kept: Sequence[FloatArray],
+    values: FloatArray,
+    moves: FloatArray,
+    sizes: FloatArray,
+) -> BlockCoordinates:
+    evidence, scores = column_evidence(conditional.information, conditional.score, covariance)
+    sds = np.sqrt(covariance.diagonal())
+    warps = [spread_warp(sd.prior, sds[k], evidence[:, k], scores[:, k]) for k, sd in enumerate(block.sds)]
+
+    spread = level_covariances(conditional.information, covariance)
+    information, reweight = _shared_if_balanced(conditional.information, spread, covariance)
+    pulls = conditional.coupling @ moves
+    coupling = reweight @ conditional.coupling if np.sum(pulls * (spread @ pulls)) > NEGLIGIBLE else None
+    links = {parent: (levels, reweight @ link) for parent, (levels, link) in conditional.links.items()}
+    score = reweight @ conditional.score[:, :, None]
+    score += sum(link @ kept[parent][levels, :, None] for parent, (levels, link) in links.items())
+    shares = conditional.noise_shares
+    return BlockCoordinates(
+        information,
+        score[:, :, 0] + (0 if coupling is None else coupling @ values),
+        coupling,
+        links,
+        np.maximum(1 - shares.sum(axis=1), 0),
+        np.divide(shares, sizes**2, out=np.zeros(shares.shape), where=shares > 0),
+        sweep,
+        np.array(warps),
+        *correlation_guess(block.correlations, covariance, evidence),
+    )
+
+
+def _shared_if_balanced(
+    information: FloatArray, spread: FloatArray, covariance: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The information to whiten by, and what to multiply the scores by so that the centres stay where they are."""
+    mean, width = information.mean(axis=0, keepdims=True), len(covariance)
+    reweight = (mean + np.linalg.inv(covariance)) @ spread
+    departure = reweight - np.eye(width)
+    imbalance = np.sqrt(max(np.einsum("jab,jba->", departure, departure), 0) / (len(spread) * width))
+    return (mean, reweight) if imbalance < IMBALANCE_PER_COLUMN * width else (information, np.eye(width))

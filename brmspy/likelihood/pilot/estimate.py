@@ -1,0 +1,214 @@
+"""Penalised, iteratively reweighted least squares: roughly where the posterior is, and how it curves."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.pilot.bounds import inside, is_bounded
+from brmspy.likelihood.pilot.population import Population
+from brmspy.likelihood.pilot.rows import RowDesign, columns_of
+from brmspy.likelihood.pilot.spreads import level_covariances, under_prior, update_covariance
+from brmspy.likelihood.system import CrossProducts, Effects, Rows, factorise
+from brmspy.model.records import Model
+
+SETTLED = 0.02
+"""The largest change of a log SD or a scalar at which the rounds stop."""
+PINNED = 1e8
+"""A coefficient held at a value has this many times the information that the data give it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    design: RowDesign
+    values: FloatArray
+    """The population vector."""
+    effects: tuple[FloatArray, ...]
+    covariances: tuple[FloatArray, ...]
+    smooth_sds: tuple[float, ...]
+    prior_mean: FloatArray
+    prior_precision: FloatArray
+    """Of the coefficients, as normal priors with the same pull at `values`."""
+    score: FloatArray
+    """Rows x channels."""
+    information: FloatArray
+    """Rows x channels x channels."""
+    trust: tuple[FloatArray, ...]
+    """By block, levels x columns: zero where a level's likelihood is nothing like a normal curve."""
+    rescor: FloatArray | None
+
+
+class Estimator(ABC):
+    most_rounds: int
+
+    def __init__(
+        self, model: Model, population: Population, design: RowDesign, values: FloatArray, scales: FloatArray
+    ) -> None:
+        self.model, self.population, self.design = model, population, design
+        self.values, self.scales = values.copy(), scales
+        self.linear = slice(population.n_linear)
+        self.rows = _stack_predictors(model, design)
+        self.offsets = np.array(design.offsets)
+        self.effects = [np.zeros((e.n_levels, e.matrix.shape[1])) for e in design.effects]
+        self.covariances = [
+            np.diag((scales[list(block.predictors)] / _root_mean_squares(block.matrix)) ** 2 / 2)
+            for block in model.blocks
+        ]
+        self.smooths = [
+            (places, parameter.prior)
+            for predictor, smooths in zip(model.predictors, population.smooths, strict=True)
+            for places, parameter in zip(smooths, predictor.smooth_sds, strict=True)
+        ]
+        self.smooth_sds = [
+            float(scale / _root_mean_squares(smooth.matrix).mean())
+            for predictor, scale in zip(model.predictors, scales, strict=False)
+            for smooth in predictor.design.smooths
+        ]
+        priors = population.priors[self.linear]
+        approximations = np.array([prior.normal_approximation() for prior in priors]).reshape(-1, 2)
+        self.prior_mean, self.peak_precision = (
+            approximations[:, 0],
+            np.nan_to_num(approximations[:, 1], posinf=0),
+        )
+        self.is_heavy = np.array([prior.name != "normal" for prior in priors], dtype=bool)
+        self.pinned = {i: prior.lower for i, prior in enumerate(priors) if prior.is_constant}
+        self.values[list(self.pinned)] = list(self.pinned.values())
+        self.variance = np.zeros(self.offsets.shape)
+        self.rescor = None if model.rescor is None else np.eye(len(model.responses))
+
+    def run(self) -> Estimate:
+        for _ in range(self.most_rounds):
+            before = self._summary()
+            self._update_spreads(self._solve())
+            self.update_scalars()
+            if np.abs(self._summary() - before).max(initial=0) < SETTLED and self.has_settled():
+                break
+        self._solve()
+        return self.estimate(*self.curvature())
+
+    def estimate(self, score: FloatArray, information: FloatArray, trust: tuple[FloatArray, ...]) -> Estimate:
+        return Estimate(
+            self.design,
+            self.values,
+            tuple(self.effects),
+            tuple(self.covariances),
+            tuple(self.smooth_sds),
+            self.prior_mean,
+            self.prior_precision(),
+            score,
+            information,
+            trust,
+            self.rescor,
+        )
+
+    @abstractmethod
+    def weighted_response(self) -> tuple[CrossProducts, FloatArray]:
+        """The cross-products under the working weights, and the working response times those weights."""
+
+    @abstractmethod
+    def update_scalars(self) -> None: ...
+
+    @abstractmethod
+    def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
+        """The score, information and trust of the `Estimate`."""
+
+    def has_settled(self) -> bool:
+        return True
+
+    def move(
+        self, coefficients: FloatArray, effects: list[FloatArray], ridge: FloatArray, mean: FloatArray
+    ) -> None:
+        self.values[self.linear], self.effects = coefficients, effects
+
+    def eta(self) -> FloatArray:
+        total = self.rows.fixed @ self.values[self.linear]
+        total += self.rows.effect_sum(self.rows.layout.stack(self.effects))
+        return total.reshape(self.offsets.shape) + self.offsets
+
+    def prior_precision(self) -> FloatArray:
+        # A prior with heavy tails lets go of a distant coefficient, as a Student t with 3 degrees does.
+        distance = self.peak_precision * (self.values[self.linear] - self.prior_mean) ** 2
+        return self.peak_precision / (1 + self.is_heavy * distance / 4)
+
+    def _summary(self) -> FloatArray:
+        log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]
+        return np.concatenate([*log_sds, np.log(self.smooth_sds), self.values[self.linear.stop :]])
+
+    def _solve(self) -> CrossProducts:
+        cross, response = self.weighted_response()
+        factors = [np.linalg.cholesky(covariance) for covariance in self.covariances]
+        fixed_score = self.rows.fixed.T @ response
+        effect_scores = self.rows.layout.split(self.rows.effect_scores(response))
+        while True:
+            ridge, mean = self._penalty(cross.fixed_information.diagonal())
+            coefficients, effects = factorise(cross, factors, ridge).solve(
+                fixed_score + ridge * mean, effect_scores
+            )
+            if not self._pin_strays(coefficients):
+                break
+        self.move(coefficients, effects, ridge, mean)
+        return cross
+
+    def _penalty(self, information: FloatArray) -> tuple[FloatArray, FloatArray]:
+        ridge, mean = self.prior_precision(), self.prior_mean.copy()
+        for (places, _), sd in zip(self.smooths, self.smooth_sds, strict=True):
+            ridge[places] = sd**-2
+        for place, value in self.pinned.items():
+            ridge[place], mean[place] = PINNED * information[place], value
+        ridge[information + ridge == 0] = 1
+        return ridge, mean
+
+    def _pin_strays(self, coefficients: FloatArray) -> bool:
+        """Hold at its bound each coefficient that went past it."""
+        strays = {
+            place: inside(value, prior, 0.0)
+            for place, (value, prior) in enumerate(zip(coefficients, self.population.priors, strict=False))
+            if is_bounded(prior) and place not in self.pinned and not prior.lower < value < prior.upper
+        }
+        self.pinned.update(strays)
+        return bool(strays)
+
+    def _update_spreads(self, cross: CrossProducts) -> None:
+        self.variance = np.zeros(self.offsets.shape)
+        for i, (block, rows) in enumerate(zip(self.model.blocks, self.design.effects, strict=True)):
+            information = cross.level_information[i]
+            conditional = level_covariances(information, self.covariances[i])
+            for predictor in set(block.predictors):
+                own = columns_of(block.predictors, predictor)
+                for k in own:
+                    products = np.einsum("nl,nl->n", conditional[:, k, own][rows.index], rows.matrix[:, own])
+                    self.variance[predictor] += rows.matrix[:, k] * products
+            self.covariances[i] = update_covariance(block, self.covariances[i], information, self.effects[i])
+        for i, (places, prior) in enumerate(self.smooths):
+            strength = (
+                np.linalg.eigvalsh(cross.fixed_information[np.ix_(places, places)]) * self.smooth_sds[i] ** 2
+            )
+            spent = np.sum(strength / (1 + strength))
+            total = np.sum(self.values[places] ** 2) + (len(places) - spent) * self.smooth_sds[i] ** 2
+            self.smooth_sds[i] = under_prior(np.sqrt(total / len(places)), len(places), prior)
+        np.maximum(self.variance, 0, out=self.variance)
+
+
+def _stack_predictors(model: Model, design: RowDesign) -> Rows:
+    """One least-squares problem, with a copy of the rows for each predictor."""
+    n = len(model.predictors)
+    if n == 1:
+        return Rows(design.fixed[0], design.effects)
+    effects = [
+        Effects(
+            np.tile(rows.index, n),
+            np.vstack([rows.matrix * np.equal(block.predictors, predictor) for predictor in range(n)]),
+            rows.n_levels,
+        )
+        for block, rows in zip(model.blocks, design.effects, strict=True)
+    ]
+    return Rows(block_diag(*design.fixed), effects)
+
+
+def _root_mean_squares(matrix: FloatArray) -> FloatArray:
+    sizes = np.sqrt(np.einsum("nk,nk->k", matrix, matrix) / len(matrix))
+    return np.where(sizes > 0, sizes, 1)

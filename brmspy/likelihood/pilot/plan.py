@@ -1,0 +1,101 @@
+"""From a model to everything that its fast program takes as data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+
+import numpy as np
+
+from brmspy.likelihood.pilot.arrangement import Placement, arrange, column_order
+from brmspy.likelihood.pilot.compression import NormalRows, compress, is_normal_linear
+from brmspy.likelihood.pilot.coordinates import Coordinates, choose_coordinates
+from brmspy.likelihood.pilot.estimate import Estimate, Estimator
+from brmspy.likelihood.pilot.estimate_general import GeneralEstimator
+from brmspy.likelihood.pilot.estimate_normal import NormalEstimator
+from brmspy.likelihood.pilot.population import Population, lay_out
+from brmspy.likelihood.pilot.rows import Distinct, RowDesign, design_cells, row_design
+from brmspy.likelihood.pilot.start import first_guess
+from brmspy.likelihood.pilot.sweeps import Sweep, find_sweep, no_sweep
+from brmspy.model.records import Model
+
+MANY_LEVELS = 25
+"""From here on, an SD is known well enough that its block need not be swept."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    model: Model
+    """With its blocks and their columns as `placements` orders them."""
+    placements: tuple[Placement, ...]
+    population: Population
+    cells: Distinct
+    normal: NormalRows | None
+    coordinates: Coordinates
+
+
+def make_plan(original: Model) -> Plan:
+    population, cells = lay_out(original), design_cells(original)
+    design = row_design(original, cells.first)
+    placements, sweeps = _place_blocks(original, population, design)
+    model = arrange(original, placements)
+    has_likelihood = model.sample_prior != "only"
+    normal = compress(model, cells) if has_likelihood and is_normal_linear(model) else None
+
+    with np.errstate(all="ignore"):
+        start = first_guess(model, population, design)
+
+        def estimator() -> Estimator:
+            if normal is not None:
+                return NormalEstimator(model, population, normal, *start)
+            return GeneralEstimator(model, population, row_design(model), *start)
+
+        coordinates = _attempt(
+            lambda: choose_coordinates(model, population, estimator().run(), sweeps), has_likelihood
+        )
+        if coordinates is None:
+            unswept = [no_sweep(block, population) for block in model.blocks]
+            coordinates = choose_coordinates(model, population, _uninformed(estimator()), unswept)
+    return Plan(model, placements, population, cells, normal, coordinates)
+
+
+def _place_blocks(
+    model: Model, population: Population, design: RowDesign
+) -> tuple[tuple[Placement, ...], list[Sweep]]:
+    """Fewest levels first, which puts each block after those that it is nested in."""
+    order = sorted(range(len(model.blocks)), key=lambda i: len(model.blocks[i].levels))
+    placements, sweeps = [], []
+    for i in order:
+        block = model.blocks[i]
+        # The last block can follow the population exactly, however unbalanced it is.
+        follows = i == order[-1] and len(block.levels) >= MANY_LEVELS
+        is_swept = block.dist != "lognormal" and not follows
+        sweep = find_sweep(model, i, design, population) if is_swept else no_sweep(block, population)
+        placements.append(Placement(i, column_order(block, sweep.counts)))
+        sweeps.append(sweep.reordered(placements[-1].columns))
+    return tuple(placements), sweeps
+
+
+def _attempt(choose: Callable[[], Coordinates], is_wanted: bool) -> Coordinates | None:
+    try:
+        coordinates = choose() if is_wanted else None
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+    return coordinates if _is_finite(coordinates) else None
+
+
+def _is_finite(value: object) -> bool:
+    if is_dataclass(value):
+        return all(_is_finite(getattr(value, field.name)) for field in fields(value))
+    if isinstance(value, tuple | dict):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return value is None or bool(np.isfinite(np.asarray(value)).all())
+
+
+def _uninformed(estimator: Estimator) -> Estimate:
+    """No evidence from the data: the coordinates are then the plain ones, shifted and scaled."""
+    is_proper = estimator.peak_precision > 0
+    estimator.values[estimator.linear][is_proper] = estimator.prior_mean[is_proper]
+    shape = (estimator.design.size, len(estimator.scales))
+    trust = tuple(np.zeros(effects.shape) for effects in estimator.effects)
+    return estimator.estimate(np.zeros(shape), np.zeros((*shape, shape[1])), trust)

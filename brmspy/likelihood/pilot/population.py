@@ -1,0 +1,100 @@
+"""One vector for all that the levels share: the predictors' coefficients, then the families' scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.model.records import Model, Predictor, Response
+from brmspy.priors import Density
+
+_FLAT = Density("flat")
+_POSITIVE = Density("flat", (), 0.0, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Where each parameter sits. Scalars are held on the real line, as `bounds.unconstrain` maps them.
+
+    Ordinal thresholds are an intercept and the gaps between them, so they need no case of their own.
+    """
+
+    priors: tuple[Density, ...]
+    n_linear: int
+    of_predictor: tuple[slice, ...]
+    intercepts: Mapping[int, int]
+    """By predictor, for those that have one."""
+    coefficients: tuple[IntArray, ...]
+    """By predictor: the design's columns, then the monotonic terms."""
+    smooths: tuple[tuple[IntArray, ...], ...]
+    scalars: Mapping[tuple[int, str], int]
+    """By response and name, counted from the first scalar."""
+    gaps: Mapping[int, IntArray]
+    """By ordinal response, counted from the first scalar."""
+
+    @property
+    def size(self) -> int:
+        return len(self.priors)
+
+    @property
+    def scalar_priors(self) -> tuple[Density, ...]:
+        return self.priors[self.n_linear :]
+
+
+def lay_out(model: Model) -> Population:
+    priors: list[Density] = []
+
+    def append(more: Iterable[Density]) -> IntArray:
+        start = len(priors)
+        priors.extend(more)
+        return np.arange(start, len(priors))
+
+    spans, intercepts, coefficients, smooths = [], {}, [], []
+    for position, predictor in enumerate(model.predictors):
+        start = len(priors)
+        if has_thresholds(model, predictor):
+            append([_threshold_shift_prior(model.responses[predictor.response])])
+        if len(priors) > start or predictor.design.classes[:1] == ("Intercept",):
+            intercepts[position] = start
+        coefficients.append(
+            append(p.prior for p in predictor.coefficients + predictor.monotonic_coefficients)
+        )
+        smooths.append(tuple(append([_FLAT] * smooth.matrix.shape[1]) for smooth in predictor.design.smooths))
+        spans.append(slice(start, len(priors)))
+    n_linear = len(priors)
+
+    by_name: dict[str, int] = {}  # Responses may share a parameter.
+    scalars, gaps = {}, {}
+    for position, response in enumerate(model.responses):
+        for dpar, parameter in response.scalars.items():
+            if parameter.name not in by_name:
+                by_name[parameter.name] = int(append([parameter.prior])[0]) - n_linear
+            scalars[position, dpar] = by_name[parameter.name]
+        if response.thresholds:
+            gaps[position] = append([_POSITIVE] * (len(response.thresholds) - 1)) - n_linear
+    return Population(
+        tuple(priors), n_linear, tuple(spans), intercepts, tuple(coefficients), tuple(smooths), scalars, gaps
+    )
+
+
+def has_thresholds(model: Model, predictor: Predictor) -> bool:
+    return predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
+
+
+def centred_thresholds(gaps: FloatArray) -> FloatArray:
+    """Thresholds with mean zero, from the gaps on the last axis."""
+    places = np.cumsum(np.concatenate([np.zeros((*gaps.shape[:-1], 1)), gaps], axis=-1), axis=-1)
+    return places - places.mean(axis=-1, keepdims=True)
+
+
+def _threshold_shift_prior(response: Response) -> Density:
+    """Roughly what the thresholds' priors say of an intercept, which lowers them all."""
+    means, precisions = np.transpose([p.prior.normal_approximation() for p in response.thresholds])
+    if not precisions.any():
+        return _FLAT
+    return Density(
+        "student_t", (3.0, -float(np.average(means, weights=precisions)), precisions.sum() ** -0.5)
+    )

@@ -1,0 +1,120 @@
+"""SDs and correlations, from what the data say of each level: its information and score."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.pilot.bounds import inside, unconstrain
+from brmspy.model.records import Correlation, GroupBlock
+from brmspy.priors import Density
+
+EM_STEPS = 3
+_LOG_STEPS = 0.04 * np.sinh(np.linspace(-6.3, 6.3, 127))
+"""A grid of log ratios, fine near zero and reaching 11."""
+_LOG_WIDTHS = np.gradient(_LOG_STEPS)
+_ANCHORS = np.array([-2.3, 0.0, 2.3])
+_WARP_TERMS = np.column_stack([np.ones(3), _ANCHORS, log_ndtr(_ANCHORS)])
+
+
+def level_covariances(information: FloatArray, covariance: FloatArray) -> FloatArray:
+    """Each level's conditional covariance."""
+    precision = information + np.linalg.inv(covariance)
+    return 1 / precision if len(covariance) == 1 else np.linalg.inv(precision)
+
+
+def correlation_pattern(block: GroupBlock) -> FloatArray:
+    pattern = np.eye(len(block.coefs))
+    for correlation in block.correlations:
+        pattern[np.ix_(correlation.members, correlation.members)] = 1
+    return pattern
+
+
+def update_covariance(
+    block: GroupBlock, covariance: FloatArray, information: FloatArray, effects: FloatArray
+) -> FloatArray:
+    """A few EM steps, kept off the boundary as a posterior median is."""
+    observed = information.any(axis=(1, 2))
+    information, effects, n_levels = information[observed], effects[observed], int(observed.sum())
+    if not n_levels:
+        return covariance
+    pattern = 0.999 * correlation_pattern(block) + 0.001 * np.eye(len(covariance))
+    scores = (information + np.linalg.inv(covariance)) @ effects[:, :, None]
+    for _ in range(EM_STEPS):
+        conditional = level_covariances(information, covariance)
+        means = (conditional @ scores)[:, :, 0]
+        covariance = pattern * (means.T @ means + conditional.sum(axis=0)) / n_levels
+    sds, typical = np.sqrt(covariance.diagonal()), information.diagonal(axis1=1, axis2=2).mean(axis=0)
+    unresolved = np.sqrt(0.3 / np.sqrt(n_levels) / np.where(typical > 0, typical, np.inf))
+    moved = [
+        under_prior(sd, n_levels, p.prior)
+        for sd, p in zip(np.maximum(sds, unresolved), block.sds, strict=True)
+    ]
+    return covariance * np.outer(moved / sds, moved / sds)
+
+
+def under_prior(sd: float, count: float, prior: Density) -> float:
+    """The mode of log SD, after `count` observations whose root mean square is `sd`."""
+    if prior.is_constant:
+        return max(prior.lower, 1e-6 * sd)
+    grid = inside(sd, prior, 0.05 * sd) * np.exp(_LOG_STEPS)
+    log_density = prior.log_density(grid) - max(count - 1, 1) * np.log(grid) - count * (sd / grid) ** 2 / 2
+    return float(grid[np.argmax(log_density)])
+
+
+def spread_warp(prior: Density, guess: float, information: FloatArray, score: FloatArray) -> FloatArray:
+    """`(a, b, c)` such that the parameter, on the real line, is `a + b z + c log Phi(z)` for a near-normal z.
+
+    The last term draws in the long left tail that a log SD has when the data allow zero.
+    """
+    if prior.is_constant:
+        return np.array([0.0, 1.0, 0.0])
+    grid = inside(guess, prior, 0.05 * guess) * np.exp(_LOG_STEPS)
+    widening = 1 + np.outer(grid**2, information)
+    log_likelihood = (grid**2 * ((1 / widening) @ score**2) - np.log(widening).sum(axis=1)) / 2
+    if len(information):  # One level's worth goes to the population coefficient.
+        log_likelihood += np.log(widening).mean(axis=1) / 2
+    log_mass = log_likelihood + prior.log_density(grid) + np.log(grid * _LOG_WIDTHS)
+    allowed = np.isfinite(log_mass) & (grid > prior.lower) & (grid < prior.upper)
+    mass = np.exp(log_mass[allowed] - log_mass[allowed].max())
+    below = (np.cumsum(mass) - mass / 2) / mass.sum()
+    quantiles = np.interp(ndtr(_ANCHORS), below, unconstrain(grid[allowed], prior))
+    width = max((quantiles[2] - quantiles[0]) / np.ptp(_ANCHORS), 1e-3)
+    a, b, c = np.linalg.solve(_WARP_TERMS, quantiles)
+    c = np.clip(c, 0, 1)
+    b = max(width - c * np.ptp(_WARP_TERMS[:, 2]) / np.ptp(_ANCHORS), 0.15 * width)
+    return np.array([quantiles[1] - c * _WARP_TERMS[1, 2], b, c])
+
+
+def column_evidence(
+    information: FloatArray, scores: FloatArray, covariance: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Each level's information and score for each column alone, with the others integrated out."""
+    variances = covariance.diagonal()
+    conditional = level_covariances(information, np.diag(variances))
+    own = conditional.diagonal(axis1=1, axis2=2)
+    return np.maximum(1 / own - 1 / variances, 0), (conditional @ scores[:, :, None])[:, :, 0] / own
+
+
+def correlation_guess(
+    correlations: Sequence[Correlation], covariance: FloatArray, information: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """A centre and a scale for the probit of each partial correlation, row by row as Stan fills them."""
+    variances = covariance.diagonal()
+    factor = np.linalg.cholesky(covariance / np.sqrt(np.outer(variances, variances)))
+    reliability = information * variances / (1 + information * variances)
+    centres, scales = [], []
+    for correlation in correlations:
+        members = correlation.members
+        shape = correlation.prior.args[0] if correlation.prior.name == "lkj" else 1.0
+        for i, row in enumerate(members):
+            for j, column in enumerate(members[:i]):
+                partial = factor[row, column] / np.linalg.norm(factor[row, column:])
+                from_data = 0.5 * reliability[:, row] @ reliability[:, column]
+                precision = from_data + 1.3 * (shape + (len(members) - 2 - j) / 2) - 0.3 * min(shape, 1)
+                centres.append(ndtri(0.5 + 0.499 * partial) * from_data / precision)
+                scales.append(precision**-0.5)
+    return np.array(centres), np.array(scales)

@@ -1,0 +1,102 @@
+"""The likelihood as the pilot sees it: a score and an information matrix for each row.
+
+Their axes are the channels: the linear predictors, then the families' scalars on the real line.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.families import DparValues, joint_log_likelihood, log_likelihood
+from brmspy.likelihood.pilot.bounds import constrain
+from brmspy.likelihood.pilot.population import Population, centred_thresholds
+from brmspy.model.records import Model
+
+STEP = 1e-3
+"""Of a finite difference, in units of the channel's scale."""
+MOST_CROSSED = 12
+"""With more channels than this, the scores' outer products stand in for second differences."""
+CHUNK = 250_000
+"""Densities evaluated at once."""
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    eta: FloatArray
+    """Predictors x rows."""
+    variance: FloatArray
+    """Of `eta`, from the group effects. Without averaging over it, the SDs of sparse data come out too small."""
+    scalars: FloatArray
+    rescor: FloatArray | None = None
+
+
+class Working:
+    """Any family, by finite differences of its density: a new family needs nothing here."""
+
+    def __init__(self, model: Model, population: Population) -> None:
+        self.model, self.population = model, population
+        self.n_predictors = n = len(model.predictors)
+        self.n_channels = n + len(population.scalar_priors)
+        radius = np.sqrt(max(n, 3))
+        self.nodes = np.vstack([np.zeros(n), radius * np.eye(n), -radius * np.eye(n)])
+        self.node_weights = np.r_[1 - n / radius**2, np.full(2 * n, 0.5 / radius**2)]
+
+    def at(self, point: Point, moves: FloatArray) -> FloatArray:
+        """Each row's expected log density after each move (moves x channels): moves x rows."""
+        n_nodes = len(self.nodes) if point.variance.any() else 1
+        weights = self.node_weights if n_nodes > 1 else np.ones(1)
+        spread = point.eta + self.nodes[:n_nodes, :, None] * np.sqrt(point.variance)
+        n_chunks = min(len(moves), 1 + len(moves) * spread.size // CHUNK)
+        parts = []
+        for chunk in np.array_split(moves, n_chunks):
+            eta = spread + chunk[:, None, : self.n_predictors, None]
+            scalars = point.scalars + chunk[:, None, self.n_predictors :]
+            parts.append(weights @ self._log_density(eta, scalars, point.rescor))
+        return np.fmax(np.concatenate(parts), -np.inf)
+
+    def derivatives(
+        self, point: Point, channels: IntArray, scales: FloatArray, crossed: bool = True
+    ) -> tuple[FloatArray, FloatArray]:
+        """Rows x channels, and rows x channels x channels. Zero where the density is not finite."""
+        n = len(channels)
+        steps = STEP * scales[channels]
+        axes = np.eye(self.n_channels)[channels] * steps[:, None]
+        pairs = list(combinations(range(n), 2)) if crossed and n <= MOST_CROSSED else []
+        moves = np.vstack([np.zeros(self.n_channels), axes, -axes, *(axes[a] + axes[b] for a, b in pairs)])
+        values = self.at(point, moves)
+        centre, up, down = values[0], values[1 : n + 1], values[n + 1 : 2 * n + 1]
+        score = ((up - down) / (2 * steps[:, None])).T
+        information = np.zeros((len(centre), n, n))
+        information[:, range(n), range(n)] = ((2 * centre - up - down) / steps[:, None] ** 2).T
+        for (a, b), both in zip(pairs, values[2 * n + 1 :], strict=True):
+            information[:, a, b] = information[:, b, a] = (
+                (up[a] + up[b] - both - centre) / steps[a] / steps[b]
+            )
+        if crossed and n > MOST_CROSSED:
+            information = score[:, :, None] * score[:, None, :]
+        failed = ~np.isfinite(values).all(axis=0)
+        score[failed], information[failed] = 0, 0
+        return score, information
+
+    def _log_density(self, eta: FloatArray, scalars: FloatArray, rescor: FloatArray | None) -> FloatArray:
+        natural = np.empty(scalars.shape)
+        for i, prior in enumerate(self.population.scalar_priors):
+            natural[..., i] = constrain(scalars[..., i], prior)
+        responses = self.model.responses
+        values = [self._values(position, eta, natural) for position in range(len(responses))]
+        families, observations = [r.family for r in responses], [r.observations for r in responses]
+        if rescor is not None:
+            return joint_log_likelihood(families, observations, values, rescor)
+        return np.sum(list(map(log_likelihood, families, observations, values)), axis=0)
+
+    def _values(self, position: int, eta: FloatArray, natural: FloatArray) -> DparValues:
+        response, gaps = self.model.responses[position], self.population.gaps.get(position)
+        return DparValues(
+            {dpar: eta[..., predictor, :] for dpar, predictor in response.predictors.items()},
+            {dpar: natural[..., [self.population.scalars[position, dpar]]] for dpar in response.scalars},
+            None if gaps is None else centred_thresholds(natural[..., gaps]),
+        )

@@ -1,0 +1,178 @@
+"""The pilot's coordinates as the fast program's data. Stan stacks a block's levels x columns by column."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.pilot import Plan
+from brmspy.likelihood.pilot.coordinates import BlockCoordinates
+from brmspy.likelihood.pilot.spreads import spread_warp
+from brmspy.model import GroupBlock
+from brmspy.stan.names import monotonic_names, smooth_names
+from brmspy.stan.places import slot_places
+from brmspy.stan.slots import Slot, bounds_of
+
+
+def coordinate_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float]:
+    """The data, and the log determinant of the maps in them that no parameter changes."""
+    model, population, coordinates = plan.model, plan.population, plan.coordinates
+    data = {name: np.add(places, 1) for name, places in slot_places(model, population, slots).items()}
+    data |= _population_data(plan) | _spread_data(plan, slots) | _term_data(plan)
+    log_determinant = coordinates.log_determinant
+    n_swept = 0
+    for number, (block, chosen) in enumerate(zip(model.blocks, coordinates.blocks, strict=True), start=1):
+        own = _correlation_data(block, chosen) | _whitening_data(
+            chosen, data["P"], data["n_spreads"], data["n_scalars"]
+        )
+        own |= _sweep_data(chosen, n_swept)
+        for parent in range(number - 1):
+            links = _link_data(chosen, parent, len(model.blocks[parent].coefs))
+            data |= {f"{name}_{number}_{parent + 1}": value for name, value in links.items()}
+        data |= {f"{name}_{number}": value for name, value in own.items()}
+        n_swept += chosen.sweep.mask.size
+        log_determinant += np.log(chosen.correlation_scale).sum()
+    if model.blocks:
+        data |= _prior_data(plan)
+    if coordinates.rescor_warp is not None:
+        data["rescor_warp"] = coordinates.rescor_warp
+        log_determinant += np.log(coordinates.rescor_warp[1]).sum()
+    return data, float(log_determinant)
+
+
+def correlation_kinds(block: GroupBlock) -> list[str]:
+    """LKJ is always there, so that a block's program is the same with correlations and without."""
+    return sorted({"lkj", *(correlation.prior.name for correlation in block.correlations)})
+
+
+def _population_data(plan: Plan) -> dict[str, Any]:
+    population, coordinates = plan.population, plan.coordinates
+    data = {
+        "P": population.size,
+        "n_free": coordinates.root.shape[1],
+        "centre": coordinates.centre,
+        "root": coordinates.root,
+        "n_scalars": len(population.scalar_priors),
+        "scalar_bounds": bounds_of(population.scalar_priors),
+    }
+    if len(coordinates.bounded):
+        data["n_bounded"], data["bounded_effect"] = len(coordinates.bounded), coordinates.bounded_effect
+        data["bounded_warp"] = np.array([coordinates.bounded_centre, coordinates.bounded_scale])
+        data["bounded_bounds"] = bounds_of(population.priors[place] for place in coordinates.bounded)
+    return data
+
+
+def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
+    priors = [prior for slot in slots if slot.source == "spreads" for prior in slot.priors]
+    if not priors:
+        return {}
+    shapes = [block.shape.prior for block in plan.model.blocks if block.shape]
+    warps = [
+        *(block.sd_warps for block in plan.coordinates.blocks),
+        *(smooth.sd_warp for smooth in plan.coordinates.smooths),
+        *(spread_warp(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
+    ]
+    return {"n_spreads": len(priors), "spread_warp": np.vstack(warps).T, "spread_bounds": bounds_of(priors)}
+
+
+def _term_data(plan: Plan) -> dict[str, Any]:
+    model, population = plan.model, plan.population
+    data = {}
+    names = [name for position in range(len(model.predictors)) for name in smooth_names(model, position)]
+    for name, smooth in zip(names, plan.coordinates.smooths, strict=True):
+        data |= {
+            f"information_{name}": smooth.information,
+            f"score_{name}": smooth.score,
+            f"effect_{name}": smooth.effect,
+        }
+    for position, predictor in enumerate(model.predictors):
+        intercept = population.intercepts.get(position)
+        for name, term in zip(monotonic_names(model, position), predictor.design.monotonics, strict=True):
+            data[f"balance_{name}"] = balance = np.zeros((population.size, term.steps))
+            if intercept is not None and intercept not in plan.coordinates.bounded:
+                reached = np.bincount(term.codes, term.multiplier, term.steps + 1)[:0:-1].cumsum()[::-1]
+                balance[intercept] = term.steps * reached / model.n_rows
+    return data
+
+
+def _correlation_data(block: GroupBlock, chosen: BlockCoordinates) -> dict[str, Any]:
+    width = len(block.coefs)
+    first = np.arange(width)
+    for correlation in block.correlations:
+        first[list(correlation.members)] = correlation.members[0]
+    warp = np.array([chosen.correlation_centre, chosen.correlation_scale])
+    data = {"first": first + 1, "pairs": warp.shape[1], "pair_warp": warp}
+    for kind in correlation_kinds(block):
+        sets = [correlation for correlation in block.correlations if correlation.prior.name == kind]
+        data[f"n_{kind}"], data[kind] = len(sets), np.array([each.prior.args[0] for each in sets])
+        data[f"{kind}_span"] = np.array(
+            [[each.members[end] + 1 for each in sets] for end in (0, -1)], dtype=np.int64
+        )
+        if kind != "lkj":
+            data[f"{kind}_scale"] = scale = np.zeros((width, width))
+            for each in sets:
+                scale[np.ix_(each.members, each.members)] = each.prior.scale
+    return data
+
+
+def _stacked(array: FloatArray) -> FloatArray:
+    return array.swapaxes(0, 1).reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _whitening_data(
+    chosen: BlockCoordinates, n_population: int, n_spreads: int, n_scalars: int
+) -> dict[str, Any]:
+    is_balanced = len(chosen.information) < len(chosen.score)
+    n_sds = chosen.noise_weights.shape[1] - n_scalars
+    return {
+        "is_balanced": int(is_balanced),
+        "information": _root(chosen.information[0]) if is_balanced else _stacked(chosen.information),
+        "score": _stacked(chosen.score),
+        "noise_base": chosen.noise_base,
+        "noise_weight": np.insert(chosen.noise_weights, [n_sds] * (n_spreads - n_sds), 0, axis=1),
+        "is_coupled": int(chosen.coupling is not None),
+        "coupling": np.zeros((0, n_population)) if chosen.coupling is None else _stacked(chosen.coupling),
+    }
+
+
+def _root(matrix: FloatArray) -> FloatArray:
+    """`R` with `R' R` equal to a positive semi-definite matrix, whatever the units of its rows."""
+    sizes = np.sqrt(matrix.diagonal()) + 1e-150
+    values, vectors = np.linalg.eigh(matrix / np.outer(sizes, sizes))
+    return (vectors * np.sqrt(np.maximum(values, 0))).T * sizes
+
+
+def _link_data(chosen: BlockCoordinates, parent: int, parent_width: int) -> dict[str, Any]:
+    if parent not in chosen.links:
+        return {"is_nested": 0, "parent": np.zeros(0, dtype=np.int64), "link": np.zeros((0, parent_width))}
+    levels, link = chosen.links[parent]
+    return {"is_nested": 1, "parent": np.tile(levels + 1, link.shape[1]), "link": _stacked(link)}
+
+
+def _sweep_data(chosen: BlockCoordinates, taken: int) -> dict[str, Any]:
+    sweep = chosen.sweep
+    return {
+        "directions": sweep.basis.shape[1],
+        "basis": sweep.basis,
+        "swept": sweep.counts,
+        "mask": sweep.mask,
+        "absorption": _stacked(sweep.absorption),
+        "swept_at": taken + 1 + np.arange(sweep.mask.size),
+    }
+
+
+def _prior_data(plan: Plan) -> dict[str, Any]:
+    coordinates = plan.coordinates
+    mask = np.concatenate([_stacked(block.sweep.mask) for block in coordinates.blocks])
+    precision = coordinates.prior_precision
+    root = np.zeros(plan.population.size) if precision is None else np.sqrt(precision)
+    return {
+        "n_swept": len(mask),
+        "is_informative": int(precision is not None),
+        "prior_mean": coordinates.prior_mean,
+        "prior_root": root,
+        "swept_root": np.outer(root, mask),
+    }
