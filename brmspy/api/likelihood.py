@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from brmspy.api.likelihood_anova import anova
-from brmspy.api.likelihood_fit import LikelihoodFit, fit_likelihood
-from brmspy.api.likelihood_inputs import check_flag, refuse_arguments
+from brmspy.api.likelihood_fit import LikelihoodFit, checked_fit
+from brmspy.api.likelihood_inputs import check_flag, read_precisions, refuse_arguments
 from brmspy.api.likelihood_pca import rePCA
-from brmspy.api.updating import stated_formula
+from brmspy.api.updating import snapshot, stated_formula
+from brmspy.design import as_frame
 from brmspy.errors import BrmspyError
 from brmspy.families import resolve_family
 from brmspy.formula import Functions
-from brmspy.model import Specification, specify
+from brmspy.model import Response, Specification, build_model, specify
 
 __all__ = ["LikelihoodFit", "anova", "glmer", "lmer", "rePCA"]
 
@@ -38,7 +39,9 @@ def lmer(
     specification = specify(stated_formula(formula), contrasts=contrasts, functions=functions)
     if (name := specification.responses[0].family.name) != "gaussian":
         raise BrmspyError(f"lmer() fits the gaussian family, not {name}. Use glmer() or brm().")
-    return fit_likelihood(specification, data, check_flag("REML", REML), weights)
+    reml, model = check_flag("REML", REML), build_model(specification, data, check=False)
+    precisions = None if weights is None else read_precisions(weights, as_frame(data), model)
+    return checked_fit(model, reml, precisions, snapshot(data))
 
 
 def glmer(
@@ -64,7 +67,10 @@ def glmer(
             'glmer() needs family="bernoulli", "binomial" or "poisson". For a normal response, or the log of '
             "a lognormal one, use lmer()."
         )
-    return fit_likelihood(_two_valued_without_trials(specification), data, False, None)
+    model = build_model(_two_valued_without_trials(specification), data, check=False)
+    if model.responses[0].family != specification.responses[0].family:
+        _refuse_counts(model.responses[0])
+    return checked_fit(model, False, None, snapshot(data))
 
 
 def _two_valued_without_trials(specification: Specification) -> Specification:
@@ -74,3 +80,12 @@ def _two_valued_without_trials(specification: Specification) -> Specification:
         return specification
     family = resolve_family("bernoulli", response.family.link("mu").name)
     return replace(specification, responses=(replace(response, family=family), *specification.responses[1:]))
+
+
+def _refuse_counts(response: Response) -> None:
+    categories = response.observations.categories
+    if all(map(str.isdecimal, categories)) and not set(categories) <= {"0", "1"}:
+        raise BrmspyError(
+            f"{response.label} has the values {' and '.join(categories)}. If they are counts, write "
+            f'{response.label} | trials(n); if they are two outcomes, pass family="bernoulli".'
+        )

@@ -50,7 +50,7 @@ def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
     """
     named = _named(fits)
     if len(named) == 1:
-        return _terms(*named.values(), type)
+        return _terms(next(iter(named.values())), type)
     require_same_data(named)
     named, notes = _comparable(named, None if refit is None else check_flag("refit", refit))
     ordered = dict(sorted(named.items(), key=lambda item: item[1].npar))
@@ -64,9 +64,7 @@ def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
         columns=["npar", "AIC", "BIC", "logLik", "deviance", *_TESTS],
     )
     if table["Pr(boundary)"].notna().any():
-        notes.append(
-            "Pr(boundary) allows for testing a variance at zero, the edge of its range, where Pr(>Chisq) is too large."
-        )
+        notes.append("Pr(boundary) allows for testing a variance at zero, where Pr(>Chisq) is too large.")
     notes += [f"Warning: {name} did not converge." for name, fit in ordered.items() if not fit.converged]
     formulas = {name: fit.formula for name, fit in ordered.items()}
     return Anova(table, formulas, ("Each model is tested against the one above it.", *notes))

@@ -10,19 +10,18 @@ import numpy as np
 import pandas as pd
 
 from brmspy.api import likelihood_tables as tables
-from brmspy.api.likelihood_inputs import check_flag, check_identified, read_precisions
+from brmspy.api.likelihood_inputs import check_flag, check_identified
 from brmspy.api.likelihood_prediction import LikelihoodPredictions
 from brmspy.api.likelihood_summary import LikelihoodSummary, convergence_problems, summarise
 from brmspy.api.updating import formula_text, snapshot, stated_formula, updated_model
 from brmspy.arrays import FloatArray
-from brmspy.design import as_frame
 from brmspy.display import Block, Displayable
 from brmspy.errors import BrmspyError, warn
 from brmspy.families import Family
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.likelihood import Estimates, LinearProblem, likelihood_problem, structure_of
 from brmspy.likelihood.problems import require_supported
-from brmspy.model import Model, Specification, build_model
+from brmspy.model import Model
 from brmspy.posterior.estimates import DEFAULT_PROBS, check_prob
 from brmspy.posterior.extractors import Names, Tables
 
@@ -157,12 +156,6 @@ class LikelihoodFit(LikelihoodPredictions, Displayable):
         kept = np.isin(self.model.design.positions, model.design.positions)
         precisions = None if self.precisions is None else self.precisions[kept]
         return checked_fit(model, reml, precisions, self._source if data is None else snapshot(data))
-
-
-def fit_likelihood(specification: Specification, data: Any, reml: bool, weights: Any) -> LikelihoodFit:
-    model = build_model(specification, data, check=False)
-    precisions = None if weights is None else read_precisions(weights, as_frame(data), model)
-    return checked_fit(model, reml, precisions, snapshot(data))
 
 
 def checked_fit(model: Model, reml: bool, precisions: FloatArray | None, source: Any) -> LikelihoodFit:

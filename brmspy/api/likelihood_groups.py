@@ -37,9 +37,7 @@ def _named_by(model: Model, bar: Bar) -> set[tuple[str, str]]:
         if term.group == bar.group
         for coef, source in zip(term.coefs, term.sources, strict=True)
     ]
-    wanted = {frozenset(map(str, term)) for term in bar.terms.terms} | (
-        {frozenset()} if bar.terms.intercept else set()
-    )
+    wanted = {frozenset(map(str, term)) for term in (*bar.terms.terms, *[()] * bar.terms.intercept)}
     if not wanted <= {variables for _, variables in columns}:
         own = model.specification.responses[0].formulas["mu"].groups
         raise BrmspyError(

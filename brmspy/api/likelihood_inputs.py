@@ -68,8 +68,8 @@ def read_precisions(weights: Any, frame: pd.DataFrame, model: Model) -> FloatArr
     values = values[model.design.positions]
     if (bad := ~(np.isfinite(values) & (values > 0))).any():
         raise BrmspyError(
-            f"weights must be positive numbers, which they are not in rows {listing(model.design.data.index[bad])}. "
-            "Mend or remove those rows."
+            "weights must be positive numbers, which they are not in rows "
+            f"{listing(model.design.data.index[bad])}. Mend or remove those rows."
         )
     return values
 
@@ -83,8 +83,8 @@ def check_identified(model: Model, has_precisions: bool) -> None:
             for *others, own in aliased[:5]
         ]
         raise BrmspyError(
-            f"The coefficients cannot all be estimated: {'; '.join(causes)}. Remove the redundant terms; for an "
-            "interaction with empty cells, use one factor of the cells that occur."
+            f"The coefficients cannot all be estimated: {'; '.join(causes)}. Remove the redundant terms; "
+            "for an interaction with empty cells, use one factor of the cells that occur."
         )
     if model.responses[0].family.normal_scale is None or has_precisions:
         return
@@ -96,6 +96,6 @@ def check_identified(model: Model, has_precisions: bool) -> None:
             )
     for group in groups_confounded_with_residual(design.groups):
         warn(
-            f"The effects of {group!r} can fit its rows exactly, so their SDs are confounded with the residual "
-            f"SD and the estimates of both may be arbitrary. Use a smaller term, such as (1 | {group})."
+            f"The effects of {group!r} can fit its rows exactly, so their SDs are confounded with the "
+            f"residual SD and both may be arbitrary. Use a smaller term, such as (1 | {group})."
         )

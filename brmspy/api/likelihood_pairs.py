@@ -13,6 +13,7 @@ from brmspy.design.naming import listing
 from brmspy.errors import BrmspyError
 from brmspy.likelihood import effects_of, structure_of
 from brmspy.likelihood.nesting import boundary_count, spans
+from brmspy.likelihood.whitening import triangle_of
 from brmspy.model import Model
 
 
@@ -28,7 +29,7 @@ def have_same_fixed_part(one: Model, other: Model) -> bool:
     matrices = [model.predictors[0].design.matrix for model in (one, other)]
     if matrices[0].shape != matrices[1].shape or not _fixed_part_within(one, other):
         return False
-    volumes = [np.log(abs(np.linalg.qr(matrix, mode="r").diagonal())).sum() for matrix in matrices]
+    volumes = [np.log(abs(triangle_of(matrix).diagonal())).sum() for matrix in matrices]
     return bool(abs(volumes[0] - volumes[1]) < 1e-7)
 
 
@@ -58,11 +59,12 @@ def _difference(one: Model, other: Model) -> str:
         columns = [name for name in {**lost[0], **lost[1]} if lost[0].get(name) != lost[1].get(name)]
         cause = f", because of missing values in {listing(columns)}" if columns else ""
         return (
-            f"they were fitted to different rows ({one.n_rows} and {other.n_rows}){cause}. Fit both to the same "
-            "rows in the same order" + (f", as data.dropna(subset={columns!r})." if columns else ".")
+            f"they were fitted to different rows ({one.n_rows} and {other.n_rows}){cause}. Fit both "
+            "to the same rows in the same order"
+            + (f", as data.dropna(subset={columns!r})." if columns else ".")
         )
     if first.family.is_discrete != second.family.is_discrete:
-        return "one likelihood is a probability and the other a density. Fit both with lmer() or both with glmer()."
+        return "one likelihood is a probability and the other a density. Use lmer() for both, or glmer()."
     if not _same(first.observations.y, second.observations.y):
         return f"their responses differ ({first.label} and {second.label}). Fit both to the same values."
     if not _same(first.observations.weights, second.observations.weights):

@@ -99,7 +99,7 @@ class LikelihoodPredictions:
         type: str = "ordinary",
         probs: Sequence[float] = DEFAULT_PROBS,
     ) -> pd.DataFrame:
-        """The response less `fitted`. `type="pearson"` divides by the response's SD around its fitted value."""
+        """The response less `fitted`. `type="pearson"` divides by the response's SD."""
         if type not in ("ordinary", "response", "pearson"):
             raise BrmspyError(f"type must be 'ordinary' or 'pearson', not {type!r}.")
         rows = self._predicted(newdata, re_formula, allow_new_levels, response=True)

@@ -18,13 +18,17 @@ from brmspy.likelihood import Estimates, LinearEstimates
 from brmspy.likelihood.wald import correlation_limits, normal_limits, sd_limits
 from brmspy.model import GroupBlock, Model, correlation_pairs
 from brmspy.posterior.estimates import percent
-from brmspy.posterior.heading import _dropped, _links, _outcomes
+from brmspy.posterior.heading import model_fields
 
 P_FORMAT = ".3g"
 _FORMATS = {"df": ".1f", "Pr(>|t|)": P_FORMAT, "Pr(>|z|)": P_FORMAT}
 _SINGULAR = (
-    "The fit is singular: some group-level variance, of a coefficient or a combination of them, is estimated as\n"
-    "zero. That is a valid maximum; rePCA() shows how many dimensions the data support."
+    "The fit is singular: some group-level variance, of a coefficient or a combination of them, is\n"
+    "estimated as zero. That is a valid maximum; rePCA() shows how many dimensions the data support."
+)
+_UNIDENTIFIED = (
+    "The design does not identify some SDs or correlations, which have no error above: other values fit as\n"
+    "well. Look for a slope that does not vary within its groups, or two factors that make the same groups."
 )
 
 
@@ -91,7 +95,7 @@ def summarise(
         ngrps={block.group: len(block.levels) for block in model.blocks},
         nobs=model.n_rows,
         is_singular=estimates.is_singular,
-        problems=tuple(convergence_problems(model, estimates)),
+        problems=(*convergence_problems(model, estimates), *[_UNIDENTIFIED] * (not estimates.is_identified)),
         digits=int(digits),
     )
 
@@ -107,8 +111,8 @@ def convergence_problems(model: Model, estimates: Estimates) -> list[str]:
     if estimates.converged:
         return []
     return [
-        "The fit did not converge, so its numbers may be wrong. The likelihood may have no maximum, as when the "
-        "group effects fit the response exactly. Simplify the group terms, or use brm."
+        "The fit did not converge, so its numbers may be wrong. The likelihood may have no maximum, as "
+        "when the group effects fit the response exactly. Simplify the group terms, or use brm."
     ]
 
 
@@ -136,16 +140,3 @@ def _hyperparameters(
     correlations = correlation_limits(matrix, shifts, probs)
     pairs = (pair for correlation in block.correlations for pair in correlation_pairs(correlation))
     return rows | {f"cor({block.coefs[i]},{block.coefs[k]})": correlations[i, k] for i, k in pairs}
-
-
-def model_fields(model: Model) -> list[tuple[str, str]]:
-    lines = {
-        "Family": model.responses[0].family.name,
-        "Links": _links(model.responses[0]),
-        "Formula": model.specification.formula_lines()[0],
-        "Data": f"data (Number of observations: {model.n_rows})",
-        "Dropped": _dropped(model),
-        "Coding": "\n".join(model.design.coding),
-        "Event": "\n".join(_outcomes(model, "binary")),
-    }
-    return [(label, text) for label, text in lines.items() if text]

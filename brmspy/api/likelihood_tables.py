@@ -12,7 +12,7 @@ from brmspy.likelihood import Effects, Estimates
 from brmspy.likelihood.wald import correlation_limits, covariance_limits, normal_limits, sd_limits
 from brmspy.model import GroupBlock, Model
 from brmspy.posterior.estimates import check_probs, estimate_names
-from brmspy.posterior.extractors import Names, Tables, _select
+from brmspy.posterior.extractors import Names, Tables, select
 
 
 def flat_table(values: FloatArray, index: Sequence[str] | pd.Index, probs: Sequence[float]) -> pd.DataFrame:
@@ -20,7 +20,7 @@ def flat_table(values: FloatArray, index: Sequence[str] | pd.Index, probs: Seque
 
 
 def fixed_effects(model: Model, estimates: Estimates, probs: Sequence[float], pars: Names) -> pd.DataFrame:
-    chosen = _select(_positions(model.predictors[0].design.coefs), pars, "population-level coefficient")
+    chosen = select(_positions(model.predictors[0].design.coefs), pars, "population-level coefficient")
     values = normal_limits(estimates.coefficients, estimates.standard_errors, check_probs(probs))
     return flat_table(values[list(chosen.values())], list(chosen), probs)
 
@@ -29,7 +29,7 @@ def random_effects(
     model: Model, estimates: Estimates, probs: Sequence[float], pars: Names, groups: Names
 ) -> Tables:
     known = _positions([coef for block in model.blocks for coef in block.coefs])
-    wanted, tables = _select(known, pars, "group-level coefficient"), Tables()
+    wanted, tables = select(known, pars, "group-level coefficient"), Tables()
     for group, factor in _chosen_groups(model, groups).items():
         block, columns = model.blocks[factor], _positions(model.blocks[factor].coefs)
         values = normal_limits(estimates.effects[factor], estimates.effect_sds[factor], check_probs(probs))
@@ -93,7 +93,7 @@ def _summed(model: Model, estimates: Estimates, factor: int) -> tuple[FloatArray
 
 
 def _chosen_groups(model: Model, groups: Names) -> dict[str, int]:
-    return _select(_positions([block.group for block in model.blocks]), groups, "grouping factor")
+    return select(_positions([block.group for block in model.blocks]), groups, "grouping factor")
 
 
 def _positions(names: Sequence[str]) -> dict[str, int]:

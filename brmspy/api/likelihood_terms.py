@@ -17,7 +17,7 @@ from brmspy.model import Model
 TYPES = {
     1: "Type I: each term after those above it.",
     2: "Type II: each term after all those that do not contain it.",
-    3: "Type III: each term averaged equally over the levels of other factors, with numeric predictors at zero.",
+    3: "Type III: each term averaged equally over other factors' levels, with numeric predictors at zero.",
 }
 
 

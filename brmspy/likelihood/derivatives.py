@@ -51,7 +51,7 @@ class Evaluation(Protocol):
 
     @property
     def information(self) -> FloatArray:
-        """An approximate Hessian in the matrix's free entries (half the diagonal ones), then the coefficients."""
+        """Nearly the Hessian, in the matrix's free entries (halved on the diagonal) and the coefficients."""
 
     def at(self, point: Point) -> Self:
         """The same objective at another point. Raises LinAlgError where it cannot be computed."""

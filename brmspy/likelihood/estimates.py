@@ -5,14 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import BoolArray, FloatArray
 from brmspy.likelihood.crossproducts import Effects, Rows
 from brmspy.likelihood.dense import flatten, sandwich
 from brmspy.likelihood.derivatives import Evaluation
-from brmspy.likelihood.elimination import Elimination, row_variances
+from brmspy.likelihood.new_rows import given_effects, joined
+from brmspy.likelihood.quadratic import flat_directions, inverse_root
 from brmspy.likelihood.submodel import Submodel
 from brmspy.likelihood.whitening import Columns
 
@@ -23,6 +25,7 @@ class Estimates(ABC):
     coefficients: FloatArray
     has_sigma: bool = False
     reml: bool = False
+    _residual_freedom: float = np.inf
     separating_columns: Sequence[int] = ()
     """The columns whose coefficients have no finite estimate."""
 
@@ -32,7 +35,7 @@ class Estimates(ABC):
         """Minus twice the log-likelihood, or the REML criterion."""
         self.sigma = state.variance**0.5
         """The residual SD, or one where the family has none."""
-        self.converged = converged
+        self.converged, self._evaluation = converged, state
         self.is_singular = int(np.count_nonzero(state.point.sds)) < submodel.n_columns
         self.relative_factors = submodel.user_factors(state.point)
         """For each factor, a root of its covariance matrix in units of `sigma`."""
@@ -45,10 +48,9 @@ class Estimates(ABC):
     @abstractmethod
     def _working_weights(self) -> FloatArray: ...
 
-    @property
     @abstractmethod
-    def _variance_shifts(self) -> FloatArray:
-        """Rows that are independent one-SE shifts of the values of `_variances_at`."""
+    def _differences(self) -> tuple[FloatArray, FloatArray]:
+        """The deviance's Hessian, and the derivatives of `_measure`."""
 
     @abstractmethod
     def _standardised_effects(self) -> Sequence[FloatArray]: ...
@@ -96,13 +98,20 @@ class Estimates(ABC):
 
     @cached_property
     def covariance_shifts(self) -> list[FloatArray]:
-        """For each factor, then for the residual, a stack of independent one-SE shifts of its covariance matrix.
+        """For each factor, then the residual, a stack of independent one-SE shifts of its covariance.
 
         The squared Wald error of any function of a matrix is the sum of its squared changes.
         """
-        shifts, widths = self._variance_shifts, [*map(len, self.relative_factors), 1]
-        parts = np.split(shifts, np.cumsum(np.square(widths))[:-1], axis=1)
-        return [part.reshape(len(shifts), width, width) for part, width in zip(parts, widths, strict=True)]
+        widths = [*map(len, self.relative_factors), 1]
+        ends = np.cumsum(np.square(widths))
+        shifts = np.where(self._unidentified, np.nan, self._shifts[:, : ends[-1]])
+        parts = zip(np.split(shifts, ends[:-1], axis=1), widths, strict=True)
+        return [part.reshape(len(shifts), width, width) for part, width in parts]
+
+    @property
+    def is_identified(self) -> bool:
+        """False if other values of some variances or correlations fit just as well."""
+        return not self._unidentified.any()
 
     def predictor_errors(self, fixed: FloatArray, effects: Sequence[Effects]) -> FloatArray:
         """The error of each new row's linear predictor, with the variances at their estimates.
@@ -112,36 +121,42 @@ class Estimates(ABC):
         columns, active = self._columns, self._submodel.active
         slopes, within = fixed @ columns.to_user, np.zeros(len(fixed))
         if any(effects[factor].matrix.any() for factor in active):
-            joined = [_joined(columns.user_effects[i], effects[i], self.relative_factors[i]) for i in active]
-            within, slopes = _given_effects(
-                Rows(np.vstack([columns.fixed, slopes]), joined), self._working_weights
+            both = [joined(columns.user_effects[i], effects[i], self.relative_factors[i]) for i in active]
+            within, slopes = given_effects(
+                Rows(np.vstack([columns.fixed, slopes]), both), self._working_weights
             )
         return np.sqrt(
             self.sigma**2 * within + np.einsum("np,np->n", slopes @ self._working_covariance, slopes)
         )
 
-    def _variances_at(self, state: Evaluation) -> FloatArray:
+    def _measure(self, state: Any) -> FloatArray:
+        """The entries of each covariance matrix, the residual variance, then whatever a subclass adds."""
         matrices = [factor @ factor.T for factor in self._submodel.user_factors(state.point)]
         return state.variance * flatten([*matrices, np.ones(1)])
 
+    @cached_property
+    def _curvature(self) -> tuple[FloatArray, FloatArray]:
+        return self._differences()
+
+    @cached_property
+    def _shifts(self) -> FloatArray:
+        """Rows that are independent one-SE shifts of `_measure`. NaN away from an optimum."""
+        values = self._measure(self._evaluation)
+        if not self.converged:
+            return np.full((1, len(values)), np.nan)
+        hessian, jacobian = self._curvature
+        # Along the profile, the residual variance is independent of the other variances, and scales them all.
+        return 2**0.5 * np.vstack([inverse_root(hessian) @ jacobian, values / self._residual_freedom**0.5])
+
+    @cached_property
+    def _unidentified(self) -> BoolArray:
+        variances = [matrix.diagonal() for matrix in self.group_covariances] + [np.array([self.sigma**2])]
+        scales = flatten([np.sqrt(np.outer(each, each)) for each in variances])
+        if not self.converged:
+            return np.zeros(len(scales), dtype=bool)
+        hessian, jacobian = self._curvature
+        changes = abs(flat_directions(hessian) @ jacobian[:, : len(scales)]).max(axis=0, initial=0)
+        return (changes > 0.01 * scales) & (scales > 0)
+
     def _zeros(self) -> list[FloatArray]:
         return [np.zeros((factor.n_levels, factor.matrix.shape[1])) for factor in self._columns.user_effects]
-
-
-def _joined(old: Effects, new: Effects, root: FloatArray) -> Effects:
-    matrix = np.vstack([old.matrix, new.matrix]) @ root
-    return Effects(np.append(old.index, new.index), matrix, max(old.n_levels, new.n_levels))
-
-
-def _given_effects(rows: Rows, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """For the rows past those with weights: the variance of their effects, and their slopes in the coefficients.
-
-    Adding them with no weight makes the selected inverse cover their combinations of levels.
-    """
-    cross = rows.cross(np.pad(weights, (0, len(rows.fixed) - len(weights))))
-    identities = [np.eye(width) for _, width in rows.layout.shapes]
-    system = Elimination(cross, identities)
-    slopes = rows.fixed.copy()
-    for column, absorbed in zip(slopes.T, system.solve(cross.mixed_information).T, strict=True):
-        column -= rows.effect_sum(absorbed)
-    return row_variances(rows, identities, system.inverse())[len(weights) :], slopes[len(weights) :]

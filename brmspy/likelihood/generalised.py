@@ -85,20 +85,19 @@ class LaplaceEstimates(Estimates):
     def __init__(self, problem: LaplaceProblem, submodel: Submodel, optimum: Optimum[Laplace]) -> None:
         self._state, fixed = optimum.state, problem.columns.fixed
         information = (fixed.T * self._state.terms.weights) @ fixed
-        if np.linalg.eigvalsh(information).min(initial=np.inf) < 1e-2:
+        if np.linalg.eigvalsh(information).min(initial=np.inf) < 1e-2 + 1e-6 * len(fixed):
             self.separating_columns = problem.separating_columns
         super().__init__(
             problem.columns, submodel, self._state, optimum.converged and not self.separating_columns
         )
         self.coefficients = problem.columns.to_user @ self._state.point.coefficients
 
-    @cached_property
-    def _curvature(self) -> tuple[FloatArray, FloatArray]:
-        return differences(self._state, self._variances_at, 1e-5, central=False)
+    def _differences(self) -> tuple[FloatArray, FloatArray]:
+        return differences(self._state, self._measure, central=False)
 
     @cached_property
     def _working_covariance(self) -> FloatArray:
-        """From the Hessian in all the parameters, as lme4's is; with the variances held, if not at an optimum."""
+        """From the Hessian in all the parameters, or away from an optimum with the variances held."""
         start = -len(self.coefficients)
         if not start:
             return np.empty((0, 0))
@@ -109,11 +108,6 @@ class LaplaceEstimates(Estimates):
             observed = hessian[start:, start:] - shared.T @ shared
             precision = observed if np.linalg.eigvalsh(observed)[0] > 0 else precision
         return 2 * np.linalg.inv(precision)
-
-    @property
-    def _variance_shifts(self) -> FloatArray:
-        hessian, jacobian = self._curvature
-        return 2**0.5 * inverse_root(hessian) @ jacobian
 
     @property
     def _working_weights(self) -> FloatArray:

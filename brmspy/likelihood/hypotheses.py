@@ -8,6 +8,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.design import ColumnSource
+from brmspy.likelihood.whitening import triangle_of
 
 
 def term_columns(sources: Sequence[ColumnSource]) -> dict[str, list[int]]:
@@ -20,13 +21,13 @@ def term_columns(sources: Sequence[ColumnSource]) -> dict[str, list[int]]:
 
 def sequential_hypotheses(matrix: FloatArray, sources: Sequence[ColumnSource]) -> dict[str, FloatArray]:
     """Type I: each term after those before it."""
-    triangle = np.linalg.qr(matrix, mode="r")
+    triangle = triangle_of(matrix)
     return {term: _after(triangle, range(own[0]), own) for term, own in term_columns(sources).items()}
 
 
 def marginal_hypotheses(matrix: FloatArray, sources: Sequence[ColumnSource]) -> dict[str, FloatArray]:
     """Type II: each term after all those that do not contain it."""
-    triangle, hypotheses = np.linalg.qr(matrix, mode="r"), {}
+    triangle, hypotheses = triangle_of(matrix), {}
     for term, own in term_columns(sources).items():
         variables = set(sources[own[0]].variables)
         others = [

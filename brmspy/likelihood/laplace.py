@@ -20,7 +20,7 @@ from brmspy.likelihood.system import Direct
 
 MOST_STEPS = 100
 SETTLED = 1e-9
-"""The determinant is not stationary at the mode, so the mode must be found far more closely than its value needs."""
+"""The determinant is not stationary at the mode, so the mode must be found very closely."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Where the entries of Z'WZ lie. This depends on the level indices alone, so it outlives weights and variances."""
+"""Where the entries of Z'WZ lie. This depends on the level indices alone, not on weights or variances."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Layout:
         return stacked
 
     def transform(self, matrices: Sequence[FloatArray], stacked: FloatArray) -> FloatArray:
-        """Multiply each level of effects x r by its factor's matrix, or by its own where there is one a level."""
+        """Multiply each level of effects x r by its factor's matrix, or by its own if each level has one."""
         result = np.empty(stacked.shape)
         for matrix, part, out in zip(matrices, self.split(stacked), self.split(result), strict=True):
             multiply(matrix, part, out)

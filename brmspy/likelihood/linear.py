@@ -15,7 +15,7 @@ from brmspy.likelihood.dense import multiply
 from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.layout import Layout
 from brmspy.likelihood.profiled import Profiled, ProfiledDeviance
-from brmspy.likelihood.quadratic import differences, inverse_root
+from brmspy.likelihood.quadratic import differences
 from brmspy.likelihood.satterthwaite import Satterthwaite
 from brmspy.likelihood.search import Optimum
 from brmspy.likelihood.starts import minimise
@@ -130,27 +130,19 @@ class LinearEstimates(Estimates):
         super().__init__(problem.columns, submodel, optimum.state, optimum.converged)
         self._state, self._weights, self.reml = optimum.state, problem.weights, optimum.state.objective.reml
         self.coefficients = problem.columns.to_user @ (problem.least_squares + self._state.coefficients[:, 0])
+        self._residual_freedom = self._state.objective.freedom
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        covariance = self._state.covariance
-        shifts = self._shifts[:, : covariance.size].reshape(len(self._shifts), *covariance.shape)
+        covariance, count = self._state.covariance, len(self._shifts)
+        shifts = self._shifts[:, self._shifts.shape[1] - covariance.size :].reshape(count, *covariance.shape)
         return Satterthwaite(self.coefficients, self._columns.to_user, covariance, shifts)
 
-    @cached_property
-    def _shifts(self) -> FloatArray:
-        """Along the profile, the residual variance is independent of the other variances, and scales them all."""
+    def _measure(self, state: Profiled) -> FloatArray:
+        return np.append(super()._measure(state), state.covariance)
 
-        def measure(state: Profiled) -> FloatArray:
-            return np.append(state.covariance, self._variances_at(state))
-
-        hessian, jacobian = differences(self._state, measure, 1e-4, central=True)
-        scaling = measure(self._state) / self._state.objective.freedom**0.5
-        return 2**0.5 * np.vstack([inverse_root(hessian) @ jacobian, scaling])
-
-    @property
-    def _variance_shifts(self) -> FloatArray:
-        return self._shifts[:, self._state.covariance.size :]
+    def _differences(self) -> tuple[FloatArray, FloatArray]:
+        return differences(self._state, self._measure, central=True)
 
     @property
     def _working_covariance(self) -> FloatArray:

@@ -1,4 +1,4 @@
-"""Whether one model is a special case of another, judged by what their columns span and not by their names."""
+"""Whether one model is a special case of another, judged by what their columns span, not by names."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def spans(matrix: FloatArray, columns: FloatArray) -> bool:
 def boundary_count(
     small: Sequence[Effects], small_structure: Structure, large: Sequence[Effects], large_structure: Structure
 ) -> int | None:
-    """How many of the large model's correlated sets the small one makes singular; None if it is not nested."""
+    """How many of the large model's sets the small one makes singular; None if it is not nested."""
     hosts = _working_effects(large, large_structure)
     totals = [np.zeros((host.matrix.shape[1],) * 2) for host, _ in hosts]
     for guest, sizes in _working_effects(small, small_structure):
@@ -46,7 +46,7 @@ def boundary_count(
 
 
 def boundary_p_value(statistic: float, freedom: int, n_boundaries: int) -> float:
-    """The chi-square mixture in which each boundary binds half the time, taking one degree of freedom with it."""
+    """The chi-square mixture in which each boundary binds half the time and takes a degree of freedom."""
     if statistic <= 0:
         return 1.0
     binding = np.arange(min(n_boundaries, freedom - 1) + 1)
@@ -64,7 +64,7 @@ def _working_effects(
 
 
 def _image(guest: Effects, host: Effects, sizes: Sequence[int]) -> FloatArray | None:
-    """The host's covariance matrix that gives the rows the same covariance as standard normal guest effects do.
+    """The host's covariance matrix under which the rows covary as under standard normal guest effects.
 
     It is found by least squares over all pairs of rows, which needs only the cross-products.
     """

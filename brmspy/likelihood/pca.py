@@ -6,7 +6,7 @@ from brmspy.arrays import FloatArray
 
 
 def principal_components(root: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The SDs, largest first, and the axes in columns, of `root @ root.T`. Each axis's largest loading is positive."""
+    """The SDs of `root @ root.T`, largest first, and its axes in columns, each largest loading positive."""
     axes, values, _ = np.linalg.svd(root)
     values = np.where(values > 1e-14 * values.max(initial=0), values, 0)
     signs = np.sign(axes[abs(axes).argmax(axis=0), np.arange(len(axes))])

@@ -24,7 +24,7 @@ def plan_peeling(coupling: Entries, remainder: Entries, budget: int) -> Plan | N
 
 
 def _unconnected(matrix: Entries) -> BoolArray:
-    """The unknowns with fewer neighbours than any of their neighbours. Shuffled ties let chains shrink fast."""
+    """The unknowns with fewer neighbours than any neighbour has. Shuffled ties let chains shrink fast."""
     size = matrix.shape[0]
     rank = np.diff(matrix.row_starts) * size + np.random.default_rng(0).permutation(size)
     chosen = np.minimum.reduceat(rank[matrix.columns], matrix.row_starts[:-1]) == rank

@@ -1,4 +1,4 @@
-"""Quadratic models of a deviance in a point's own coordinates: cheap ones for the search, exact ones for errors."""
+"""Quadratic models of a deviance in a point's own coordinates, for the search and for standard errors."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.covariance import Point
 from brmspy.likelihood.derivatives import Evaluation
 
 State = TypeVar("State", bound=Evaluation)
+
+FLAT = 1e-3
+"""A curvature below this is none: one informative level gives about one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +35,10 @@ class Secant:
 
 
 class Quadratic:
-    """The trust region is a box along the Hessian's eigenvectors, in which the best step has a closed form."""
+    """The trust region is a box along the Hessian's eigenvectors, where the best step has a closed form."""
 
-    def __init__(self, state: Evaluation, secants: Sequence[Secant]) -> None:
-        point, space, n_entries = state.point, state.point.space, len(state.point.space.rows)
-        units = _units(state)
-        chain = units * np.concatenate([point.sds[space.columns], np.ones(len(point.coefficients))])
-        hessian = _corrected(state.information, point, secants) * chain * chain[:, None]
-        bending = 2 * state.gradient.covariance[space.rows[:, None], space.rows] * space.same_column
-        hessian[:n_entries, :n_entries] += bending * units[:n_entries] * units[:n_entries, None]
+    def __init__(self, state: Evaluation, hessian: FloatArray) -> None:
+        point, units = state.point, _units(state)
         self._curvatures, vectors = np.linalg.eigh(hessian)
         self._slopes = (_slopes(state, point, np.diag(point.sds)) * units) @ vectors
         self._directions = units[:, None] * vectors
@@ -58,15 +56,33 @@ class Quadratic:
         return self._directions @ np.copysign(sizes, -self._slopes), float(falls @ (sizes > 0))
 
 
-def differences(
-    state: State, measure: Callable[[State], FloatArray], step: float, central: bool
-) -> tuple[FloatArray, FloatArray]:
-    """The Hessian at an optimum and the derivatives of `measure`, by differences in steps of `_units`.
+def approximate_hessian(state: Evaluation, secants: Sequence[Secant]) -> FloatArray:
+    """In steps of `_units`, as every Hessian here is."""
+    point, space, units = state.point, state.point.space, _units(state)
+    chain = np.concatenate([point.sds[space.columns], np.ones(len(point.coefficients))])
+    hessian = _corrected(state.information, point, secants) * chain * chain[:, None]
+    bending = 2 * state.gradient.covariance[space.rows[:, None], space.rows] * space.same_column
+    hessian[: len(bending), : len(bending)] += bending
+    return hessian * units * units[:, None]
 
-    Zero variances stay zero. The coefficients' coordinates come last, in their own units.
+
+def exact_hessian(state: Evaluation) -> FloatArray:
+    """It costs a gradient for each coordinate that is not held at zero."""
+    hessian, free = approximate_hessian(state, ()), _free(state.point)
+    hessian[np.ix_(free, free)] = differences(state, lambda _: np.empty(0), central=False)[0]
+    return hessian
+
+
+def differences(
+    state: State, measure: Callable[[State], FloatArray], central: bool
+) -> tuple[FloatArray, FloatArray]:
+    """The Hessian and the derivatives of `measure`, by differences. Zero variances stay zero.
+
+    The coefficients' coordinates come last, in their own units.
     """
-    point, units = state.point, _units(state)
-    free = np.flatnonzero(np.append(point.sds[point.space.columns], np.ones(len(point.coefficients))))
+    point, units, free = state.point, _units(state), _free(state.point)
+    rounding = 1e-16 * point.sds.max(initial=0) ** 2
+    step = max(1e-4, rounding ** (1 / 3)) if central else max(1e-6, rounding**0.5)
 
     def values(move: FloatArray) -> FloatArray:
         moved = state.at(point.moved(move)) if move.any() else state
@@ -82,8 +98,16 @@ def differences(
 def inverse_root(hessian: FloatArray) -> FloatArray:
     """R such that R'R is the inverse, over the directions that the data identify."""
     values, vectors = np.linalg.eigh(hessian)
-    kept = values > 1e-5
-    return (vectors[:, kept] / np.sqrt(values[kept])).T
+    return (vectors[:, values > FLAT] / np.sqrt(values[values > FLAT])).T
+
+
+def flat_directions(hessian: FloatArray) -> FloatArray:
+    values, vectors = np.linalg.eigh(hessian)
+    return vectors[:, values <= FLAT].T
+
+
+def _free(point: Point) -> IntArray:
+    return np.flatnonzero(np.append(point.sds[point.space.columns], np.ones(len(point.coefficients))))
 
 
 def _unrotated(state: Evaluation) -> FloatArray:

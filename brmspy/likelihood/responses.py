@@ -1,4 +1,4 @@
-"""Binomial and Poisson log-likelihoods with the derivatives in the linear predictor that a Laplace fit needs."""
+"""Binomial and Poisson log-likelihoods and their derivatives in the linear predictor."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class CountResponse(Protocol):
         """Each row's own estimate of the linear predictor, kept finite."""
 
     def open_ends(self) -> FloatArray:
-        """1 or -1 where a row's likelihood rises for ever in that direction, 0 where it peaks, NaN if it is flat."""
+        """1 or -1 where a row's likelihood rises for ever that way, 0 where it peaks, NaN if it is flat."""
 
 
 class Poisson:
@@ -97,7 +97,8 @@ Tails = tuple[FloatArray, FloatArray, FloatArray, FloatArray]
 
 
 def _probit(predictor: FloatArray) -> Tails:
-    return log_ndtr(predictor), log_ndtr(-predictor), -(predictor**2 + np.log(2 * np.pi)) / 2, -predictor
+    bounded = np.clip(predictor, -1e3, 1e3)
+    return log_ndtr(bounded), log_ndtr(-bounded), -(bounded**2 + np.log(2 * np.pi)) / 2, -bounded
 
 
 def _cloglog(predictor: FloatArray) -> Tails:

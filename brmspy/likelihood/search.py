@@ -1,4 +1,4 @@
-"""Minimise a deviance by trust-region steps, from its gradient and its secant-corrected average information."""
+"""Minimise a deviance by trust-region steps, from its gradient and its average information."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.likelihood.covariance import Point
 from brmspy.likelihood.derivatives import Evaluation
-from brmspy.likelihood.quadratic import Quadratic, Secant
+from brmspy.likelihood.quadratic import Quadratic, Secant, approximate_hessian, exact_hessian
 
 TOLERANCE = 1e-7
 """The search stops when a step promises a smaller fall in deviance than this."""
 NEGLIGIBLE = 1e-3
 """A fall in deviance that no user would miss."""
-MOST_STEPS = 1000
+CHEAP_STEPS, EXACT_STEPS = 20, 80
 FIRST_RADIUS, LARGEST_RADIUS = 0.7, 3.0
+LARGEST_SD = 1e7
+"""Past this, in errors of a level's estimate, rounding swamps the derivatives."""
 SECANTS = 5
 NEARBY = 1.0
-"""A step that lowers the deviance by more than this is too long to say anything of the curvature at its end."""
+"""A step that lowers the deviance by more than this is too long to tell the curvature at its end."""
 
 
 State = TypeVar("State", bound=Evaluation)
@@ -34,7 +36,7 @@ class Optimum(Generic[State]):
 
 
 def approach(state: State) -> State:
-    """Get near an optimum by scoring steps, which are exact for one balanced factor however far off they start."""
+    """Get near an optimum by scoring steps, which for one balanced factor go straight to it from afar."""
     for _ in range(20):
         point, gradient = state.point, state.gradient
         precision = gradient.precision * point.space.mask + 1e-15 * np.eye(point.space.size)
@@ -50,18 +52,27 @@ def approach(state: State) -> State:
 
 
 def descend(state: State, known: Optimum[State] | None = None) -> Optimum[State]:
-    """Go down to a local optimum; or to `known`, as soon as it is plain that the path ends there."""
+    """Go down to a local optimum; or to `known`, as soon as it is plain that the path ends there.
+
+    The approximate Hessian nearly always serves. Where it is slow or misleads, the exact one takes over.
+    """
     secants: deque[Secant] = deque(maxlen=SECANTS)
-    radius = FIRST_RADIUS
-    for _ in range(MOST_STEPS):
-        model = Quadratic(state, secants)
+    radius, is_stuck, n_cheap = FIRST_RADIUS, False, CHEAP_STEPS + len(state.point.space.rows)
+    for count in range(n_cheap + EXACT_STEPS):
+        is_exact = count >= n_cheap or is_stuck
+        try:
+            model = Quadratic(
+                state, exact_hessian(state) if is_exact else approximate_hessian(state, secants)
+            )
+        except np.linalg.LinAlgError:
+            break
         trial, radius = _improve(state, model, radius)
         if trial is None:
             is_settled = model.step(max(radius, 0.01))[1] < NEGLIGIBLE
-            if is_settled or not secants:
-                return Optimum(_finish(state, model.step(radius)[0]), is_settled)
-            secants.clear()
-            radius = FIRST_RADIUS
+            if is_settled or is_exact:
+                is_computable = state.point.sds.max(initial=0) < LARGEST_SD
+                return Optimum(_finish(state, model.step(radius)[0]), is_settled and is_computable)
+            radius, is_stuck = FIRST_RADIUS, True
             continue
         if known and _is_near(trial, known.state):
             return known
@@ -105,7 +116,7 @@ def _is_near(state: Evaluation, known: Evaluation) -> bool:
 
 
 def _finish(state: State, step: FloatArray) -> State:
-    """Take the last step, and put on the boundary each variance that is heading there or that the data ignore."""
+    """Take the last step, and set to zero each variance that is heading there or that the data ignore."""
     point, space = state.point, state.point.space
     variances, slopes = point.sds**2, state.gradient.covariance.diagonal()
     curvatures = state.information.diagonal()[space.on_diagonal] / 4

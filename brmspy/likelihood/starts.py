@@ -30,17 +30,21 @@ def minimise(
     if not space.size and not len(coefficients):
         return Optimum(state, True)
     best = descend(approach(state) if matrix is None else state)
-    if thorough and space.size:
-        for other in _further_starts(layout, best.state.point):
-            if start := attempt(best.state, space.from_matrix(other, best.state.point.coefficients)):
-                found = descend(start, known=best if best.converged else None)
-                margin = NEGLIGIBLE / 100 if best.converged or not found.converged else -NEGLIGIBLE
-                best = found if found.state.deviance < best.state.deviance - margin else best
+    if not (thorough and space.size):
+        return best
+    for other in _further_starts(layout, best.state.point):
+        if start := attempt(best.state, space.from_matrix(other, best.state.point.coefficients)):
+            found = descend(start, known=best if best.converged else None)
+            margin = NEGLIGIBLE / 100 if best.converged else -NEGLIGIBLE
+            if found.converged and found.state.deviance < best.state.deviance - margin:
+                best = found
+        if not best.converged:
+            break
     return best
 
 
 def _further_starts(layout: Layout, found: Point) -> Iterator[FloatArray]:
-    """Rival peaks differ in which variances are zero, so come at them from above, below and, in small data, aside."""
+    """Rival peaks differ in which variances are zero, so start high, at zero and, in small data, anywhere."""
     size, is_singular = found.space.size, not found.sds.all()
     if is_singular or layout.size <= CHEAP:
         yield 30 * np.eye(size)

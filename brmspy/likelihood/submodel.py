@@ -41,7 +41,7 @@ class Submodel:
         return self.space.join([root @ root.T for root in roots])
 
     def user_factors(self, point: Point) -> list[FloatArray]:
-        """Each factor's Lambda, from standardised working effects to the user's; zero columns if it is left out."""
+        """Each factor's Lambda, from standardised working effects to the user's; empty if it is left out."""
         root, parts = point.axes * point.sds, dict(zip(self.active, self.space.factors, strict=True))
         return [
             basis.to_user @ root[parts[factor], parts[factor]] if factor in parts else basis.to_user

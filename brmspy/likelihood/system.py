@@ -26,7 +26,7 @@ ROUNDING = 1e-14
 def factorise(
     cross: CrossProducts, factors: Sequence[FloatArray], ridge: FloatArray | None = None
 ) -> Factorisation:
-    """Prepare to solve with X'WX + diag(ridge) and Z'WZ + Sigma^-1, where each Sigma is `factor @ factor.T`."""
+    """Prepare to solve with X'WX + diag(ridge) and Z'WZ + Sigma^-1, each Sigma being `factor @ factor.T`."""
     is_small = cross.layout.size - cross.layout.lead_size <= LARGEST_DIRECT
     ridge = ROUNDING * cross.fixed_information.diagonal() + (0 if ridge is None else ridge)
     return (Direct if is_small else Iterative)(cross, factors, ridge)
@@ -75,7 +75,7 @@ class Direct(Factorisation):
 
 
 class Iterative(Factorisation):
-    """Conjugate gradients, preconditioned level by level: time and memory in proportion to the observed cells."""
+    """Conjugate gradients, preconditioned level by level: cost in proportion to the observed cells."""
 
     TOLERANCE = 1e-10
     MOST_ITERATIONS = 1000

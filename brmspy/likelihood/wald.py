@@ -1,4 +1,4 @@
-"""Wald errors and limits. Each result has the estimate, its error, then a limit for each probability, on its last axis.
+"""Wald errors and limits. A result's last axis has the estimate, its error, then a limit a probability.
 
 `shifts` are independent one-SE shifts of a covariance matrix. An estimate on the boundary has no error.
 """
@@ -18,7 +18,7 @@ def normal_limits(values: FloatArray, errors: FloatArray, probs: Sequence[float]
 
 
 def sd_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
-    """The limits are cut off at zero. On the log scale, the upper limit of a small SD would be astronomical."""
+    """The limits are cut off at zero. On the log scale, a small SD's upper limit would be astronomical."""
     sds = np.sqrt(matrix.diagonal())
     errors = np.sqrt(_varying(matrix)) * _error(_log_sd_shifts(matrix, shifts))
     return np.maximum(normal_limits(sds, errors, probs), 0)

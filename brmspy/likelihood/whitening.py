@@ -12,10 +12,15 @@ from brmspy.errors import BrmspyError
 from brmspy.likelihood.crossproducts import Effects
 
 Sets = Sequence[Sequence[int]]
-"""One factor's columns in disjoint correlated sets. A set of one is uncorrelated; a column in none is left out."""
+"""One factor's columns in disjoint correlated sets. A column alone is uncorrelated; one in no set is left out."""
 Structure = Sequence[Sets]
 
 RANK_TOLERANCE = 1e-11
+
+
+def triangle_of(matrix: FloatArray) -> FloatArray:
+    """The R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def orthonormal(
@@ -34,7 +39,7 @@ def orthonormal(
 class Columns:
     """A design with orthonormal columns in place of the user's, and the triangles that lead back.
 
-    Under the weights, a fixed column has a mean square of one, and a factor's average level has unit information.
+    Under the weights, a fixed column's mean square is one, and so is an average level's information.
     """
 
     def __init__(
@@ -47,7 +52,7 @@ class Columns:
         self.total = len(fixed) if fixed_weights is None else float(fixed_weights.sum())
         self.fixed, self.triangle = orthonormal(fixed, fixed_weights, self.total)
         _require_independent(self.triangle)
-        self.to_user = np.linalg.inv(self.triangle)
+        self.to_user = np.linalg.inv(self.triangle).astype(np.float64)
         self.user_effects, self.effects, self.effect_triangles = effects, [], []
         for factor in effects:
             columns, triangle = orthonormal(factor.matrix, effect_weights, factor.n_levels)

@@ -8,13 +8,7 @@ from brmspy import BrmspyError
 from brmspy.likelihood import remainder
 from brmspy.likelihood.elimination import Elimination
 from brmspy.likelihood.system import CrossProducts, Effects, Iterative, factorise
-
-
-def indicator(effects):
-    n_rows, width = effects.matrix.shape
-    full = np.zeros((n_rows, effects.n_levels, width))
-    full[np.arange(n_rows), effects.index] = effects.matrix
-    return full.reshape(n_rows, -1)
+from tests.likelihood.dense_truth import indicator
 
 
 def problem(rng, n_rows, n_fixed, shapes, indices=None):
