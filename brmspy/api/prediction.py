@@ -1,7 +1,190 @@
 """Predictions from a fit."""
 
-from brmspy.api.base import FitBase
+from __future__ import annotations
+
+from collections.abc import Sequence
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from brmspy.api.arguments import refuse_unknown
+from brmspy.api.base import FitBase, forward
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.posterior import prediction
+from brmspy.posterior.estimates import DEFAULT_PROBS
+from brmspy.posterior.prediction import Forecast, collect, summarise
+
+_SHARED = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
 
 
 class PredictionMethods(FitBase):
-    pass
+    """Every method here takes these arguments.
+
+    newdata: the rows to predict; by default the fitted ones.
+    re_formula: None for all group effects, "NA" for none, or some terms, as in "~ (1 | subj)".
+    allow_new_levels: draw effects for groups that the model has not seen.
+    sample_new_levels: "gaussian" (from the fitted distribution), "uncertainty" or "old_levels".
+    resp: one response, or a list of them. Several make a last axis, or two-level columns.
+    ndraws, draw_ids: a random subset of the draws, or the ones at these positions, counted from 0.
+    seed: makes the subset, the new effects and the simulated responses repeatable.
+    """
+
+    def posterior_linpred(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        transform: bool = False,
+        dpar: str | None = None,
+        incl_thres: bool = False,
+        **options: Any,
+    ) -> FloatArray:
+        """Draws x rows of the linear predictor. `transform` applies the inverse link."""
+        rows = self._forecast("posterior_linpred", newdata, re_formula, allow_new_levels, options)
+        return collect(rows, prediction.linear(rows, dpar, transform, incl_thres))
+
+    def posterior_epred(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        dpar: str | None = None,
+        **options: Any,
+    ) -> FloatArray:
+        """Draws x rows of the response's mean; for categories, draws x rows x their probabilities."""
+        rows = self._forecast("posterior_epred", newdata, re_formula, allow_new_levels, options)
+        return collect(rows, prediction.expected(rows, dpar))
+
+    def posterior_predict(
+        self, newdata: Any = None, re_formula: Any = None, allow_new_levels: bool = False, **options: Any
+    ) -> np.ndarray:
+        """Draws x rows of new responses. Categories count from 1, unless their labels are whole numbers."""
+        rows = self._forecast("posterior_predict", newdata, re_formula, allow_new_levels, options)
+        values = collect(rows, prediction.simulated(rows))
+        is_discrete = all(rows.model.responses[each].family.is_discrete for each in rows.responses)
+        return values.astype(np.int64) if is_discrete and values.max() < 2**62 else values
+
+    def log_lik(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        combine: bool = True,
+        **options: Any,
+    ) -> FloatArray:
+        """Draws x rows, given the group effects. Several responses have one joint value, if `combine`."""
+        rows = self._forecast("log_lik", newdata, re_formula, allow_new_levels, options, needs_response=True)
+        return collect(rows, prediction.log_likelihoods(rows, combine))
+
+    def fitted(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        scale: str = "response",
+        dpar: str | None = None,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **options: Any,
+    ) -> Any:
+        """A table of `posterior_epred`, or with `scale="linear"` of `posterior_linpred`."""
+        if scale not in ("response", "linear"):
+            raise BrmspyError(f"scale must be 'response' or 'linear', not {scale!r}.")
+        rows = self._forecast("fitted", newdata, re_formula, allow_new_levels, options)
+        output = prediction.linear(rows, dpar) if scale == "linear" else prediction.expected(rows, dpar)
+        return summarise(rows, output, probs, robust) if summary else collect(rows, output)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **options: Any,
+    ) -> Any:
+        """A table of `posterior_predict`; for categories, of their probabilities."""
+        if not summary:
+            return self.posterior_predict(newdata, re_formula, allow_new_levels, **options)
+        rows = self._forecast("predict", newdata, re_formula, allow_new_levels, options)
+        return prediction.predictive_table(rows, probs, robust)
+
+    def residuals(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        method: str = "posterior_predict",
+        type: str = "ordinary",
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **options: Any,
+    ) -> Any:
+        """The response less new responses, or with `method="posterior_epred"` less its mean."""
+        rows = self._forecast(
+            "residuals", newdata, re_formula, allow_new_levels, options, needs_response=True
+        )
+        output = prediction.errors(rows, method, type)
+        return summarise(rows, output, probs, robust) if summary else collect(rows, output)
+
+    def _forecast(
+        self,
+        caller: str,
+        newdata: Any,
+        re_formula: Any,
+        allow_new_levels: bool,
+        options: dict[str, Any],
+        needs_response: bool = False,
+    ) -> Forecast:
+        if options.keys() - set(_SHARED):
+            own = [name for name in signature(getattr(self, caller)).parameters if name != "options"]
+            refuse_unknown(caller, options, [*own, *_SHARED])
+        return prediction.forecast(
+            self.posterior, newdata, re_formula, allow_new_levels, needs_response=needs_response, **options
+        )
+
+
+def posterior_linpred(fit: Any, *args: Any, **options: Any) -> Any:
+    """Draws of the linear predictor: `fit.posterior_linpred(...)`."""
+    return forward(fit, "posterior_linpred", *args, **options)
+
+
+def posterior_epred(fit: Any, *args: Any, **options: Any) -> Any:
+    """Draws of the response's mean: `fit.posterior_epred(...)`."""
+    return forward(fit, "posterior_epred", *args, **options)
+
+
+def posterior_predict(fit: Any, *args: Any, **options: Any) -> Any:
+    """Draws of new responses: `fit.posterior_predict(...)`."""
+    return forward(fit, "posterior_predict", *args, **options)
+
+
+def log_lik(fit: Any, *args: Any, **options: Any) -> Any:
+    """Draws of each row's log-likelihood: `fit.log_lik(...)`."""
+    return forward(fit, "log_lik", *args, **options)
+
+
+def fitted(fit: Any, *args: Any, **options: Any) -> Any:
+    """A table of the response's mean: `fit.fitted(...)`."""
+    return forward(fit, "fitted", *args, **options)
+
+
+def predict(fit: Any, *args: Any, **options: Any) -> Any:
+    """A table of new responses: `fit.predict(...)`."""
+    return forward(fit, "predict", *args, **options)
+
+
+def residuals(fit: Any, *args: Any, **options: Any) -> Any:
+    """A table of the response less its prediction: `fit.residuals(...)`."""
+    return forward(fit, "residuals", *args, **options)

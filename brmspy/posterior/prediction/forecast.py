@@ -1,0 +1,183 @@
+"""What a prediction is about: its rows, draws, responses and group effects; and its chunks of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.design import as_frame, predictor_columns, response_columns
+from brmspy.design.frames import find_column
+from brmspy.design.records import Observations
+from brmspy.design.usage import grouping_columns, interval_columns
+from brmspy.errors import BrmspyError
+from brmspy.families import DparValues, Family
+from brmspy.model import (
+    Draws,
+    Model,
+    dpar_values,
+    linear_predictor,
+    rebind,
+    select_draws,
+    take_observations,
+    take_rows,
+)
+from brmspy.posterior.prediction.levels import METHODS, covariance_factor, with_new_levels
+from brmspy.posterior.prediction.terms import included_columns
+from brmspy.posterior.record import Posterior
+
+# Small enough that a family's temporary arrays stay in the processor's cache.
+CHUNK_VALUES = 2**18
+_DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A few rows, with effects for every level among them."""
+
+    model: Model
+    draws: Draws
+    rows: slice
+    include: Sequence[BoolArray]
+    rng: Generator
+
+    def predictor(self, position: int) -> FloatArray:
+        return linear_predictor(self.model, self.draws, position, self.rows, self.include)
+
+    def observations(self, response: int) -> Observations:
+        return take_observations(self.model.responses[response].observations, self.rows)
+
+    def arguments(self, response: int) -> tuple[Family, Observations, DparValues]:
+        """What the families' functions take."""
+        values = dpar_values(self.model, self.draws, response, self.rows, self.include)
+        return self.model.responses[response].family, self.observations(response), values
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    model: Model
+    """Bound to the rows in question."""
+    draws: Draws
+    responses: tuple[int, ...]
+    include: Sequence[BoolArray]
+    sample_new_levels: str
+    seed: int
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.draws.log_prior)
+
+    def pieces(self) -> Iterator[tuple[slice, Piece]]:
+        """The rows in order, in chunks of bounded size. Every pass gives the same random numbers."""
+        model, rng = self.model, np.random.default_rng([self.seed, _NOISE_STREAM])
+        width = sum(len(model.responses[each].observations.categories) or 1 for each in self.responses)
+        step = max(1, CHUNK_VALUES // (self.n_draws * width))
+        factors = {
+            position: covariance_factor(values)
+            for position, (block, values) in enumerate(zip(model.blocks, self.draws.blocks, strict=True))
+            if len(block.levels) > values.effects.shape[1]
+        }
+        for start in range(0, model.n_rows, step):
+            rows = slice(start, min(start + step, model.n_rows))
+            if factors:
+                yield rows, Piece(*self._with_new_levels(rows, factors), slice(None), self.include, rng)
+            else:
+                yield rows, Piece(model, self.draws, rows, self.include, rng)
+
+    def _with_new_levels(self, rows: slice, factors: dict[int, FloatArray]) -> tuple[Model, Draws]:
+        model = take_rows(self.model, np.arange(rows.start, rows.stop))
+        blocks, values = list(model.blocks), list(self.draws.blocks)
+        for at, factor in factors.items():
+            seed = (self.seed, _LEVEL_STREAM, at)
+            blocks[at], values[at] = with_new_levels(
+                blocks[at], values[at], factor, self.sample_new_levels, seed
+            )
+        return replace(model, blocks=tuple(blocks)), replace(self.draws, blocks=tuple(values))
+
+
+def forecast(
+    posterior: Posterior,
+    newdata: Any = None,
+    re_formula: Any = None,
+    allow_new_levels: bool = False,
+    *,
+    sample_new_levels: str = "gaussian",
+    resp: str | Sequence[str] | None = None,
+    ndraws: int | None = None,
+    draw_ids: Any = None,
+    seed: int | Generator | None = None,
+    needs_response: bool = False,
+) -> Forecast:
+    if sample_new_levels not in METHODS:
+        raise BrmspyError(f"sample_new_levels must be one of {METHODS}, not {sample_new_levels!r}.")
+    model, entropy = posterior.model, _entropy(seed)
+    responses = choose_responses(model, resp)
+    owned = np.array([predictor.response in responses for predictor in model.predictors])
+    masks = zip(model.blocks, included_columns(model, re_formula), strict=True)
+    include = [mask & owned[list(block.predictors)] for block, mask in masks]
+    if newdata is not None:
+        groups = [block.group for block, mask in zip(model.blocks, include, strict=True) if mask.any()]
+        if len(responses) < len(model.responses):
+            newdata = _fill_for_others(model, newdata, responses)
+        design = model.design.encode(
+            newdata, response=needs_response, groups=groups, allow_new_levels=allow_new_levels
+        )
+        model = rebind(model, design)
+        for response in (model.responses[each] for each in responses if needs_response):
+            response.family.check(response.observations, response.label)
+    draws = _choose_draws(posterior, ndraws, draw_ids, entropy)
+    return Forecast(model, draws, responses, include, sample_new_levels, entropy)
+
+
+def choose_responses(model: Model, resp: str | Sequence[str] | None) -> tuple[int, ...]:
+    if resp is None:
+        return tuple(range(len(model.responses)))
+    names = list(resp) if np.iterable(resp) and not isinstance(resp, str) else [resp]
+    if not names:
+        raise BrmspyError("resp is empty. Name a response, or leave resp out for all of them.")
+    return tuple(dict.fromkeys(model.response_position(str(name)) for name in names))
+
+
+def is_whole(value: Any, lowest: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= lowest
+
+
+def _entropy(seed: Any) -> int:
+    if not (seed is None or isinstance(seed, Generator) or is_whole(seed, 0)):
+        raise BrmspyError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    return int(np.random.default_rng(seed).integers(2**63))
+
+
+def _choose_draws(posterior: Posterior, ndraws: Any, draw_ids: Any, entropy: int) -> Draws:
+    total = posterior.n_draws
+    if draw_ids is not None:
+        ids = np.atleast_1d(draw_ids)
+        if ndraws is not None:
+            raise BrmspyError("Pass ndraws or draw_ids, not both.")
+        if ids.dtype.kind not in "iu" or ids.ndim > 1 or not ids.size or ids.min() < 0 or ids.max() >= total:
+            raise BrmspyError(f"draw_ids must be positions of draws, whole numbers from 0 to {total - 1}.")
+        return select_draws(posterior.draws, ids)
+    if ndraws is None:
+        return posterior.draws
+    if not (is_whole(ndraws, 1) and ndraws <= total):
+        raise BrmspyError(f"ndraws must be a whole number from 1 to the fit's {total} draws, not {ndraws!r}.")
+    ids = np.random.default_rng([entropy, _DRAW_STREAM]).choice(total, ndraws, replace=False)
+    return select_draws(posterior.draws, np.sort(ids))
+
+
+def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int]) -> Any:
+    """Columns that only the other responses read may be absent or blank: their values are never used."""
+    recipe = model.design.recipe
+    chosen = [recipe.responses[each] for each in responses]
+    readers = (response_columns, interval_columns, predictor_columns, grouping_columns)
+    needed = {name for reader in readers for name in reader(chosen)}
+    frame = as_frame(newdata, recipe.types)
+    frame = frame.drop(columns=[name for name in recipe.types if name not in needed], errors="ignore")
+    first = np.zeros(len(frame), dtype=np.int64)
+    spare = [name for name in recipe.types if name not in needed and find_column(frame, name) is None]
+    return frame.assign(**{name: model.design.data[name].array[first] for name in spare})

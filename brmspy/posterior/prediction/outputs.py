@@ -1,0 +1,172 @@
+"""The things that can be predicted, each as a function of a chunk of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.families import expected_value, joint_log_likelihood, joint_simulate, log_likelihood, simulate
+from brmspy.model import Response
+from brmspy.posterior.prediction.forecast import Forecast, Piece
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    compute: Callable[[Piece], FloatArray]
+    """Draws x rows, and x `layers` if it has any."""
+    layers: tuple[str, ...] = ()
+    """Responses, categories or thresholds."""
+
+
+def has_categories(response: Response) -> bool:
+    return response.family.kind in ("ordinal", "categorical")
+
+
+def probability_labels(response: Response) -> tuple[str, ...]:
+    return tuple(f"P(Y = {category})" for category in response.observations.categories)
+
+
+def category_values(response: Response) -> FloatArray:
+    """The number that stands for each category: its label if all are whole numbers, else its place from 1."""
+    labels = response.observations.categories
+    if all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels):
+        return np.array(labels, dtype=float)
+    return np.arange(1.0, len(labels) + 1)
+
+
+def observed(response: Response) -> FloatArray:
+    """The response, coded as its simulations are."""
+    return _decode(response, response.observations.y)
+
+
+def _decode(response: Response, codes: FloatArray) -> FloatArray:
+    return category_values(response)[codes.astype(np.int64)] if has_categories(response) else codes
+
+
+def side_by_side(forecast: Forecast, outputs: Sequence[Output]) -> Output:
+    """One output for each of the forecast's responses, as the layers of one."""
+    if len(outputs) == 1:
+        return outputs[0]
+    names = [forecast.model.responses[position].name for position in forecast.responses]
+    layers = [
+        f"{name}: {layer}" if layer else name
+        for name, output in zip(names, outputs, strict=True)
+        for layer in output.layers or ("",)
+    ]
+    return Output(lambda piece: np.dstack([output.compute(piece) for output in outputs]), tuple(layers))
+
+
+def expected(forecast: Forecast, dpar: str | None = None) -> Output:
+    """The response's mean, or each category's probability; or one parameter on its natural scale."""
+    if dpar is not None:
+        return linear(forecast, dpar, transform=True)
+    return side_by_side(forecast, [mean_of(forecast, position) for position in forecast.responses])
+
+
+def mean_of(forecast: Forecast, position: int) -> Output:
+    response = forecast.model.responses[position]
+    layers = probability_labels(response) if has_categories(response) else ()
+    return Output(lambda piece: expected_value(*piece.arguments(position)), layers)
+
+
+def linear(
+    forecast: Forecast, dpar: str | None = None, transform: bool = False, incl_thres: bool = False
+) -> Output:
+    """A parameter that has no formula has no link either, and comes on its natural scale."""
+    outputs = []
+    for position in forecast.responses:
+        response = forecast.model.responses[position]
+        if incl_thres and response.family.kind == "ordinal" and dpar in (None, "mu"):
+            outputs.append(_with_thresholds(response, position, transform))
+        elif response.family.kind == "categorical" and dpar in (None, "mu"):
+            outputs.append(_log_odds(response))
+        else:
+            outputs.append(_parameter(response, position, dpar or "mu", transform))
+    return side_by_side(forecast, outputs)
+
+
+def check_dpar(response: Response, dpar: str) -> None:
+    known = [*response.predictors, *response.scalars]
+    if dpar not in known:
+        raise BrmspyError(
+            f"The model of {response.label} has no parameter {dpar!r}, only {', '.join(known)}."
+            + did_you_mean(str(dpar), known)
+        )
+
+
+def _parameter(response: Response, position: int, dpar: str, transform: bool) -> Output:
+    check_dpar(response, dpar)
+
+    def compute(piece: Piece) -> FloatArray:
+        if dpar in response.scalars:
+            values = piece.draws.responses[position].scalars[dpar]
+            return np.repeat(values[:, None], len(piece.observations(position).y), axis=1)
+        values = piece.predictor(response.predictors[dpar])
+        return response.family.link(dpar).inverse(values) if transform else values
+
+    return Output(compute)
+
+
+def _log_odds(response: Response) -> Output:
+    positions = response.predictors.values()
+    return Output(
+        lambda piece: np.dstack([piece.predictor(each) for each in positions]), (*response.predictors,)
+    )
+
+
+def _with_thresholds(response: Response, position: int, transform: bool) -> Output:
+    """`disc * (threshold - predictor)`, which the inverse link takes to P(Y <= category)."""
+
+    def compute(piece: Piece) -> FloatArray:
+        thresholds = piece.draws.responses[position].thresholds
+        assert thresholds is not None
+        values = thresholds[:, None, :] - piece.predictor(response.predictors["mu"])[..., None]
+        if "disc" in (*response.predictors, *response.scalars):
+            values *= _parameter(response, position, "disc", transform=True).compute(piece)[..., None]
+        return response.family.link("mu").inverse(values) if transform else values
+
+    return Output(compute, tuple(f"Y <= {category}" for category in response.observations.categories[:-1]))
+
+
+def simulated(forecast: Forecast) -> Output:
+    """New responses: truncated as the data were, but not censored."""
+    positions, responses = forecast.responses, forecast.model.responses
+
+    def alone(position: int) -> Output:
+        return Output(
+            lambda piece: _decode(responses[position], simulate(*piece.arguments(position), piece.rng))
+        )
+
+    separate, rescor = side_by_side(forecast, list(map(alone, positions))), _correlations(forecast)
+    if rescor is None:
+        return separate
+    return Output(lambda piece: joint_simulate(*_joint(piece, positions), rescor, piece.rng), separate.layers)
+
+
+def log_likelihoods(forecast: Forecast, combine: bool = True) -> Output:
+    """Of the forecast's responses jointly; or of each on its own."""
+    positions, rescor = forecast.responses, _correlations(forecast)
+
+    def alone(position: int) -> Output:
+        return Output(lambda piece: log_likelihood(*piece.arguments(position)))
+
+    separate = side_by_side(forecast, list(map(alone, positions)))
+    if not combine or len(positions) == 1:
+        return separate
+    if rescor is None:
+        return Output(lambda piece: separate.compute(piece).sum(axis=-1))
+    return Output(lambda piece: joint_log_likelihood(*_joint(piece, positions), rescor))
+
+
+def _correlations(forecast: Forecast) -> FloatArray | None:
+    rescor, positions = forecast.draws.rescor, list(forecast.responses)
+    return None if rescor is None or len(positions) == 1 else rescor[:, positions][:, :, positions]
+
+
+def _joint(piece: Piece, positions: Sequence[int]) -> tuple[Sequence, Sequence, Sequence]:
+    families, observations, values = zip(*map(piece.arguments, positions), strict=True)
+    return families, observations, values

@@ -1,0 +1,70 @@
+"""Which group effects a prediction uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from brmspy.arrays import BoolArray
+from brmspy.design import ColumnSource
+from brmspy.design.naming import listing
+from brmspy.errors import BrmspyError
+from brmspy.formula import Bar, parse_formula
+from brmspy.model import Model
+
+_NONE = ("na", "nan", "<na>", "false")
+# A block's group, and the predictor and coefficient of one of its columns.
+_Column = tuple[str, int, str]
+
+
+def included_columns(model: Model, re_formula: Any) -> list[BoolArray]:
+    """A mask for each block: every column for None, none for NA or `~0`, else the terms that are named.
+
+    A named term is kept in every formula of the model that has it.
+    """
+    if re_formula is None:
+        return [np.ones(len(block.coefs), dtype=bool) for block in model.blocks]
+    chosen = {column for bar in _bars(re_formula) for column in _named_by(model, bar)}
+    return [
+        np.array([(block.group, *pair) in chosen for pair in zip(block.predictors, block.coefs, strict=True)])
+        for block in model.blocks
+    ]
+
+
+def _bars(re_formula: Any) -> tuple[Bar, ...]:
+    text = str(re_formula).strip()
+    if text.lower() in _NONE:
+        return ()
+    formula = parse_formula(text if "~" in text else f"~ {text}") if text else None
+    if formula is None or formula.population.terms:
+        raise BrmspyError(
+            f're_formula takes group terms, as in "~ (1 | subj)", "NA" for none or None for all, not {text!r}.'
+        )
+    return formula.groups
+
+
+def _named_by(model: Model, bar: Bar) -> Iterator[_Column]:
+    factors = sorted(bar.group.split(":"))
+    columns = [
+        ((term.group, position, coef), source)
+        for position, predictor in enumerate(model.predictors)
+        for term in predictor.design.groups
+        if sorted(term.group.split(":")) == factors
+        for coef, source in zip(term.coefs, term.sources, strict=True)
+    ]
+    wanted = [[str(part) for part in term if str(part) != "Intercept"] for term in bar.terms.terms]
+    for parts in [*wanted, []] if bar.terms.intercept else wanted:
+        found = [column for column, source in columns if _is_term(source, parts)]
+        if not found:
+            formulas = (each for own in model.specification.responses for each in own.formulas.values())
+            bars = dict.fromkeys(str(own) for formula in formulas for own in formula.groups)
+            raise BrmspyError(
+                f"re_formula's {bar} is not part of the model, which has {listing(bars) or 'no group terms'}."
+            )
+        yield from found
+
+
+def _is_term(source: ColumnSource, parts: list[str]) -> bool:
+    return set(parts) == set(source.variables) or ":".join(parts) in (source.term, source.text)
