@@ -49,7 +49,7 @@ def small_fit() -> bp.Fit:
     columns = {"y": rng.normal(size=24), "x": rng.normal(size=24), "g": np.resize(list("abcd"), 24)}
     data = pd.DataFrame(columns, index=pd.date_range("2024-01-01", periods=24, tz="Europe/Berlin"))
     return bp.brm(
-        "y ~ poly(x, 2) + (1 + x | g)", data, chains=1, iter=110, warmup=100, seed=1, backend="embedded"
+        "y ~ poly(x, 2) + (1 + x | g)", data, chains=2, iter=110, warmup=100, seed=1, backend="embedded"
     )
 
 

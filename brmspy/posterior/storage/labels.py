@@ -57,7 +57,9 @@ def _timestamp(utc: np.datetime64, zone: dt.tzinfo | None) -> pd.Timestamp:
 def _datetime_fields(value: dt.datetime) -> dict[str, Any]:
     if value.tzinfo is not None:
         # pytz tells the two halves of a repeated hour apart by their offsets, and not by `fold`.
-        value = value.astimezone(_zone(**_zone_fields(value.tzinfo) | {"pytz": False}))
+        zone = _zone_fields(value.tzinfo)
+        zone["pytz"] = False
+        value = value.astimezone(_zone(**zone))
     return {"text": value.replace(tzinfo=None).isoformat(), "zone": value.tzinfo, "fold": value.fold}
 
 
