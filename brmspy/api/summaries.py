@@ -7,7 +7,6 @@ from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from brmspy.api.base import FitBase, forward
@@ -110,9 +109,9 @@ class SummaryMethods(FitBase):
         if log_likelihood:
             by_row["log_likelihood"] = arviz_tree.log_likelihood_group(self.posterior)
         if posterior_predictive:
-            rng = np.random.default_rng(self.posterior.sampler.seed if seed is None else seed)
+            seed = self.posterior.sampler.seed if seed is None else seed
 
-            by_row["posterior_predictive"] = arviz_tree.predictive_group(self.posterior, rng)
+            by_row["posterior_predictive"] = arviz_tree.predictive_group(self.posterior, seed)
         return arviz_tree.arviz_tree(self.posterior, by_row)
 
 

@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.families import joint_simulate, simulate
-from brmspy.model.linear import dpar_values, pointwise_log_likelihood
 from brmspy.model.quantities import named_draws
 from brmspy.model.records import Model
-from brmspy.model.rows import take_observations
+from brmspy.posterior import prediction
 from brmspy.posterior.effects import GroupEffects, group_effects
 from brmspy.posterior.record import Posterior
 
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 Variables = Mapping[str, tuple[FloatArray, Mapping[str, Any]]]
 """By name: the values, and the labels of each axis after the draws'."""
 
-_CHUNK_VALUES = 1_000_000
 _STATISTICS = {
     "lp__": ("lp", float),
     "accept_stat__": ("acceptance_rate", float),
@@ -52,41 +49,21 @@ def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArra
         groups[group] = {name: (values, rows) for name, values in variables.items()}
     datasets = {group: _dataset(posterior, variables) for group, variables in groups.items()}
     safe = _safe_names(response.name for response in model.responses)
-    observed = {safe[each.name]: ("__obs__", each.observations.y.copy()) for each in model.responses}
+    observed = {safe[each.name]: ("__obs__", prediction.observed(each).copy()) for each in model.responses}
     return xarray.DataTree.from_dict(datasets | {"observed_data": xarray.Dataset(observed, rows)})
 
 
 def log_likelihood_group(posterior: Posterior) -> dict[str, FloatArray]:
     """One variable, as ArviZ's `loo` expects: several responses are scored jointly."""
-    model = posterior.model
-    values = np.empty((posterior.n_draws, model.n_rows))
-    for rows in _chunks(posterior):
-        values[:, rows] = pointwise_log_likelihood(model, posterior.draws, rows)
-    return {"_".join(response.name for response in model.responses): values}
+    rows = prediction.forecast(posterior, needs_response=True)
+    name = "_".join(response.name for response in posterior.model.responses)
+    return {name: prediction.collect(rows, prediction.log_likelihoods(rows, True))}
 
 
-def predictive_group(posterior: Posterior, rng: np.random.Generator) -> dict[str, FloatArray]:
-    """Categories are codes from 0, as in `observed_data`."""
-    model, draws = posterior.model, posterior.draws
-    families = [response.family for response in model.responses]
-    simulated = np.empty((len(families), posterior.n_draws, model.n_rows))
-    for rows in _chunks(posterior):
-        observations = [take_observations(response.observations, rows) for response in model.responses]
-        values = [dpar_values(model, draws, position, rows) for position in range(len(families))]
-        if draws.rescor is None:
-            simulated[..., rows] = [
-                simulate(*each, rng) for each in zip(families, observations, values, strict=True)
-            ]
-        else:
-            simulated[..., rows] = np.moveaxis(
-                joint_simulate(families, observations, values, draws.rescor, rng), -1, 0
-            )
-    return {response.name: values for response, values in zip(model.responses, simulated, strict=True)}
-
-
-def _chunks(posterior: Posterior) -> list[slice]:
-    step = max(1, _CHUNK_VALUES // posterior.n_draws)
-    return [slice(start, start + step) for start in range(0, posterior.model.n_rows, step)]
+def predictive_group(posterior: Posterior, seed: int) -> dict[str, FloatArray]:
+    rows = prediction.forecast(posterior, seed=seed)
+    values = np.atleast_3d(prediction.collect(rows, prediction.simulated(rows)))
+    return {response.name: values[..., at] for at, response in enumerate(posterior.model.responses)}
 
 
 def _parameters(posterior: Posterior) -> Variables:
