@@ -73,6 +73,14 @@ def mean_of(forecast: Forecast, position: int) -> Output:
     return Output(lambda piece: expected_value(*piece.arguments(position)), layers)
 
 
+def mean_rating(forecast: Forecast, position: int) -> Output:
+    """The mean as one number, which for an ordinal response treats its categories as numbers."""
+    response, means = forecast.model.responses[position], mean_of(forecast, position)
+    if response.family.kind == "categorical":
+        raise BrmspyError(f"The categories of {response.label} have no order, so it has no mean or variance.")
+    return Output(lambda piece: means.compute(piece) @ category_values(response)) if means.layers else means
+
+
 def linear(
     forecast: Forecast, dpar: str | None = None, transform: bool = False, incl_thres: bool = False
 ) -> Output:

@@ -40,7 +40,7 @@ def _bars(re_formula: Any) -> tuple[Bar, ...]:
     formula = parse_formula(text if "~" in text else f"~ {text}") if text else None
     if formula is None or formula.population.terms:
         raise BrmspyError(
-            f're_formula takes group terms, as in "~ (1 | subj)", "NA" for none or None for all, not {text!r}.'
+            f're_formula takes group terms, as in "~ (1 | subj)", or "NA" for none, not {text!r}.'
         )
     return formula.groups
 

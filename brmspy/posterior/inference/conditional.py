@@ -1,0 +1,154 @@
+"""Predictions along one or two predictors, with the others held fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.errors import BrmspyError
+from brmspy.model import Response
+from brmspy.posterior import prediction
+from brmspy.posterior.estimates import check_prob
+from brmspy.posterior.inference.conditions import choose_effects, effect_grid, read_conditions
+from brmspy.posterior.inference.grids import per_trial, variables_of
+from brmspy.posterior.prediction import Forecast, Output
+from brmspy.posterior.prediction.forecast import is_whole
+from brmspy.posterior.prediction.outputs import has_categories, mean_rating
+from brmspy.posterior.record import Posterior
+
+_METHODS = {"fitted": "posterior_epred", "predict": "posterior_predict"}
+_STATISTICS = ["estimate__", "se__", "lower__", "upper__"]
+
+
+@dataclass(frozen=True, eq=False)
+class ConditionalEffect:
+    table: pd.DataFrame
+    """The predictors, `cond__`, `effect1__`, any `effect2__` and `cats__`, and the four statistics."""
+    effects: tuple[str, ...]
+    """The one or two predictors that vary."""
+    is_discrete: tuple[bool, ...]
+    """For each, whether it has levels and not a range."""
+    response: str
+    """What the estimates are of."""
+    points: pd.DataFrame | None
+    """The data, as `effect1__`, any `effect2__`, and `resp__`; None unless they are on the table's scale."""
+
+
+def conditional_tables(
+    posterior: Posterior,
+    effects: str | Sequence[str] | None = None,
+    conditions: Any = None,
+    int_conditions: Mapping[str, Any] | None = None,
+    re_formula: Any = "NA",
+    prob: float = 0.95,
+    robust: bool = True,
+    method: str = "posterior_epred",
+    categorical: bool | None = None,
+    resolution: int = 100,
+    resp: str | Sequence[str] | None = None,
+    dpar: str | None = None,
+    **options: Any,
+) -> dict[str, ConditionalEffect]:
+    """By default every main effect and two-way interaction. `options` go to `forecast`.
+
+    Other numbers are at their means and other factors at their first levels, unless `conditions` says
+    otherwise. A group that `re_formula` keeps and `conditions` does not name is a new one.
+    """
+    model, method, tail = posterior.model, _METHODS.get(method, method), (1 - check_prob(prob)) / 2
+    if not is_whole(resolution, 2):
+        raise BrmspyError(f"resolution must be a whole number, 2 or more, not {resolution!r}.")
+    positions = prediction.choose_responses(model, resp)
+    variables = {position: variables_of(model, position) for position in positions}
+    everything = {name: each for own in variables.values() for name, each in own.items()}
+    held, found = read_conditions(conditions, everything), {}
+    for position, own in variables.items():
+        response = model.responses[position]
+        by_category = _is_by_category(response, categorical, method, dpar)
+        for names in choose_effects(model, position, everything, effects, dpar, by_category):
+            if not own.keys() >= set(names):
+                continue
+            grid = effect_grid(everything, own, names, held, int_conditions or {}, resolution)
+            rows = prediction.forecast(posterior, grid, re_formula, True, resp=response.name, **options)
+            single = per_trial(rows, own, own.keys() & {*held.values, *names})
+            output = _output(single or rows, method, dpar, by_category)
+            summary = prediction.summarise(single or rows, output, (tail, 1 - tail), robust)
+            on_data_scale = dpar is None and method != "posterior_linpred" and not by_category
+            name = ":".join([*names, *["cats__"] * by_category])
+            found[name if len(model.responses) == 1 else f"{response.name}.{response.name}_{name}"] = (
+                ConditionalEffect(
+                    _table(grid, names, summary, response, by_category),
+                    names,
+                    tuple(own[each].is_discrete for each in names),
+                    _label(response, method, dpar, by_category),
+                    _points(posterior, response, names, single is not None) if on_data_scale else None,
+                )
+            )
+    if not found:
+        raise BrmspyError("There is no effect to show: no formula has such a population-level predictor.")
+    return found
+
+
+def _is_by_category(response: Response, categorical: bool | None, method: str, dpar: str | None) -> bool:
+    if method not in ("posterior_epred", "posterior_predict", "posterior_linpred"):
+        raise BrmspyError(
+            f"method must be 'posterior_epred', 'posterior_predict' or 'posterior_linpred', not {method!r}."
+        )
+    if dpar is not None and method == "posterior_predict":
+        raise BrmspyError("A parameter is not simulated. Leave out dpar, or use method='posterior_epred'.")
+    is_possible = has_categories(response) and dpar is None and method == "posterior_epred"
+    if categorical and not is_possible:
+        raise BrmspyError(
+            "categorical=True shows the probabilities of an ordinal or categorical response. It needs "
+            "method='posterior_epred' and no dpar."
+        )
+    by_category = is_possible and categorical is not False
+    if response.family.kind == "categorical" and not by_category and dpar not in response.predictors:
+        raise BrmspyError(
+            f"The categories of {response.label} have no order, so they have no single curve. Use the "
+            f"defaults for their probabilities, or a dpar among {', '.join(response.predictors)}."
+        )
+    return by_category
+
+
+def _output(rows: Forecast, method: str, dpar: str | None, by_category: bool) -> Output:
+    if method == "posterior_predict":
+        return prediction.simulated(rows)
+    if method == "posterior_linpred":
+        return prediction.linear(rows, dpar)
+    if dpar is None and not by_category:
+        return mean_rating(rows, rows.responses[0])
+    return prediction.expected(rows, dpar)
+
+
+def _label(response: Response, method: str, dpar: str | None, by_category: bool) -> str:
+    if method == "posterior_linpred":
+        return f"{dpar or response.label} (linear predictor)"
+    return "Probability" if by_category else dpar or response.label
+
+
+def _table(
+    grid: pd.DataFrame, names: Sequence[str], summary: pd.DataFrame, response: Response, by_category: bool
+) -> pd.DataFrame:
+    statistics = summary.to_numpy()[:, None, :]
+    added: dict[str, Any] = {}
+    if by_category:
+        categories, size = pd.Index(response.observations.categories), len(grid)
+        statistics = statistics.reshape(size, len(categories), -1).swapaxes(0, 1)
+        grid = grid.iloc[np.tile(np.arange(size), len(categories))].reset_index(drop=True)
+        added["cats__"] = pd.Categorical(categories.repeat(size), categories)
+    shown = [*(grid[name] for name in names), *added.values()][:2]
+    added |= {f"effect{number}__": column for number, column in enumerate(shown, start=1)}
+    added |= dict(zip(_STATISTICS, statistics.reshape(len(grid), -1).T, strict=True))
+    return pd.concat([grid, pd.DataFrame(added)], axis=1)
+
+
+def _points(posterior: Posterior, response: Response, names: Sequence[str], per_trial: bool) -> pd.DataFrame:
+    data, y, trials = posterior.model.design.data, prediction.observed(response), response.observations.trials
+    if per_trial and trials is not None:
+        y = y / np.where(trials > 0, trials, np.nan)
+    columns = {f"effect{number}__": data[name].array for number, name in enumerate(names, start=1)}
+    return pd.DataFrame({**columns, "resp__": y}, index=data.index)
