@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,10 @@ from brmspy.likelihood.problems import require_supported
 from brmspy.model import Model
 from brmspy.posterior.estimates import DEFAULT_PROBS, check_prob
 from brmspy.posterior.extractors import Names, Tables
+
+if TYPE_CHECKING:
+    from brmspy.api.likelihood_anova import Anova
+    from brmspy.api.likelihood_pca import RePCA
 
 
 class LikelihoodFit(LikelihoodPredictions, Displayable):
@@ -141,6 +145,18 @@ class LikelihoodFit(LikelihoodPredictions, Displayable):
         """Wald intervals for the population-level coefficients."""
         tail = (1 - check_prob(level)) / 2
         return self.fixef(probs=(tail, 1 - tail)).iloc[:, 2:]
+
+    def anova(self, *others: LikelihoodFit, **options: Any) -> Anova:
+        """`anova(self, ...)`."""
+        from brmspy.api.likelihood_anova import anova
+
+        return anova(self, *others, **options)
+
+    def rePCA(self) -> RePCA:
+        """`rePCA(self)`."""
+        from brmspy.api.likelihood_pca import rePCA
+
+        return rePCA(self)
 
     def update(self, formula: Any = None, data: Any = None, *, REML: bool | None = None) -> LikelihoodFit:
         """Fit again. In `formula`, a dot stands for the old side. Without `data`, the rows stay the same."""

@@ -30,6 +30,8 @@ _BAYESIAN = (
 _ADVICE = {
     "control": "Leave it out: there is one optimiser, and it reports whether it converged.",
     "start": "Leave it out: the search tries several starts by itself.",
+    "type": 'Predictions are on the response scale; fitted(scale="linear") gives the link scale.',
+    "re_form": 'Predictions take re_formula=, with "NA" for no group effects.',
     "verbose": "Leave it out: a fit prints nothing.",
     "family": "Use glmer() for bernoulli, binomial and poisson responses.",
     "REML": "Leave it out: glmer() always uses maximum likelihood.",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brmspy.api.likelihood_groups import included_columns
+from brmspy.api.likelihood_inputs import refuse_arguments
 from brmspy.api.likelihood_tables import flat_table
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
@@ -18,6 +18,9 @@ from brmspy.likelihood.forecasts import count_spread, mean_errors
 from brmspy.likelihood.wald import normal_limits
 from brmspy.model import Model, rebind
 from brmspy.posterior.estimates import DEFAULT_PROBS, check_probs
+from brmspy.posterior.prediction.terms import included_columns
+
+_ARGUMENTS = ("newdata", "re_formula", "allow_new_levels", "probs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,10 @@ class LikelihoodPredictions:
         *,
         scale: str = "response",
         probs: Sequence[float] = DEFAULT_PROBS,
+        **others: Any,
     ) -> pd.DataFrame:
         """Each row's expected response, or with `scale="linear"` its linear predictor, and Wald limits."""
+        refuse_arguments("fitted", others, (*_ARGUMENTS, "scale"))
         if scale not in ("response", "linear"):
             raise BrmspyError(f"scale must be 'response' or 'linear', not {scale!r}.")
         rows = self._predicted(newdata, re_formula, allow_new_levels, response=False)
@@ -77,8 +82,10 @@ class LikelihoodPredictions:
         allow_new_levels: bool = False,
         *,
         probs: Sequence[float] = DEFAULT_PROBS,
+        **others: Any,
     ) -> pd.DataFrame:
         """The estimates of `fitted`, with the SD and limits of a new observation."""
+        refuse_arguments("predict", others, _ARGUMENTS)
         rows, probs = (
             self._predicted(newdata, re_formula, allow_new_levels, response=False),
             check_probs(probs),
@@ -98,8 +105,10 @@ class LikelihoodPredictions:
         *,
         type: str = "ordinary",
         probs: Sequence[float] = DEFAULT_PROBS,
+        **others: Any,
     ) -> pd.DataFrame:
         """The response less `fitted`. `type="pearson"` divides by the response's SD."""
+        refuse_arguments("residuals", others, (*_ARGUMENTS, "type"))
         if type not in ("ordinary", "response", "pearson"):
             raise BrmspyError(f"type must be 'ordinary' or 'pearson', not {type!r}.")
         rows = self._predicted(newdata, re_formula, allow_new_levels, response=True)

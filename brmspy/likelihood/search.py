@@ -108,11 +108,11 @@ def attempt(state: State, point: Point) -> State | None:
 
 
 def _is_near(state: Evaluation, known: Evaluation) -> bool:
-    if not 0 <= state.deviance - known.deviance < 0.05:
+    if not 0 <= state.deviance - known.deviance < 0.5:
         return False
     point = state.point
     gap = state.gradient.precision @ point.axes.T @ (known.point.matrix - point.matrix) @ point.axes
-    return bool(np.sum(gap * gap.T * state.gradient.levels) < 0.1)
+    return bool(np.sum(gap * gap.T * state.gradient.levels) < 0.5)
 
 
 def _finish(state: State, step: FloatArray) -> State:

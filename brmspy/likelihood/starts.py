@@ -13,7 +13,7 @@ from brmspy.likelihood.search import NEGLIGIBLE, Optimum, State, approach, attem
 
 CHEAP = 1500
 """Up to this many effects, further starts cost little."""
-FEW_LEVELS = 6
+FEW_LEVELS = 5
 """With fewer levels than this for each column, a factor's likelihood is far from quadratic."""
 
 

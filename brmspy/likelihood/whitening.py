@@ -12,7 +12,7 @@ from brmspy.errors import BrmspyError
 from brmspy.likelihood.crossproducts import Effects
 
 Sets = Sequence[Sequence[int]]
-"""One factor's columns in disjoint correlated sets. A column alone is uncorrelated; one in no set is left out."""
+"""One factor's columns in disjoint correlated sets, of one column or more. A column in no set is left out."""
 Structure = Sequence[Sets]
 
 RANK_TOLERANCE = 1e-11

@@ -136,4 +136,4 @@ def test_f_tests_are_the_classical_sums_of_squares_under_any_coding(data, coding
 def test_a_single_column_has_the_test_of_its_coefficient(data):
     linear, counts = bp.lmer("y ~ x + a + (x | g)", data), bp.glmer("k ~ x + a + (1 | g)", data, "poisson")
     assert bp.anova(linear)["Pr(>F)"]["x"] == pytest.approx(linear.summary().fixed.loc["x", "Pr(>|t|)"])
-    assert bp.anova(counts)["Pr(>Chisq)"]["x"] == pytest.approx(counts.summary().fixed.loc["x", "Pr(>|z|)"])
+    assert counts.anova()["Pr(>Chisq)"]["x"] == pytest.approx(counts.summary().fixed.loc["x", "Pr(>|z|)"])

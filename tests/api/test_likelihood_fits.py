@@ -67,7 +67,7 @@ def test_bayesian_components_have_intervals_from_the_draws(fit, bayesian):
 
 
 def test_components_rebuild_the_covariance_matrix(fit):
-    result = bp.rePCA(fit)
+    result = fit.rePCA()
     root = result.rotation["g"] * result["g"]["SD"] * fit.sigma
     np.testing.assert_allclose(root @ root.T, fit.VarCorr()["g"]["cov"].xs("Estimate", axis=1, level=1))
 
@@ -112,7 +112,7 @@ def test_predictions_are_the_coefficients_of_each_level(data, fit):
         + own["fb"] * (data["f"] == "b")
         + own["fc"] * (data["f"] == "c")
     )
-    for table in (fit.fitted(), fit.predict(), fit.predict(data.drop(columns="y"))):
+    for table in (fit.fitted(), fit.predict(), bp.predict(fit, data.drop(columns="y"))):
         assert list(table.columns) == STATISTICS
         pd.testing.assert_series_equal(table["Estimate"], means, check_names=False)
     np.testing.assert_allclose(fit.residuals()["Estimate"], data["y"] - means)
@@ -227,6 +227,7 @@ def test_a_pickled_fit_keeps_its_results_and_no_unused_column(data):
         (lambda d: bp.glmer("k ~ x", d, "negbinomial"), "negbinomial"),
         (lambda d: bp.glmer("k ~ x", d, "poisson", nAGQ=9), "Laplace"),
         (lambda d: bp.lmer("y ~ x + (1 | g)", d).fitted(re_formula="~ (x | g)"), "x"),
+        (lambda d: bp.lmer("y ~ x", d).predict(type="link"), "scale="),
         (lambda d: bp.rePCA(d), "DataFrame"),
     ],
 )
