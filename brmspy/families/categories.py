@@ -6,7 +6,7 @@ from numpy.random import Generator
 from brmspy.arrays import FloatArray
 from brmspy.design.records import Observations
 from brmspy.families.distribution import Distribution, Support
-from brmspy.families.links import CDF_LINKS, Link
+from brmspy.families.links import CDF_LINKS, POSITIVE_LINKS, Link
 from brmspy.families.parameters import Dpar, Parameters
 from brmspy.families.special import log1m_exp, log_diff_exp, patch
 
@@ -31,7 +31,10 @@ class Cumulative(_Categories):
     """P(y <= k) = F(disc * (thresholds[k] - eta)), where F is the inverse link and disc is usually 1."""
 
     name = "cumulative"
-    dpars = (Dpar("mu", CDF_LINKS),)
+    dpars = (
+        Dpar("mu", CDF_LINKS),
+        Dpar("disc", POSITIVE_LINKS, 0, np.inf, "lognormal(0, 1)", "normal(0, 1)", is_optional=True),
+    )
     kind = "ordinal"
 
     def _edges(self, p: Parameters) -> FloatArray:

@@ -138,7 +138,7 @@ CASES = {
         COUNTS,
         (3000,),
     ),
-    "cumulative": Case({"mu": 0.6}, categories, (0, 1, 2, 3)),
+    "cumulative": Case({"mu": 0.6, "disc": 1.4}, categories, (0, 1, 2, 3)),
     "categorical": Case({"mub": 0.6, "muc": -0.4, "mud": 1.2}, categories, (0, 1, 2, 3)),
 }
 CELLS = np.arange(ROWS) % 3
@@ -186,7 +186,7 @@ def typical_values(family, predicted=("mu",), cells=CELLS):
     for number, (name, value) in enumerate(CASES[family.name].values.items()):
         if name in predicted or name.startswith("mu"):
             linear[name] = family.link(name).apply(value * (1 + 0.13 * np.sin(cells + number + 1)))
-        else:
+        elif not any(dpar.is_optional for dpar in family.dpars if dpar.name == name):
             scalars[name] = np.array([value])
     return DparValues(linear, scalars, THRESHOLDS if family.kind == "ordinal" else None)
 
@@ -196,10 +196,11 @@ def truth(family, observations, values, row):
     linear = {name: eta[row] for name, eta in values.predicted.items()}
     if family.kind == "categorical":
         return categories(special.softmax([0, *linear.values()]))
-    if family.kind == "ordinal":
-        return categories(np.diff([0, *LATENT[family.links[0]].cdf(values.thresholds - linear["mu"]), 1]))
     natural = {name: INVERSE_LINKS[family.link(name).name](eta) for name, eta in linear.items()}
     natural |= {name: value[0] for name, value in values.scalars.items()}
+    if family.kind == "ordinal":
+        edges = natural.get("disc", 1) * (values.thresholds - linear["mu"])
+        return categories(np.diff([0, *LATENT[family.links[0]].cdf(edges), 1]))
     if observations.se is not None:
         natural["sigma"] = np.hypot(natural.get("sigma", 0), observations.se[row])
     return CASES[family.name].truth(**natural)

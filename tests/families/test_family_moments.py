@@ -62,8 +62,10 @@ def test_mean_and_variance(name):
 @pytest.mark.parametrize(
     "family", [brmsfamily("categorical"), *(brmsfamily("cumulative", x) for x in LATENT)], ids=str
 )
-def test_categories_have_probabilities(family):
-    observations, values, distribution = one_row(family)
+@pytest.mark.parametrize("predicted", [["mu"], ["mu", "disc"]])
+def test_categories_have_probabilities(family, predicted):
+    observations, values = observe(family, y=[np.nan]), typical_values(family, predicted, np.zeros(1))
+    distribution = truth(family, observations, values, 0)
     np.testing.assert_allclose(
         expected_value(family, observations, values), [list(distribution.masses.values())]
     )

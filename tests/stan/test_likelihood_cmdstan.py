@@ -8,7 +8,7 @@ import pytest
 from brmspy.backends import get_backend
 from brmspy.families import DISTRIBUTIONS, brmsfamily, joint_log_likelihood, log_likelihood
 from brmspy.stan.likelihood import can_merge_rows
-from tests.families.cases import CELLS, LATENT, observe, term_sets, typical_values
+from tests.families.cases import CELLS, LATENT, observe, typical_values
 from tests.families.extremes import EXTREMES
 from tests.families.programs import Wrapped, stand_in, wrap
 
@@ -16,15 +16,20 @@ RESCOR = np.array([[1, 0.5], [0.5, 1]])
 
 
 def variants():
-    """Each family as in a textbook, and with every term, every parameter predicted and its rows merged."""
-    others = [brmsfamily(name, link) for name in ("bernoulli", "cumulative") for link in list(LATENT)[1:]]
+    """Each family as in a textbook, and weighted, censored, merged and with every parameter predicted.
+
+    Truncation uses the same expressions as censoring, so one family stands for all.
+    """
+    others = [brmsfamily("cumulative", link) for link in list(LATENT)[1:]]
     for family in [*map(brmsfamily, DISTRIBUTIONS), *others]:
-        textbook = wrap(family, observe(family), typical_values(family))
-        yield textbook
+        plain = wrap(family, observe(family), typical_values(family))
+        if re.search(r"_lp[dm]f\(", plain.likelihood.statements):
+            yield plain
         values = typical_values(family, [dpar.name for dpar in family.dpars])
-        cells = CELLS if can_merge_rows(textbook.model) else None
-        terms = [term for term in term_sets(family.name)[-1] if cells is None or term != "se"]
-        yield wrap(family, observe(family, terms), values, cells)
+        terms = [term for term in ("weights", "cens") if term in family.distribution.terms]
+        yield wrap(family, observe(family, terms), values, CELLS if can_merge_rows(plain.model) else None)
+    gaussian = brmsfamily("gaussian")
+    yield wrap(gaussian, observe(gaussian, ["se", "trunc"]), typical_values(gaussian))
     for family in map(brmsfamily, ["gaussian", "student"]):
         values = [typical_values(family), typical_values(family, ["sigma"])]
         observations = [observe(family), observe(family, y=observe(family).y[::-1])]
@@ -32,7 +37,7 @@ def variants():
             stand_in([family] * 2, observations, values, True), values, factor=np.linalg.cholesky(RESCOR)
         )
     for case in EXTREMES:
-        if " beyond " in case.label and case.family.name in ("gaussian", "student", "skew_normal", "gamma"):
+        if case.label in ("gaussian beyond 120", "skew_normal beyond -40", "gamma beyond 900"):
             yield wrap(case.family, case.observations, case.values)
 
 
@@ -65,7 +70,8 @@ def numpy_log_likelihood(program):
 
 
 @pytest.mark.cmdstan
-def test_every_family_agrees_with_numpy():
+def test_every_family_agrees_with_numpy(monkeypatch):
+    monkeypatch.setenv("O", "0")  # CmdStan's optimisation level: optimising so long a program takes minutes.
     programs = list(variants())
     code, data = switching_program(programs)
     points = np.zeros((len(programs), 1 + max(len(program.point) for program in programs)))

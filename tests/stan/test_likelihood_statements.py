@@ -87,6 +87,13 @@ def test_a_response_that_never_varies(name):
     assert_agrees(family, observations, typical_values(family, all_dpars(name)))
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_ordinal_discrimination(link):
+    family = brmsfamily("cumulative", link)
+    assert_agrees(family, observe(family), typical_values(family, ["disc"]))
+    assert_agrees(family, observe(family), replace(typical_values(family), scalars={"disc": np.array([0.6])}))
+
+
 def test_a_probability_fixed_at_its_bound():
     family = brmsfamily("zero_one_inflated_beta")
     observations, values = observe(family, y=np.resize([0, 0.2, 0.6], ROWS)), typical_values(family)
