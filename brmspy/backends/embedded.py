@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from threading import Lock
 
@@ -13,9 +14,10 @@ from brmspy.arrays import FloatArray
 from brmspy.backends.encoding import locate_variables, to_json
 from brmspy.backends.failures import SamplingError, start_error
 from brmspy.backends.interrupts import supervise
-from brmspy.backends.native import NativeRun
+from brmspy.backends.native import NativeRun, log_densities
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
+from brmspy.backends.store import Entry, cache_folder, key_of
 
 _compiling = Lock()
 
@@ -29,7 +31,8 @@ class EmbeddedBackend:
     def sample(
         self, code: str, data: StanValues, inits: Inits, settings: SamplerSettings, keep: Sequence[str]
     ) -> EngineDraws:
-        model = _bind(code, data, settings.seed)
+        with _building():
+            model = stanli.Model(mir=_compile(code), data=to_json(data).decode(), seed=settings.seed)
         run = NativeRun(model, _unconstrain(model, inits), settings)
         with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
             supervise([lambda: run.execute(bar.visible)], 1, run.stop, lambda: bar.show(sum(run.iterations)))
@@ -42,20 +45,33 @@ class EmbeddedBackend:
         )
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
-        model = _bind(code, data, seed=1)
-        return np.fmax([_log_density(model, point) for point in points], -np.inf)  # fmax drops NaN.
+        with _building():
+            densities = log_densities(_compile(code), to_json(data), points)
+        return np.fmax(densities, -np.inf)  # fmax drops NaN.
+
+
+def _compile(code: str) -> str:
+    with _compiling:  # So that one compile serves every thread.
+        return _intermediate_form(code)
 
 
 @lru_cache(maxsize=128)
 def _intermediate_form(code: str) -> str:
-    return str(stanli.stan_to_mir(code))
+    """Making this takes as long as sampling a small model, so it is kept on disk where that is possible."""
+    entry = Entry(cache_folder(), key_of(code, stanli.__version__, stanli.build_id()), ".mir")
+    with suppress(OSError):
+        if path := entry.find():
+            return path.read_bytes().decode()
+    form = str(stanli.stan_to_mir(code))
+    with suppress(OSError):
+        entry.write(form.encode())
+    return form
 
 
-def _bind(code: str, data: StanValues, seed: int) -> stanli.Model:
+@contextmanager
+def _building() -> Iterator[None]:
     try:
-        with _compiling:  # So that one compile serves every thread.
-            form = _intermediate_form(code)
-        return stanli.Model(mir=form, data=to_json(data).decode(), seed=seed)
+        yield
     except RuntimeError as error:
         raise SamplingError(
             f"The embedded engine could not build this model; try backend='cmdstan'. Stan said: {error}"
@@ -69,10 +85,3 @@ def _unconstrain(model: stanli.Model, inits: Inits) -> FloatArray | float:
         return np.array([model.unconstrain(to_json(values).decode()) for values in inits])
     except ValueError as error:
         raise start_error(str(error)) from None
-
-
-def _log_density(model: stanli.Model, point: FloatArray) -> float:
-    try:
-        return float(model.log_prob_grad(point)[0])
-    except RuntimeError:
-        return -np.inf

@@ -27,8 +27,8 @@ def _value_json(value: Any) -> bytes:
     special = array[~np.isfinite(array)]
     if special.size == 0:
         return text
-    # Standard JSON has only null for these; Stan has words.
-    words = np.select([special > 0, special < 0], [b"Infinity", b"-Infinity"], b"NaN")
+    # JSON has only null for these; Stan reads them from strings.
+    words = np.select([special > 0, special < 0], [b'"Infinity"', b'"-Infinity"'], b'"NaN"')
     return text.replace(b"null", b"%b") % tuple(words.tolist())
 
 

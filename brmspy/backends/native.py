@@ -1,8 +1,9 @@
-"""stanli's sampler, through its C interface.
+"""stanli's sampler and log density, through its C interface.
 
-`stanli.Model.sample` can only print its progress, and can only be stopped on the main thread. The call
-beneath it takes callbacks for both. stanli is pinned to one version, and every private name that we use
-is in this file.
+`stanli.Model` can only print its progress, and can only be stopped on the main thread. Worse, Stan's
+autodiff needs a tape on each thread, and where stanli computes on its caller's thread it makes none:
+`log_prob_grad`, and `sample` with one chain or core, crash on all but the thread that imported it.
+stanli is pinned to one version, and every private name that we use is in this file.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import ctypes
 
 import numpy as np
+import orjson
 import stanli
 from stanli import _dptr, _lib
 
@@ -17,6 +19,32 @@ from brmspy.arrays import FloatArray
 from brmspy.backends.failures import sampling_error
 from brmspy.backends.progress import REFRESH_ITERATIONS
 from brmspy.backends.protocol import SamplerSettings
+
+_construct = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p)(
+    ("bs_model_construct", _lib)
+)
+
+
+def log_densities(form: str, data: bytes, points: FloatArray) -> FloatArray:
+    """Through the BridgeStan interface, which does make a tape. NaN where the density fails."""
+    manifest = orjson.dumps({"build_id": stanli.build_id(), "mir": form, "name": "model"})
+    members = filter(None, (b'"__stanli":' + manifest, data[1:-1]))
+    message = ctypes.c_char_p()
+    model = ctypes.c_void_p(_construct(b"{%b}" % b",".join(members), 1, ctypes.byref(message)))
+    if not model:
+        raise RuntimeError((message.value or b"").decode(errors="replace"))
+    try:
+        if points.shape[1:] != (size := _lib.bs_param_unc_num(model),):
+            raise ValueError(f"Points of shape {points.shape} do not suit a program of {size} parameters.")
+        return np.array([_log_density(model, point) for point in points])
+    finally:
+        _lib.bs_model_destruct(model)
+
+
+def _log_density(model: ctypes.c_void_p, point: FloatArray) -> float:
+    point, density = np.ascontiguousarray(point, dtype=float), ctypes.c_double()
+    failed = _lib.bs_log_density(model, True, True, _dptr(point), ctypes.byref(density), None)
+    return np.nan if failed else density.value
 
 
 def column_names(model: stanli.Model) -> list[str]:
@@ -31,56 +59,80 @@ class NativeRun:
     """One run of every chain. Any thread may read `iterations`, or call `stop`."""
 
     def __init__(self, model: stanli.Model, start: FloatArray | float, settings: SamplerSettings) -> None:
-        self._model, self._start = model, start
-        self._options = _options(start, settings)
+        self._model, self._start, self._settings = model, start, settings
         self.columns = column_names(model)
-        size = (settings.chains, _lib.stanli_n_stored_draws(ctypes.byref(self._options)))
-        self.table = np.empty((*size, len(self.columns)))
-        self.statistics = np.empty((*size, len(stanli.SAMPLER_COLUMNS)))
+        # The last chain's decoy needs room too.
+        size = (settings.chains + 1, -(-settings.draws // settings.thin))
+        self._table = np.empty((*size, len(self.columns)))
+        self._statistics = np.empty((*size, len(stanli.SAMPLER_COLUMNS)))
+        self.table, self.statistics = self._table[:-1], self._statistics[:-1]
         self.iterations = [0] * settings.chains
         self._stopped = False
 
     def execute(self, count_iterations: bool) -> None:
         """Fill `table` and `statistics`. Not for the main thread, where a callback would swallow Ctrl-C."""
+        refresh = REFRESH_ITERATIONS if count_iterations else 0
+        chains, cores = self._settings.chains, self._settings.cores
+        if min(chains, cores) > 1:
+            if failure := self._call(0, chains, self._start, refresh):
+                raise sampling_error(failure)
+        else:
+            for chain in range(chains):
+                self._run_with_decoy(chain, refresh)
+
+    def _run_with_decoy(self, chain: int, refresh: int) -> None:
+        """A second chain makes stanli start threads of its own, with tapes. From NaN, it ends at once."""
+        start = self._start
+        if isinstance(start, np.ndarray):
+            start = np.stack([start[chain], np.full_like(start[chain], np.nan)])
+        failure = "" if self._stopped else self._call(chain, 2, start, refresh)
+        if failure and not failure.startswith(f"chain {chain + 2}:"):
+            raise sampling_error(failure)
+
+    def _call(self, first: int, chains: int, start: FloatArray | float, refresh: int) -> str:
+        """The first failure among these chains, if any."""
+        options = _options(first, chains, start, self._settings)
         metric = stanli._MetricOpts()
         _lib.stanli_metric_opts_init(ctypes.byref(metric))
-        metric.adapt_engaged = self._options.warmup > 0
-        unconstrained = np.empty((*self.table.shape[:2], self._model.n_unconstrained))
+        metric.adapt_engaged = self._settings.warmup > 0
+        unconstrained = np.empty((chains, self.table.shape[1], self._model.n_unconstrained))
         message = ctypes.create_string_buffer(4096)
         failed = _lib.stanli_sample_multi_metric(
             self._model._m,
-            ctypes.byref(self._options),
+            ctypes.byref(options),
             ctypes.byref(metric),
-            REFRESH_ITERATIONS if count_iterations else 0,
+            refresh,
             _dptr(unconstrained),
-            _dptr(self.statistics),
-            _dptr(self.table),
+            _dptr(self._statistics[first:]),
+            _dptr(self._table[first:]),
             stanli._SampleProgressCallback(self._count),
             None,
             stanli._SamplePollCallback(lambda _: self._stopped),
             None,
             ctypes.byref(ctypes.c_int()),
-            (stanli._SampleReport * len(self.iterations))(),
+            (stanli._SampleReport * chains)(),
             message,
             len(message),
         )
-        if failed:
-            raise sampling_error(message.value.decode(errors="replace"))
+        return (message.value.decode(errors="replace") or "nothing") if failed else ""
 
     def stop(self) -> None:
         self._stopped = True
 
     def _count(self, chain: int, iteration: int, *_: object) -> None:
-        self.iterations[chain - 1] = iteration
+        if chain <= len(self.iterations):
+            self.iterations[chain - 1] = iteration
 
 
-def _options(start: FloatArray | float, settings: SamplerSettings) -> ctypes.Structure:
+def _options(
+    first: int, chains: int, start: FloatArray | float, settings: SamplerSettings
+) -> ctypes.Structure:
     options = stanli._SampleOpts()
     _lib.stanli_sample_opts_init(ctypes.byref(options))
-    options.seed, options.chains = settings.seed, settings.chains
+    options.seed, options.chain_id, options.chains = settings.seed, first + 1, chains
     options.warmup, options.samples, options.thin = settings.warmup, settings.draws, settings.thin
     options.delta, options.max_depth = settings.adapt_delta, settings.max_treedepth
-    options.num_threads = min(settings.cores, settings.chains)
+    options.num_threads = max(2, settings.cores)
     if isinstance(start, np.ndarray):
         options.inits = _dptr(start)
     else:

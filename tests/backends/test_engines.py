@@ -63,9 +63,10 @@ def test_chains_can_start_within_a_radius(backend, radius):
 
 
 @pytest.mark.parametrize("bad", [{"mu": 1e13}, {"rate": -1.0}])
-def test_one_chain_that_cannot_start_fails_the_run_with_a_mend(backend, bad):
+@pytest.mark.parametrize("cores", [1, 2])
+def test_one_chain_that_cannot_start_fails_the_run_with_a_mend(backend, bad, cores):
     with pytest.raises(StartError, match=r"(?s)init=0.*(mu is absurd|Lower bounded)"):
-        sample(backend, inits=[START, START | bad])
+        sample(backend, inits=[START, START | bad], cores=cores)
 
 
 def test_data_that_stan_refuses_gives_its_reason(backend):
@@ -173,3 +174,36 @@ def test_the_embedded_compiler_serves_many_threads():
     means = [*range(12)] * 2
     with ThreadPoolExecutor(6) as threads:
         np.testing.assert_allclose(list(threads.map(density, means)), stats.norm.logpdf(means))
+
+
+@pytest.mark.parametrize("cache", ["sound", "damaged", "unwritable"])
+def test_the_embedded_compiler_runs_again_only_if_its_cache_fails(cache, tmp_path, monkeypatch):
+    from brmspy.backends import embedded
+
+    def evaluate_as_a_new_process():
+        embedded._intermediate_form.cache_clear()
+        return get_backend("embedded").evaluate(CODE, DATA, np.zeros((1, 14)))
+
+    compiled, compile_text = [], embedded.stanli.stan_to_mir
+    monkeypatch.setattr(
+        embedded.stanli, "stan_to_mir", lambda code: compiled.append(code) or compile_text(code)
+    )
+    monkeypatch.setenv("BRMSPY_CACHE", str(tmp_path / "cache"))
+    if cache == "unwritable":
+        (tmp_path / "cache").touch()
+    expected = evaluate_as_a_new_process()
+    if cache == "damaged":
+        (entry,) = (tmp_path / "cache").iterdir()
+        entry.write_bytes(entry.read_bytes()[:-9])
+    assert evaluate_as_a_new_process() == expected
+    assert len(compiled) == (1 if cache == "sound" else 2)
+
+
+def test_infinities_inside_arrays_reach_the_embedded_engine():
+    code = """
+        data { vector[3] bound; } parameters { real x; }
+        model { target += normal_lpdf(x | sum(inv_logit(bound) .* [1, 10, 100]'), 1); }
+    """
+    backend, data = get_backend("embedded"), {"bound": np.array([np.inf, 0, -np.inf])}
+    assert backend.evaluate(code, data, np.array([[6.0]])) == pytest.approx(stats.norm.logpdf([0]))
+    assert backend.sample(code, data, 2.0, SETTINGS, ["x"]).variables["x"].mean() == pytest.approx(6, abs=0.5)

@@ -14,7 +14,9 @@ from brmspy.backends.encoding import locate_variables, to_json
 @given(arrays(np.float64, array_shapes(min_dims=0)))
 def test_json_keeps_every_double_exactly(array):
     for value in (array, array.T):
-        np.testing.assert_array_equal(np.array(json.loads(to_json({"x": value}))["x"]), value, strict=True)
+        np.testing.assert_array_equal(
+            np.array(json.loads(to_json({"x": value}))["x"], dtype=float), value, strict=True
+        )
 
 
 def test_json_takes_the_types_that_numpy_gives():

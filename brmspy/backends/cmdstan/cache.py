@@ -1,39 +1,27 @@
-"""Executables, compiled once for each program, set of options and CmdStan.
-
-An entry is one file, `KEY-CHECKSUM`, that appears by an atomic rename. So no reader sees half of one,
-damage shows, and any of them can be deleted at any time.
-"""
+"""Executables, compiled once for each program, set of options and CmdStan."""
 
 from __future__ import annotations
 
 import atexit
-import hashlib
 import os
 import platform
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
-from uuid import uuid4
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from brmspy.backends.cmdstan.compiler import COMPILER_FLAGS, EXTENSION, compile_program
 from brmspy.backends.cmdstan.installation import Installation
 from brmspy.backends.cmdstan.scratch import scratch_folder
 from brmspy.backends.interrupts import POLL_SECONDS, raise_if_stopped
+from brmspy.backends.store import Entry, cache_folder, key_of
 from brmspy.errors import warn
 
 _making_spare = Lock()
 _spare: list[Path] = []
-
-
-def cache_folder() -> Path:
-    named = os.environ.get("BRMSPY_CACHE")
-    return Path(named).expanduser().absolute() if named else user_cache_path("brmspy")
 
 
 def executable_for(installation: Installation, code: str) -> Path:
@@ -47,21 +35,12 @@ def executable_for(installation: Installation, code: str) -> Path:
 def _key(installation: Installation, code: str) -> str:
     # An executable links to libraries inside the installation, and a home folder may serve several machines.
     machine = (platform.machine(), sys.platform, str(installation.folder))
-    parts = (code, COMPILER_FLAGS, installation.user_options(), installation.version, *machine)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
-
-
-def _entry_name(key: str, content: bytes) -> str:
-    return f"{key}-{zlib.crc32(content):08x}{EXTENSION}"
+    return key_of(code, COMPILER_FLAGS, installation.user_options(), installation.version, *machine)
 
 
 def _find(key: str) -> Path | None:
-    for folder in (cache_folder(), *_spare):
-        with suppress(OSError):
-            for path in folder.glob(f"{key}-*"):
-                if os.access(path, os.X_OK) and path.name == _entry_name(key, path.read_bytes()):
-                    return path
-    return None
+    found = (Entry(folder, key, EXTENSION).find() for folder in (cache_folder(), *_spare))
+    return next((path for path in found if path and os.access(path, os.X_OK)), None)
 
 
 @contextmanager
@@ -105,16 +84,7 @@ def _build(installation: Installation, code: str, key: str) -> Path:
 
 
 def _store(folder: Path, key: str, content: bytes) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    for damaged in folder.glob(f"{key}-*"):
-        damaged.unlink(missing_ok=True)
-    partial = folder / f"{key}-{uuid4().hex}.partial"
-    try:
-        partial.write_bytes(content)
-        partial.chmod(0o755)
-        entry = partial.replace(folder / _entry_name(key, content))
-    finally:
-        partial.unlink(missing_ok=True)
+    entry = Entry(folder, key, EXTENSION).write(content, mode=0o755)
     if not os.access(entry, os.X_OK):
         raise PermissionError(0, "programs cannot be run from there")
     return entry
