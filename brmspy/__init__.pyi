@@ -11,10 +11,12 @@ from .api.criteria import loo_compare as loo_compare
 from .api.criteria import waic as waic
 from .api.fit import Fit as Fit
 from .api.formulas import bf as bf
+from .api.formulas import set_rescor as set_rescor
 from .api.inference import bayes_R2 as bayes_R2
 from .api.inference import emmeans as emmeans
 from .api.inference import hypothesis as hypothesis
 from .api.inference import icc as icc
+from .api.likelihood import LikelihoodFit as LikelihoodFit
 from .api.likelihood import anova as anova
 from .api.likelihood import glmer as glmer
 from .api.likelihood import lmer as lmer

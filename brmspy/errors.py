@@ -1,8 +1,11 @@
 """The errors and warnings that users see."""
 
+import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import takewhile
+from traceback import walk_stack
 
 
 class BrmspyError(Exception):
@@ -14,7 +17,10 @@ class BrmspyWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, BrmspyWarning, stacklevel=3)
+    """Blame the user's own line: Python shows a warning once a line, so one of ours would hide repeats."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe()))
+    ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("brmspy."), frames)
+    warnings.warn(message, BrmspyWarning, stacklevel=1 + len(list(ours)))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
