@@ -140,10 +140,10 @@ def _checked_control(control: Any) -> dict[str, Any]:
 
 
 def _checked_init(init: Any, chains: int) -> Init:
-    if init is None or (isinstance(init, str) and init == "random"):
-        return init
-    if isinstance(init, str) and init == "0":
-        return 0.0
+    if init is None:
+        return None
+    if isinstance(init, str) and init in ("random", "0"):
+        return "random" if init == "random" else 0.0
     if isinstance(init, Real) and not isinstance(init, bool) and 0 <= float(init) < np.inf:
         return float(init)
     if isinstance(init, Mapping):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -27,10 +26,11 @@ SIGNIFICANT_DIGITS = 15
 """CmdStan's own 8 would lose a posterior that is narrow beside its mean. More than 15 are slow to parse."""
 
 
-@dataclass(frozen=True)
 class CmdStanBackend:
-    installation: Installation
-    name: str = "cmdstan"
+    name = "cmdstan"
+
+    def __init__(self, installation: Installation) -> None:
+        self.installation = installation
 
     def version(self) -> str:
         return self.installation.version
