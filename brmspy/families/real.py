@@ -110,7 +110,14 @@ class SkewNormal(_LocationScale):
     dpars = (
         _LOCATION,
         SIGMA,
-        Dpar("alpha", ("identity", "log", "softplus", "squareplus"), -np.inf, np.inf, *["normal(0, 4)"] * 2),
+        Dpar(
+            "alpha",
+            ("identity", "log", "softplus", "squareplus"),
+            -np.inf,
+            np.inf,
+            "normal(0, 4)",
+            "normal(0, 4)",
+        ),
     )
     terms = ("weights", "se", "cens", "trunc")
 
