@@ -1,0 +1,147 @@
+"""`maximal` writes the fullest group terms that a design supports; `prune` reduces them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from brmspy import criteria
+from brmspy.api.arguments import refuse_unknown
+from brmspy.api.fit import Fit
+from brmspy.api.updating import updated_settings
+from brmspy.criteria import Criterion
+from brmspy.errors import BrmspyError, did_you_mean, warn
+from brmspy.formula import Functions
+from brmspy.posterior import Posterior
+from brmspy.posterior.storage import ANY, Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
+from brmspy.pruning import Pruning
+from brmspy.pruning.candidates import Candidates
+from brmspy.pruning.maximal import MaximalFormula, write_maximal
+from brmspy.pruning.protection import read_keep
+from brmspy.pruning.rules import choose_rule
+from brmspy.pruning.search import search
+from brmspy.pruning.summary import CRITERIA
+from brmspy.pruning.trail import Trail
+
+_PRUNE_ARGUMENTS = ("keep", "rule", "criterion", "K", "seed", "cores", "executor", "file", "progress")
+
+
+def maximal(
+    formula: str,
+    data: pd.DataFrame,
+    groups: str | Sequence[str] | None = None,
+    *,
+    family: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Functions | None = None,
+) -> MaximalFormula:
+    """The formula with a slope for each term that varies within a group with replication.
+
+    The result is text that `brm` takes. What was left out, and why, is in a warning and in `.left_out`.
+
+    Args:
+        formula: The population-level part, such as `"log(rt) ~ a * b"`.
+        data: As for `brm`.
+        groups: The grouping factors, such as `["subj", "item"]`. By default, those of the formula.
+        family: Matters where there is no residual SD: counts need no replication.
+        contrasts: As for `brm`.
+        functions: As for `brm`.
+    """
+    found = write_maximal(formula, data, groups, family, contrasts, functions)
+    if found.omissions:
+        warn(f"The maximal formula leaves out: {' '.join(map(str, found.omissions))}")
+    return found
+
+
+def prune(
+    fit: Fit,
+    keep: str | Iterable[str] | None = None,
+    rule: str = "cautious",
+    criterion: str = "loo",
+    *,
+    K: int | None = None,  # noqa: N803
+    seed: int | None = None,
+    cores: int | None = None,
+    executor: Executor | None = None,
+    file: FileName | None = None,
+    progress: bool | None = None,
+    **lacking: Any,
+) -> Pruning:
+    """Remove, step by step, the group-level SDs and correlations that the data do not tell from zero.
+
+    Args:
+        fit: The maximal model, from `brm`. Every candidate has its rows, coding, priors and sampler settings.
+        keep: Terms that must stay, such as `"x | subj"`. `"1 + x | subj"` keeps their correlation too.
+        rule: `"cautious"` guards inference on the population-level effects: a slope goes only on evidence
+            against it. `"parsimonious"` keeps only what the data support.
+        criterion: `"loo"`, `"waic"` or `"kfold"`, by which the reduced model is confirmed.
+        K: The number of folds for `"kfold"`; 10 by default.
+        seed: For the candidates and the folds. By default the fit's.
+        cores: How many to use. By default as for the fit.
+        executor: Runs the candidates' fits, as for `kfold`.
+        file: Save the result here and reuse it while nothing that affects it changes. An interrupted run resumes.
+        progress: Show progress bars. By default as for the fit.
+    """
+    refuse_unknown("prune", lacking, _PRUNE_ARGUMENTS)
+    _check(fit, criterion, K)
+    posterior, chosen = fit.posterior, choose_rule(rule)
+    trail = Trail(posterior.model, read_keep(keep))
+    given = {"seed": seed, "cores": cores, "progress": progress}
+    changes = {name: value for name, value in given.items() if value is not None}
+    settings = updated_settings(posterior.refit_settings(), changes, same_model=False)
+    score = _scorer(criterion, K, settings, executor)
+
+    def compute(checkpoint: Checkpoint) -> Pruning:
+        candidates = Candidates(posterior, settings, score, executor, checkpoint)
+        return search(
+            trail, candidates, chosen, criterion, lambda each: fit if each is posterior else Fit(each)
+        )
+
+    def inputs() -> dict[str, Any]:
+        own = {"keep": ", ".join(trail.keep), "the rule": rule, "the criterion": criterion, "K": K}
+        derived = {"the seed for pruning": settings.seed, "the rule's thresholds": Derived(vars(chosen))}
+        return fit_inputs(posterior.model, posterior.settings) | own | derived
+
+    result = reuse_or_compute(
+        file, Pruning, inputs, compute, functions=posterior.model.specification.functions
+    )
+    for each in result.fits.values():
+        each._source = fit._source
+    _warn_of(result, fit)
+    return result
+
+
+def _check(fit: Any, criterion: Any, folds: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise BrmspyError(
+            f"prune() takes a fit from brm(), not a {type(fit).__name__}. Fit the maximal model first, as in "
+            "prune(brm(maximal(formula, data, groups), data))."
+        )
+    if fit.posterior.model.sample_prior == "only":
+        raise BrmspyError('This fit has sample_prior="only", so it has not seen the data. Fit it without.')
+    if not isinstance(criterion, str) or criterion not in CRITERIA:
+        hint = did_you_mean(str(criterion), CRITERIA)
+        raise BrmspyError(f"criterion must be 'loo', 'waic' or 'kfold', not {criterion!r}.{hint}")
+    if folds is not None and criterion != "kfold":
+        raise BrmspyError(
+            f"K is the number of folds, which {criterion} does not have. Pass criterion='kfold'."
+        )
+
+
+def _scorer(
+    criterion: str, folds: int | None, settings: Any, executor: Executor | None
+) -> Callable[[Posterior], Criterion]:
+    return criteria.loo if criterion == "loo" else criteria.waic
+
+
+def _warn_of(result: Pruning, given: Fit) -> None:
+    if result.fit is not given:
+        for problem in result.fit.diagnostics.problems:
+            warn(f"In the final model: {problem}")
+    for step in result.path:
+        if step.outcome == "undecided":
+            warn(f"Pruning left {step.term} undecided. {step.reason}")

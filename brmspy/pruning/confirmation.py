@@ -1,0 +1,133 @@
+"""The screen's choice, checked by MCMC against the previous model and the maximal one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import nan
+from typing import NamedTuple
+
+from brmspy.criteria.records import standard_error
+from brmspy.criteria.verdict import CLEAR_ERRORS, SMALL_DIFFERENCE
+from brmspy.pruning.candidates import Candidates
+from brmspy.pruning.record import FINAL, MAXIMAL, Outcome
+from brmspy.pruning.screen import Tests
+from brmspy.pruning.structure import Structure
+from brmspy.pruning.trail import NO_EVIDENCE, Trail
+
+IDENTIFIED, UNCORRELATED, INTERCEPTS = "identified", "uncorrelated", "intercepts only"
+
+
+class Difference(NamedTuple):
+    elpd: float = nan
+    se: float = nan
+
+    @property
+    def is_clear_loss(self) -> bool:
+        """The floor is far above Monte Carlo error, so noise cannot make a loss."""
+        return self.elpd < -max(SMALL_DIFFERENCE, CLEAR_ERRORS * self.se)
+
+
+class Confirmation:
+    """`base` is the maximal model less what the design cannot identify, which no criterion can bring back."""
+
+    def __init__(self, trail: Trail, candidates: Candidates, base: Structure) -> None:
+        self.trail, self.candidates, self.base = trail, candidates, base
+        self.names = {trail.maximal: MAXIMAL}
+        self.names.setdefault(base, IDENTIFIED)
+
+    def confirm(self, tests: Tests) -> None:
+        """Leaves the trail at the simplest proposal that holds, or at `base`."""
+        trail, screened = self.trail, self.trail.structure
+        previous = trail.protection.applied_to(self.base.uncorrelated())
+        self.names.setdefault(previous, UNCORRELATED)
+        if intercepts := self._intercepts_only():
+            self.names.setdefault(intercepts, INTERCEPTS)
+        self.candidates.sample([self.base, *list(self.names)[1:], screened])
+        for name, proposal in self._proposals(screened):
+            self.names.setdefault(proposal, name)
+            self.candidates.sample([proposal])
+            trail.structure = proposal
+            if self._judge(name, previous, tests):
+                return
+        trail.structure = self.base
+        if screened != self.base:
+            reason = f"No simpler model was confirmed, so the {self.names[self.base]} model stands."
+            trail.note("confirmation", "all that the screen removed", "restored", reason)
+
+    def final_names(self) -> dict[Structure, str]:
+        final = self.trail.structure
+        others = {structure: name for structure, name in self.names.items() if structure != final}
+        return self.names if final == self.trail.maximal else others | {final: FINAL}
+
+    def _intercepts_only(self) -> Structure | None:
+        """A yardstick for the reader. None where it would break a protection or lose a grouping factor."""
+        structure, terms = self.base, [term for term in self.trail.terms if term.is_in(self.base)]
+        for slope in (term for term in terms if term.order):
+            has_intercept = any(not term.order and term.is_margin_of(slope) for term in terms)
+            if slope in self.trail.protection.terms or not has_intercept:
+                return None
+            structure = structure.without(slope.block, slope.columns)
+        return structure
+
+    def _proposals(self, screened: Structure) -> Iterator[tuple[str, Structure]]:
+        fallbacks = {
+            self.base.limited_to(screened): "correlations back",
+            screened.widened_to(self.base): "SDs back",
+        }
+        for structure in dict.fromkeys([screened, *sorted(fallbacks, key=lambda each: each.n_parameters)]):
+            if structure != self.base:
+                yield "screened" if structure == screened else fallbacks[structure], structure
+
+    def _judge(self, name: str, previous: Structure, tests: Tests) -> bool:
+        trail, proposal = self.trail, self.trail.structure
+        is_unfit = self.candidates[previous].trouble or self._difference(previous, self.base).is_clear_loss
+        previous = self.base if previous == proposal or is_unfit else previous
+        differences = {each: self._difference(proposal, each) for each in (previous, self.base)}
+        outcome, reason, holds = self._verdict(proposal, differences)
+        remarks = [
+            self.candidates[proposal].remark(name),
+            self.candidates[self.base].remark(self.names[self.base]),
+        ]
+        to_maximal = self._difference(proposal, trail.maximal)
+        evidence = tests.compare(self.base, proposal)
+        trail.note(
+            "confirmation",
+            f"the {name} model" if name == "screened" else f"the model with the {name}",
+            outcome,
+            " ".join(filter(None, [*remarks, reason])),
+            NO_EVIDENCE if evidence.is_missing else evidence,
+            model=FINAL if holds else self.names[proposal],
+            elpd_diff=differences[previous].elpd,
+            se_diff=differences[previous].se,
+            elpd_diff_maximal=to_maximal.elpd,
+            se_diff_maximal=to_maximal.se,
+        )
+        return holds
+
+    def _verdict(
+        self, proposal: Structure, differences: dict[Structure, Difference]
+    ) -> tuple[Outcome, str, bool]:
+        if self.candidates[proposal].trouble:
+            return "undecided", "That is no evidence either way, so this model is not taken.", False
+        known = {each: found for each, found in differences.items() if not self.candidates[each].trouble}
+        listed = " and ".join(
+            f"{found.elpd:+.1f} (SE {found.se:.1f}) against the {self.names[each]} model"
+            for each, found in known.items()
+        )
+        if losses := [each for each, found in known.items() if found.is_clear_loss]:
+            if all(self.candidates.score(each).flag for each in losses):
+                doubt = (
+                    "but the criterion is unreliable here. It is not taken; criterion='kfold' can settle it."
+                )
+                return "undecided", f"It seems to predict worse, with an elpd of {listed}, {doubt}", False
+            return "rejected", f"It predicts clearly worse: its elpd is {listed}.", False
+        if self.base not in known:
+            rest = f" Its elpd is {listed}." if known else ""
+            return "undecided", f"The two cannot be compared, so the removals rest on the screen.{rest}", True
+        return "confirmed", f"It does not predict clearly worse: its elpd is {listed}.", True
+
+    def _difference(self, structure: Structure, reference: Structure) -> Difference:
+        if self.candidates[structure].trouble or self.candidates[reference].trouble:
+            return Difference()
+        first, second = (self.candidates.score(each).pointwise.to_numpy() for each in (structure, reference))
+        return Difference(float((first - second).sum()), standard_error(first - second))

@@ -1,0 +1,146 @@
+"""The group terms that a design supports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from brmspy.design import ResponseFormula, as_frame, build_design, write_effects
+from brmspy.design.frames import find_column
+from brmspy.design.monotonic import is_monotonic
+from brmspy.design.records import GroupTerm, ResponseDesign, ResponseKind
+from brmspy.design.usage import INTERCEPT
+from brmspy.display import Block, Displayable, Fields, Heading, Paragraph
+from brmspy.errors import BrmspyError
+from brmspy.families import Family, resolve_family
+from brmspy.formula import Bar, Formula, Functions, Name, is_call, parse_expression, parse_formula, term_text
+from brmspy.model.specifying import split_responses
+from brmspy.pruning.identification import needs_replication, unidentified_terms
+
+
+class Omission(NamedTuple):
+    term: str
+    group: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"({self.term} | {self.group}): {self.reason}"
+
+
+class MaximalFormula(Displayable, str):
+    """A formula as text, which also knows what it left out."""
+
+    omissions: tuple[Omission, ...] = ()
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        return pd.DataFrame(self.omissions, columns=Omission._fields)
+
+    def blocks(self) -> Sequence[Block]:
+        reasons = [(f"{each.term} | {each.group}", each.reason) for each in self.omissions]
+        return [Paragraph(str(self)), *([Heading("Left out"), Fields(reasons)] if reasons else [])]
+
+
+def write_maximal(
+    text: Any,
+    data: Any,
+    groups: Any,
+    family: Any,
+    contrasts: Mapping[str, Any] | None,
+    functions: Functions | None,
+) -> MaximalFormula:
+    if not isinstance(text, str):
+        raise BrmspyError(
+            f'maximal() takes one formula as text, such as "y ~ a * b", not a {type(text).__name__}. '
+            'Its result can go into bf(), as in bf(maximal(...), "sigma ~ a").'
+        )
+    formula = parse_formula(text)
+    split_responses(formula)  # Raises if there is no response.
+    resolved = None if family is None else resolve_family(family)
+    bars = _read_groups(formula, groups, data)
+    found, omissions = _fullest(formula, bars, data, resolved, contrasts, functions)
+    result = MaximalFormula(found)
+    result.omissions = tuple(omissions)
+    return result
+
+
+def _read_groups(formula: Formula, groups: Any, data: Any) -> list[Bar]:
+    """Each is a column's name, or what may follow a bar, such as `site/plot`."""
+    names = list(groups) if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
+    if groups is None and formula.groups:
+        bars = list(formula.groups)
+    elif names and all(isinstance(name, str) for name in names):
+        frame = as_frame(data, names)
+        texts = [name if find_column(frame, name) is None else Name(name) for name in names]
+        bars = [bar for text in texts for bar in parse_formula(f"~ (1 | {text})").groups]
+    else:
+        raise BrmspyError(
+            f'groups must name the grouping columns, as in groups=["subj", "item"], not {groups!r}.'
+        )
+    return list({bar.group: bar for bar in bars}.values())
+
+
+def _fullest(
+    formula: Formula,
+    groups: Sequence[Bar],
+    data: Any,
+    family: Family | None,
+    contrasts: Mapping[str, Any] | None,
+    functions: Functions | None,
+) -> tuple[Formula, list[Omission]]:
+    """`groups` give the grouping factors and their options. The terms of other factors stay as they are."""
+    terms = [term for term in formula.population.terms if term != (INTERCEPT,)]
+    special = [term for term in terms if is_monotonic(term) or is_call(term[0], "s")]
+    effects = parse_expression(" + ".join(["1", *(term_text(term) for term in terms if term not in special)]))
+    trial = [replace(bar, effects=effects, correlated=True) for bar in groups]
+    others = [bar for bar in formula.groups if bar.group not in {each.group for each in groups}]
+    kind: ResponseKind | None = family.kind if family else None
+    response = _design(formula.with_groups([*trial, *others]), kind, data, contrasts, functions)
+    bars, omissions = [], []
+    for bar, term in zip(trial, response.predictors["mu"].groups, strict=False):
+        faults = _faults(term, response, family)
+        faults |= {term_text(each): "mo() and s() cannot vary by group." for each in special}
+        omissions += [Omission(name, bar.group, reason) for name, reason in faults.items()]
+        if kept := [source for source in term.sources if source.term not in faults]:
+            bars.append(replace(bar, effects=parse_expression(write_effects(kept))))
+    return formula.with_groups([*bars, *others]), omissions
+
+
+def _design(
+    formula: Formula,
+    kind: ResponseKind | None,
+    data: Any,
+    contrasts: Mapping[str, Any] | None,
+    functions: Functions | None,
+) -> ResponseDesign:
+    """With no family, the response only says which rows there are, so it may be numbers or labels."""
+
+    def read_as(chosen: ResponseKind) -> ResponseDesign:
+        responses = [ResponseFormula({"mu": each}, chosen) for each in formula.split()]
+        return build_design(responses, data, contrasts, functions).responses[0]
+
+    try:
+        return read_as(kind or "real")
+    except BrmspyError as error:
+        if kind is None:
+            with suppress(BrmspyError):
+                return read_as("categorical")
+        raise error from None
+
+
+def _faults(term: GroupTerm, response: ResponseDesign, family: Family | None) -> dict[str, str]:
+    observations = response.observations
+    is_error_known = observations.se is not None and not observations.se_adds_to_sigma
+    if family is None:
+        replication = not is_error_known and (observations.trials is None or np.max(observations.trials) <= 1)
+    else:
+        free = [dpar.name for dpar in family.dpars if not is_error_known]
+        replication = needs_replication(family, observations, free)
+    return unidentified_terms(
+        term.group, term.index, term.matrix, term.sources, observations.weights, bool(replication)
+    )

@@ -1,0 +1,39 @@
+"""The thresholds of each rule. All are p-values of likelihood-ratio tests, so none has units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from brmspy.errors import BrmspyError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A part of the model stays if its p-value is below the threshold."""
+
+    name: str
+    sd: float
+    """Under the mixture of chi-squares for a variance on its boundary, which gives at most 0.5 to one SD."""
+    correlated_sd: float
+    """For a slope together with its correlation with the intercept."""
+    correlation: float
+    uncentred_correlation: float
+    """For an uncentred slope and its margins, where a zero correlation would tie the slope to an origin."""
+
+
+RULES = {
+    rule.name: rule
+    for rule in (
+        Rule("cautious", sd=0.25, correlated_sd=0.05, correlation=0.2, uncentred_correlation=0.5),
+        Rule("parsimonious", sd=0.025, correlated_sd=0.01, correlation=0.05, uncentred_correlation=0.05),
+    )
+}
+
+
+def choose_rule(name: Any) -> Rule:
+    if not isinstance(name, str) or name not in RULES:
+        raise BrmspyError(
+            f"rule must be {' or '.join(map(repr, RULES))}, not {name!r}.{did_you_mean(str(name), RULES)}"
+        )
+    return RULES[name]

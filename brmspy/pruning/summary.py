@@ -1,0 +1,130 @@
+"""What a pruning means, in a table and in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from brmspy.criteria import Comparison
+from brmspy.criteria.verdict import CLEAR_ERRORS, SMALL_DIFFERENCE
+from brmspy.design.naming import listing
+from brmspy.model import Model
+from brmspy.posterior import Posterior
+from brmspy.posterior.extractors import Layout, fixed_effects
+from brmspy.pruning.candidates import Candidate
+from brmspy.pruning.confirmation import INTERCEPTS
+from brmspy.pruning.record import FINAL, MAXIMAL
+from brmspy.pruning.rules import Rule
+from brmspy.pruning.trail import Trail
+
+CRITERIA = {
+    "loo": "Pareto-smoothed leave-one-out cross-validation",
+    "waic": "WAIC",
+    "kfold": "k-fold cross-validation on shared folds",
+}
+
+
+def side_by_side(maximal: Posterior, final: Posterior) -> pd.DataFrame:
+    tables = {
+        name: fixed_effects(each, Layout(), None) for name, each in ((MAXIMAL, maximal), (FINAL, final))
+    }
+    before, after = (np.sign(table["Q2.5"]) + np.sign(table["Q97.5"]) for table in tables.values())
+    columns = [table.add_suffix(f"_{name}") for name, table in tables.items()]
+    return pd.concat(columns, axis=1).assign(changed=before != after)
+
+
+def verdict(
+    trail: Trail, sampled: Mapping[str, Candidate], comparison: Comparison | None, fixed: pd.DataFrame
+) -> str:
+    sentences = [_removed(trail)]
+    if comparison is not None:
+        sentences += _predictions(comparison)
+    if FINAL in sampled:
+        sentences += _conclusions(fixed)
+        sentences += _to_repeat(trail.model, sampled[FINAL].posterior.model)
+    sentences += [candidate.remark(name) for name, candidate in sampled.items()]
+    if undecided := sum(step.outcome == "undecided" for step in trail.steps):
+        sentences.append(f"{_count(undecided, 'step')} stayed undecided; see the reasons.")
+    return " ".join(filter(None, sentences))
+
+
+def _removed(trail: Trail) -> str:
+    before, after = trail.maximal, trail.structure
+    if before == after:
+        return "Nothing was removed." if before.n_sds else "The model has no group terms to remove."
+    sds = f"{before.n_sds - after.n_sds} of {_count(before.n_sds, 'group-level SD')}"
+    correlations = (
+        f"{before.n_correlations - after.n_correlations} of {_count(before.n_correlations, 'correlation')}"
+    )
+    return f"Removed {sds} and {correlations}." if before.n_correlations else f"Removed {sds}."
+
+
+def _predictions(comparison: Comparison) -> Iterator[str]:
+    alike = [name for name in comparison.criteria if name in comparison.contenders]
+    worse = [name for name in comparison.criteria if name not in alike]
+    if len(alike) > 1:
+        gap = -comparison.table["elpd_diff"][alike].min()
+        yield f"The {_models(alike)} predict alike: no elpd is clearly the best, and they lie within {gap:.1f}."
+    if worse:
+        yield f"The {_models(worse)} predict{'s' * (len(worse) == 1)} clearly worse than the best."
+    if INTERCEPTS in alike and len(alike) > 1:
+        yield "Predicting alike is no evidence against a slope, so it removes none."
+
+
+def _conclusions(fixed: pd.DataFrame) -> Iterator[str]:
+    if changed := fixed.index[fixed["changed"]].tolist():
+        yield (
+            f"The conclusion changed for {listing(changed, 20)}: the 95% interval excludes zero under only one "
+            "of the maximal and final models, so report both."
+        )
+    elif len(fixed):
+        shift = (fixed[f"Estimate_{FINAL}"] - fixed[f"Estimate_{MAXIMAL}"]).abs() / fixed[
+            f"Est.Error_{MAXIMAL}"
+        ]
+        yield (
+            "The conclusions about the population-level effects are unchanged, and no estimate moved by more "
+            f"than {np.ceil(100 * shift.fillna(0).max()) / 100:.2f} of its posterior SD."
+        )
+
+
+def _to_repeat(maximal: Model, final: Model) -> Iterator[str]:
+    lost = [name for name in maximal.design.dropped.by_column if name not in final.design.data]
+    if lost:
+        yield (
+            f"The rows with missing values in {listing(lost)} stay out, though the final formula does not need "
+            "them; to fit it again on the same rows, use result.fit.data."
+        )
+    if idle := [
+        str(prior) for prior in maximal.specification.priors if prior not in final.specification.priors
+    ]:
+        yield f"These priors went with their parameters: {'; '.join(idle)}."
+
+
+def description(rule: Rule, screen: str, criterion: str) -> str:
+    return (
+        "Starting from the maximal model, group-level terms that the design could not identify were removed. "
+        f"Correlations, then SDs (highest order first), then the correlations among the remaining effects were "
+        f"screened by likelihood-ratio tests on the {screen}, with p-values for SDs corrected for the boundary. "
+        f"Under the {rule.name} rule an SD stayed if p < {rule.sd:g} (or p < {rule.correlated_sd:g} together "
+        f"with its correlation with the intercept), and correlations if p < {rule.correlation:g}"
+        + (
+            f" (p < {rule.uncentred_correlation:g} for uncentred slopes)"
+            if rule.uncentred_correlation != rule.correlation
+            else ""
+        )
+        + f", corrected for the number of pairs tried. The reduced model was sampled by MCMC and compared with "
+        f"the previous and the maximal model by {CRITERIA[criterion]}; it was to be rejected if its elpd was "
+        f"lower by more than both {SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors. "
+        "Rows, population-level terms, coding and priors were the same throughout."
+    )
+
+
+def _models(names: list[str]) -> str:
+    *first, last = (name.replace(INTERCEPTS, "intercepts-only") for name in names)
+    return f"{', '.join(first)} and {last} models" if first else f"{last} model"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
