@@ -1,7 +1,173 @@
 """Hypotheses, contrasts and explained variance."""
 
-from brmspy.api.base import FitBase
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.api.base import FitBase, forward
+from brmspy.api.prediction import forecast_for, refuse_options
+from brmspy.arrays import FloatArray
+from brmspy.posterior import inference, prediction
+from brmspy.posterior.estimates import DEFAULT_PROBS
+from brmspy.posterior.extractors import Layout
+from brmspy.posterior.inference import Hypotheses, MarginalMeans
+from brmspy.posterior.inference.means import Names
+from brmspy.posterior.inference.scopes import Texts
+
+_CLASS = {"class": "Python reserves that word: pass class_=."}
+_FROM_R = {
+    "type": "Pass scale='response', or scale='backtransformed' to average on the link scale first.",
+    **dict.fromkeys(("epred", "regrid", "transform"), "Pass scale='response'."),
+    "re_formula": "Pass average='population' to average over groups, or name a grouping factor in by=.",
+    "adjust": "Leave it out: posterior intervals take no adjustment for multiple comparisons.",
+    **dict.fromkeys(("level", "prob", "probs"), "Call .summary(prob=0.9) on the result."),
+}
 
 
 class InferenceMethods(FitBase):
-    pass
+    def hypothesis(
+        self,
+        hypothesis: Texts,
+        class_: str | None = "b",
+        group: str = "",
+        scope: str = "standard",
+        *,
+        alpha: float = 0.05,
+        robust: bool = False,
+        seed: int | None = None,
+        **unknown: Any,
+    ) -> Hypotheses:
+        """Test statements such as "x > 0" or "fb = fc": one, a list, or a dict with labels as its keys.
+
+        A name is a coefficient of `class_` (and `group`), or any full name, such as "sd_subj__Intercept".
+        `scope="ranef"` or `"coef"` tests each level of `group`. An equality needs proper priors.
+        """
+        refuse_options(self.hypothesis, unknown, advice=_CLASS)
+        return inference.assess(self.posterior, hypothesis, class_, group, scope, alpha, robust, seed)
+
+    def tail_probability(
+        self, expression: Texts | None = None, class_: str | None = "b", group: str = ""
+    ) -> pd.Series:
+        """Twice the posterior probability of the rarer sign, for each coefficient or each expression."""
+        return inference.tail_probabilities(self.posterior, expression, class_, group)
+
+    def bayes_R2(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        method: str | None = None,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """The share of variance explained, with the group effects unless `re_formula` leaves them out.
+
+        The unexplained variance is the "model"'s own (the default for gaussian and bernoulli) or the
+        "residual" one. Other arguments are those of `fitted`.
+        """
+        rows = forecast_for(self.bayes_R2, self, newdata, re_formula, allow_new_levels, options, True)
+        return _table(inference.r_squared(rows, method), Layout(summary, robust, probs))
+
+    def icc(
+        self,
+        resp: Names = None,
+        *,
+        summary: bool = True,
+        robust: bool = False,
+        probs: Sequence[float] = DEFAULT_PROBS,
+    ) -> pd.DataFrame:
+        """Each grouping factor's share of the group and residual variance, on the link scale."""
+        rows = prediction.forecast(self.posterior, resp=resp)
+        return _table(inference.intraclass_correlations(rows), Layout(summary, robust, probs))
+
+    def emmeans(
+        self,
+        specs: Names = None,
+        by: Names = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        scale: str = "link",
+        average: str = "typical",
+        weights: str = "equal",
+        var: str | None = None,
+        dpar: str | None = None,
+        resp: str | None = None,
+        **unknown: Any,
+    ) -> MarginalMeans:
+        """The mean at each level of `specs` within `by`, averaged over the other factors.
+
+        at: values for some predictors. Other numbers are at their means.
+        scale: "link"; "response" (the mean, or for a response such as log(rt) its mean taken back to rt);
+            "mean" (always the arithmetic mean); "backtransformed" (averaged on the link scale first).
+        average: "typical" sets the group effects to zero; "population" averages over their distribution.
+        weights: of the other factors' levels: "equal", "proportional", "outer" or "cells".
+        var: a numeric predictor, to get its slopes and not the means.
+        """
+        refuse_options(self.emmeans, unknown, advice=_FROM_R)
+        return inference.marginal_means(
+            self.posterior,
+            specs,
+            by,
+            at=at,
+            scale=scale,
+            average=average,
+            weights=weights,
+            var=var,
+            dpar=dpar,
+            resp=resp,
+        )
+
+    def emtrends(self, specs: Names = None, by: Names = None, *, var: str, **options: Any) -> MarginalMeans:
+        """The slope in `var` at each level of `specs`: `emmeans` with `var`."""
+        return self.emmeans(specs, by, var=var, **options)
+
+
+def _table(draws: Mapping[str, FloatArray], layout: Layout) -> pd.DataFrame:
+    return layout.table(np.column_stack(list(draws.values())), list(draws))
+
+
+def hypothesis(fit: Any, *args: Any, **options: Any) -> Any:
+    """Tests of statements about parameters: `fit.hypothesis(...)`."""
+    return forward(fit, "hypothesis", *args, **options)
+
+
+def tail_probability(fit: Any, *args: Any, **options: Any) -> Any:
+    """Two-sided posterior tail probabilities: `fit.tail_probability(...)`."""
+    return forward(fit, "tail_probability", *args, **options)
+
+
+def bayes_R2(fit: Any, *args: Any, **options: Any) -> Any:
+    """The share of variance explained: `fit.bayes_R2(...)`."""
+    return forward(fit, "bayes_R2", *args, **options)
+
+
+def icc(fit: Any, *args: Any, **options: Any) -> Any:
+    """Intraclass correlations: `fit.icc(...)`."""
+    return forward(fit, "icc", *args, **options)
+
+
+def emmeans(fit: Any, *args: Any, **options: Any) -> Any:
+    """Estimated marginal means: `fit.emmeans(...)`."""
+    return forward(fit, "emmeans", *args, **options)
+
+
+def emtrends(fit: Any, *args: Any, **options: Any) -> Any:
+    """Estimated marginal slopes: `fit.emtrends(...)`."""
+    return forward(fit, "emtrends", *args, **options)
+
+
+def pairs(means: Any, *args: Any, **options: Any) -> Any:
+    """Pairwise differences of marginal means: `means.pairs(...)`."""
+    return forward(means, "pairs", *args, **options)
+
+
+def contrast(means: Any, *args: Any, **options: Any) -> Any:
+    """Contrasts of marginal means: `means.contrast(...)`."""
+    return forward(means, "contrast", *args, **options)

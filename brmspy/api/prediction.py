@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import signature
 from typing import Any
 
@@ -17,6 +17,13 @@ from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.prediction import Forecast, collect, summarise
 
 _SHARED = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
+_ADVICE = {
+    "nsamples": "Pass ndraws=.",
+    "subset": "Pass draw_ids=, which count from 0.",
+    "data": "Pass newdata=.",
+    **dict.fromkeys(("re_form", "re.form"), "Pass re_formula=."),
+    **dict.fromkeys(("cores", "sort", "ntrys"), "Leave it out: it is not needed."),
+}
 
 
 class PredictionMethods(FitBase):
@@ -43,7 +50,7 @@ class PredictionMethods(FitBase):
         **options: Any,
     ) -> FloatArray:
         """Draws x rows of the linear predictor. `transform` applies the inverse link."""
-        rows = self._forecast("posterior_linpred", newdata, re_formula, allow_new_levels, options)
+        rows = forecast_for(self.posterior_linpred, self, newdata, re_formula, allow_new_levels, options)
         return collect(rows, prediction.linear(rows, dpar, transform, incl_thres))
 
     def posterior_epred(
@@ -56,14 +63,14 @@ class PredictionMethods(FitBase):
         **options: Any,
     ) -> FloatArray:
         """Draws x rows of the response's mean; for categories, draws x rows x their probabilities."""
-        rows = self._forecast("posterior_epred", newdata, re_formula, allow_new_levels, options)
+        rows = forecast_for(self.posterior_epred, self, newdata, re_formula, allow_new_levels, options)
         return collect(rows, prediction.expected(rows, dpar))
 
     def posterior_predict(
         self, newdata: Any = None, re_formula: Any = None, allow_new_levels: bool = False, **options: Any
     ) -> np.ndarray:
         """Draws x rows of new responses. Categories count from 1, unless their labels are whole numbers."""
-        rows = self._forecast("posterior_predict", newdata, re_formula, allow_new_levels, options)
+        rows = forecast_for(self.posterior_predict, self, newdata, re_formula, allow_new_levels, options)
         values = collect(rows, prediction.simulated(rows))
         is_discrete = all(rows.model.responses[each].family.is_discrete for each in rows.responses)
         return values.astype(np.int64) if is_discrete and values.max() < 2**62 else values
@@ -78,7 +85,9 @@ class PredictionMethods(FitBase):
         **options: Any,
     ) -> FloatArray:
         """Draws x rows, given the group effects. Several responses have one joint value, if `combine`."""
-        rows = self._forecast("log_lik", newdata, re_formula, allow_new_levels, options, needs_response=True)
+        rows = forecast_for(
+            self.log_lik, self, newdata, re_formula, allow_new_levels, options, needs_response=True
+        )
         return collect(rows, prediction.log_likelihoods(rows, combine))
 
     def fitted(
@@ -97,7 +106,7 @@ class PredictionMethods(FitBase):
         """A table of `posterior_epred`, or with `scale="linear"` of `posterior_linpred`."""
         if scale not in ("response", "linear"):
             raise BrmspyError(f"scale must be 'response' or 'linear', not {scale!r}.")
-        rows = self._forecast("fitted", newdata, re_formula, allow_new_levels, options)
+        rows = forecast_for(self.fitted, self, newdata, re_formula, allow_new_levels, options)
         output = prediction.linear(rows, dpar) if scale == "linear" else prediction.expected(rows, dpar)
         return summarise(rows, output, probs, robust) if summary else collect(rows, output)
 
@@ -115,7 +124,7 @@ class PredictionMethods(FitBase):
         """A table of `posterior_predict`; for categories, of their probabilities."""
         if not summary:
             return self.posterior_predict(newdata, re_formula, allow_new_levels, **options)
-        rows = self._forecast("predict", newdata, re_formula, allow_new_levels, options)
+        rows = forecast_for(self.predict, self, newdata, re_formula, allow_new_levels, options)
         return prediction.predictive_table(rows, probs, robust)
 
     def residuals(
@@ -132,27 +141,37 @@ class PredictionMethods(FitBase):
         **options: Any,
     ) -> Any:
         """The response less new responses, or with `method="posterior_epred"` less its mean."""
-        rows = self._forecast(
-            "residuals", newdata, re_formula, allow_new_levels, options, needs_response=True
+        rows = forecast_for(
+            self.residuals, self, newdata, re_formula, allow_new_levels, options, needs_response=True
         )
         output = prediction.errors(rows, method, type)
         return summarise(rows, output, probs, robust) if summary else collect(rows, output)
 
-    def _forecast(
-        self,
-        caller: str,
-        newdata: Any,
-        re_formula: Any,
-        allow_new_levels: bool,
-        options: dict[str, Any],
-        needs_response: bool = False,
-    ) -> Forecast:
-        if options.keys() - set(_SHARED):
-            own = [name for name in signature(getattr(self, caller)).parameters if name != "options"]
-            refuse_unknown(caller, options, [*own, *_SHARED])
-        return prediction.forecast(
-            self.posterior, newdata, re_formula, allow_new_levels, needs_response=needs_response, **options
-        )
+
+def forecast_for(
+    method: Callable,
+    fit: FitBase,
+    newdata: Any,
+    re_formula: Any,
+    allow_new_levels: bool,
+    options: dict[str, Any],
+    needs_response: bool = False,
+) -> Forecast:
+    refuse_options(method, options, _SHARED, _ADVICE)
+    return prediction.forecast(
+        fit.posterior, newdata, re_formula, allow_new_levels, needs_response=needs_response, **options
+    )
+
+
+def refuse_options(
+    method: Callable, options: Collection[str], shared: Sequence[str] = (), advice: Mapping[str, str] = {}
+) -> None:
+    """Raise for any of a method's extra keywords that is not among the `shared` ones."""
+    for name in (name for name in options if name not in shared):
+        if name in advice:
+            raise BrmspyError(f"{method.__name__}() has no argument {name!r}. {advice[name]}")
+        own = [each.name for each in signature(method).parameters.values() if each.kind != each.VAR_KEYWORD]
+        refuse_unknown(method.__name__, [name], [*own, *shared])
 
 
 def posterior_linpred(fit: Any, *args: Any, **options: Any) -> Any:

@@ -33,11 +33,13 @@ def improper_parameters(model: Model) -> list[str]:
     """The names of the parameters with flat priors."""
     covered = {
         matrix.sds[member]
-        for matrix in _matrices(model)
+        for matrix in correlation_matrices(model)
         if matrix.correlation.prior.name == "inv_wishart"
         for member in matrix.correlation.members
     }
-    flat = (each.name for _, members in _classes(model) for each in members if not each.prior.is_proper)
+    flat = (
+        each.name for _, members in parameter_classes(model) for each in members if not each.prior.is_proper
+    )
     return [name for name in flat if name not in covered]
 
 
@@ -48,11 +50,11 @@ def parameter_prior_draws(model: Model, rng: np.random.Generator, size: int) -> 
     """
     found = {
         each.name: each.prior.sample(rng, size)
-        for _, members in _classes(model)
+        for _, members in parameter_classes(model)
         for each in members
         if each.prior.is_proper
     }
-    for matrix in _matrices(model):
+    for matrix in correlation_matrices(model):
         found |= _matrix_draws(matrix, rng, size)
     for predictor in model.predictors:
         for term, concentrations in zip(predictor.design.monotonics, predictor.simplex_priors, strict=True):
@@ -65,11 +67,11 @@ def prior_draws(model: Model, rng: np.random.Generator, size: int) -> NamedDraws
     """brms's `prior_*` columns: one for a class that shares one prior, else one for each member."""
     remaining = parameter_prior_draws(model, rng, size)
     found: NamedDraws = {}
-    for stem, members in _classes(model):
+    for stem, members in parameter_classes(model):
         columns = {each.name: remaining.pop(each.name) for each in members if each.name in remaining}
         is_shared = all(each.prior == members[0].prior and not each.has_own_prior for each in members)
         found |= _shared(stem, columns) if is_shared and members and members[0].prior.is_proper else columns
-    matrices = list(_matrices(model))
+    matrices = list(correlation_matrices(model))
     for matrix in matrices:
         columns = {name: remaining.pop(name) for name in matrix.names()}
         is_alone = sum(other.stem == matrix.stem for other in matrices) == 1
@@ -83,7 +85,7 @@ def _shared(stem: str, columns: NamedDraws) -> NamedDraws:
     return {stem: next(iter(columns.values()))}
 
 
-def _classes(model: Model) -> Iterator[tuple[str, Sequence[Parameter]]]:
+def parameter_classes(model: Model) -> Iterator[tuple[str, Sequence[Parameter]]]:
     """Every scalar parameter once, in the sets that brms names as one. Intercepts are the centred ones."""
     for predictor in model.predictors:
         suffix, response = suffix_of(predictor.prefix), model.responses[predictor.response]
@@ -108,7 +110,7 @@ def _classes(model: Model) -> Iterator[tuple[str, Sequence[Parameter]]]:
     yield from ((block.shape.name, [block.shape]) for block in model.blocks if block.shape)
 
 
-def _matrices(model: Model) -> Iterator[_Matrix]:
+def correlation_matrices(model: Model) -> Iterator[_Matrix]:
     for block in model.blocks:
         for correlation in block.correlations:
             sds = [sd.name for sd in block.sds]

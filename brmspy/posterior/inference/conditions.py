@@ -30,7 +30,7 @@ def read_conditions(conditions: Any, variables: Mapping[str, Variable]) -> Condi
         return Conditions(["1"], {})
     columns = dict(conditions if isinstance(conditions, Mapping) else as_frame(conditions, variables).items())
     labels = columns.pop("cond__", None)
-    values = {name: find(variables, name).read(column) for name, column in columns.items()}
+    values = {str(name): find(variables, name).read(column) for name, column in columns.items()}
     count = max(map(len, values.values()), default=1)
     if any(len(column) not in (1, count) for column in values.values()):
         raise BrmspyError("In conditions, give each variable one value, or as many as the others have.")
@@ -64,7 +64,7 @@ def choose_effects(
         ]
     formulas = model.design.recipe.responses[response].formulas
     found: dict[frozenset[str], tuple[str, ...]] = {}
-    for formula in [formulas[dpar]] if dpar in formulas else formulas.values():
+    for formula in [formulas[dpar]] if dpar and dpar in formulas else formulas.values():
         for term in formula.population.terms:
             names = [name for name in names_in(*term) if name in variables]
             # A number goes on the horizontal axis.

@@ -73,7 +73,8 @@ class Variable:
             known |= {text: level for level in self.levels for text in (str(level), str(int(level)))}
         if (label := label_of(value)) not in known:
             raise BrmspyError(
-                f"{self.name} has no level {value!r}, only {listing(self.levels)}.{did_you_mean(label, known)}"
+                f"{self.name} has no level {value!r}, only {listing(self.levels)}."
+                + did_you_mean(label, known)
             )
         return known[label]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -112,14 +112,19 @@ def forecast(
     draw_ids: Any = None,
     seed: int | Generator | None = None,
     needs_response: bool = False,
+    groups: Collection[str] | None = None,
 ) -> Forecast:
+    """`groups` narrows the grouping factors further than `re_formula` does."""
     if sample_new_levels not in METHODS:
         raise BrmspyError(f"sample_new_levels must be one of {METHODS}, not {sample_new_levels!r}.")
-    model, entropy = posterior.model, _entropy(seed)
+    model, entropy = posterior.model, entropy_of(seed)
     responses = choose_responses(model, resp)
     owned = np.array([predictor.response in responses for predictor in model.predictors])
     masks = zip(model.blocks, included_columns(model, re_formula), strict=True)
-    include = [mask & owned[list(block.predictors)] for block, mask in masks]
+    include = [
+        mask & owned[list(block.predictors)] & (groups is None or block.group in groups)
+        for block, mask in masks
+    ]
     if newdata is not None:
         groups = [block.group for block, mask in zip(model.blocks, include, strict=True) if mask.any()]
         if len(responses) < len(model.responses):
@@ -147,7 +152,7 @@ def is_whole(value: Any, lowest: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= lowest
 
 
-def _entropy(seed: Any) -> int:
+def entropy_of(seed: Any) -> int:
     if not (seed is None or isinstance(seed, Generator) or is_whole(seed, 0)):
         raise BrmspyError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     return int(np.random.default_rng(seed).integers(2**63))

@@ -32,7 +32,12 @@ def standard_effects(block: GroupBlock, values: BlockDraws, rng: Generator) -> F
     shape = values.shape[:, None]
     if block.dist == "student":
         return normal * np.sqrt(shape / rng.chisquare(shape))
-    return np.expm1(shape * normal - shape**2 / 2) / np.sqrt(np.expm1(shape**2))
+    return standard_lognormal(normal, shape)
+
+
+def standard_lognormal(normal: FloatArray, sdlog: FloatArray) -> FloatArray:
+    """With mean 0 and variance 1."""
+    return np.expm1(sdlog * normal - sdlog**2 / 2) / np.sqrt(np.expm1(sdlog**2))
 
 
 def with_new_levels(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,14 +18,18 @@ from brmspy.posterior.prediction.outputs import Output, has_categories, mean_of,
 MAX_VALUES = 2**30
 
 
+def check_size(draws: int, quantities: int) -> None:
+    if draws * quantities > MAX_VALUES:
+        raise BrmspyError(
+            f"{draws:,} draws of {quantities:,} values would take {draws * quantities * 8 / 1e9:.0f} GB. "
+            "Ask for fewer rows or draws; or use fitted(), predict() or loo(), which work in chunks."
+        )
+
+
 def collect(forecast: Forecast, output: Output) -> FloatArray:
     """Draws x rows, and x layers if the output has any."""
     shape = (forecast.n_draws, forecast.model.n_rows, *([len(output.layers)] if output.layers else []))
-    if (size := np.prod(shape, dtype=float)) > MAX_VALUES:
-        raise BrmspyError(
-            f"{shape[0]} draws for {shape[1]} rows would take {size * 8 / 1e9:.0f} GB. Pass ndraws= or fewer "
-            "rows; or use fitted(), predict() or loo(), which never hold every draw at once."
-        )
+    check_size(shape[0], math.prod(shape[1:]))
     values = np.empty(shape)
     for rows, piece in forecast.pieces():
         values[:, rows] = output.compute(piece)

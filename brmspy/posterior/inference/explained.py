@@ -1,0 +1,84 @@
+"""Bayesian R-squared (Gelman, Goodrich, Gabry and Vehtari, 2019)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError, warn
+from brmspy.families import expected_value, response_variance
+from brmspy.families.intervals import is_truncated
+from brmspy.model import Response
+from brmspy.posterior.prediction import Forecast, observed
+from brmspy.posterior.prediction.outputs import has_categories, mean_rating
+
+
+class _RunningVariance:
+    """Each draw's variance over rows that arrive in chunks. Sums are taken around the first chunk's mean."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, values: FloatArray) -> None:
+        if not self.count:
+            self.origin = values.mean(axis=1, keepdims=True)
+            self.sums = np.zeros((2, len(values)))
+        shifted = values - self.origin
+        self.sums += shifted.sum(axis=1), np.einsum("sn,sn->s", shifted, shifted)
+        self.count += values.shape[1]
+
+    def result(self) -> FloatArray:
+        return np.maximum(self.sums[1] - self.sums[0] ** 2 / self.count, 0) / (self.count - 1)
+
+
+def r_squared(rows: Forecast, method: str | None = None) -> dict[str, FloatArray]:
+    """For each response: the variance of its means, over that plus the residual variance."""
+    if method not in (None, "model", "residual"):
+        raise BrmspyError(f"method must be 'model' or 'residual', not {method!r}.")
+    if rows.model.n_rows < 2:
+        raise BrmspyError("R-squared is a share of the variance between rows, so it needs at least two.")
+    responses = rows.model.responses
+    return {
+        "R2" + responses[position].name * (len(responses) > 1): _of_response(
+            replace(rows, responses=(position,)), method
+        )
+        for position in rows.responses
+    }
+
+
+def _of_response(rows: Forecast, method: str | None) -> FloatArray:
+    position = rows.responses[0]
+    response, means = rows.model.responses[position], mean_rating(rows, position)
+    by_model, y = _uses_model(response, method), observed(response)
+    explained, residual, noise = _RunningVariance(), _RunningVariance(), np.zeros(rows.n_draws)
+    # As in brms, a normal model's SDs are averaged, and not its variances.
+    power = 0.5 if response.family.name == "gaussian" else 1
+    for where, piece in rows.pieces():
+        if by_model:
+            arguments = piece.arguments(position)
+            explained.add(expected_value(*arguments))
+            noise += (np.asarray(response_variance(*arguments)) ** power).sum(axis=1)
+        else:
+            explained.add(mean := means.compute(piece))
+            residual.add(y[where] - mean)
+    unexplained = (noise / len(y)) ** (1 / power) if by_model else residual.result()
+    return explained.result() / (explained.result() + unexplained)
+
+
+def _uses_model(response: Response, method: str | None) -> bool:
+    has_variance = not has_categories(response) and not is_truncated(response.observations)
+    if method == "model" and not has_variance:
+        raise BrmspyError("A truncated or ordinal model states no residual variance. Use method='residual'.")
+    if method == "model" or (
+        not method and has_variance and response.family.name in ("gaussian", "bernoulli")
+    ):
+        return True
+    censoring = response.observations.censoring
+    if censoring is not None and censoring.any():
+        warn(f"R-squared takes the censored values of {response.label} as if they had been observed.")
+    elif method is None:
+        rating = ", with its categories as numbers" if has_categories(response) else ""
+        warn(f"R-squared of {response.label} uses its residuals{rating}. Pass method='residual' to confirm.")
+    return False

@@ -1,0 +1,190 @@
+"""Estimated marginal means and slopes: predictions on a reference grid, averaged draw by draw."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.design import predictor_columns
+from brmspy.errors import BrmspyError
+from brmspy.formula import names_in
+from brmspy.model import Model
+from brmspy.posterior import prediction
+from brmspy.posterior.inference.grids import Variable, find, per_trial, variables_of
+from brmspy.posterior.inference.means import MarginalMeans, Names, listed
+from brmspy.posterior.inference.reference_grid import ReferenceGrid, reference_grid
+from brmspy.posterior.inference.scales import Measure, measure
+from brmspy.posterior.prediction.tables import check_size
+from brmspy.posterior.record import Posterior
+
+_SLOPE_STEP = 1e-5
+
+
+def marginal_means(
+    posterior: Posterior,
+    specs: Names = None,
+    by: Names = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    scale: str = "link",
+    average: str = "typical",
+    weights: str = "equal",
+    var: str | None = None,
+    dpar: str | None = None,
+    resp: str | None = None,
+) -> MarginalMeans:
+    if average not in ("typical", "population"):
+        raise BrmspyError(f"average must be 'typical' or 'population', not {average!r}.")
+    if not isinstance(at, Mapping | None):
+        raise BrmspyError(f"at takes a dict of values, as in at={{'x': [0, 1]}}, not {at!r:.80}.")
+    model, position, at = posterior.model, _one_response(posterior.model, resp), at or {}
+    response, known = model.responses[position], variables_of(model, position)
+    primary, by = _read_specs(specs, by, known)
+    names = [*primary, *by]
+    kept, integrated, variables = _group_effects(model, position, known, {*names, *at, var}, average)
+    grid = reference_grid(variables, at)
+    averaging = grid.averaging(names, weights)
+    groups = [
+        block.group for block, *masks in zip(model.blocks, kept, integrated, strict=True) if np.any(masks)
+    ]
+
+    def means(frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
+        rows = prediction.forecast(posterior, frame, None, True, resp=response.name, seed=0, groups=groups)
+        _require_seen(model, rows.model, kept)
+        rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
+        chosen = measure(rows, scale, dpar, integrated)
+        return chosen, _average(rows, chosen, averaging)
+
+    frame = grid.frame()
+    if var is None:
+        chosen, draws = means(frame)
+    else:
+        step = _slope_step(find(variables, var))
+        (chosen, above), (_, below) = (means(frame.assign(**{var: frame[var] + h})) for h in (step, -step))
+        draws = (above - below) / (2 * step)
+    cells = grid.margins(names)
+    if layers := chosen.cell.layers:
+        column = response.label if response.label not in names else "category"
+        labels = pd.Index(response.observations.categories[-len(layers) :])
+        cells = cells.iloc[np.tile(np.arange(len(cells)), len(labels))].reset_index(drop=True)
+        cells[column] = pd.Categorical(labels.repeat(len(cells) // len(labels)), labels)
+        by = [*by, column] if primary else by
+    quantity = chosen.name if var is None else f"slope in {var} of the {chosen.name}"
+    about = [
+        ("Quantity", quantity),
+        *_describe_groups(model, position, kept, average),
+        *_describe(grid, names, weights),
+    ]
+    return MarginalMeans(cells, draws, tuple(by), tuple(about), None if var is None else 0.0)
+
+
+def _one_response(model: Model, resp: str | None) -> int:
+    position, *others = prediction.choose_responses(model, resp)
+    if others:
+        raise BrmspyError(f"Choose one response with resp=, from {[each.label for each in model.responses]}.")
+    return position
+
+
+def _read_specs(specs: Names, by: Names, variables: Mapping[str, Variable]) -> tuple[list[str], list[str]]:
+    """Names, or R's one-sided formula, as in `~ a * b | c`."""
+    primary, others = listed(specs), listed(by)
+    if isinstance(specs, str) and specs not in variables:
+        method, _, right = specs.rpartition("~")
+        if method.strip():
+            raise BrmspyError(
+                f"Leave out {method.strip()!r}, and call .pairs() or .contrast() on the result."
+            )
+        left, _, given = right.partition("|")
+        primary, others = _split(left), [*_split(given), *others]
+    others = list(dict.fromkeys(find(variables, name).name for name in others))
+    return [
+        name for name in dict.fromkeys(find(variables, name).name for name in primary) if name not in others
+    ], others
+
+
+def _split(text: str) -> list[str]:
+    parts = (part.strip().strip("`") for part in re.findall(r"\s*`[^`]+`|[^*+:`]+", text))
+    return [part for part in parts if part not in ("", "1")]
+
+
+def _group_effects(
+    model: Model, position: int, known: Mapping[str, Variable], named: Collection[str | None], average: str
+) -> tuple[list[BoolArray], list[BoolArray], dict[str, Variable]]:
+    """The effects of the groups that are asked about; those to integrate out; and the grid's variables."""
+    own = model.design.recipe.responses[position]
+    bars = [bar for formula in own.formulas.values() for bar in formula.groups]
+    factors = {bar.group: set(names_in(*bar.factors)) for bar in bars}
+    asked = {name for name, each in known.items() if name in named and not each.is_predictor}
+    predictors = {name for name, each in known.items() if each.is_predictor}
+    chosen = [group for group, names in factors.items() if names & asked and names <= asked | predictors]
+    kept, integrated = [], []
+    for block in model.blocks:
+        owned = np.array([model.predictors[each].response == position for each in block.predictors])
+        kept.append(owned & (block.group in chosen))
+        integrated.append(owned & (block.group not in chosen and average == "population"))
+    used = predictor_columns([own], None if average == "population" else chosen)
+    variables = {
+        name: each
+        for name, each in known.items()
+        if name in used or name in named or not (each.is_group or each.is_predictor) or "trials" in each.calls
+    }
+    return kept, integrated, variables
+
+
+def _require_seen(fitted: Model, bound: Model, kept: Sequence[BoolArray]) -> None:
+    for old, new, mask in zip(fitted.blocks, bound.blocks, kept, strict=True):
+        if mask.any() and len(new.levels) > len(old.levels):
+            raise BrmspyError(
+                f"The data have no level {new.levels[-1]!r} of {new.group}, so it has no mean of its own. "
+                "Choose combinations that occur with at=, or use fitted() on rows of your own."
+            )
+
+
+def _slope_step(variable: Variable) -> float:
+    if variable.is_discrete:
+        raise BrmspyError(f"{variable.name} has levels, not a slope. Compare them with emmeans(...).pairs().")
+    return _SLOPE_STEP * (float(variable.column.std()) or 1.0)
+
+
+def _average(rows: prediction.Forecast, chosen: Measure, averaging: sparse.csr_array) -> FloatArray:
+    """Draws x means, with any layers one after another."""
+    layers = len(chosen.cell.layers) or 1
+    check_size(rows.n_draws, averaging.shape[1] * layers)
+    total = np.zeros((averaging.shape[1], rows.n_draws * layers))
+    for where, piece in rows.pieces():
+        part, values = averaging[where], chosen.cell.compute(piece).swapaxes(0, 1)
+        touched = np.unique(part.indices)
+        total[touched] += part[:, touched].T @ values.reshape(len(values), -1)
+    return chosen.finish(total.reshape(-1, rows.n_draws, layers).transpose(1, 2, 0).reshape(rows.n_draws, -1))
+
+
+def _describe_groups(
+    model: Model, position: int, kept: Sequence[BoolArray], average: str
+) -> list[tuple[str, str]]:
+    own: dict[str, bool] = {}
+    for block, mask in zip(model.blocks, kept, strict=True):
+        if any(model.predictors[each].response == position for each in block.predictors):
+            own[block.group] = bool(mask.any())
+    named, rest = (", ".join(group for group in own if own[group] == wanted) for wanted in (True, False))
+    lines = [f"with each level's own effects of {named}"] if named else []
+    if rest and average == "typical":
+        lines.append(f"typical group (the effects of {rest} are zero)")
+    elif rest:
+        lines.append(f"population average (over the distribution of the effects of {rest})")
+    return [("Groups", "; ".join(lines))] if lines else []
+
+
+def _describe(grid: ReferenceGrid, names: Sequence[str], weights: str) -> list[tuple[str, str]]:
+    averaged = grid.averaged(names)
+    held = grid.held(names)
+    return [
+        *([("Averaged over", f"{', '.join(averaged)} ({weights} weights)")] if averaged else []),
+        *([("Held at", ", ".join(held))] if held else []),
+    ]

@@ -1,0 +1,75 @@
+"""The parameters that a hypothesis can name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.model import quantities
+from brmspy.posterior.extractors import Layout, fixed_effects, group_coefficients, random_effects, select
+from brmspy.posterior.record import Posterior
+
+Texts = str | Sequence[str] | Mapping[str, str]
+_NAMES_AN_EFFECT = re.compile(r"\b[rs]_")
+
+
+class Scope(NamedTuple):
+    values: Mapping[str, FloatArray]
+    """Draws, or draws x levels."""
+    prefix: str
+    levels: Sequence[str] = ()
+
+
+def labelled_texts(texts: Texts) -> list[tuple[str, str]]:
+    """Each text after its label, which is empty unless a dict gives one."""
+    if isinstance(texts, Mapping):
+        named = [(str(label), text) for label, text in texts.items()]
+    else:
+        named = [
+            ("", text) for text in (texts if np.iterable(texts) and not isinstance(texts, str) else [texts])
+        ]
+    if not named:
+        raise BrmspyError("Give at least one hypothesis, such as 'x > 0'.")
+    return named
+
+
+def population(posterior: Posterior) -> dict[str, FloatArray]:
+    table = fixed_effects(posterior, Layout(summary=False))
+    return dict(zip(table.columns, table.to_numpy().T, strict=True))
+
+
+def scope_of(posterior: Posterior, texts: Sequence[str], class_: str | None, group: str, scope: str) -> Scope:
+    if scope not in ("standard", "ranef", "coef"):
+        raise BrmspyError(f"scope must be 'standard', 'ranef' or 'coef', not {scope!r}.")
+    groups = dict.fromkeys(block.group for block in posterior.model.blocks)
+    if scope != "standard":
+        if not group and len(groups) != 1:
+            raise BrmspyError(
+                f"scope={scope!r} needs group=, one of the model's grouping factors: {[*groups]}."
+            )
+        return _by_level(posterior, group or next(iter(groups)), scope)
+    if group:
+        select(groups, group, "grouping factor")
+        if class_ not in ("sd", "cor"):
+            raise BrmspyError("group= goes with class_='sd' or 'cor', or with scope='ranef' or 'coef'.")
+    # Naming every group effect is slow where there are thousands.
+    effects = class_ in ("r", "s") or any(_NAMES_AN_EFFECT.search(str(text)) for text in texts)
+    found = quantities(posterior.model, posterior.draws, effects)
+    if class_:
+        select(dict.fromkeys(["b", *(each.class_ for each in found)]), class_, "class of parameters")
+    prefix = f"{class_}_{group}__" if group else f"{class_}_" if class_ else ""
+    values = {each.name: each.values for each in found}
+    return Scope(values, prefix)
+
+
+def _by_level(posterior: Posterior, group: str, scope: str) -> Scope:
+    extract = random_effects if scope == "ranef" else group_coefficients
+    table = extract(posterior, Layout(summary=False), groups=group)[group]
+    names, levels = (list(table.columns.unique(level)) for level in (0, 1))
+    values = table.to_numpy().reshape(len(table), len(names), len(levels))
+    return Scope(dict(zip(names, values.swapaxes(0, 1), strict=True)), "", levels)
