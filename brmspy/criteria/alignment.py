@@ -1,0 +1,167 @@
+"""Whether models scored the same observations, and how to put their scores on one scale."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.criteria.scored import Outcome, Scored
+from brmspy.design.naming import listing
+from brmspy.errors import BrmspyError
+
+
+class Alignment(NamedTuple):
+    rows: Mapping[str, IntArray]
+    """Each model's rows, in the order of the first model's."""
+    units: Mapping[str, IntArray]
+    """Likewise what it scored: rows or groups."""
+    log_jacobians: Mapping[str, FloatArray]
+    """What to add to each model's own scores."""
+    notes: tuple[str, ...]
+
+
+def align(scored: Mapping[str, Scored]) -> Alignment:
+    """Raises, naming the cause, unless the scores can be compared."""
+    (base_name, base), *_ = scored.items()
+    pairs = {name: f"{base_name!r} and {name!r}" for name in scored}
+    rows = {name: _row_order(base, each, (base_name, name)) for name, each in scored.items()}
+    outcomes = {name: _matched_outcomes(base, each, pairs[name]) for name, each in scored.items()}
+    shifts, notes = {name: np.zeros(len(base.index)) for name in scored}, []
+    for position, first in enumerate(base.outcomes):
+        current = {name: each[position] for name, each in outcomes.items()}
+        same = [_same_scale(first, each, rows[name], pairs[name]) for name, each in current.items()]
+        if not all(same):
+            for name, each in current.items():
+                shifts[name] += _log_jacobian(first, each, rows[name], pairs[name])
+            notes.append(_jacobian_note(current))
+    units = {name: _unit_order(base, each, rows[name], pairs[name]) for name, each in scored.items()}
+    return Alignment(rows, units, {name: scored[name].by_unit(shifts[name]) for name in scored}, tuple(notes))
+
+
+def _row_order(base: Scored, other: Scored, names: tuple[str, str]) -> IntArray:
+    size = len(base.index)
+    lost_others = bool(base.missing and other.missing) and not np.array_equal(base.positions, other.positions)
+    if size == len(other.index):
+        is_unique = base.index.is_unique and other.index.is_unique
+        if base.index.equals(other.index) and (is_unique or not lost_others):
+            return np.arange(size)
+        # An index that was reset says nothing about the rows; their responses do.
+        is_reset = any(each.index.equals(pd.RangeIndex(size)) for each in (base, other))
+        if is_reset and not lost_others and _same(base.outcomes[0].y, other.outcomes[0].y):
+            return np.arange(size)
+        if is_unique and base.index.nlevels == other.index.nlevels:
+            order = other.index.get_indexer(base.index)
+            if (order >= 0).all():
+                return order.astype(np.int64)
+        if (
+            is_reset
+            and not lost_others
+            and _same_column(base.outcomes[0], other.outcomes[0], np.arange(size))
+        ):
+            return np.arange(size)
+    raise BrmspyError(_different_rows(base, other, names))
+
+
+def _different_rows(base: Scored, other: Scored, names: tuple[str, str]) -> str:
+    start = f"{names[0]!r} and {names[1]!r} were fitted to different rows"
+    counts = f"({len(base.index)} and {len(other.index)} of them)"
+    causes = {
+        name: [column for column in own.missing if column not in rest.missing]
+        for name, own, rest in zip(names, (base, other), (other, base), strict=True)
+    }
+    if lost := [f"{name!r} lost rows to missing values in {listing(c)}" for name, c in causes.items() if c]:
+        columns = [column for each in causes.values() for column in each]
+        return f"{start} {counts}: {', and '.join(lost)}. Fit both to data.dropna(subset={columns})."
+    return f"{start} {counts}, so their scores cannot be compared. Fit both to the same data frame."
+
+
+def _matched_outcomes(base: Scored, other: Scored, pair: str) -> list[Outcome]:
+    if len(base.outcomes) != len(other.outcomes):
+        labels = [listing(outcome.label for outcome in each.outcomes) for each in (base, other)]
+        raise BrmspyError(
+            f"{pair} score different responses: {labels[0]} against {labels[1]}. Choose one with resp=."
+        )
+    by_columns = {outcome.columns: outcome for outcome in other.outcomes}
+    if len(by_columns) == len(base.outcomes) and set(by_columns) == {each.columns for each in base.outcomes}:
+        return [by_columns[each.columns] for each in base.outcomes]
+    return list(other.outcomes)
+
+
+def _same_scale(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> bool:
+    if not np.array_equal(first.is_censored, other.is_censored[rows]):
+        raise BrmspyError(
+            f"{pair} censor different rows, and a censored row's probability cannot be compared with the "
+            "likelihood of an exact value. Give both the same cens() term."
+        )
+    if not np.array_equal(first.is_probability, other.is_probability[rows]):
+        raise BrmspyError(
+            f"{pair} cannot be compared: of their families, {first.family} and {other.family}, one gives a "
+            "probability (discrete) where the other gives a density (continuous), which depends on the "
+            "units. Compare families of one kind, and judge across kinds with pp_check()."
+        )
+    weights = [np.ones(len(rows)) if each.weights is None else each.weights for each in (first, other)]
+    if not _same(weights[0], weights[1][rows]):
+        raise BrmspyError(f"{pair} weigh the rows differently. Give both the same weights() term.")
+    if _same(first.y, other.y[rows]):
+        return True
+    # Recoding categories, or shifting counts, leaves their probabilities alone.
+    is_recoding = first.is_discrete and first.columns == other.columns
+    return is_recoding and same_partition(first.y, other.y[rows])
+
+
+def _log_jacobian(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> FloatArray:
+    if other.log_jacobian is not None and (other is first or _same_column(first, other, rows)):
+        return other.log_jacobian
+    if other is first:
+        return np.zeros(len(rows))
+    if first.label == other.label:
+        raise BrmspyError(
+            f"{pair} were fitted to different values of {first.label!r}, or to different rows, or to rows in "
+            "another order. Fit both to the same data frame."
+        )
+    raise BrmspyError(
+        f"{pair} have different responses, {first.label!r} and {other.label!r}, and neither is a known "
+        "one-to-one transform of the other. Write a transform in the formula, as in log(rt) ~ x, so that "
+        "its Jacobian can be applied."
+    )
+
+
+def _same_column(first: Outcome, other: Outcome, rows: IntArray) -> bool:
+    if first.untransformed is None or other.untransformed is None:
+        return False
+    return _same(first.untransformed, other.untransformed[rows])
+
+
+def _jacobian_note(outcomes: Mapping[str, Outcome]) -> str:
+    moved = [f"{name} ({each.label})" for name, each in outcomes.items() if np.any(each.log_jacobian)]
+    column = next(iter(outcomes.values())).columns[0]
+    return (
+        f"The responses are on different scales. Every score here is on the scale of {column}: "
+        f"the log Jacobian of the transform was added for {', '.join(moved)}."
+    )
+
+
+def _unit_order(base: Scored, other: Scored, rows: IntArray, pair: str) -> IntArray:
+    if base.grouping is None and other.grouping is None:
+        return rows
+    if base.grouping and other.grouping and same_partition(base.grouping.index, other.grouping.index[rows]):
+        order = np.empty(len(base.grouping.levels), np.int64)
+        order[base.grouping.index] = other.grouping.index[rows]
+        return order
+    raise BrmspyError(
+        f"{pair} leave out different things: {base.noun} against {other.noun}. Give both the same group=."
+    )
+
+
+def same_partition(first: np.ndarray, other: np.ndarray) -> bool:
+    return np.array_equal(pd.factorize(first)[0], pd.factorize(other)[0])
+
+
+def _same(first: FloatArray, other: FloatArray) -> bool:
+    """To the rounding of single precision, but never so loosely as to hide the values' own spread."""
+    tolerance = np.minimum(2e-7 * np.abs(first), 1e-4 * np.ptp(first))
+    return bool(np.all(np.abs(first - other) <= tolerance))

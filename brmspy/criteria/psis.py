@@ -1,0 +1,118 @@
+"""Pareto-smoothed importance sampling (Vehtari et al. 2024), for many series at once.
+
+It knows nothing of models. Every array of draws is series x draws, chain by chain.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.posterior.convergence import MINIMUM_DRAWS, effective_size, split_chains
+
+SHORTEST_TAIL = 5
+# Log ratios this close together are one weight: nothing is left to smooth or to doubt.
+_FLAT = 1e-10
+
+
+class LeaveOut(NamedTuple):
+    """One value a series."""
+
+    elpd: FloatArray
+    lpd: FloatArray
+    """The log predictive density with nothing left out."""
+    pareto_k: FloatArray
+    variance: FloatArray
+    """The Monte Carlo variance of `elpd`."""
+
+
+def k_threshold(n_draws: int) -> float:
+    """The largest Pareto k at which this many draws give a reliable estimate."""
+    return min(1 - 1 / math.log10(max(n_draws, 2)), 0.7)
+
+
+def log_mean_exp(values: FloatArray) -> FloatArray:
+    """Over the last axis."""
+    top = np.nan_to_num(values.max(axis=-1, keepdims=True), neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - top).mean(axis=-1)) + top[..., 0]
+
+
+def relative_efficiency(values: FloatArray, chains: int) -> FloatArray:
+    """Effective draws for each series' mean, as a share of its draws."""
+    if values.shape[1] < chains * MINIMUM_DRAWS:
+        return np.ones(len(values))
+    # Single precision halves the time, and is ample once the mean is out.
+    centred = (values - values.mean(axis=1, keepdims=True)).astype(np.float32)
+    return effective_size(split_chains(centred.reshape(len(values), chains, -1))) / values.shape[1]
+
+
+def leave_out(log_likelihood: FloatArray, chains: int) -> LeaveOut:
+    """Each series' log predictive density under the posterior that lacks it."""
+    top = log_likelihood.max(axis=1, keepdims=True)
+    likelihood = np.exp(log_likelihood - top)
+    efficiency = relative_efficiency(likelihood, chains)
+    log_weights, pareto_k = smooth(-log_likelihood, efficiency)
+    elpd, variance = weighted_log_mean(log_likelihood, log_weights)
+    return LeaveOut(elpd, np.log(likelihood.mean(axis=1)) + top[:, 0], pareto_k, variance / efficiency)
+
+
+def weighted_log_mean(log_values: FloatArray, log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The log of a weighted mean, and its variance for independent draws. The largest weight is near 1."""
+    terms = log_values + log_weights
+    top = terms.max(axis=1)
+    terms -= top[:, None]
+    products, weights = np.exp(terms, out=terms), np.exp(log_weights)
+    above, below = products.sum(axis=1), weights.sum(axis=1)
+    weights *= (above / below)[:, None]
+    products -= weights
+    return np.log(above / below) + top, np.log1p(np.einsum("ij,ij->i", products, products) / above**2)
+
+
+def smooth(log_ratios: FloatArray, efficiency: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Log weights, of which the largest is zero; and each series' Pareto k."""
+    size = log_ratios.shape[1]
+    log_weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
+    lengths = np.ceil(np.minimum(0.2 * size, 3 * np.sqrt(size / efficiency))).astype(np.int64)
+    pareto_k = np.full(len(log_ratios), np.inf)
+    if (longest := lengths.max()) >= SHORTEST_TAIL:
+        rows = np.arange(len(lengths))[:, None]
+        places = np.argpartition(log_weights, size - longest - 1, axis=1)[:, size - longest - 1 :]
+        places = places[rows, np.argsort(-log_weights[rows, places], axis=1)]
+        log_weights[rows, places], pareto_k = _smooth_tails(log_weights[rows, places], lengths)
+        log_weights -= log_weights[rows, places[:, :1]]
+    return log_weights, np.where(log_weights.min(axis=1) > -_FLAT, 0.0, pareto_k)
+
+
+@np.errstate(all="ignore")
+def _smooth_tails(largest: FloatArray, lengths: IntArray) -> tuple[FloatArray, FloatArray]:
+    """`largest` descends from zero. Each row's first `lengths` become the fitted distribution's quantiles."""
+    ranks = np.arange(largest.shape[1])
+    in_tail = ranks < lengths[:, None]
+    cutoff = np.exp(largest[np.arange(len(largest)), lengths, None])
+    shape, scale = _fit_pareto(np.where(in_tail, np.exp(largest) - cutoff, 0.0), lengths)
+    is_fitted = np.isfinite(shape) & (lengths >= SHORTEST_TAIL)
+    log_survival = np.log((ranks + 0.5) / lengths[:, None])
+    quantiles = (scale / shape)[:, None] * np.expm1(-shape[:, None] * log_survival)
+    smoothed = np.minimum(np.log(quantiles + cutoff), 0)
+    return np.where(in_tail & is_fitted[:, None], smoothed, largest), np.where(is_fitted, shape, np.inf)
+
+
+def _fit_pareto(excess: FloatArray, lengths: IntArray) -> tuple[FloatArray, FloatArray]:
+    """Zhang and Stephens's (2009) estimate. Rows descend, padded with zeros, which add nothing to a sum."""
+    count, points = lengths[:, None], 30 + np.sqrt(lengths).astype(np.int64)[:, None]
+    steps = np.arange(points.max()) + 0.5
+    quartile = excess[np.arange(len(excess)), lengths - (lengths + 2) // 4, None]
+    rates = 1 / excess[:, :1] + (1 - np.sqrt(points / steps)) / (3 * quartile)
+    terms = -rates[:, :, None] * excess[:, None, :]
+    shapes = np.log1p(terms, out=terms).sum(axis=2) / count
+    profile = count * (np.log(-rates / shapes) - shapes - 1)
+    profile = np.where((steps < points) & (rates != 0), profile, -np.inf)
+    weights = np.exp(profile - profile.max(axis=1, keepdims=True))
+    rate = (rates * weights).sum(axis=1) / weights.sum(axis=1)
+    shape = np.log1p(-rate[:, None] * excess).sum(axis=1) / lengths
+    # Ten prior observations at 0.5 steady the shape in short tails.
+    return (shape * lengths + 5) / (lengths + 10), -shape / rate

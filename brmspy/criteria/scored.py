@@ -1,0 +1,128 @@
+"""What a criterion scored: enough to tell, without the fit, whether two of them can be compared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.design.records import OBSERVED
+from brmspy.errors import BrmspyError
+from brmspy.families import Family
+from brmspy.formula import names_in
+from brmspy.model import Model
+from brmspy.posterior.storage import storable
+
+
+@storable("scored_grouping")
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Rows that are left out, and scored, together."""
+
+    name: str
+    levels: tuple[str, ...]
+    index: IntArray
+
+    def members(self) -> list[IntArray]:
+        """The rows of each level."""
+        ends = np.bincount(self.index, minlength=len(self.levels)).cumsum()
+        return np.split(np.argsort(self.index, kind="stable"), ends[:-1])
+
+
+@storable("scored_outcome")
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    label: str
+    columns: tuple[str, ...]
+    """The data's columns that the response is made of."""
+    family: str
+    is_discrete: bool
+    y: FloatArray
+    is_probability: BoolArray
+    """Rows whose likelihood is a probability, not a density: discrete, censored or on a point mass."""
+    is_censored: BoolArray
+    weights: FloatArray | None
+    untransformed: FloatArray | None
+    log_jacobian: FloatArray | None
+    """What each row's score gains on the scale of `untransformed`; None if the transform has no inverse."""
+
+
+@storable("scored_rows")
+@dataclass(frozen=True, eq=False)
+class Scored:
+    index: pd.Index
+    positions: IntArray
+    missing: tuple[str, ...]
+    """The columns whose missing values cost rows."""
+    outcomes: tuple[Outcome, ...]
+    grouping: Grouping | None = None
+
+    @property
+    def units(self) -> pd.Index:
+        """The labels of what is scored: rows, or groups."""
+        return (
+            self.index if self.grouping is None else pd.Index(self.grouping.levels, name=self.grouping.name)
+        )
+
+    @property
+    def noun(self) -> str:
+        return "rows" if self.grouping is None else f"levels of {self.grouping.name}"
+
+    def members(self) -> list[IntArray]:
+        """The rows of each unit."""
+        return list(np.arange(len(self.index))[:, None]) if self.grouping is None else self.grouping.members()
+
+    def by_unit(self, values: FloatArray) -> FloatArray:
+        """Each unit's sum of its rows' values."""
+        return values if self.grouping is None else np.bincount(self.grouping.index, values).astype(float)
+
+    def series(self, values: FloatArray, name: str) -> pd.Series:
+        return pd.Series(values, index=self.units, name=name)
+
+
+def describe(model: Model, response: int | None = None, grouping: Grouping | None = None) -> Scored:
+    if model.sample_prior == "only":
+        raise BrmspyError(
+            'This fit has sample_prior="only", so it never saw the data and cannot be judged on them. '
+            "Refit with fit.update(sample_prior='no')."
+        )
+    design = model.design
+    positions = range(len(model.responses)) if response is None else [response]
+    outcomes = tuple(_outcome(model, position) for position in positions)
+    return Scored(design.data.index, design.positions, tuple(design.dropped.by_column), outcomes, grouping)
+
+
+def _outcome(model: Model, position: int) -> Outcome:
+    response = model.responses[position]
+    family, observations = response.family, response.observations
+    y, weights = observations.y, observations.weights
+    if weights is None and model.rescor is not None:
+        weights = next((w for each in model.responses if (w := each.observations.weights) is not None), None)
+    is_censored = np.zeros(len(y), bool) | (observations.censoring is not None)
+    is_censored &= observations.censoring != OBSERVED
+    is_probability = is_censored | family.is_discrete | np.isin(y, _point_masses(family))
+    untransformed = log_jacobian = None
+    if not family.is_discrete and (found := model.design.log_jacobian(position)):
+        untransformed = model.design.data[found[0]].to_numpy(float)
+        log_jacobian = np.where(is_probability, 0.0, found[1]) * (1.0 if weights is None else weights)
+    node = model.design.recipe.responses[position].formulas["mu"].responses[0]
+    return Outcome(
+        label=response.label,
+        columns=tuple(names_in(node)),
+        family=family.name,
+        is_discrete=family.is_discrete,
+        y=y,
+        is_probability=is_probability,
+        is_censored=is_censored,
+        weights=weights,
+        untransformed=untransformed,
+        log_jacobian=log_jacobian,
+    )
+
+
+def _point_masses(family: Family) -> list[float]:
+    """A continuous family's support includes its ends only if it gives them mass, as a hurdle does."""
+    support = family.distribution.support
+    return [support.lower, support.upper] if support.closed else []
