@@ -1,1 +1,1 @@
-target += -count * log(sigma) - 0.5 * (dot_self(y - eta_mu) + leftover) / square(sigma);
+target += -count * log(sigma) - 0.5 * (squared_distance(y, eta_mu) + leftover) / square(sigma);

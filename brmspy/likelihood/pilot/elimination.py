@@ -22,6 +22,9 @@ from brmspy.likelihood.pilot.spreads import level_covariances
 from brmspy.likelihood.pilot.sweeps import Sweep
 from brmspy.model.records import GroupBlock, Model
 
+STEEPEST = 3.0
+"""How many of its own SDs a level's likelihood may peak from the pilot."""
+
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
@@ -66,15 +69,19 @@ def eliminate(
     for i in reversed(range(len(model.blocks))):
         block, rows, covariance = model.blocks[i], design.effects[i], estimate.covariances[i]
         trust = estimate.trust[i] * (block.dist != "lognormal")
-        information = _couple(block, rows, trust, weights @ own_images[i]) * trust[:, None, :]
+        information = _couple(block, rows, trust, weights @ own_images[i])
         information = positive_part((information + information.mT) / 2, np.sqrt(covariance.diagonal()))
+        score = _couple(block, rows, trust, estimate.score[:, :, None])
+        # A mixture can be steep where it is not curved; as a normal curve, that would peak absurdly far away.
+        shortfall = (score[:, :, 0] / STEEPEST) ** 2 - information.diagonal(axis1=1, axis2=2)
+        information += np.maximum(shortfall, 0)[:, :, None] * np.eye(len(covariance))
         conditional = level_covariances(information, covariance)
         constraints = _constraints(sweeps[i], covariance)
 
-        score = _couple(block, rows, trust, estimate.score[:, :, None]) + information @ kept[i][:, :, None]
+        score += information @ kept[i][:, :, None]
         coupling = _couple(block, rows, trust, weights @ image)
         coupling[:, :, shares.noise_places] = 0  # The program rescales the information itself.
-        score, coupling = (_within(constraints, conditional, part) for part in (score, coupling))
+        coupling = _within(constraints, conditional, coupling)
         response = conditional @ coupling
         marginal -= np.tensordot(coupling, response, axes=([0, 1], [0, 1]))
         _subtract_response(image, own_images[i], response, rows.index)

@@ -38,7 +38,7 @@ class Estimate:
     information: FloatArray
     """Rows x channels x channels."""
     trust: tuple[FloatArray, ...]
-    """By block, levels x columns: zero where a level's likelihood is nothing like a normal curve."""
+    """By block, levels x columns, from 0 to 1: how far a level's likelihood is like a normal curve."""
     rescor: FloatArray | None
 
 

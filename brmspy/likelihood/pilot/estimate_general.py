@@ -19,6 +19,8 @@ from brmspy.model.records import Model
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
 FAR = 8.0
 """In units of a channel's scale."""
+ONE_SIDED = 1 / 3
+"""The trust in a level whose likelihood has no peak. Sparse binary data mix worse with none, and with more."""
 
 
 class GeneralEstimator(Estimator):
@@ -120,5 +122,7 @@ class GeneralEstimator(Estimator):
             resists = np.column_stack([up < here, down < here]).astype(float)
             for block, rows, weights in zip(self.model.blocks, self.design.effects, trust, strict=True):
                 is_peaked = level_sums(rows.index, resists, rows.n_levels).all(axis=1)
-                weights[:, columns_of(block.predictors, predictor)] = is_peaked[:, None]
+                weights[:, columns_of(block.predictors, predictor)] = np.where(is_peaked, 1, ONE_SIDED)[
+                    :, None
+                ]
         return trust

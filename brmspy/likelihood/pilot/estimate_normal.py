@@ -51,5 +51,6 @@ class NormalEstimator(Estimator):
         n_rows, weight = self.design.size, self.sigma**-2
         residual_df = max(self.normal.count - weight * self.variance.sum() - self.population.n_linear, 1)
         score = np.column_stack([weight * (self.normal.y - self.eta()[0]), np.zeros(n_rows)])
-        information = np.broadcast_to(np.diag([weight, 2 * residual_df / n_rows]), (n_rows, 2, 2))
+        of_sigma = 0 if self.sigma_prior.is_constant else 2 * residual_df / n_rows
+        information = np.broadcast_to(np.diag([weight, of_sigma]), (n_rows, 2, 2))
         return score, information, tuple(np.ones(effects.shape) for effects in self.effects)

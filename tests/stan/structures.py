@@ -1,0 +1,79 @@
+"""Small models that between them use every part of the programs."""
+
+import numpy as np
+import pandas as pd
+
+import brmspy as bp
+from brmspy.model import build_model, specify
+
+
+def study(seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.MultiIndex.from_product([range(6), range(4), ["a", "b"], range(3)], names=["g", "h", "f", "rep"]).to_frame(index=False)
+    n = len(frame)
+    between, effects = rng.normal(size=6)[frame.g], rng.normal(size=6)[frame.g] + rng.normal(size=4)[frame.h]
+    frame = frame.assign(x=rng.normal(size=n), v=rng.uniform(size=n), between=between, dose=rng.integers(0, 4, n))
+    eta = 0.5 * frame.x + 0.5 * effects + 0.3 * (frame.f == "b")
+    return frame.assign(
+        site=frame.g // 2,
+        many=frame.g * 8 + frame.h * 2 + (frame.f == "b"),
+        y=eta + rng.normal(size=n),
+        y2=rng.normal(size=n) - eta,
+        rt=np.exp(eta / 3 + rng.normal(size=n) / 4) + 0.2,
+        hit=rng.binomial(1, 1 / (1 + np.exp(-eta))),
+        k=rng.poisson(np.exp(eta / 2)),
+        rating=np.digitize(eta + rng.logistic(size=n), [-1, 0, 1.5]) + 1,
+        choice=rng.choice(["p", "q", "r"], n),
+        w=rng.uniform(0.5, 2, n),
+    )
+
+
+P = bp.set_prior
+STRUCTURES = {
+    "no groups": dict(formula="y ~ x + f"),
+    "no coefficients": dict(formula="hit ~ 0 + (1 | g)", family="bernoulli"),
+    "crossed and correlated": dict(formula="y ~ f + x + (1 + f | g + h)"),
+    "uncorrelated": dict(formula="y ~ f + x + (1 + f + x || g) + (1 | h)"),
+    "partly correlated": dict(formula="y ~ f * x + (0 + x | g) + (1 + f | g) + (1 | h)", prior=P("lkj(2)", class_="cor")),
+    "between-level predictor": dict(formula="y ~ between + f + (1 + f + x | g)"),
+    "nested with slopes": dict(formula="y ~ f + (1 + f | site) + (1 + f | g) + (1 | g:h)"),
+    "many levels": dict(formula="y | weights(w) ~ x + offset(v) + (1 | many) + (1 | g)"),
+    "tight priors": dict(
+        formula="rt ~ f + (1 + f | g + h)",
+        family="lognormal",
+        prior=[P("normal(1, 0.05)", class_="b"), P("normal(0, 0.1)", class_="Intercept"), P("exponential(4)", class_="sd")],
+    ),
+    "bounds and constants": dict(
+        formula="y ~ x + f + v + (1 + x | g)",
+        prior=[
+            P("normal(0, 1)", class_="b", coef="x", ub=0),
+            P("constant(0.3)", class_="b", coef="fb"),
+            P("uniform(-2, 3)", class_="b", coef="v"),
+            P("constant(0.4)", class_="sd", group="g", coef="x"),
+            P("log_uniform(-3, 2)", class_="sd", group="g", coef="Intercept"),
+            P("constant(1.2)", class_="sigma"),
+        ],
+    ),
+    "prior only": dict(formula="y ~ x + (1 + x | g)", prior=P("normal(0, 1)", class_="b"), sample_prior="only"),
+    "binary": dict(formula="hit ~ f + (1 + f | g) + (1 | h)", family="bernoulli"),
+    "counts with an offset": dict(formula="k ~ x + offset(v) + (1 | site/g)", family="negbinomial"),
+    "shifted": dict(formula="rt ~ x + (1 | g)", family="shifted_lognormal"),
+    "ordinal": dict(formula="rating ~ x + f + (1 | g)", family="cumulative"),
+    "categorical": dict(formula="choice ~ x + (1 |p| h)", family="categorical"),
+    "distributional": dict(formula=bp.bf("y ~ f + (1 + f |p| g)", "sigma ~ f + (1 |p| g)")),
+    "multivariate": dict(formula=bp.bf("mvbind(y, y2) ~ x + (1 |p| g)", rescor=True), family="student"),
+    "inverse-Wishart": dict(
+        formula=bp.bf("mvbind(y, y2) ~ 1 + (1 |p| g)", rescor=True),
+        prior=[P("inv_wishart(3, 0.5)", class_="cor"), P("inv_wishart(4, 2)", class_="rescor")],
+    ),
+    "student and lognormal groups": dict(formula='y ~ x + (1 + x | gr(g, dist="student")) + (1 | gr(h, dist="lognormal"))'),
+    "smooth and monotonic": dict(formula="y ~ s(x, k=5) + mo(dose) + (1 | g)"),
+    "smooth alone": dict(formula="y ~ s(x, k=5, by=f) + f"),
+}
+
+
+def structure(name, balanced=True):
+    frame = study()
+    arguments = dict(STRUCTURES[name])
+    data = frame if balanced else frame[np.random.default_rng(1).uniform(size=len(frame)) < 0.25 + frame.g / 7]
+    return build_model(specify(arguments.pop("formula"), **arguments), data)

@@ -1,0 +1,103 @@
+"""Every program's density is the model's, whatever the pilot says: constants and Jacobians included."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from brmspy.backends import get_backend
+from brmspy.likelihood.pilot import make_plan
+from brmspy.stan import translate
+from brmspy.stan.fast import program_for
+from tests.stan.natural_density import log_joint, natural_vector
+from tests.stan.probe import dimension, draws_at, gradient_at
+from tests.stan.structures import STRUCTURES, structure
+
+STEP = 1e-5
+
+
+def misled(plan, rng):
+    """The plan with wrong numbers throughout, and with the priors heeded."""
+
+    def wrong(array):
+        return array * rng.uniform(0.7, 1.4, np.shape(array))
+
+    def wrong_block(block, of_model):
+        is_constant = [[sd.prior.is_constant] for sd in of_model.sds]
+        scales = wrong(np.ones(block.information.shape[:2]))
+        return replace(
+            block,
+            information=block.information * scales[:, :, None] * scales[:, None, :],
+            score=block.score + wrong(np.ones(block.score.shape)),
+            coupling=None if block.coupling is None else wrong(block.coupling),
+            links={parent: (levels, wrong(link)) for parent, (levels, link) in block.links.items()},
+            noise_base=wrong(block.noise_base + 0.1),
+            sweep=replace(block.sweep, absorption=wrong(block.sweep.absorption)),
+            sd_warps=np.where(is_constant, block.sd_warps, wrong(block.sd_warps) + [0, 0, 0.2]),
+            correlation_centre=wrong(block.correlation_centre + 0.1),
+        )
+
+    chosen = plan.coordinates
+    blocks = tuple(map(wrong_block, chosen.blocks, plan.model.blocks))
+    smooths = tuple(replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.smooths)
+    changes = dict(centre=wrong(chosen.centre), prior_precision=wrong(np.ones(len(chosen.centre))))
+    return replace(plan, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes))
+
+
+def programs(name, balanced):
+    model = structure(name, balanced)
+    yield translate(model)
+    yield program_for(model, misled(make_plan(model), np.random.default_rng(2)))
+    if balanced:
+        yield translate(model, "plain")
+
+
+def density_error(program, seed):
+    size = dimension(program)
+    point = np.random.default_rng(seed).normal(0, 0.7, size)
+    draws = draws_at(program, point + STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)]))
+    natural = natural_vector(program.model, draws)
+    slopes = (natural[1 : size + 1] - natural[size + 1 :]) / (2 * STEP)
+    # A constant's coordinate moves nothing, and is standard normal.
+    is_idle = np.abs(slopes).max(axis=1) < 1e-9
+    expected = log_joint(program.model, draws) + np.linalg.slogdet(slopes[~is_idle])[1]
+    expected -= np.sum(point[is_idle] ** 2 + np.log(2 * np.pi)) / 2
+    return get_backend("embedded").evaluate(program.code, program.data, point[None])[0] - expected
+
+
+@pytest.mark.parametrize("balanced", [True, False], ids=["balanced", "unbalanced"])
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_density_is_scipys_times_the_jacobian(name, balanced):
+    errors = [density_error(program, seed) for seed, program in enumerate(programs(name, balanced))]
+    np.testing.assert_allclose(errors, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("term", ["target += -sum(log(C[b, b]));", "target += -sum(log(diagonal(D)));", "target += x[i];"])
+def test_the_check_notices_a_missing_jacobian_term(term):
+    program = list(programs("crossed and correlated", balanced=False))[1]
+    assert term in program.code
+    assert abs(density_error(replace(program, code=program.code.replace(term, "")), 0)) > 0.01
+
+
+@pytest.mark.parametrize("balanced", [True, False], ids=["balanced", "unbalanced"])
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_embedded_gradient_is_the_densitys_slope(name, balanced):
+    for program in programs(name, balanced):
+        size = dimension(program)
+        point, steps = np.random.default_rng(3).normal(0, 0.5, size), STEP * np.eye(size)
+        values = get_backend("embedded").evaluate(program.code, program.data, np.vstack([point + steps, point - steps]))
+        slopes = (values[:size] - values[size:]) / (2 * STEP)
+        np.testing.assert_allclose(gradient_at(program, point), slopes, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("parameterization", ["auto", "plain"])
+def test_no_label_size_or_prior_number_enters_the_text(parameterization):
+    code = translate(structure("tight priors"), parameterization).code
+    statements = re.sub(r"//.*", "", code)
+    assert not re.search(r"\b(rt|fb|144|0\.05)\b", statements)
+
+
+def test_correlations_slopes_and_balance_are_data():
+    names = ["crossed and correlated", "uncorrelated", "partly correlated", "many levels"]
+    assert len({translate(structure(name, balanced)).code for name in names for balanced in (True, False)}) == 1
