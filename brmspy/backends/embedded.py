@@ -31,8 +31,7 @@ class EmbeddedBackend:
     def sample(
         self, code: str, data: StanValues, inits: Inits, settings: SamplerSettings, keep: Sequence[str]
     ) -> EngineDraws:
-        with _building():
-            model = stanli.Model(mir=_compile(code), data=to_json(data).decode(), seed=settings.seed)
+        model = _bind(code, data, settings.seed)
         run = NativeRun(model, _unconstrain(model, inits), settings)
         with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
             supervise([lambda: run.execute(bar.visible)], 1, run.stop, lambda: bar.show(sum(run.iterations)))
@@ -48,6 +47,21 @@ class EmbeddedBackend:
         with _building():
             densities = log_densities(_compile(code), to_json(data), points)
         return np.fmax(densities, -np.inf)  # fmax drops NaN.
+
+    def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
+        """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
+        with _building():
+            model = stanli.Model(mir=_compile(code), data=to_json(data).decode())
+        return np.asarray(_unconstrain(model, draws))
+
+    def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
+        """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
+        return np.asarray(_unconstrain(_bind(code, data, seed=1), draws))
+
+
+def _bind(code: str, data: StanValues, seed: int) -> stanli.Model:
+    with _building():
+        return stanli.Model(mir=_compile(code), data=to_json(data).decode(), seed=seed)
 
 
 def _compile(code: str) -> str:

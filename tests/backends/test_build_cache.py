@@ -60,7 +60,7 @@ def test_program_options_and_version_each_get_their_own_entry(installation, comp
     (installation.folder / "make").mkdir()
     (installation.folder / "make" / "local").write_text("O=1")
     cache.executable_for(installation, "a")
-    monkeypatch.setattr(cache, "COMPILER_FLAGS", "-O0")
+    monkeypatch.setenv("O", "0")
     cache.executable_for(installation, "a")
     assert len(compiles) == len(entries()) == 5
 

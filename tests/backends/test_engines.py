@@ -207,3 +207,8 @@ def test_infinities_inside_arrays_reach_the_embedded_engine():
     backend, data = get_backend("embedded"), {"bound": np.array([np.inf, 0, -np.inf])}
     assert backend.evaluate(code, data, np.array([[6.0]])) == pytest.approx(stats.norm.logpdf([0]))
     assert backend.sample(code, data, 2.0, SETTINGS, ["x"]).variables["x"].mean() == pytest.approx(6, abs=0.5)
+
+
+def test_constrained_values_map_to_the_points_that_evaluate_takes():
+    (point,) = get_backend("embedded").unconstrain(CODE, DATA, [START | {"rate": 5.0}])
+    np.testing.assert_allclose(point, [3, np.log(5), *CENTRE.transpose(0, 2, 1).ravel()])

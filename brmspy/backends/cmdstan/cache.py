@@ -13,7 +13,7 @@ from threading import Lock
 
 from filelock import FileLock, Timeout
 
-from brmspy.backends.cmdstan.compiler import COMPILER_FLAGS, EXTENSION, compile_program
+from brmspy.backends.cmdstan.compiler import EXTENSION, compile_program
 from brmspy.backends.cmdstan.installation import Installation
 from brmspy.backends.cmdstan.scratch import scratch_folder
 from brmspy.backends.interrupts import POLL_SECONDS, raise_if_stopped
@@ -35,7 +35,7 @@ def executable_for(installation: Installation, code: str) -> Path:
 def _key(installation: Installation, code: str) -> str:
     # An executable links to libraries inside the installation, and a home folder may serve several machines.
     machine = (platform.machine(), sys.platform, str(installation.folder))
-    return key_of(code, COMPILER_FLAGS, installation.user_options(), installation.version, *machine)
+    return key_of(code, *installation.options(), installation.version, *machine)
 
 
 def _find(key: str) -> Path | None:

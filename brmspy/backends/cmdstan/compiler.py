@@ -12,14 +12,13 @@ from brmspy.backends.interrupts import supervise
 from brmspy.errors import BrmspyError
 
 EXTENSION = ".exe" if sys.platform == "win32" else ""
-COMPILER_FLAGS = "-DNDEBUG"
 _SCRIPT = Path(__file__).with_name("make_program.py")
 
 
 def compile_program(installation: Installation, code: str, folder: Path) -> Path:
     """Build in a scratch folder, which also takes the compiler's own temporary files."""
     (folder / "model.stan").write_text(code, encoding="utf-8")
-    settings = {"TMPDIR": str(folder), "CXXFLAGS_PROGRAM": COMPILER_FLAGS, "PYTHONUTF8": "1"}
+    settings = {"TMPDIR": str(folder), "PYTHONUTF8": "1"}
     log = folder / "compile.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -48,6 +47,6 @@ def _abandon(process: subprocess.Popen[bytes]) -> None:
 def _compile_error(installation: Installation, log: str) -> BrmspyError:
     last_lines = "\n".join(line[:300] for line in log.strip().splitlines()[-15:])
     return BrmspyError(
-        f"CmdStan could not compile this model. Check that there is free memory (about 3 GB) and disk, and "
+        f"CmdStan could not compile this model. Check that there is free memory (several GB) and disk, and "
         f"that `make build` works in {installation.folder}. {OTHER_ENGINE}\n{last_lines}"
     )

@@ -12,6 +12,9 @@ from pathlib import Path
 from brmspy.errors import BrmspyError
 
 OLDEST_VERSION = (2, 37)
+OPTIMISATION_LEVEL = "2"
+"""CmdStan's own 3 samples our programs no faster, and 1 is clearly slower."""
+_OPTION_VARIABLES = ("O", "CXXFLAGS", "CPPFLAGS", "STANCFLAGS", "STAN_CPP_OPTIMS", "STAN_NO_RANGE_CHECKS")
 OTHER_ENGINE = "Or pass backend='embedded', which needs neither CmdStan nor a compiler."
 _INSTALL = "Install CmdStan with `conda install -c conda-forge cmdstan` or `install_cmdstan`."
 
@@ -23,14 +26,20 @@ class Installation:
 
     def environment(self) -> dict[str, str]:
         """Ours, plus conda's compiler: a notebook's kernel often runs with its environment not activated."""
-        environment = {**os.environ, "CMDSTAN": str(self.folder)}
+        environment = {"O": OPTIMISATION_LEVEL, **os.environ, "CMDSTAN": str(self.folder)}
         programs = self.folder.parent
         if compiler := min(programs.glob("*-conda-*-g++"), default=None):
             environment["PATH"] = f"{programs}{os.pathsep}{environment.get('PATH', os.defpath)}"
             environment.setdefault("CXX", compiler.name)
+            environment.setdefault("CPPFLAGS", "-DNDEBUG")
         return environment
 
-    def user_options(self) -> str:
+    def options(self) -> list[str]:
+        """Whatever steers the compiler."""
+        environment = self.environment()
+        return [self._make_local(), *(environment.get(name, "") for name in _OPTION_VARIABLES)]
+
+    def _make_local(self) -> str:
         local = self.folder / "make" / "local"
         return local.read_text(errors="replace") if local.is_file() else ""
 
@@ -38,7 +47,7 @@ class Installation:
         if sys.platform == "win32":  # cmdstanpy finds RTools by itself.
             return
         environment = self.environment()
-        chosen = re.findall(r"^CXX\s*:?=\s*(\S+)", self.user_options(), re.MULTILINE)
+        chosen = re.findall(r"^CXX\s*:?=\s*(\S+)", self._make_local(), re.MULTILINE)
         compiler = chosen[-1] if chosen else environment.get("CXX") or "g++"
         for command in (environment.get("MAKE") or "make", compiler):
             if "$" not in command and not shutil.which(command.split()[0], path=environment.get("PATH")):
