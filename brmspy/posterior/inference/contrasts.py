@@ -47,12 +47,12 @@ def contrasts_of(method: Any, labels: Sequence[str], ref: Any = None, sign: str 
     if ref is not None and method != "trt.vs.ctrl":
         raise BrmspyError("ref= names the control of method='trt.vs.ctrl'. Leave it out for other contrasts.")
     unit = np.eye(count)
+    shown = [f"({label})" if any(mark in label for mark in "-+*/") else label for label in labels]
     if method == "poly":
         return list(zip(_DEGREES, _polynomials(count), strict=False))
     if method in ("eff", "del.eff"):
         effects = (unit - 1 / count) * (count / (count - 1) if method == "del.eff" else 1)
-        return [(f"{label} effect", row) for label, row in zip(labels, effects, strict=True)]
-    shown = [f"({label})" if any(mark in label for mark in "-+*/") else label for label in labels]
+        return [(f"{label} effect", row) for label, row in zip(shown, effects, strict=True)]
     pairs = _PAIRS[method](count, 0 if ref is None else _place(ref, labels))
     return [(f"{shown[i]} {sign} {shown[j]}", unit[i] - unit[j]) for i, j in pairs]
 

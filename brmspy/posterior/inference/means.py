@@ -113,8 +113,10 @@ class MarginalMeans(Displayable):
         if ratio and not np.all(self.draws > 0):
             raise BrmspyError("Ratios need positive values. Use scale='response', or take differences.")
         result = replace(self, draws=np.log(self.draws)) if ratio else self
-        for names in [[name] for name in primary] if interaction else [primary]:
-            label = f"{names[0]}_contrast" if interaction else "contrast"
+        for names in [[name] for name in reversed(primary)] if interaction else [primary]:
+            label = (
+                f"{names[0]}_{method if isinstance(method, str) else 'custom'}" if interaction else "contrast"
+            )
             result = result._contrasted(names, label, method, ref, "/" if ratio else "-")
         line = ("Contrasts", ("ratios" if ratio else "differences") + f" over {', '.join(primary)}")
         draws = np.exp(result.draws) if ratio else result.draws
@@ -141,7 +143,7 @@ class MarginalMeans(Displayable):
         grid = others.iloc[examples].reset_index(drop=True)
         while label in grid:
             label += "_"
-        grid.insert(sum(str(name).endswith("_contrast") for name in grid), label, labels)
+        grid.insert(0, label, labels)
         return replace(self, grid=grid, draws=np.hstack(parts))
 
 

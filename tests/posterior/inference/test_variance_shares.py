@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import brmspy as bp
+from tests.posterior.handmade import made_up_fit, study
+from tests.posterior.prediction.studies import family_fit, with_block
+
+DATA = study(groups=30, size=20)
+
+
+def r_squared(fit, **options):
+    return fit.bayes_R2(summary=False, **options)["R2"]
+
+
+def test_gaussian_r_squared_uses_the_mean_sd():
+    fit = made_up_fit(bp.bf("y ~ x + (1 | g)", "sigma ~ z"), DATA)
+    noise = fit.posterior_epred(dpar="sigma").mean(axis=1) ** 2
+    for re_formula in (None, "NA"):
+        explained = fit.posterior_epred(re_formula=re_formula).var(axis=1, ddof=1)
+        assert_allclose(r_squared(fit, re_formula=re_formula), explained / (explained + noise))
+    assert bp.bayes_R2(fit).loc["R2", "Estimate"] == pytest.approx(r_squared(fit).mean())
+
+
+def test_bernoulli_r_squared():
+    fit = made_up_fit("acc ~ x", DATA, family="bernoulli")
+    p = fit.posterior_epred()
+    assert_allclose(r_squared(fit), 1 / (1 + (p * (1 - p)).mean(axis=1) / p.var(axis=1, ddof=1)))
+
+
+@pytest.mark.parametrize("family", ["poisson", "cumulative"])
+def test_other_families_use_residuals_and_say_so(family):
+    fit = made_up_fit("rating ~ x", DATA, family=family)
+    mu = fit.posterior_epred() @ [1, 2, 3, 4] if family == "cumulative" else fit.posterior_epred()
+    expected = mu.var(axis=1) / (mu.var(axis=1) + (DATA.rating.to_numpy() - mu).var(axis=1))
+    with pytest.warns(bp.BrmspyWarning, match="uses its residuals"):
+        assert_allclose(r_squared(fit), expected)
+    assert_allclose(r_squared(fit, method="residual"), expected)
+
+
+def test_each_response_has_its_own_shares():
+    fit = made_up_fit(bp.bf("mvbind(y, y2) ~ x + (1 |p| g)", rescor=True))
+    named = fit.as_draws_df()
+    assert list(fit.bayes_R2().index) == ["R2y", "R2y2"]
+    assert_allclose(
+        fit.icc(summary=False)["y2_g"], 1 / (1 + (named.sigma_y2 / named.sd_g__y2_Intercept) ** 2)
+    )
+
+
+def test_crossed_factors_with_a_slope():
+    fit = made_up_fit("y ~ x + (1 + x | g) + (1 | h)", DATA)
+    d, x = fit.as_draws_df(), DATA.x
+    covariance = d.cor_g__Intercept__x * d.sd_g__Intercept * d.sd_g__x
+    g, h = (
+        d.sd_g__Intercept**2 + 2 * covariance * x.mean() + d.sd_g__x**2 * (x**2).mean(),
+        d.sd_h__Intercept**2,
+    )
+    assert_allclose(
+        fit.icc(summary=False)[["g", "h", "total"]].T, [part / (g + h + d.sigma**2) for part in (g, h, g + h)]
+    )
+
+
+def logit_beta_variance(d, eta):
+    mu = special.expit(eta).mean(axis=1)
+    shapes = zip(mu * d.phi, (1 - mu) * d.phi, strict=True)
+    moments = [
+        [stats.beta.expect(lambda y, k=k: special.logit(y) ** k, each) for k in (1, 2)] for each in shapes
+    ]
+    return np.array([second - first**2 for first, second in moments])
+
+
+@pytest.mark.parametrize(
+    ("family", "residual"),
+    [
+        ("bernoulli", lambda d, eta: np.pi**2 / 3),
+        ("cumulative", lambda d, eta: np.pi**2 / 3),
+        ("lognormal", lambda d, eta: d.sigma**2),
+        ("student", lambda d, eta: stats.t.var(d.nu, 0, d.sigma)),
+        ("gamma", lambda d, eta: np.log1p(1 / d["shape"])),
+        ("poisson", lambda d, eta: np.log1p(1 / np.exp(eta).mean(axis=1))),
+        ("negbinomial", lambda d, eta: np.log1p(1 / np.exp(eta).mean(axis=1) + 1 / d["shape"])),
+        ("beta", logit_beta_variance),
+    ],
+)
+def test_residual_variances_on_the_link_scale(family, residual):
+    fit, _ = family_fit(family, draws=4)
+    d = fit.as_draws_df()
+    expected = d.sd_g__Intercept**2 / (d.sd_g__Intercept**2 + residual(d, fit.posterior_linpred()))
+    assert_allclose(fit.icc(summary=False)["g"], expected, rtol=1e-6)
+
+
+def test_student_groups_have_more_variance_than_their_scale():
+    fit = with_block(made_up_fit('y ~ (1 | gr(g, dist = "student"))'), sds=1, shape=4)
+    assert_allclose(fit.icc(summary=False)["g"], 2 / (2 + fit.as_draws_df().sigma ** 2))
+
+
+def test_shares_that_do_not_exist_are_refused():
+    with pytest.raises(bp.BrmspyError, match="needs a group term"):
+        bp.icc(made_up_fit("y ~ x"))
+    with pytest.raises(bp.BrmspyError, match="no order"):
+        made_up_fit("f ~ x", family="categorical").bayes_R2()
