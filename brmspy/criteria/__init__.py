@@ -1,7 +1,44 @@
-"""How well posteriors predict, and comparisons of them."""
+"""How well posteriors predict, and comparisons of them. Nothing here caches a result."""
 
+from brmspy.criteria.alignment import Alignment, align
 from brmspy.criteria.comparison import Comparison, compare
+from brmspy.criteria.crossvalidation import KFold, check_folds, cross_validate, kfold
+from brmspy.criteria.evidence import MarginalLikelihood, marginal_likelihood
+from brmspy.criteria.factors import BayesFactor, Sensitivity
+from brmspy.criteria.folds import Plan, grouping_of, plan_folds
+from brmspy.criteria.groups import loo_by_group
+from brmspy.criteria.matching import moment_match
+from brmspy.criteria.mending import reloo
 from brmspy.criteria.pointwise import dic, loo, waic
 from brmspy.criteria.records import Criterion, Dic, Loo, Waic
+from brmspy.criteria.scored import Grouping, describe
 
-__all__ = ["Comparison", "Criterion", "Dic", "Loo", "Waic", "compare", "dic", "loo", "waic"]
+__all__ = [
+    "Alignment",
+    "BayesFactor",
+    "Comparison",
+    "Criterion",
+    "Dic",
+    "Grouping",
+    "KFold",
+    "Loo",
+    "MarginalLikelihood",
+    "Plan",
+    "Sensitivity",
+    "Waic",
+    "align",
+    "check_folds",
+    "compare",
+    "cross_validate",
+    "describe",
+    "dic",
+    "grouping_of",
+    "kfold",
+    "loo",
+    "loo_by_group",
+    "marginal_likelihood",
+    "moment_match",
+    "plan_folds",
+    "reloo",
+    "waic",
+]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,8 @@ class Comparison(Displayable, Saveable):
     """Every pair once, in the order given. The differences are `model_a` less `model_b`."""
     verdict: str
     notes: tuple[str, ...]
+    fits: Mapping[str, Any] = field(default_factory=dict)
+    """The models that were given as fits, for a report."""
 
     @property
     def criterion(self) -> str:

@@ -149,7 +149,7 @@ class Loo(Criterion):
         high = self.high_k
         return [
             f"Pareto k is above {self.k_threshold:.2g} for {len(high)} of {len(self.pareto_k)} "
-            f"{self.scored.noun} ({listing(high.index, 5)}), so LOO is unreliable there. {self._advice(high)}",
+            f"{self.scored.noun} ({listing(high.index, 5)}), so LOO is unreliable. {self._advice(high)}",
             *self.refit_problems,
         ]
 

@@ -51,7 +51,7 @@ def _findings(table: pd.DataFrame, leading: list[str]) -> Iterator[str]:
             f"models less than {SMALL_DIFFERENCE:g} apart in elpd predict about equally well."
         )
     if uncertain := [gaps[name] for name in rivals if name not in similar]:
-        yield f"{best} leads {_joined(uncertain)}, which is within what chance could give."
+        yield f"{best} leads {_joined(uncertain)}, too little for such a standard error to settle it."
     if beaten:
         yield f"It clearly beats {beaten}."
 

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.families import DparValues, joint_log_likelihood, log_likelihood
+from brmspy.design.records import Observations
+from brmspy.families import DparValues, Family, joint_log_likelihood, log_likelihood
 from brmspy.model.draws import Draws
 from brmspy.model.records import GroupBlock, Model
 from brmspy.model.rows import take_observations
@@ -65,8 +66,18 @@ def pointwise_log_likelihood(
     families = [model.responses[position].family for position in positions]
     observations = [take_observations(model.responses[position].observations, rows) for position in positions]
     values = [dpar_values(model, draws, position, rows, include) for position in positions]
-    if response is None and draws.rescor is not None:
-        return joint_log_likelihood(families, observations, values, draws.rescor)
+    return summed_log_likelihood(families, observations, values, draws.rescor if response is None else None)
+
+
+def summed_log_likelihood(
+    families: Sequence[Family],
+    observations: Sequence[Observations],
+    values: Sequence[DparValues],
+    rescor: FloatArray | None,
+) -> FloatArray:
+    """Of several responses together, one value a row."""
+    if rescor is not None:
+        return joint_log_likelihood(families, observations, values, rescor)
     first, *others = map(log_likelihood, families, observations, values)
     return sum(others, first)
 

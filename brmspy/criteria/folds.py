@@ -1,0 +1,126 @@
+"""Which rows are held out together: groups, and folds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import IntArray
+from brmspy.criteria.scored import Grouping
+from brmspy.errors import BrmspyError
+from brmspy.fitting import derive_seed
+from brmspy.model import Model
+
+DEFAULT_FOLDS = 10
+KINDS = ("random", "stratified", "grouped", "loo")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    folds: np.ndarray
+    """Each row's fold: numbers from 1, or the user's own labels."""
+    grouping: Grouping | None
+    """What is scored jointly; None for single rows."""
+
+
+def grouping_of(model: Model, name: str) -> Grouping | None:
+    """One of the model's grouping factors, or else one of its columns."""
+    for block in model.blocks:
+        if sorted(block.group.split(":")) == sorted(name.split(":")):
+            return Grouping(block.group, block.levels, block.index)
+    return as_grouping(name, model.design.data[name]) if name in model.design.data else None
+
+
+def as_grouping(name: str, values: Any) -> Grouping:
+    index, levels = pd.factorize(pd.Series(values), sort=True)
+    if missing := np.count_nonzero(index < 0):
+        raise BrmspyError(
+            f"{name} is missing in {missing} of the fit's rows. Fill it in, or fit without them."
+        )
+    labels = [str(level) for level in levels]
+    # The number 1 and the text "1" are one level, as they are in a formula.
+    merged, distinct = pd.factorize(np.array(labels, dtype=object))
+    return Grouping(name, tuple(distinct), merged[index].astype(np.int64))
+
+
+def require_levels(grouping: Grouping) -> Grouping:
+    if len(grouping.levels) < 2:
+        raise BrmspyError(f"{grouping.name} has one level, so nothing is left to fit once it is held out.")
+    return grouping
+
+
+def plan_folds(
+    n_rows: int, count: Any, folds: str | np.ndarray | None, group: Grouping | None, joint: Any, seed: int
+) -> Plan:
+    """`folds` is one of `KINDS`, or each row's label. The plan depends on no model."""
+    if isinstance(folds, np.ndarray):
+        _check_given(folds, count)
+        labels, is_grouped = folds, group is not None
+    else:
+        rng = np.random.default_rng(derive_seed(seed, "folds"))
+        labels, is_grouped = _drawn(n_rows, count, folds, group, rng) + 1, folds in (None, "grouped")
+    return Plan(labels, _scored_together(labels, group, is_grouped, joint))
+
+
+def _drawn(
+    n_rows: int, count: Any, kind: str | None, group: Grouping | None, rng: np.random.Generator
+) -> IntArray:
+    if kind in ("random", "loo") and group is not None:
+        raise BrmspyError(
+            f"folds={kind!r} takes no group. Use folds='grouped' or 'stratified', or drop group."
+        )
+    if kind == "loo":
+        if count not in (None, n_rows):
+            raise BrmspyError(f"folds='loo' makes one fold for each of the {n_rows} rows. Leave out K.")
+        return np.arange(n_rows)
+    if group is None:
+        if kind in ("stratified", "grouped"):
+            raise BrmspyError(f"folds={kind!r} needs group=, the column by which to split the rows.")
+        return rng.permutation(n_rows) % _count(count, n_rows, "rows")
+    if kind is None and count is None:
+        return require_levels(group).index
+    # Levels in order of appearance, so that the folds do not depend on how a model sorts them.
+    levels = pd.factorize(group.index)[0]
+    if kind == "stratified":
+        places = np.lexsort((rng.permutation(n_rows), levels)).argsort()
+        return places % _count(count, n_rows, "rows")
+    size = len(require_levels(group).levels)
+    return (rng.permutation(size) % _count(count, size, f"levels of {group.name}"))[levels]
+
+
+def _count(count: Any, most: int, noun: str) -> int:
+    count = min(DEFAULT_FOLDS, most) if count is None else count
+    if not (isinstance(count, Real) and float(count).is_integer() and 2 <= float(count) <= most):
+        raise BrmspyError(f"K must be a whole number from 2 to the {most} {noun}, not {count!r}.")
+    return int(float(count))
+
+
+def _check_given(folds: np.ndarray, count: Any) -> None:
+    found = len(require_levels(as_grouping("folds", folds)).levels)
+    if count is not None and count != found:
+        raise BrmspyError(f"K is {count!r}, but folds has {found} distinct values. Leave out K.")
+
+
+def _scored_together(
+    folds: np.ndarray, group: Grouping | None, is_grouped: bool, joint: Any
+) -> Grouping | None:
+    if joint is None:
+        joint = is_grouped and group is not None
+    if joint in (False, "obs"):
+        return None
+    by_fold = as_grouping("fold", folds)
+    if joint == "fold" or (joint is True and group is None):
+        return by_fold
+    if joint not in (True, "group") or group is None:
+        raise BrmspyError(f"joint must be False, 'fold' or, with group=, 'group'; not {joint!r}.")
+    for level, rows in zip(group.levels, group.members(), strict=True):
+        if np.ptp(by_fold.index[rows]):
+            raise BrmspyError(
+                f"The level {level!r} of {group.name} is in several folds, so it cannot be scored jointly. "
+                "Keep each level in one fold, or pass joint=False."
+            )
+    return group

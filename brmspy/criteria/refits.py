@@ -1,0 +1,186 @@
+"""Fit the model without some rows, and score them. K-fold and the mending of LOO both do this."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.backends import FitSettings
+from brmspy.criteria.integration import Integrator, require_few_effects
+from brmspy.criteria.pointwise import formula_of, row_chunks
+from brmspy.criteria.psis import log_mean_exp, relative_efficiency
+from brmspy.errors import BrmspyError, BrmspyWarning, warn
+from brmspy.families import expected_value
+from brmspy.fitting import derive_seed, fit_model, run_jobs
+from brmspy.model import (
+    Model,
+    check_model,
+    dpar_values,
+    pointwise_log_likelihood,
+    take_observations,
+    take_rows,
+)
+from brmspy.posterior import Posterior
+from brmspy.posterior.diagnostics import diagnose
+from brmspy.posterior.storage import storable
+
+# A score this noisy rests on about ten draws, and its own error is then underestimated.
+NOISY_VARIANCE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    units: IntArray
+    """Positions among the rows or groups that are scored."""
+    members: Sequence[IntArray]
+    """The rows of each."""
+
+    @property
+    def rows(self) -> IntArray:
+        return np.concatenate(self.members)
+
+
+@storable("refit_score")
+@dataclass(frozen=True, eq=False)
+class Refit:
+    elpd: FloatArray
+    variance: FloatArray
+    """Monte Carlo variance, one a unit."""
+    expected: tuple[FloatArray, ...]
+    """For each response, the held-out rows' expected values or category probabilities."""
+    problems: tuple[str, ...]
+
+
+def refit_all(
+    posterior: Posterior,
+    held_out: Mapping[str, HeldOut],
+    response: int | None,
+    seed: int,
+    executor: Executor | None = None,
+    on_result: Callable[[str, Refit], None] | None = None,
+) -> dict[str, Refit]:
+    """The keys name the refits in messages, and set their seeds."""
+    model, settings = _without_functions(posterior.model), posterior.refit_settings()
+    jobs = {
+        label: partial(
+            _refit,
+            model,
+            # A refit starts from the pilot of its own rows.
+            replace(settings, seed=derive_seed(seed, formula_of(model), label), init=None),
+            each,
+            response,
+        )
+        for label, each in held_out.items()
+    }
+    progress = settings.progress and "Refitting"
+    return run_jobs(jobs, executor, progress, on_result, settings.cores) if jobs else {}
+
+
+def check_refits(model: Model, held_out: Mapping[str, HeldOut]) -> None:
+    """Before any sampling: raise or warn about what the remaining rows cannot estimate."""
+    known, found = set(_faults(model)), dict[str, list[str]]()
+    for label, each in held_out.items():
+        kept = _kept(model, each)
+        require_few_effects(model, each.members, _unseen(model, kept))
+        try:
+            messages = _faults(take_rows(model, kept))
+        except BrmspyError as error:
+            raise BrmspyError(f"The model cannot be fitted without {label}. {error}") from None
+        for message in set(messages) - known:
+            found.setdefault(message, []).append(label)
+    for message, labels in sorted(found.items()):
+        warn(f"Without {_named(labels)}: {message}")
+
+
+def refit_problems(refits: Mapping[str, Refit]) -> tuple[str, ...]:
+    problems = []
+    if troubled := [label for label, each in refits.items() if each.problems]:
+        first = " ".join(refits[troubled[0]].problems)
+        problems.append(
+            f"The sampler had trouble in {len(troubled)} of {len(refits)} refits, those without "
+            f"{_named(troubled)}. In the first: {first}"
+        )
+    if noisy := [label for label, each in refits.items() if not np.all(each.variance < NOISY_VARIANCE)]:
+        problems.append(
+            f"Some scores in {_named(noisy)} rest on very few draws, because the rest of the data make "
+            "those observations very unlikely. They are noisy and probably too low: look for outliers, or "
+            "fit with more draws."
+        )
+    return tuple(problems)
+
+
+def _named(labels: Sequence[str]) -> str:
+    return ", ".join([*labels[:5], *["..."] * (len(labels) > 5)])
+
+
+def _faults(model: Model) -> list[str]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        check_model(model)
+    return [str(each.message) for each in caught if issubclass(each.category, BrmspyWarning)]
+
+
+def _without_functions(model: Model) -> Model:
+    """The user's functions have done their work, and a lambda could not go to another process."""
+    specification = replace(model.specification, functions={})
+    return replace(model, specification=specification, design=replace(model.design, functions={}))
+
+
+def _kept(model: Model, held_out: HeldOut) -> IntArray:
+    return np.delete(np.arange(model.n_rows), held_out.rows)
+
+
+def _unseen(model: Model, kept: IntArray) -> list[BoolArray]:
+    return [np.bincount(block.index[kept], minlength=len(block.levels)) == 0 for block in model.blocks]
+
+
+def _refit(model: Model, settings: FitSettings, held_out: HeldOut, response: int | None) -> Refit:
+    kept = _kept(model, held_out)
+    posterior = fit_model(take_rows(model, kept), settings)
+    elpd, variance = _scores(model, posterior, held_out, _unseen(model, kept), response)
+    expected = tuple(_expected(model, posterior, held_out.rows, k) for k in range(len(model.responses)))
+    return Refit(elpd, variance, expected, tuple(diagnose(posterior).problems))
+
+
+def _scores(
+    model: Model, posterior: Posterior, held_out: HeldOut, unseen: list[BoolArray], response: int | None
+) -> FloatArray:
+    integrate = Integrator(model, posterior.draws, unseen, posterior.sampler.seed)
+    has_new_level = np.zeros(model.n_rows, bool)
+    for block, is_new in zip(model.blocks, unseen, strict=True):
+        has_new_level |= is_new[block.index]
+    found = []
+    for some in row_chunks(len(held_out.members), posterior.n_draws):
+        members = held_out.members[some]
+        firsts = np.array([rows[0] for rows in members])
+        values = np.ascontiguousarray(pointwise_log_likelihood(model, posterior.draws, firsts, response).T)
+        for position, rows in enumerate(members):
+            if len(rows) > 1 or has_new_level[rows[0]]:
+                values[position] = integrate(rows, response).estimate
+        found.append(_log_mean(values, posterior.n_chains))
+    return np.hstack(found)
+
+
+@np.errstate(invalid="ignore")
+def _log_mean(values: FloatArray, chains: int) -> FloatArray:
+    """The log of the mean likelihood, and its Monte Carlo variance."""
+    values = np.fmax(values, -np.inf)
+    elpd = log_mean_exp(values)
+    shares = np.exp(values - elpd[:, None])
+    return np.array([elpd, shares.var(axis=1) / values.shape[1] / relative_efficiency(shares, chains)])
+
+
+def _expected(model: Model, posterior: Posterior, rows: IntArray, position: int) -> FloatArray:
+    """A level that was held out has no rows, so its draws are those of a new level."""
+    response, means = model.responses[position], []
+    for some in row_chunks(len(rows), posterior.n_draws):
+        values = dpar_values(model, posterior.draws, position, rows[some])
+        observations = take_observations(response.observations, rows[some])
+        means.append(expected_value(response.family, observations, values).mean(axis=0))
+    return np.concatenate(means)
