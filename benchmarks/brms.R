@@ -1,0 +1,102 @@
+# R's brms as a worker: see workers.py for the protocol.
+suppressPackageStartupMessages(library(brms))
+
+now <- function() as.numeric(Sys.time())
+seconds <- function(call) {
+  started <- now()
+  force(call)
+  now() - started
+}
+
+model_of <- function(case) {
+  data <- read.csv(case$path, stringsAsFactors = TRUE)
+  for (name in case$factors) data[[name]] <- factor(data[[name]])
+  formula <- do.call(bf, lapply(c(case$formula, unlist(case$more)), as.formula))
+  if (isTRUE(case$rescor)) formula <- formula + set_rescor(TRUE)
+  list(formula = formula, data = data, family = brmsfamily(case$family, case$link))
+}
+
+# A fixed folder for the program lets cmdstanr find its executable again.
+folder_of <- function(request) file.path(request$work, "brms", request$case$id)
+executables <- function(folder) file.mtime(list.files(folder, "^model_[0-9a-f]+$", full.names = TRUE))
+sample_model <- function(...) {
+  brm(model$formula, model$data, model$family, backend = "cmdstanr", cores = 2, refresh = 0, ...)
+}
+
+task_setup <- function(request) {
+  cmdstanr::cmdstan_model(cmdstanr::write_stan_file("parameters { real x; } model { x ~ normal(0, 1); }"))
+  list(done = TRUE)
+}
+
+task_program <- function(request) {
+  model <- model_of(request$case)
+  dir.create(folder <- folder_of(request), showWarnings = FALSE, recursive = TRUE)
+  cmdstanr::write_stan_json(unclass(do.call(standata, unname(model))), file.path(folder, "data.json"))
+  writeLines(do.call(stancode, unname(model)), file.path(folder, "program.txt"))
+  list(done = TRUE)
+}
+
+task_warm <- function(request) {
+  stopifnot("no precompiled header" = length(Sys.glob(file.path(request$work, "cmdstan/stan/src/stan/model/*.gch/*.gch"))) > 0)
+  model <<- model_of(request$case)
+  dir.create(folder <- folder_of(request), showWarnings = FALSE, recursive = TRUE)
+  options(cmdstanr_write_stan_file_dir = folder)
+  small <- function() seconds(sample_model(chains = 1, iter = 20, seed = 1, control = list(max_treedepth = 3)))
+  record <- file.path(folder, "compile_seconds")
+  if (!file.exists(record)) unlink(list.files(folder, "^model_", full.names = TRUE))
+  first <- small()
+  if (!file.exists(record)) writeLines(format(first - small()), record)
+  list(compile = as.numeric(readLines(record)))
+}
+
+task_fit <- function(request) {
+  before <- executables(folder_of(request))
+  iter <- if (is.null(request$iter)) 2000 else request$iter
+  time <- seconds(fit <<- sample_model(seed = request$seed, iter = iter))
+  stopifnot("brms compiled again" = length(before) > 0 && identical(before, executables(folder_of(request))))
+  draws <- as_draws_array(fit, variable = grep(request$pattern, variables(fit), value = TRUE, perl = TRUE))
+  writeBin(as.vector(unclass(draws)), request$draws)
+  divergences <- sum(nuts_params(fit, pars = "divergent__")$Value)
+  list(seconds = time, shape = rev(dim(draws)), divergences = divergences)
+}
+
+task_call <- function(request) {
+  code <- parse(text = request$code)
+  file <- file.path(tempdir(), "fit.rds")
+  if (startsWith(request$code, "readRDS")) saveRDS(fit, file)
+  drawn <- function(plots) {
+    pdf(NULL)
+    on.exit(dev.off())
+    force(plots)
+  }
+  times <- numeric()
+  while (length(times) < request$repeats && sum(times) < request$budget) {
+    times <- c(times, seconds(eval(code, list(drawn = drawn, file = file, new = head(model$data, 100)))))
+  }
+  list(seconds = median(times))
+}
+
+task_kfold <- function(request) {
+  time <- seconds(result <- kfold(fit, folds = unlist(request$folds), cores = 2, save_fits = TRUE))
+  # Each chain gives an estimate of its own for a fold.
+  variances <- apply(result$fits, 1, function(fold) {
+    density <- exp(log_lik(fold$fit, newdata = fit$data[fold$omitted, ], allow_new_levels = TRUE))
+    chain <- rep(1:4, each = nrow(density) / 4)
+    var(rowSums(log(rowsum(density, chain)))) / 4
+  })
+  list(seconds = time, elpd = result$estimates["elpd_kfold", "Estimate"], mcse = sqrt(sum(variances)))
+}
+
+input <- file("stdin", "r")
+while (length(line <- readLines(input, 1)) > 0) {
+  request <- jsonlite::fromJSON(line, simplifyVector = FALSE)
+  reply <- tryCatch(
+    {
+      cmdstanr::set_cmdstan_path(file.path(request$work, "cmdstan"))
+      get(paste0("task_", request$task))(request)
+    },
+    error = function(error) list(error = conditionMessage(error))
+  )
+  jsonlite::write_json(reply, paste0(request$reply, ".part"), auto_unbox = TRUE, digits = NA)
+  file.rename(paste0(request$reply, ".part"), request$reply)
+}

@@ -1,0 +1,103 @@
+"""Five small models with proper priors, and data drawn from them by NumPy alone.
+
+Each function returns a data frame and the true parameters, under the names of `as_draws_df`.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+
+def coefficients(rng, truth, x, mean, sd, slope_sd, prefix="b_"):
+    """The intercept's prior holds at the mean of `x`."""
+    centre, slope = rng.normal(mean, sd), rng.normal(0, slope_sd)
+    truth |= {f"{prefix}Intercept": centre - slope * x.mean(), f"{prefix}x": slope}
+    return centre + slope * (x - x.mean())
+
+
+def intercepts(rng, truth, name, index, scale):
+    sd = abs(rng.normal(0, scale))
+    effects = rng.normal(0, sd, index.max() + 1)
+    truth[f"sd_{name}__Intercept"] = sd
+    if ":" not in name:
+        truth[f"r_{name}[0,Intercept]"] = effects[0]
+    return effects[index]
+
+
+def pairs(rng, truth, name, index, scales, second):
+    """Two effects a level. Under lkj(2), their correlation is a stretched Beta(2, 2)."""
+    sds, cor = np.abs(rng.normal(0, scales)), 2 * rng.beta(2, 2) - 1
+    first, other = rng.normal(size=(2, index.max() + 1))
+    effects = sds[:, None] * np.array([first, cor * first + np.sqrt(1 - cor**2) * other])
+    truth |= {f"sd_{name}__Intercept": sds[0], f"sd_{name}__{second}": sds[1]}
+    truth |= {f"cor_{name}__Intercept__{second}": cor, f"r_{name}[0,Intercept]": effects[0, 0]}
+    return effects[:, index]
+
+
+def gaussian_crossed(rng):
+    subj, item = np.divmod(np.arange(72), 6)
+    x, truth = (subj + item) % 2, {"sigma": rng.lognormal(0, 0.3)}
+    mu = coefficients(rng, truth, x, 0, 1, 1)
+    for name, index in (("subj", subj), ("item", item)):
+        intercept, slope = pairs(rng, truth, name, index, [1, 1], "x")
+        mu = mu + intercept + slope * x
+    return pd.DataFrame({"subj": subj, "item": item, "x": x, "y": rng.normal(mu, truth["sigma"])}), truth
+
+
+def sparse_bernoulli(rng):
+    g = np.repeat(np.arange(25), rng.integers(1, 6, 25))
+    x, truth = rng.normal(1, 1, len(g)), {}
+    eta = coefficients(rng, truth, x, -1.5, 1, 1) + intercepts(rng, truth, "g", g, 1.5)
+    return pd.DataFrame({"g": g, "x": x, "y": rng.binomial(1, expit(eta))}), truth
+
+
+def poisson_nested(rng):
+    plot = np.repeat(np.arange(18), rng.integers(2, 5, 18))
+    x, truth = rng.normal(1, 1, len(plot)), {}
+    eta = coefficients(rng, truth, x, 1, 0.5, 0.3)
+    eta += intercepts(rng, truth, "site", plot // 3, 0.5) + intercepts(rng, truth, "site:plot", plot, 0.5)
+    return pd.DataFrame({"site": plot // 3, "plot": plot % 3, "x": x, "y": rng.poisson(np.exp(eta))}), truth
+
+
+def cumulative(rng):
+    g = np.repeat(np.arange(12), 5)
+    x, slope, thresholds = rng.normal(1, 1, 60), rng.normal(), np.sort(rng.normal(0, 1.5, 3))
+    truth = {"b_x": slope} | {f"b_Intercept[{k + 1}]": thresholds[k] + slope * x.mean() for k in range(3)}
+    latent = slope * (x - x.mean()) + intercepts(rng, truth, "g", g, 1) + rng.logistic(size=60)
+    return pd.DataFrame({"g": g, "x": x, "y": 1 + np.searchsorted(thresholds, latent)}), truth
+
+
+def predicted_sigma(rng):
+    g = np.repeat(np.arange(10), 8)
+    x, truth = np.arange(80) % 2, {}
+    location, spread = pairs(rng, truth, "g", g, [0.5, 0.5], "sigma_Intercept")
+    mu = coefficients(rng, truth, x, 0, 1, 1) + location
+    sigma = np.exp(coefficients(rng, truth, x, 0, 0.3, 0.3, "b_sigma_") + spread)
+    return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, sigma)}), truth
+
+
+# Name: the simulator, how many values the response must show, formulas, family, priors by "class dpar".
+DESIGNS = {
+    "gaussian_crossed": (
+        gaussian_crossed, 2, ["y ~ x + (1 + x | subj) + (1 + x | item)"], "gaussian",
+        {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 1)", "cor": "lkj(2)",
+         "sigma": "lognormal(0, 0.3)"},
+    ),
+    "sparse_bernoulli": (
+        sparse_bernoulli, 2, ["y ~ x + (1 | g)"], "bernoulli",
+        {"Intercept": "normal(-1.5, 1)", "b": "normal(0, 1)", "sd": "normal(0, 1.5)"},
+    ),
+    "poisson_nested": (
+        poisson_nested, 2, ["y ~ x + (1 | site/plot)"], "poisson",
+        {"Intercept": "normal(1, 0.5)", "b": "normal(0, 0.3)", "sd": "normal(0, 0.5)"},
+    ),
+    "cumulative": (
+        cumulative, 4, ["y ~ x + (1 | g)"], "cumulative",
+        {"Intercept": "normal(0, 1.5)", "b": "normal(0, 1)", "sd": "normal(0, 1)"},
+    ),
+    "predicted_sigma": (
+        predicted_sigma, 2, ["y ~ x + (1 |p| g)", "sigma ~ x + (1 |p| g)"], "gaussian",
+        {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 0.5)", "cor": "lkj(2)",
+         "Intercept sigma": "normal(0, 0.3)", "b sigma": "normal(0, 0.3)", "sd sigma": "normal(0, 0.5)"},
+    ),
+}  # fmt: skip

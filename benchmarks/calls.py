@@ -1,0 +1,95 @@
+"""The calls after a fit, in Python and in R, and how they are timed."""
+
+import io
+import pickle
+import subprocess
+import sys
+from statistics import median
+
+from matplotlib import pyplot
+
+import brmspy as bp
+from benchmarks.cases import brm_arguments
+from benchmarks.harness import timed
+from brmspy.formula import parse_formula
+from brmspy.model import build_model, specify
+from brmspy.stan import translate
+
+REPEATS, BUDGET = 3, 3
+# A coefficient and a predictor of each model.
+SUBJECTS = {
+    "gw_maximal": ("so1", "so"),
+    "dative": ("AnimacyOfRecinanimate", "AnimacyOfRec"),
+    "inhaler_cumulative": ("treat", "treat"),
+}
+
+
+def median_seconds(call, fit=None):
+    """The median of a few calls, or fewer if they are slow. Each has its own copy of the fit and cache."""
+    times, frozen = [], pickle.dumps(fit)
+    while len(times) < REPEATS and sum(times) < BUDGET:
+        times.append(timed(call, pickle.loads(frozen))[0])
+    return {"seconds": median(times)}
+
+
+def run_python(*arguments, **options):
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL, **options)
+
+
+def drawn(plot):
+    plot.savefig(io.BytesIO(), format="pdf")
+    pyplot.close("all")
+
+
+def paired_calls(name, data, file):
+    """Each call as a function of our fit, and as R code. Plots are drawn to PDF on both sides."""
+    coefficient, predictor = SUBJECTS[name]
+    claim, new, is_ordinal = f"{coefficient} < 0", data.head(100), name == "inhaler_cumulative"
+    plain = ["posterior_linpred", "posterior_epred", "posterior_predict", "log_lik", "fitted", "predict"]
+    plain += [] if is_ordinal else ["residuals", "bayes_R2"]  # brms refuses or advises against them.
+    check = "dens_overlay" if name == "gw_maximal" else "bars"
+    effects = f"conditional_effects(fit, '{predictor}', categorical = {str(is_ordinal).upper()})"
+    return {each: (getattr(bp, each), f"{each}(fit)") for each in plain} | {
+        "predict, 100 new rows": (lambda fit: fit.predict(new), "predict(fit, newdata = new)"),
+        "hypothesis": (lambda fit: fit.hypothesis(claim), f"hypothesis(fit, '{claim}')"),
+        "emmeans": (
+            lambda fit: repr(fit.emmeans(predictor)),
+            f"summary(emmeans::emmeans(fit, '{predictor}'))",
+        ),
+        "conditional_effects": (
+            lambda fit: drawn(fit.conditional_effects(predictor)),
+            f"drawn(plot({effects}))",
+        ),
+        "pp_check": (
+            lambda fit: drawn(fit.pp_check(check, ndraws=50)),
+            f"drawn(print(pp_check(fit, '{check}', ndraws = 50)))",
+        ),
+        "plot": (lambda fit: drawn(fit.plot()), "drawn(plot(fit, ask = FALSE))"),
+        "save": (lambda fit: fit.save(file), "saveRDS(fit, file)"),
+        "load": (lambda _: bp.load(file), "readRDS(file)"),
+    }
+
+
+def own_calls(case, predictor, folder):
+    arguments = brm_arguments(case)
+
+    def build():
+        return build_model(specify(arguments["formula"], arguments["family"]), arguments["data"])
+
+    model, spaces, file = build(), iter(range(1, 100)), folder / f"{case['id']}.brmspy"
+    return {
+        "parsing": lambda _: parse_formula(
+            case["formula"] + " " * next(spaces)
+        ),  # Parses are cached by text.
+        "design and priors": lambda _: build(),
+        "pilot and program": lambda _: translate(model),
+        "brm": lambda _: bp.brm(**arguments, backend="embedded", seed=1),
+        "summary": lambda fit: repr(fit.summary()),
+        **{name: getattr(bp, name) for name in ("ranef", "loo", "waic", "dic", "fitted", "predict")},
+        "kfold": lambda fit: fit.kfold(K=10, seed=1),
+        "emmeans": lambda fit: repr(fit.emmeans(predictor).pairs()),
+        "prune": lambda fit: bp.prune(fit, seed=1),
+        "report": lambda fit: bp.report(fit, folder / "report.html"),
+        "save": lambda fit: fit.save(file),
+        "load": lambda _: bp.load(file),
+    }
