@@ -30,7 +30,11 @@ def simulate(family, rows, subjects):
     a, b = rng.choice([-0.5, 0.5], (2, rows))
     u = rng.normal(size=(subjects, 4)) * [0.8, 0.4, 0.3, 0.3]
     eta = u[subj, 0] + (0.3 + u[subj, 1]) * a + u[subj, 2] * b + (0.2 + u[subj, 3]) * x
-    y = eta + rng.normal(size=rows) if family == "gaussian" else (eta + rng.logistic(size=rows) > 0).astype(int)
+    y = (
+        eta + rng.normal(size=rows)
+        if family == "gaussian"
+        else (eta + rng.logistic(size=rows) > 0).astype(int)
+    )
     return pd.DataFrame({"y": y, "a": a, "b": b, "x": x, "subj": subj})
 
 
@@ -39,7 +43,10 @@ def measure(formula, family, source, **settings):
     bp.brm(formula, data.head(300), family=family, iter=20, chains=1, backend="embedded", seed=1)
     start = time.perf_counter()
     fit = bp.brm(formula, data, family=family, seed=1, cores=2, backend="embedded", **settings)
-    seconds, megabytes = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    seconds, megabytes = (
+        time.perf_counter() - start,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    )
     groups = max(len(effects) for effects in fit.ranef().values())
     cells = [family, f"`{formula}`".replace("|", "\\|"), f"{len(data):,}", f"{groups:,}", f"{seconds:.1f}"]
     return "| " + " | ".join([*cells, f"{megabytes:.0f}", f"{fit.diagnostics.min_ess_bulk:.0f}"]) + " |"
@@ -48,9 +55,15 @@ def measure(formula, family, source, **settings):
 def main():
     runs = [(formula, family, size, {}) for family, formula, sizes in SIZES for size in sizes]
     if len(sys.argv) > 1:
-        lectures = ("y ~ service + (1 | s) + (1 | d) + (1 | dept)", "gaussian", Path(sys.argv[1], "data", "InstEval.csv"))
+        lectures = (
+            "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
+            "gaussian",
+            Path(sys.argv[1], "data", "InstEval.csv"),
+        )
         runs += [(*lectures, {}), (*lectures, {"warmup": 150, "iter": 350})]
-    print("| Family | Formula | Rows | Levels | Seconds | Peak MB | Smallest ESS |\n|---|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Family | Formula | Rows | Levels | Seconds | Peak MB | Smallest ESS |\n|---|---|--:|--:|--:|--:|--:|"
+    )
     for *arguments, settings in runs:
         with ProcessPoolExecutor(1, get_context("spawn"), initializer=quieten) as pool:
             print(pool.submit(measure, *arguments, **settings).result(), settings or "", flush=True)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from brmspy.model.records import Model
     from brmspy.stan import Program
 
+CAREFUL_ADAPT_DELTA = 0.99
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -55,7 +57,17 @@ def sample_model(model: Model, settings: FitSettings, *, keep_parameters: bool =
         sampler = within_job(settings.for_sampler(program.warmup, program.adapt_delta))
         keep = [*program.outputs, *(program.parameters if keep_parameters else ())]
         draws = _run(backend, program, settings, sampler, keep)
+        if _deserves_smaller_steps(settings, sampler, draws):
+            sampler = replace(sampler, adapt_delta=CAREFUL_ADAPT_DELTA)
+            del draws  # Two runs' draws need not be in memory together.
+            draws = _run(backend, program, settings, sampler, keep)
     return Sample(program, draws, backend, settings, sampler)
+
+
+def _deserves_smaller_steps(settings: FitSettings, sampler: SamplerSettings, draws: EngineDraws) -> bool:
+    """Whether to do what the user would be told to do next. Their own choices are left alone."""
+    is_ours = settings.parameterization == "auto" and "adapt_delta" not in settings.control
+    return is_ours and sampler.warmup > 0 and bool(draws.statistics["divergent__"].any())
 
 
 def _run(

@@ -13,7 +13,7 @@ from brmspy.model import GroupBlock, Model
 from brmspy.stan.fast_data import coordinate_data, correlation_kinds
 from brmspy.stan.fast_rows import predictor_rows
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
-from brmspy.stan.program import Program
+from brmspy.stan.program import STAN_ADAPT_DELTA, Program
 from brmspy.stan.shared import (
     NO_LIKELIHOOD,
     block_context,
@@ -26,6 +26,7 @@ from brmspy.stan.slots import model_slots
 from brmspy.stan.templates import render
 
 WARMUP, ADAPT_DELTA = 300, 0.9
+"""Short, since the chains start in place; and careful, since an SD bends the posterior."""
 JITTER = 1.5
 """Chains start within this many posterior SDs of the pilot, so that R-hat still means something."""
 
@@ -56,7 +57,15 @@ def program_for(original: Model, plan: Plan) -> Program:
         has_scalars=len(plan.population.scalar_priors) > 0,
     )
     start = partial(_start, model, _coordinate_shapes(data, context))
-    return Program(code, data, WARMUP, ADAPT_DELTA, original, plan.placements, start)
+    return Program(
+        code,
+        data,
+        WARMUP,
+        ADAPT_DELTA if "n_spreads" in data else STAN_ADAPT_DELTA,
+        original,
+        plan.placements,
+        start,
+    )
 
 
 def _likelihood(plan: Plan, is_merged: bool) -> Likelihood:

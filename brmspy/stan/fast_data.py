@@ -145,11 +145,19 @@ def _root(matrix: FloatArray) -> FloatArray:
     return (vectors * np.sqrt(np.maximum(values, 0))).T * sizes
 
 
-def _link_data(chosen: BlockCoordinates, parent: int, parent_width: int) -> dict[str, Any]:
-    if parent not in chosen.links:
-        return {"is_nested": 0, "parent": np.zeros(0, dtype=np.int64), "link": np.zeros((0, parent_width))}
-    levels, link = chosen.links[parent]
-    return {"is_nested": 1, "parent": np.tile(levels + 1, link.shape[1]), "link": _stacked(link)}
+def _link_data(chosen: BlockCoordinates, earlier: int, width: int) -> dict[str, Any]:
+    size, link = chosen.score.size, chosen.links.get(earlier)
+    if link is None:
+        return {
+            "partners": 0,
+            "partner": np.zeros((0, size), dtype=np.int64),
+            "link": np.zeros((0, size, width)),
+        }
+    return {
+        "partners": len(link.partners),
+        "partner": np.tile(link.partners + 1, chosen.score.shape[1]),
+        "link": np.array(list(map(_stacked, link.coupling))),
+    }
 
 
 def _sweep_data(chosen: BlockCoordinates, taken: int) -> dict[str, Any]:

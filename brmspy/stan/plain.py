@@ -17,7 +17,7 @@ from brmspy.model import GroupBlock, Model
 from brmspy.stan.likelihood import render_likelihood
 from brmspy.stan.names import predictor_tag, smooth_names
 from brmspy.stan.places import slot_places
-from brmspy.stan.program import Program
+from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
 from brmspy.stan.shared import (
     NO_LIKELIHOOD,
     block_context,
@@ -28,9 +28,6 @@ from brmspy.stan.shared import (
 )
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render
-
-WARMUP, ADAPT_DELTA = 1000, 0.8
-"""Stan's and brms's defaults."""
 
 
 def plain_program(model: Model) -> Program:
@@ -48,8 +45,8 @@ def plain_program(model: Model) -> Program:
     return Program(
         render("plain.stan.j2", **context, blocks=blocks, functions=functions),
         data,
-        WARMUP,
-        ADAPT_DELTA,
+        STAN_WARMUP,
+        STAN_ADAPT_DELTA,
         model,
         tuple(Placement(i, np.arange(len(block.coefs))) for i, block in enumerate(model.blocks)),
         partial(_start, model, slots, population, design),

@@ -13,6 +13,8 @@ from brmspy.likelihood.pilot.arrangement import Placement
 from brmspy.model import Draws, Model
 from brmspy.stan.reading import output_names, read_draws
 
+STAN_WARMUP, STAN_ADAPT_DELTA = 1000, 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class Program:

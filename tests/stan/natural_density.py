@@ -22,7 +22,9 @@ def scalars(model, draws):
     """Each scalar parameter with its draws, where its prior applies."""
     for predictor, values in zip(model.predictors, draws.predictors, strict=True):
         at_means = values.coefficients @ predictor.design.centres
-        shift = np.outer(at_means, np.equal(predictor.design.classes, "Intercept") if predictor.coefficients else [])
+        shift = np.outer(
+            at_means, np.equal(predictor.design.classes, "Intercept") if predictor.coefficients else []
+        )
         yield from zip(predictor.coefficients, (values.coefficients + shift).T, strict=True)
         yield from zip(predictor.monotonic_coefficients, values.monotonic_coefficients.T, strict=True)
         yield from zip(predictor.smooth_sds, values.smooth_sds.T, strict=True)
@@ -48,12 +50,18 @@ def correlation_sets(model, draws):
             members = list(each.members)
             yield each.prior, values.correlation[:, members][:, :, members], values.sds[:, members]
     if model.rescor:
-        yield model.rescor.prior, draws.rescor, np.column_stack([r.scalars.get("sigma") for r in draws.responses])
+        yield (
+            model.rescor.prior,
+            draws.rescor,
+            np.column_stack([r.scalars.get("sigma") for r in draws.responses]),
+        )
 
 
 def natural_vector(model, draws):
     parts = [values for parameter, values in scalars(model, draws) if not parameter.prior.is_constant]
-    parts += [matrix[:, *np.tril_indices(matrix.shape[1], -1)] for _, matrix, _ in correlation_sets(model, draws)]
+    parts += [
+        matrix[:, *np.tril_indices(matrix.shape[1], -1)] for _, matrix, _ in correlation_sets(model, draws)
+    ]
     parts += [values.effects.reshape(len(values.effects), -1) for values in draws.blocks]
     for values in draws.predictors:
         parts += [*values.smooth_coefficients, *(simplex[:, 1:] for simplex in values.simplexes)]
@@ -62,7 +70,9 @@ def natural_vector(model, draws):
 
 def log_joint(model, draws):
     """At the first draw."""
-    total = 0 if model.sample_prior == "only" else pointwise_log_likelihood(model, draws, slice(None))[0].sum()
+    total = (
+        0 if model.sample_prior == "only" else pointwise_log_likelihood(model, draws, slice(None))[0].sum()
+    )
     for parameter, values in scalars(model, draws):
         prior = parameter.prior
         if prior.name not in ("flat", "constant"):

@@ -26,7 +26,14 @@ def draws_at(program, points):
     """One chain a point, with a step too short to leave it."""
     model = bound(program)
     fit = model.sample(
-        chains=len(points), inits=points, warmup=0, samples=1, step_size=1e-200, adapt_engaged=False, max_depth=1, refresh=0
+        chains=len(points),
+        inits=points,
+        warmup=0,
+        samples=1,
+        step_size=1e-200,
+        adapt_engaged=False,
+        max_depth=1,
+        refresh=0,
     )
     spans = locate_variables(column_names(model), program.outputs)
     return program.read({name: span.extract(fit.draws()) for name, span in spans.items()})

@@ -9,12 +9,17 @@ from brmspy.model import build_model, specify
 
 def study(seed=0):
     rng = np.random.default_rng(seed)
-    frame = pd.MultiIndex.from_product([range(6), range(4), ["a", "b"], range(3)], names=["g", "h", "f", "rep"]).to_frame(index=False)
+    frame = pd.MultiIndex.from_product(
+        [range(6), range(4), ["a", "b"], range(3)], names=["g", "h", "f", "rep"]
+    ).to_frame(index=False)
     n = len(frame)
     between, effects = rng.normal(size=6)[frame.g], rng.normal(size=6)[frame.g] + rng.normal(size=4)[frame.h]
-    frame = frame.assign(x=rng.normal(size=n), v=rng.uniform(size=n), between=between, dose=rng.integers(0, 4, n))
+    frame = frame.assign(
+        x=rng.normal(size=n), v=rng.uniform(size=n), between=between, dose=rng.integers(0, 4, n)
+    )
     eta = 0.5 * frame.x + 0.5 * effects + 0.3 * (frame.f == "b")
     return frame.assign(
+        chain=(frame.g * 2 + (frame.f == "b") + frame.rep % 2) % 12,
         site=frame.g // 2,
         many=frame.g * 8 + frame.h * 2 + (frame.f == "b"),
         y=eta + rng.normal(size=n),
@@ -34,14 +39,21 @@ STRUCTURES = {
     "no coefficients": dict(formula="hit ~ 0 + (1 | g)", family="bernoulli"),
     "crossed and correlated": dict(formula="y ~ f + x + (1 + f | g + h)"),
     "uncorrelated": dict(formula="y ~ f + x + (1 + f + x || g) + (1 | h)"),
-    "partly correlated": dict(formula="y ~ f * x + (0 + x | g) + (1 + f | g) + (1 | h)", prior=P("lkj(2)", class_="cor")),
+    "partly correlated": dict(
+        formula="y ~ f * x + (0 + x | g) + (1 + f | g) + (1 | h)", prior=P("lkj(2)", class_="cor")
+    ),
     "between-level predictor": dict(formula="y ~ between + f + (1 + f + x | g)"),
     "nested with slopes": dict(formula="y ~ f + (1 + f | site) + (1 + f | g) + (1 | g:h)"),
     "many levels": dict(formula="y | weights(w) ~ x + offset(v) + (1 | many) + (1 | g)"),
+    "nearly nested": dict(formula="y ~ x + (1 + x | chain) + (1 | g:f)"),
     "tight priors": dict(
         formula="rt ~ f + (1 + f | g + h)",
         family="lognormal",
-        prior=[P("normal(1, 0.05)", class_="b"), P("normal(0, 0.1)", class_="Intercept"), P("exponential(4)", class_="sd")],
+        prior=[
+            P("normal(1, 0.05)", class_="b"),
+            P("normal(0, 0.1)", class_="Intercept"),
+            P("exponential(4)", class_="sd"),
+        ],
     ),
     "bounds and constants": dict(
         formula="y ~ x + f + v + (1 + x | g)",
@@ -54,7 +66,9 @@ STRUCTURES = {
             P("constant(1.2)", class_="sigma"),
         ],
     ),
-    "prior only": dict(formula="y ~ x + (1 + x | g)", prior=P("normal(0, 1)", class_="b"), sample_prior="only"),
+    "prior only": dict(
+        formula="y ~ x + (1 + x | g)", prior=P("normal(0, 1)", class_="b"), sample_prior="only"
+    ),
     "binary": dict(formula="hit ~ f + (1 + f | g) + (1 | h)", family="bernoulli"),
     "counts with an offset": dict(formula="k ~ x + offset(v) + (1 | site/g)", family="negbinomial"),
     "shifted": dict(formula="rt ~ x + (1 | g)", family="shifted_lognormal"),
@@ -66,7 +80,9 @@ STRUCTURES = {
         formula=bp.bf("mvbind(y, y2) ~ 1 + (1 |p| g)", rescor=True),
         prior=[P("inv_wishart(3, 0.5)", class_="cor"), P("inv_wishart(4, 2)", class_="rescor")],
     ),
-    "student and lognormal groups": dict(formula='y ~ x + (1 + x | gr(g, dist="student")) + (1 | gr(h, dist="lognormal"))'),
+    "student and lognormal groups": dict(
+        formula='y ~ x + (1 + x | gr(g, dist="student")) + (1 | gr(h, dist="lognormal"))'
+    ),
     "smooth and monotonic": dict(formula="y ~ s(x, k=5) + mo(dose) + (1 | g)"),
     "smooth alone": dict(formula="y ~ s(x, k=5, by=f) + f"),
 }
@@ -75,5 +91,7 @@ STRUCTURES = {
 def structure(name, balanced=True):
     frame = study()
     arguments = dict(STRUCTURES[name])
-    data = frame if balanced else frame[np.random.default_rng(1).uniform(size=len(frame)) < 0.25 + frame.g / 7]
+    data = (
+        frame if balanced else frame[np.random.default_rng(1).uniform(size=len(frame)) < 0.25 + frame.g / 7]
+    )
     return build_model(specify(arguments.pop("formula"), **arguments), data)

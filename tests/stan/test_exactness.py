@@ -31,7 +31,7 @@ def misled(plan, rng):
             information=block.information * scales[:, :, None] * scales[:, None, :],
             score=block.score + wrong(np.ones(block.score.shape)),
             coupling=None if block.coupling is None else wrong(block.coupling),
-            links={parent: (levels, wrong(link)) for parent, (levels, link) in block.links.items()},
+            links={i: replace(link, coupling=wrong(link.coupling)) for i, link in block.links.items()},
             noise_base=wrong(block.noise_base + 0.1),
             sweep=replace(block.sweep, absorption=wrong(block.sweep.absorption)),
             sd_warps=np.where(is_constant, block.sd_warps, wrong(block.sd_warps) + [0, 0, 0.2]),
@@ -40,7 +40,9 @@ def misled(plan, rng):
 
     chosen = plan.coordinates
     blocks = tuple(map(wrong_block, chosen.blocks, plan.model.blocks))
-    smooths = tuple(replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.smooths)
+    smooths = tuple(
+        replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.smooths
+    )
     changes = dict(centre=wrong(chosen.centre), prior_precision=wrong(np.ones(len(chosen.centre))))
     return replace(plan, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes))
 
@@ -73,7 +75,9 @@ def test_density_is_scipys_times_the_jacobian(name, balanced):
     np.testing.assert_allclose(errors, 0, atol=1e-4)
 
 
-@pytest.mark.parametrize("term", ["target += -sum(log(C[b, b]));", "target += -sum(log(diagonal(D)));", "target += x[i];"])
+@pytest.mark.parametrize(
+    "term", ["target += -sum(log(C[b, b]));", "target += -sum(log(diagonal(D)));", "target += x[i];"]
+)
 def test_the_check_notices_a_missing_jacobian_term(term):
     program = list(programs("crossed and correlated", balanced=False))[1]
     assert term in program.code
@@ -86,7 +90,9 @@ def test_embedded_gradient_is_the_densitys_slope(name, balanced):
     for program in programs(name, balanced):
         size = dimension(program)
         point, steps = np.random.default_rng(3).normal(0, 0.5, size), STEP * np.eye(size)
-        values = get_backend("embedded").evaluate(program.code, program.data, np.vstack([point + steps, point - steps]))
+        values = get_backend("embedded").evaluate(
+            program.code, program.data, np.vstack([point + steps, point - steps])
+        )
         slopes = (values[:size] - values[size:]) / (2 * STEP)
         np.testing.assert_allclose(gradient_at(program, point), slopes, rtol=1e-4, atol=1e-4)
 
@@ -100,4 +106,6 @@ def test_no_label_size_or_prior_number_enters_the_text(parameterization):
 
 def test_correlations_slopes_and_balance_are_data():
     names = ["crossed and correlated", "uncorrelated", "partly correlated", "many levels"]
-    assert len({translate(structure(name, balanced)).code for name in names for balanced in (True, False)}) == 1
+    assert (
+        len({translate(structure(name, balanced)).code for name in names for balanced in (True, False)}) == 1
+    )

@@ -11,8 +11,10 @@ from scipy.linalg import solve_triangular
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.pilot.bounds import inside, is_bounded, unconstrain
 from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
-from brmspy.likelihood.pilot.elimination import Conditional, eliminate, noise_sizes
+from brmspy.likelihood.pilot.elimination import Conditional, eliminate
 from brmspy.likelihood.pilot.estimate import Estimate
+from brmspy.likelihood.pilot.noise import noise_sizes
+from brmspy.likelihood.pilot.partners import Link
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.spreads import column_evidence, correlation_guess, level_covariances, spread_warp
 from brmspy.likelihood.pilot.sweeps import Sweep
@@ -34,7 +36,7 @@ class BlockCoordinates:
     score: FloatArray
     """With the population and the parents' effects at zero."""
     coupling: FloatArray | None
-    links: Mapping[int, tuple[IntArray, FloatArray]]
+    links: Mapping[int, Link]
     noise_base: FloatArray
     noise_weights: FloatArray
     """The information is divided by `noise_base + noise_weights @ sizes**2`, which is one at the pilot."""
@@ -198,9 +200,9 @@ def _block(
     information, reweight = _shared_if_balanced(conditional.information, spread, covariance)
     pulls = conditional.coupling @ moves
     coupling = reweight @ conditional.coupling if np.sum(pulls * (spread @ pulls)) > NEGLIGIBLE else None
-    links = {parent: (levels, reweight @ link) for parent, (levels, link) in conditional.links.items()}
+    links = {i: Link(link.partners, reweight @ link.coupling) for i, link in conditional.links.items()}
     score = reweight @ conditional.score[:, :, None]
-    score += sum(link @ kept[parent][levels, :, None] for parent, (levels, link) in links.items())
+    score += sum((link.coupling @ kept[i][link.partners, :, None]).sum(axis=0) for i, link in links.items())
     shares = conditional.noise_shares
     return BlockCoordinates(
         information,

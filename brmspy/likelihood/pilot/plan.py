@@ -14,7 +14,7 @@ from brmspy.likelihood.pilot.estimate import Estimate, Estimator
 from brmspy.likelihood.pilot.estimate_general import GeneralEstimator
 from brmspy.likelihood.pilot.estimate_normal import NormalEstimator
 from brmspy.likelihood.pilot.population import Population, lay_out
-from brmspy.likelihood.pilot.rows import Distinct, RowDesign, design_cells, row_design
+from brmspy.likelihood.pilot.rows import Distinct, RowDesign, count_repeats, design_cells, row_design
 from brmspy.likelihood.pilot.start import first_guess
 from brmspy.likelihood.pilot.sweeps import Sweep, find_sweep, no_sweep
 from brmspy.model.records import Model
@@ -48,7 +48,8 @@ def make_plan(original: Model) -> Plan:
         def estimator() -> Estimator:
             if normal is not None:
                 return NormalEstimator(model, population, normal, *start)
-            return GeneralEstimator(model, population, row_design(model), *start)
+            counted = arrange(count_repeats(original, cells), placements)
+            return GeneralEstimator(counted, population, row_design(counted), *start)
 
         coordinates = _attempt(
             lambda: choose_coordinates(model, population, estimator().run(), sweeps), has_likelihood

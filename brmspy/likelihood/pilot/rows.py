@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.crossproducts import Effects
 from brmspy.likelihood.pilot.population import has_thresholds
-from brmspy.model.records import Model, Predictor
+from brmspy.model import Model, Predictor, Response, take_rows
+
+MANY_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ def distinct_rows(columns: Iterable[NDArray[Any]], n_rows: int) -> Distinct:
     for column in columns:
         if count == n_rows:
             break
-        values, kinds = pd.factorize(column)
+        values, kinds = pd.factorize(column, use_na_sentinel=False)
         if len(kinds) > 1:
             codes, combinations = pd.factorize(codes * len(kinds) + values)
             count = len(combinations)
@@ -71,6 +73,25 @@ def design_cells(model: Model) -> Distinct:
             yield from block.matrix.T
 
     return distinct_rows(columns(), model.n_rows)
+
+
+def count_repeats(model: Model, cells: Distinct) -> Model:
+    """The same likelihood with identical rows as one, weighted by their number, where that saves much."""
+    if model.n_rows < MANY_ROWS:
+        return model
+    observed = [vars(response.observations).values() for response in model.responses]
+    columns = [value for values in observed for value in values if isinstance(value, np.ndarray)]
+    kinds = distinct_rows([cells.of_row, *columns], model.n_rows)
+    if kinds.size > model.n_rows / 2:
+        return model
+    counts, taken = np.bincount(kinds.of_row).astype(float), take_rows(model, kinds.first)
+
+    def counted(response: Response) -> Response:
+        weights = response.observations.weights
+        weights = counts if weights is None else counts * weights
+        return replace(response, observations=replace(response.observations, weights=weights))
+
+    return replace(taken, responses=tuple(map(counted, taken.responses)))
 
 
 def row_design(model: Model, rows: IntArray | slice = slice(None)) -> RowDesign:

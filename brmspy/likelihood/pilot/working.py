@@ -77,7 +77,9 @@ class Working:
                 (up[a] + up[b] - both - centre) / steps[a] / steps[b]
             )
         if crossed and n > MOST_CROSSED:
-            information = score[:, :, None] * score[:, None, :]
+            weights = self.model.responses[0].observations.weights
+            unit_score = score if weights is None else score / np.where(weights > 0, weights, 1)[:, None]
+            information = score[:, :, None] * unit_score[:, None, :]
         failed = ~np.isfinite(values).all(axis=0)
         score[failed], information[failed] = 0, 0
         return score, information

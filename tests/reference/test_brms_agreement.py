@@ -1,0 +1,63 @@
+"""Every model of the catalogue, against long runs of R's brms."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+
+import brmspy as bp
+from tests.shared import read_data, read_reference
+
+CASES = {case["id"]: case for case in read_reference("cases.json")}
+SLOW_GRADIENTS = ("verbagg", "kb07_maximal", "lexdec_exgaussian", "bluetit_multivariate")
+
+
+def fit_case(name, **settings):
+    case = CASES[name]
+    formula = bp.bf(
+        case["formula"], *case.get("more", ()), **({"rescor": True} if case.get("rescor") else {})
+    )
+    # An interval's width is the noisiest thing compared, most of all under heavy tails.
+    draws = 1500 if name in SLOW_GRADIENTS else 4000
+    return bp.brm(
+        formula,
+        read_data(case["data"], case.get("factors", ())),
+        family=bp.brmsfamily(case["family"], link=case.get("link")),
+        **{"seed": 1, "warmup": 300, "iter": 300 + draws, **settings},
+    )
+
+
+def assert_agrees(fit, name):
+    reference, draws = read_reference("brms", f"{name}.json"), fit.as_draws_df()
+    assert fit.nobs == reference["rows"]
+    for parameter, expected in reference["parameters"].items():
+        values = draws[parameter].to_numpy()
+        error = array_stats.mcse(values.reshape(draws[".chain"].nunique(), -1))
+        allowed = 4 * np.hypot(error, expected["mcse_mean"]) + 0.02 * expected["sd"]
+        assert abs(values.mean() - expected["mean"]) < allowed, parameter
+        width = np.ptp(np.quantile(values, [0.025, 0.975]))
+        assert width == pytest.approx(expected["q97.5"] - expected["q2.5"], rel=0.15), parameter
+    if "loo" in reference and not reference["loo"]["high_k"]:
+        assert fit.loo().elpd == pytest.approx(reference["loo"]["elpd"], abs=1.5)
+        assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=1.5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_default_agrees_with_brms(name):
+    fit = fit_case(name)
+    assert_agrees(fit, name)
+    assert fit.diagnostics.max_rhat < 1.01
+
+
+@pytest.mark.parametrize(
+    "name", ["gw_maximal", "cbpp", "wine_cumulative_probit", "sleepstudy_truncated", "vowel_multivariate"]
+)
+def test_the_textbook_program_agrees_with_brms(name):
+    assert_agrees(fit_case(name, parameterization="plain", warmup=1000, iter=4000), name)
+
+
+@pytest.mark.cmdstan
+@pytest.mark.parametrize("name", ["gw_intercepts", "gw_uncorrelated", "gw_maximal", "pastes_nested", "cbpp"])
+def test_cmdstan_agrees_with_brms(name):
+    fit = fit_case(name, backend="cmdstan")
+    assert fit.backend == "cmdstan"
+    assert_agrees(fit, name)

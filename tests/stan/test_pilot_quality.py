@@ -1,0 +1,106 @@
+"""The pilot's coordinates make the posterior nearly standard normal, and no data can break it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import brmspy as bp
+from brmspy.backends import FitSettings, get_backend
+from brmspy.fitting import sample_model
+from brmspy.likelihood.pilot import plan
+from brmspy.model import build_model, specify
+from brmspy.stan import translate
+from tests.stan.probe import dimension
+from tests.stan.structures import structure, study
+from tests.stan.test_exactness import density_error
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "crossed and correlated",
+        "nested with slopes",
+        "nearly nested",
+        "many levels",
+        "binary",
+        "ordinal",
+        "smooth alone",
+    ],
+)
+def test_the_samplers_coordinates_are_nearly_standard_normal(name):
+    sample = sample_model(structure(name, balanced=False), FitSettings(seed=1))
+    variables = [sample.draws.variables.get(name) for name in sample.program.parameters]
+    z = np.column_stack([values.reshape(4000, -1) for values in variables if values is not None])
+    assert np.abs(z.mean(axis=0)).max() < 1.5
+    assert z.std(axis=0).min() > 0.5 and z.std(axis=0).max() < 2
+    assert np.linalg.eigvalsh(np.corrcoef(z.T)).max() < 3
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+@pytest.mark.parametrize(
+    "formula, family", [("y ~ x + (1 | g)", "gaussian"), ("hit ~ x + (1 | g)", "bernoulli")]
+)
+def test_a_predictors_units_change_only_its_coefficient(formula, family, unit):
+    frame = study()
+    usual, scaled = (bp.brm(formula, frame.assign(x=frame.x * k), family=family, seed=1) for k in (1, unit))
+    assert not scaled.diagnostics.problems
+    expected = usual.fixef().loc["x"]
+    np.testing.assert_allclose(scaled.fixef().loc["x"] * unit, expected, atol=0.25 * expected["Est.Error"])
+
+
+def test_a_failed_pilot_leaves_an_exact_program(monkeypatch):
+    def fail(self):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr(plan.NormalEstimator, "run", fail)
+    program = translate(structure("crossed and correlated"))
+    assert not program.data["information_1"].any()
+    assert abs(density_error(program, 0)) < 1e-4
+
+
+def test_repeated_rows_cost_a_gradient_nothing():
+    frame = study()
+    programs = [
+        translate(build_model(specify(formula, family), pd.concat([frame] * copies)))
+        for formula, family in [("y ~ x + (1 + x | g)", "gaussian"), ("hit ~ f + (1 + f | g)", "bernoulli")]
+        for copies in (1, 100)
+    ]
+    assert [program.data["N"] for program in programs] == [15, 15, 12, 12]
+
+
+FORMULAS = [
+    "{} ~ 1",
+    "{} ~ x + (1 | g)",
+    "{} ~ 0 + f + (0 + f | g)",
+    "{} ~ f * x + (1 + x || g) + (1 + f | h)",
+    "{} ~ x + (1 | g/h)",
+]
+RESPONSES = [
+    ("y", "gaussian"),
+    ("y", "student"),
+    ("hit", "bernoulli"),
+    ("k", "zero_inflated_negbinomial"),
+    ("rt", "shifted_lognormal"),
+    ("rt", "weibull"),
+    ("rating", "cumulative"),
+]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(FORMULAS),
+    st.sampled_from(RESPONSES),
+    st.integers(25, 144),
+    st.integers(-6, 6),
+    st.integers(0, 1000),
+)
+def test_every_start_has_a_finite_density(formula, response, n_rows, power, seed):
+    frame = study(seed).sample(n_rows, random_state=seed)
+    frame = frame.assign(
+        y=frame.y * 10.0**power, rt=frame.rt * 10.0**power, x=frame.x * 10.0 ** (seed % 7 - 3)
+    )
+    program = translate(build_model(specify(formula.format(response[0]), response[1]), frame))
+    points = np.random.default_rng(seed).uniform(-1.5, 1.5, (4, dimension(program)))
+    assert np.isfinite(get_backend("embedded").evaluate(program.code, program.data, points)).all()
