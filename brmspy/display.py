@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
+from typing import NamedTuple
 
 import pandas as pd
+
+MOST_NOTEBOOK_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,36 @@ class Table:
     float_format: str = ".2f"
 
     def formatted(self) -> pd.DataFrame:
-        columns = {
-            name: [_cell(value, self.formats.get(str(name), self.float_format)) for value in column]
+        """As text. Under two-level columns, a format is looked up by the inner name."""
+        columns = [
+            [_cell(value, self.formats.get(str(_inner(name)), self.float_format)) for value in column]
             for name, column in self.frame.items()
-        }
-        return pd.DataFrame(columns, index=self.frame.index)
+        ]
+        shown = pd.DataFrame(dict(enumerate(columns)), index=self.frame.index, dtype=object)
+        return shown.set_axis(self.frame.columns, axis=1)
+
+    def grid(self) -> Grid:
+        """The cells, for renderers that lay a table out themselves."""
+        index, columns = self.frame.index, self.frame.columns
+        is_counter = isinstance(index, pd.RangeIndex) and index.start == 0 and index.name is None
+        labels = [] if is_counter else [index.get_level_values(level) for level in range(index.nlevels)]
+        head = [
+            ["" if each.name is None or level < columns.nlevels - 1 else str(each.name) for each in labels]
+            + [str(name) for name in columns.get_level_values(level)]
+            for level in range(columns.nlevels)
+        ]
+        cells = self.formatted().to_numpy().tolist()
+        body = [[str(each[row]) for each in labels] + cells[row] for row in range(len(index))]
+        is_number = [False] * len(labels) + [dtype.kind in "fiu" for dtype in self.frame.dtypes]
+        return Grid(head, body, is_number, len(labels))
+
+
+class Grid(NamedTuple):
+    head: list[list[str]]
+    body: list[list[str]]
+    is_number: list[bool]
+    n_labels: int
+    """How many of the first columns name their rows."""
 
 
 Block = Heading | Paragraph | Fields | Table
@@ -56,6 +84,10 @@ class Displayable(ABC):
 
     def _repr_html_(self) -> str:
         return as_html(self.blocks())
+
+
+def _inner(name: object) -> object:
+    return name[-1] if isinstance(name, tuple) else name
 
 
 def _cell(value: object, spec: str) -> str:
@@ -75,7 +107,7 @@ def _text(block: Block) -> str:
         case Paragraph(text):
             return f"{text}\n\n"
         case Fields(items):
-            width = max(len(label) for label, _ in items)
+            width = max((len(label) for label, _ in items), default=0)
             indent = "\n" + " " * (width + 2)
             lines = (f"{label:>{width}}: " + indent.join(value.splitlines()) for label, value in items)
             return "\n".join(lines) + "\n\n"
@@ -85,20 +117,45 @@ def _text(block: Block) -> str:
 
 
 def as_html(blocks: Sequence[Block]) -> str:
-    return '<div class="brmspy">\n' + "\n".join(_html(block) for block in blocks) + "\n</div>"
+    """For a notebook. The classes keep its MathJax from reading a label's `$` as mathematics."""
+    parts = (html_of(part) for block in blocks for part in _abridged(block))
+    return '<div class="brmspy tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 
 
-def _html(block: Block) -> str:
+def _abridged(block: Block) -> list[Block]:
+    if not isinstance(block, Table) or len(block.frame) <= MOST_NOTEBOOK_ROWS:
+        return [block]
+    note = Paragraph(f"The first {MOST_NOTEBOOK_ROWS} of {len(block.frame):,} rows are shown.")
+    return [replace(block, frame=block.frame.head(MOST_NOTEBOOK_ROWS)), note]
+
+
+def html_of(block: Block, heading_level: int = 4) -> str:
     match block:
         case Heading(text):
-            return f"<h4>{escape(text)}</h4>"
+            return f"<h{heading_level}>{escape(text)}</h{heading_level}>"
         case Paragraph(text):
-            return f"<p>{escape(text)}</p>"
+            return f'<p style="white-space:pre-line">{escape(text)}</p>'
         case Fields(items):
-            cell = '<td style="text-align:left;white-space:pre-wrap">'
-            rows = (f"<tr><th>{escape(label)}</th>{cell}{escape(value)}</td></tr>" for label, value in items)
+            name, cell = (
+                '<th style="vertical-align:top">',
+                '<td style="text-align:left;white-space:pre-wrap">',
+            )
+            rows = (
+                f"<tr>{name}{escape(label)}</th>{cell}{escape(value)}</td></tr>" for label, value in items
+            )
             return f'<table class="fields">{"".join(rows)}</table>'
         case Table():
-            caption = f"<p><em>{escape(block.caption)}</em></p>" if block.caption else ""
-            with pd.option_context("display.max_colwidth", None, "display.html.use_mathjax", False):
-                return caption + block.formatted().to_html(border=0)
+            caption = f'<p class="caption"><em>{escape(block.caption)}</em></p>' if block.caption else ""
+            grid = block.grid()
+            head = "".join(_html_row(row, grid, len(row)) for row in grid.head)
+            body = "\n".join(_html_row(row, grid, grid.n_labels) for row in grid.body)
+            table = f"<table><thead>{head}</thead>\n<tbody>{body}</tbody></table>"
+            return f'{caption}<div style="overflow-x:auto">{table}</div>'
+
+
+def _html_row(cells: Sequence[str], grid: Grid, n_headers: int) -> str:
+    parts = []
+    for place, (text, is_number) in enumerate(zip(cells, grid.is_number, strict=True)):
+        tag, side = "th" if place < n_headers else "td", "right" if is_number else "left"
+        parts.append(f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>')
+    return f"<tr>{''.join(parts)}</tr>"

@@ -1,7 +1,239 @@
-"""Plots of a fit."""
+"""Plots of a fit, and of the results that are made from fits. matplotlib loads with the first one."""
 
-from brmspy.api.base import FitBase
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from brmspy.api.arguments import refuse_unknown
+from brmspy.api.base import FitBase, forward
+from brmspy.api.criteria import kfold
+from brmspy.criteria import Comparison, KFold, Loo
+from brmspy.errors import BrmspyError
+from brmspy.posterior.estimates import check_prob, percent
+from brmspy.posterior.extractors import Names
+
+if TYPE_CHECKING:
+    from brmspy.plots import Plot
+
+_CHECK_OPTIONS = ("re_formula", "allow_new_levels", "sample_new_levels", "draw_ids")
+_CHECK_ARGUMENTS = (
+    "type",
+    "ndraws",
+    "group",
+    "x",
+    "stat",
+    "prob",
+    "resp",
+    "newdata",
+    "seed",
+    *_CHECK_OPTIONS,
+)
+_EFFECT_OPTIONS = ("categorical", "resolution", "resp", "dpar", "ndraws", "draw_ids", "sample_new_levels")
+_EFFECT_ARGUMENTS = (
+    "effects",
+    "conditions",
+    "int_conditions",
+    "re_formula",
+    "prob",
+    "robust",
+    "method",
+    "points",
+    "seed",
+    *_EFFECT_OPTIONS,
+)
 
 
 class PlotMethods(FitBase):
-    pass
+    """Each returns a matplotlib figure whose `table` holds its numbers."""
+
+    _source: Any
+
+    def plot(self, variable: str | Collection[str] | None = None, regex: bool = False) -> Plot:
+        """Densities and traces, by default of the parameters that the summary prints."""
+        from brmspy.plots import trace_plot
+
+        return _opened(trace_plot(self.posterior, variable, regex))
+
+    def plot_estimates(
+        self, variable: str | Collection[str] | None = None, regex: bool = False, prob: float = 0.95
+    ) -> Plot:
+        """Posterior means and intervals, by default of the parameters that the summary prints."""
+        from brmspy.plots import estimates_plot
+
+        return _opened(estimates_plot(self.posterior, variable, regex, prob))
+
+    def pp_check(
+        self,
+        type: str | None = None,
+        ndraws: int | None = None,
+        *,
+        group: str | None = None,
+        x: str | None = None,
+        stat: str | Callable[[Any], Any] | None = None,
+        prob: float = 0.9,
+        resp: str | None = None,
+        newdata: Any = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> Plot:
+        """The data against data sets that the model simulates.
+
+        Args:
+            type: `"dens_overlay"`, `"ecdf_overlay"`, `"km_overlay"`, `"hist"`, `"bars"`, `"rootogram"`,
+                `"stat"`, `"intervals"`, `"scatter_avg"` or `"error_scatter_avg"`. By default, one that suits
+                the response.
+            ndraws: How many data sets. By default 50 for curves, and otherwise up to 1,000.
+            group: A column, for one check a level.
+            x: A numeric column, for `"intervals"` and `"error_scatter_avg"`.
+            stat: A name such as `"sd"`, or a function from one data set to a number.
+            prob: The mass of the intervals.
+            resp: Which response, if there are several.
+            newdata: Other rows to check against, with their responses.
+            seed: By default the fit's.
+            **options: `re_formula`, `allow_new_levels`, `sample_new_levels` and `draw_ids`, as in `predict`.
+        """
+        from brmspy.plots import predictive_check
+
+        refuse_unknown("pp_check", options, _CHECK_ARGUMENTS)
+        options |= {"group": group, "x": x, "stat": stat, "prob": prob, "resp": resp, "newdata": newdata}
+        return _opened(
+            predictive_check(self.posterior, type, ndraws, source=self._source, seed=seed, **options)
+        )
+
+    def conditional_effects(
+        self,
+        effects: str | Sequence[str] | None = None,
+        conditions: Any = None,
+        int_conditions: Mapping[str, Any] | None = None,
+        re_formula: Any = "NA",
+        prob: float = 0.95,
+        robust: bool = True,
+        method: str = "posterior_epred",
+        *,
+        points: bool = False,
+        seed: int | None = None,
+        **options: Any,
+    ) -> Plot:
+        """Predictions along one or two predictors. `figure["x"]` is the table of the effect of `x`.
+
+        Args:
+            effects: Such as `"x"` or `["x", "x:f"]`. By default every main effect and two-way interaction.
+            conditions: Values of other columns, a panel a row. By default means and first levels.
+            int_conditions: The values at which to show a predictor, as in `{"x": [0, 5]}`.
+            re_formula: Which group effects to include; by default none, which is a typical group.
+            prob: The mass of the intervals.
+            robust: Medians, or else means.
+            method: `"posterior_epred"`, `"posterior_predict"` or `"posterior_linpred"`.
+            points: Add the data.
+            seed: By default the fit's.
+            **options: `resp`, `dpar`, `categorical`, `resolution`, `ndraws`, `draw_ids`, `sample_new_levels`.
+        """
+        from brmspy.plots import conditional_plot
+        from brmspy.posterior.inference import conditional_tables
+
+        refuse_unknown("conditional_effects", options, _EFFECT_ARGUMENTS)
+        options["seed"] = self.posterior.sampler.seed if seed is None else seed
+        found = conditional_tables(
+            self.posterior, effects, conditions, int_conditions, re_formula, prob, robust, method, **options
+        )
+        kind = "prediction" if method in ("posterior_predict", "predict") else "credible"
+        note = f"Posterior {'medians' if robust else 'means'} and {percent(prob)}% {kind} intervals."
+        return _opened(conditional_plot(self.posterior.model, found, note, points))
+
+    def plot_ranef(self, groups: Names = None, pars: Names = None, prob: float = 0.95) -> Plot:
+        """A caterpillar of the group effects: a panel for each coefficient of each grouping factor."""
+        from brmspy.plots import caterpillar_plot
+
+        return _opened(caterpillar_plot(self.posterior, groups, pars, prob))
+
+    def plot_shrinkage(
+        self,
+        group: str | None = None,
+        *,
+        resp: str | None = None,
+        prob: float = 0.95,
+        ndraws: int | None = None,
+    ) -> Plot:
+        """Each level's raw mean and the model's estimate of it; by default for the first grouping factor."""
+        from brmspy.plots import shrinkage_plot
+
+        return _opened(shrinkage_plot(self.posterior, group, resp, prob, ndraws))
+
+    def plot_calibration(
+        self,
+        cv: str | KFold | None = "loo",
+        bins: int | Sequence[float] = 10,
+        *,
+        resp: str | None = None,
+        prob: float = 0.95,
+    ) -> Plot:
+        """Binned predicted probabilities against observed proportions; for other responses, means.
+
+        Args:
+            cv: The held-out predictions to show beside those in sample: `"loo"`, `"kfold"`, a result of this
+                fit's `kfold`, or None.
+            bins: A number of bins of about equal size, or their edges.
+            resp: Which response, if there are several.
+            prob: The confidence of the intervals.
+        """
+        from brmspy.plots import calibration, held_out, outcomes
+
+        edges, prob = calibration.check_bins(bins), check_prob(prob)
+        resp = outcomes.one_response(self.posterior.model, resp).name
+        if isinstance(cv, KFold) or cv == "kfold":
+            predictions = held_out.from_folds(
+                self.posterior, resp, cv if isinstance(cv, KFold) else kfold(self)
+            )
+        elif cv == "loo":
+            predictions = held_out.leave_one_out(self.posterior, resp)
+        elif cv is None or cv is False:
+            predictions = None
+        else:
+            raise BrmspyError(f"cv must be 'loo', 'kfold', a result of kfold() or None, not {cv!r}.")
+        return _opened(calibration.calibration_plot(self.posterior, predictions, edges, resp, prob))
+
+
+def _opened(figure: Plot) -> Plot:
+    """Hand a figure to pyplot, so that `plt.show()` and notebooks show it."""
+    from matplotlib import pyplot
+
+    pyplot.figure(FigureClass=lambda **_: figure)  # type: ignore[arg-type]
+    return figure
+
+
+def plot(x: Any, *args: Any, **options: Any) -> Plot:
+    """A fit's traces, the Pareto k of a `loo`, a comparison's differences, or a pruning's path."""
+    from brmspy import plots
+    from brmspy.pruning import Pruning
+
+    if isinstance(x, PlotMethods):
+        return x.plot(*args, **options)
+    if isinstance(x, plots.Plot) and not (args or options):
+        return x
+    makers: dict[type, Mapping[str, Callable[[Any], Plot]]] = {
+        Loo: {"pareto_k": plots.pareto_plot},
+        Comparison: {"elpd": plots.comparison_plot},
+        Pruning: {"path": plots.path_plot, "estimates": plots.side_by_side_plot},
+    }
+    known = next((own for kind, own in makers.items() if isinstance(x, kind)), None)
+    if known is None:
+        raise BrmspyError(
+            "plot() takes a fit from brm(), or the result of loo(), loo_compare() or prune(), "
+            f"not a {type(x).__name__}."
+        )
+    refuse_unknown("plot", options, ("type",))
+    wanted = [*args, *options.values()] or [next(iter(known))]
+    if len(wanted) > 1 or str(wanted[0]) not in known:
+        raise BrmspyError(f"The type of this plot must be {' or '.join(map(repr, known))}.")
+    return _opened(known[wanted[0]](x))
+
+
+def pp_check(fit: Any, *args: Any, **options: Any) -> Plot:
+    """`fit.pp_check(...)`."""
+    return forward(fit, "pp_check", *args, **options)
+
+
+def conditional_effects(fit: Any, *args: Any, **options: Any) -> Plot:
+    """`fit.conditional_effects(...)`."""
+    return forward(fit, "conditional_effects", *args, **options)

@@ -52,12 +52,19 @@ def write_archive(path: Path, header: Mapping[str, Any], tree: Any, arrays: Sequ
     header = {"format": "brmspy", "version": FORMAT_VERSION, **header, "arrays": len(arrays)}
     for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
         abandoned.unlink(missing_ok=True)
+    with replacing(path) as stream:
+        _write_members(stream, header, text, arrays)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content takes the file's place in one step, or not at all."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as stream:
             if path.exists():
                 shutil.copymode(path, partial)
-            _write_members(stream, header, text, arrays)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)

@@ -1,0 +1,166 @@
+"""Posterior predictive checks, whole or by group."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import IntArray
+from brmspy.design import as_frame
+from brmspy.design.factors import label_of
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.model import Model, Response
+from brmspy.plots.check_kinds import Kind, check_kind, default_kind, kinds
+from brmspy.plots.check_summaries import Statistic, spread
+from brmspy.plots.figure import DARK, LIGHT, MAX_PANELS, MID, Plot, add_legend, name_axes, name_grid, panels
+from brmspy.plots.intervals import draw_intervals, name_rows, names_width, point_size, rows_height
+from brmspy.plots.outcomes import one_response
+from brmspy.plots.replicates import Replicates, counted_rows, replicate
+from brmspy.posterior import Posterior
+from brmspy.posterior.estimates import check_prob, percent
+from brmspy.posterior.prediction import forecast
+
+_MOST_VALUES = 20_000_000
+_FEWEST_DRAWS = 20
+
+
+def predictive_check(
+    posterior: Posterior,
+    type: str | None = None,
+    ndraws: int | None = None,
+    *,
+    group: str | None = None,
+    x: str | None = None,
+    stat: str | Statistic | None = None,
+    prob: float = 0.9,
+    resp: str | None = None,
+    newdata: Any = None,
+    source: Any = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Plot:
+    """`source` is the frame that was fitted, for columns that the model does not use."""
+    name, prob = one_response(posterior.model, resp).name, check_prob(prob)
+    options |= {
+        "resp": name,
+        "needs_response": True,
+        "seed": posterior.sampler.seed if seed is None else seed,
+    }
+    model = posterior.model
+    if newdata is not None:
+        model, source = forecast(posterior, newdata, **options).model, newdata
+    response = one_response(model, name)
+    groups = None if group is None else _groups(model, source, group)
+    known = kinds(response, prob, "mean" if stat is None else stat, x)
+    chosen = _choose(type, response, groups, stat is not None, x is not None)
+    check_kind(chosen, known, response, callable(stat))
+    if ndraws is None and options.get("draw_ids") is None:
+        affordable = max(_FEWEST_DRAWS, _MOST_VALUES // len(counted_rows(response)[0]))
+        ndraws = min(posterior.n_draws, known[chosen].ndraws, affordable)
+    predictor = None if x is None else _numbers(model, source, x)
+    data = replicate(forecast(posterior, newdata, ndraws=ndraws, **options), chosen == "km_overlay")
+    if predictor is not None:
+        data = replace(data, x=predictor[data.rows])
+    if groups is None:
+        return _faceted(known[chosen], {"": data})
+    parts = {level: data.take(rows) for level, rows in _members(groups[data.rows]).items()}
+    if chosen == "stat":
+        return _statistic_by_level(known[chosen], parts, str(group), prob)
+    return _faceted(known[chosen], parts, str(group))
+
+
+def _choose(type: Any, response: Response, groups: pd.Categorical | None, has_stat: bool, has_x: bool) -> str:
+    if type is None:
+        is_crowded = groups is not None and len(groups.categories) > MAX_PANELS
+        if has_stat or (is_crowded and response.family.kind != "categorical" and not has_x):
+            return "stat"
+        return "intervals" if has_x else default_kind(response)
+    name = str(type).removesuffix("_grouped").removesuffix("_vs_x")
+    if str(type).endswith("_grouped") and groups is None:
+        raise BrmspyError(f"type={type!r} needs group=, the name of a column.")
+    if has_stat and name != "stat":
+        raise BrmspyError("stat= belongs to type='stat'. Leave out one of the two.")
+    if has_x and name not in ("intervals", "error_scatter_avg"):
+        raise BrmspyError("x= belongs to the types 'intervals' and 'error_scatter_avg'.")
+    return name
+
+
+def _column(model: Model, source: Any, name: str) -> pd.Series:
+    used = model.design.data
+    if not isinstance(name, str):
+        raise BrmspyError(f"group and x take the name of one column, not a {name.__class__.__name__}.")
+    if name in used:
+        return used[name]
+    whole = used if source is None else as_frame(source)
+    if name not in whole:
+        hint = " A loaded fit has only the model's columns: pass the data as newdata=." * (source is None)
+        raise BrmspyError(f"The data have no column {name!r}.{did_you_mean(name, map(str, whole)) or hint}")
+    return whole[name].iloc[model.design.positions]
+
+
+def _numbers(model: Model, source: Any, name: str) -> np.ndarray:
+    column = _column(model, source, name)
+    if column.dtype.kind not in "fiu":
+        raise BrmspyError(f"x must name a numeric column, and {name} is not one. Pass it as group= instead.")
+    return column.to_numpy(float, na_value=np.nan)
+
+
+def _groups(model: Model, source: Any, name: str) -> pd.Categorical[Any]:
+    for block in model.blocks:
+        if isinstance(name, str) and block.group == name and ":" in name:
+            return pd.Categorical.from_codes(block.index, pd.Index(block.levels))
+    groups = pd.Categorical(_column(model, source, name)).remove_unused_categories()
+    if not len(groups.categories):
+        raise BrmspyError(f"{name} is missing in every row, so it makes no groups.")
+    return groups
+
+
+def _members(groups: pd.Categorical) -> dict[str, IntArray]:
+    """Rows that lack a value make the last group."""
+    codes = np.where(groups.codes < 0, len(groups.categories), groups.codes)
+    names = [*map(label_of, groups.categories), "(missing)"]
+    members = np.split(
+        np.argsort(codes, kind="stable"), np.bincount(codes, minlength=len(names)).cumsum()[:-1]
+    )
+    return {name: rows for name, rows in zip(names, members, strict=True) if len(rows)}
+
+
+def _faceted(kind: Kind, parts: Mapping[str, Replicates], group: str = "") -> Plot:
+    tables = {level: kind.table(part) for level, part in parts.items()}
+    shown, first = list(tables)[:MAX_PANELS], next(iter(parts.values()))
+    notes = [*([kind.note] if kind.note else []), *first.notes]
+    if len(shown) < len(tables):
+        notes.append(f"The first {len(shown)} of {len(tables)} levels are shown. The table holds them all.")
+    table = pd.concat(tables, names=["level"]).reset_index(0).reset_index(drop=True) if group else tables[""]
+    plot, grid = panels(table, len(shown), notes, sharex=True)
+    for axes, level in zip(grid, shown, strict=True):
+        entries = kind.draw(axes, tables[level])
+    name_grid(grid, [f"{group} = {level}" if group else "" for level in shown], kind.x, kind.y)
+    if entries:
+        add_legend(plot, entries)
+    return plot
+
+
+def _statistic_by_level(kind: Kind, parts: Mapping[str, Replicates], group: str, prob: float) -> Plot:
+    tables = [kind.table(part).to_numpy() for part in parts.values()]
+    observed, simulated = (
+        np.array([each[0, 0] for each in tables]),
+        np.column_stack([each[:, 1] for each in tables]),
+    )
+    table = pd.DataFrame({"level": list(parts), **spread(observed, simulated, prob)})
+    table = table.sort_values("median", ascending=False, kind="stable", ignore_index=True)
+    notes = [f"The simulations' medians and {percent(prob)}% intervals.", *next(iter(parts.values())).notes]
+    levels = table["level"].tolist()
+    plot, (axes,) = panels(table, 1, notes, (5.2 + names_width(levels), rows_height(levels) + 1.3))
+    medians = draw_intervals(axes, table["median"], table["lower"], table["upper"], (MID, LIGHT))
+    points = axes.plot(
+        table["observed"], table.index, "D", color=DARK, ms=point_size(len(table)), mew=0, zorder=4
+    )
+    name_rows(axes, levels)
+    name_axes(axes, group, kind.x)
+    add_legend(plot, {"Observed": points[0], "Simulated": medians})
+    return plot

@@ -1,0 +1,149 @@
+"""Predictions along one or two predictors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.model import Model
+from brmspy.plots.figure import MAX_PANELS, MID, NOTE_SIZE, Plot, colours, name_axes, name_levels, panels
+from brmspy.plots.labels import label, labels
+from brmspy.plots.outcomes import quantity_name
+from brmspy.posterior.inference.conditional import ConditionalEffect
+
+MOST_IN_LEGEND = 12
+MOST_POINTS = 20_000
+
+
+def conditional_plot(
+    model: Model, effects: Mapping[str, ConditionalEffect], note: str, points: bool = False
+) -> Plot:
+    """A panel for each effect and condition."""
+    if points and all(effect.points is None for effect in effects.values()):
+        raise BrmspyError("These predictions are not on the scale of the data, so leave out points=True.")
+    facets = [(name, *facet) for name, effect in effects.items() for facet in _facets(effect)]
+    tables = {name: effect.table for name, effect in effects.items()}
+    whole = (
+        pd.concat(tables, names=["effect__"]).reset_index(0)
+        if len(tables) > 1
+        else next(iter(tables.values()))
+    )
+    notes = [note]
+    if len(facets) > MAX_PANELS:
+        notes.append(f"{MAX_PANELS} of {len(facets)} panels are shown. The tables hold them all.")
+    facets = facets[:MAX_PANELS]
+    has_legend = any("effect2__" in table for table in tables.values())
+    size = (6.2, 4.0) if len(facets) == 1 else (3.6 + 1.1 * has_legend, 3.1)
+    plot, grid = panels(whole.reset_index(drop=True), len(facets), notes, size, 2 if len(facets) == 4 else 3)
+    plot.tables = tables
+    first: dict[str, Axes] = {}
+    for axes, (name, title, table) in zip(grid, facets, strict=True):
+        if first.setdefault(name, axes) is not axes:
+            axes.sharey(first[name])
+        _draw(axes, effects[name], table, points)
+        name_axes(axes, title, effects[name].effects[0], _quantity(model, effects[name]))
+    return plot
+
+
+def _quantity(model: Model, effect: ConditionalEffect) -> str:
+    """Which outcome a probability is of, or that a count is per trial."""
+    for response in model.responses:
+        observations = response.observations
+        if response.label != effect.response or effect.points is None:
+            continue
+        is_per_trial = (
+            observations.trials is not None and effect.points["resp__"].max() < observations.y.max()
+        )
+        if is_per_trial or observations.categories:
+            return quantity_name(response)
+    return effect.response
+
+
+def _facets(effect: ConditionalEffect) -> list[tuple[str, pd.DataFrame]]:
+    table, facets = effect.table, []
+    conditions = table["cond__"].nunique()
+    for condition, part in table.groupby("cond__", observed=True):
+        title = str(condition) if conditions > 1 or condition != "1" else ""
+        if "cats__" in table and len(effect.effects) == 2:
+            categories = part.groupby("cats__", observed=True)
+            facets += [(f"{title} P(Y = {category})".strip(), own) for category, own in categories]
+        else:
+            facets.append((title, part))
+    return facets
+
+
+def _draw(axes: Axes, effect: ConditionalEffect, table: pd.DataFrame, points: bool) -> None:
+    levels = table["effect1__"].unique().tolist() if effect.is_discrete[0] else None
+    has_series = "effect2__" in table
+    series = list(table.groupby("effect2__", observed=True, sort=False)) if has_series else [("", table)]
+    is_numeric = len(effect.effects) == 2 and not effect.is_discrete[1]
+    shades = colours(len(series), ordered=is_numeric) if has_series else [MID]
+    shifts = (
+        (np.arange(len(series)) - (len(series) - 1) / 2) * min(0.2, 0.7 / len(series)) * (levels is not None)
+    )
+    handles = [
+        _draw_series(axes, _places(part, levels) + shift, part, shade, levels is not None, len(series))
+        for (_, part), shade, shift in zip(series, shades, shifts, strict=True)
+    ]
+    if points and effect.points is not None:
+        styles = {key: style for (key, _), *style in zip(series, shades, shifts, strict=True)}
+        _draw_points(axes, effect.points, levels, styles if has_series and not is_numeric else {})
+    if levels is not None:
+        name_levels(axes, levels)
+    if has_series and len(series) <= MOST_IN_LEGEND:
+        names = _numbers([key for key, _ in series]) if is_numeric else [key for key, _ in series]
+        axes.legend(
+            handles,
+            labels(names, 16),
+            title=label(effect.effects[1] if len(effect.effects) == 2 else "Category", 16),
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            frameon=False,
+            fontsize=NOTE_SIZE,
+            title_fontsize=NOTE_SIZE,
+        )
+
+
+def _numbers(values: list[Any]) -> list[str]:
+    """With as few digits as keep them apart."""
+    texts = ([f"{value:.{digits}g}" for value in values] for digits in range(4, 18))
+    return next(each for each in texts if len(set(each)) == len(values))
+
+
+def _places(table: pd.DataFrame, levels: list[Any] | None) -> FloatArray:
+    if levels is None:
+        return table["effect1__"].to_numpy(float)
+    places = pd.Index(levels).get_indexer(pd.Index(table["effect1__"].tolist()))
+    return np.where(places < 0, np.nan, places)
+
+
+def _draw_series(
+    axes: Axes, x: FloatArray, part: pd.DataFrame, shade: Any, discrete: bool, count: int
+) -> Any:
+    if discrete:
+        is_dense = len(x) * count > 40
+        axes.vlines(x, part["lower__"], part["upper__"], color=shade, lw=0.6 if is_dense else 1.5)
+        return axes.plot(x, part["estimate__"], "o", color=shade, ms=2 if is_dense else 5)[0]
+    if count <= MOST_IN_LEGEND:
+        axes.fill_between(x, part["lower__"], part["upper__"], color=shade, alpha=0.2, lw=0)
+    return axes.plot(x, part["estimate__"], color=shade, lw=1.6 if count <= MOST_IN_LEGEND else 0.6)[0]
+
+
+def _draw_points(
+    axes: Axes, points: pd.DataFrame, levels: list[Any] | None, styles: Mapping[Any, Any]
+) -> None:
+    rng = np.random.default_rng(0)
+    points = points.sample(MOST_POINTS, random_state=rng) if len(points) > MOST_POINTS else points
+    parts = points.groupby("effect2__", observed=True) if styles else [(None, points)]
+    for key, part in parts:
+        if not styles or key in styles:
+            shade, shift = styles.get(key, ("#444444", 0))
+            jitter = 0 if levels is None else rng.uniform(-0.07, 0.07, len(part))
+            x = _places(part, levels) + shift + jitter
+            axes.plot(x, part["resp__"], ".", color=shade, alpha=0.3, ms=4, mew=0, zorder=1)

@@ -1,0 +1,29 @@
+"""Kernel density estimates of many samples on one grid."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from brmspy.arrays import FloatArray
+
+GRID_POINTS = 256
+
+
+def bandwidth(values: FloatArray) -> float:
+    """Silverman's rule."""
+    lower, upper = np.quantile(values, (0.25, 0.75))
+    return float(0.9 * (min(values.std(), (upper - lower) / 1.34) or values.std()) * len(values) ** -0.2)
+
+
+def densities(samples: FloatArray, low: float, high: float, width: float) -> tuple[FloatArray, FloatArray]:
+    """The grid, and samples x grid. Mass outside the window is lost, not spread over the rest.
+
+    The kernel is reflected at the window's ends, so a density does not sag at a bound.
+    """
+    if not high - low > 1e-12 * abs(low):
+        low, high = low - 0.01 * (abs(low) or 1), high + 0.01 * (abs(high) or 1)
+    edges, step = np.linspace(low, high, GRID_POINTS + 1, retstep=True)
+    counts = np.array([np.histogram(sample, GRID_POINTS, (low, high))[0] for sample in samples], dtype=float)
+    smoothed = gaussian_filter1d(counts, max(width / step, 0.5), axis=1, mode="reflect")
+    return (edges[:-1] + edges[1:]) / 2, smoothed / (samples.shape[1] * step)

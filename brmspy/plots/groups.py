@@ -1,0 +1,141 @@
+"""Group effects: their caterpillars, and how far they shrink the raw means."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import sparse
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.model import GroupBlock, Model
+from brmspy.plots.estimates import interval_note, tails
+from brmspy.plots.figure import ACCENT, DARK, GREY, LIGHT, MAX_PANELS, Plot, add_legend, name_axes, panels
+from brmspy.plots.intervals import draw_intervals, mark_zero, name_rows, names_width, point_size, rows_height
+from brmspy.plots.outcomes import Outcome, censoring_notes, one_response, outcome_of, quantity_name
+from brmspy.posterior import Posterior
+from brmspy.posterior.estimates import estimate_table
+from brmspy.posterior.extractors import Layout, Names, random_effects, select
+from brmspy.posterior.prediction import Forecast, forecast
+
+_MOST_VALUES = 2**25
+
+
+def caterpillar_plot(
+    posterior: Posterior, groups: Names = None, pars: Names = None, prob: float = 0.95
+) -> Plot:
+    _require_groups(posterior.model)
+    parts = {
+        (group, coef): table[coef].sort_values("Estimate", ascending=False, kind="stable")
+        for group, table in random_effects(posterior, Layout(probs=tails(prob)), pars, groups).items()
+        for coef in table.columns.unique(0)
+    }
+    if not 0 < len(parts) <= MAX_PANELS:
+        raise BrmspyError(
+            f"That makes {len(parts)} panels; 1 to {MAX_PANELS} fit. Choose with groups= and pars=."
+        )
+    table = pd.concat(parts, names=["group", "coef", "level"]).reset_index()
+    plot, grid = _row_panels(table, [part.index for part in parts.values()], [interval_note(prob)])
+    for axes, ((group, coef), part) in zip(grid, parts.items(), strict=True):
+        draw_intervals(axes, *part.to_numpy()[:, [0, 2, 3]].T)
+        mark_zero(axes)
+        name_rows(axes, part.index)
+        name_axes(axes, f"{coef} | {group}", "Group effect")
+    return plot
+
+
+def shrinkage_plot(
+    posterior: Posterior,
+    group: str | None = None,
+    resp: str | None = None,
+    prob: float = 0.95,
+    ndraws: int | None = None,
+) -> Plot:
+    """Each level's raw mean, and the model's mean over the same rows with and without the level's effects."""
+    response = one_response(posterior.model, resp)
+    block = _choose_block(posterior.model, posterior.model.responses.index(response), group)
+    if ndraws is None:
+        width = len(block.levels) * (len(response.observations.categories) or 1)
+        ndraws = min(posterior.n_draws, max(200, _MOST_VALUES // width))
+    rows = forecast(posterior, resp=response.name, ndraws=ndraws, seed=posterior.sampler.seed)
+    outcome = outcome_of(rows, as_rating=True)
+    parts = _shrinkage_tables(rows, outcome, block, tails(prob))
+    table = pd.concat(parts, names=["category", "level"]).reset_index()
+    notes = [interval_note(prob), *censoring_notes(response)]
+    shown = dict(list(parts.items())[:MAX_PANELS])
+    plot, grid = _row_panels(
+        table.drop(columns=["category"] * (len(parts) == 1)), [p.index for p in shown.values()], notes
+    )
+    for axes, (layer, part) in zip(grid, shown.items(), strict=True):
+        entries = _draw_shrinkage(axes, part)
+        title = f"{block.group}: {response.label} = {layer}" if len(parts) > 1 else block.group
+        name_rows(axes, part.index)
+        name_axes(axes, title, quantity_name(response))
+    add_legend(plot, entries)
+    return plot
+
+
+def _require_groups(model: Model) -> None:
+    if not model.blocks:
+        raise BrmspyError("The model has no group terms, so there are no group effects to plot.")
+
+
+def _choose_block(model: Model, response: int, group: str | None) -> GroupBlock:
+    _require_groups(model)
+    own = {
+        block.group: block
+        for block in model.blocks
+        if any(model.predictors[position].response == response for position in block.predictors)
+    }
+    if not own:
+        raise BrmspyError(f"The formula of {model.responses[response].label} has no group terms.")
+    return next(iter(select(own, None if group is None else str(group), "grouping factor").values()))
+
+
+def _shrinkage_tables(
+    rows: Forecast, outcome: Outcome, block: GroupBlock, probs: tuple[float, float]
+) -> dict[str, pd.DataFrame]:
+    sizes = np.bincount(block.index, outcome.weights, len(block.levels))
+    shares = outcome.weights / np.where(sizes > 0, sizes, 1)[block.index]
+    places = (block.index, np.arange(len(shares)))
+    averaging = sparse.csc_array((shares, places), shape=(len(sizes), len(shares)))
+    masks = zip(rows.model.blocks, rows.include, strict=True)
+    without = replace(rows, include=[mask & (each.group != block.group) for each, mask in masks])
+    raw, means = averaging @ outcome.y, _level_means(rows, outcome, averaging)
+    typical = _level_means(without, outcome, averaging).mean(axis=1)
+    tables = {}
+    for k, layer in enumerate(outcome.layers):
+        known = pd.DataFrame(
+            {"n": sizes, "raw": raw[:, k], "typical": typical[:, k]}, index=list(block.levels)
+        )
+        table = pd.concat([known, estimate_table(means[:, :, k].T, known.index, probs)], axis=1)
+        tables[layer] = table[sizes > 0].sort_values("raw", ascending=False, kind="stable")
+    return tables
+
+
+def _level_means(rows: Forecast, outcome: Outcome, averaging: sparse.csc_array) -> FloatArray:
+    """Levels x draws x layers."""
+    means = np.zeros((averaging.shape[0], rows.n_draws * len(outcome.layers)))
+    for where, piece in rows.pieces():
+        values, shares = outcome.predict(piece).swapaxes(0, 1), averaging[:, where]
+        present = np.unique(shares.indices)
+        means[present] += shares[present] @ values.reshape(len(values), -1)
+    return means.reshape(len(means), rows.n_draws, -1)
+
+
+def _draw_shrinkage(axes: Axes, part: pd.DataFrame) -> dict[str, Any]:
+    places, size = np.arange(len(part)), point_size(len(part))
+    estimate = draw_intervals(axes, part["Estimate"], part.iloc[:, -2], part.iloc[:, -1], (DARK, LIGHT))
+    axes.hlines(places, part["raw"], part["Estimate"], color=ACCENT, lw=size / 6)
+    raw = axes.plot(part["raw"], places, "o", mfc="white", color=ACCENT, ms=size, mew=size / 5)[0]
+    typical = axes.plot(part["typical"], places, "|", color=GREY, ms=2 * size, zorder=1)[0]
+    return {"Raw mean": raw, "Estimate": estimate, "Without its effects": typical}
+
+
+def _row_panels(table: pd.DataFrame, names: list[pd.Index], notes: list[str]) -> tuple[Plot, list[Axes]]:
+    width = (5.2 if len(names) == 1 else 2.9) + max(map(names_width, names))
+    return panels(table, len(names), notes, (width, max(map(rows_height, names)) + 1.3), 4)

@@ -1,0 +1,71 @@
+"""Each row's predicted mean, from a posterior that saw the row or from one that did not."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.criteria import KFold, psis
+from brmspy.criteria.pointwise import formula_of
+from brmspy.criteria.scored import describe
+from brmspy.errors import BrmspyError
+from brmspy.model import pointwise_log_likelihood
+from brmspy.plots.outcomes import one_response, outcome_of
+from brmspy.posterior import Posterior
+from brmspy.posterior.prediction import Forecast, forecast
+
+
+class Predictions(NamedTuple):
+    name: str
+    values: FloatArray
+    """Rows x an outcome's layers."""
+    notes: tuple[str, ...] = ()
+
+
+def in_sample(rows: Forecast) -> Predictions:
+    predict = outcome_of(rows).predict
+    return Predictions("In sample", np.vstack([predict(piece).mean(axis=0) for _, piece in rows.pieces()]))
+
+
+def leave_one_out(posterior: Posterior, resp: str | None) -> Predictions:
+    """By Pareto-smoothed importance sampling. The whole row is left out, with all of its responses."""
+    model = posterior.model
+    describe(model)  # Refuses a fit that never saw its data.
+    rows = forecast(posterior, resp=one_response(model, resp).name, seed=0)
+    predict, limit, means, high = outcome_of(rows).predict, psis.k_threshold(posterior.n_draws), [], 0
+    for where, piece in rows.pieces():
+        scores = np.ascontiguousarray(pointwise_log_likelihood(model, posterior.draws, where).T)
+        if not np.isfinite(scores).all():
+            raise BrmspyError(
+                "Some rows are impossible under some draws. See fit.diagnostics, or pass cv=None."
+            )
+        likelihood = np.exp(scores - scores.max(axis=1, keepdims=True))
+        log_weights, pareto_k = psis.smooth(-scores, psis.relative_efficiency(likelihood, posterior.n_chains))
+        weights = np.exp(log_weights)
+        means.append(np.einsum("rs,srk->rk", weights, predict(piece)) / weights.sum(axis=1, keepdims=True))
+        high += int(np.sum(pareto_k > max(limit, 0)))
+    note = f"Pareto k is high for {high} of {model.n_rows} rows. Prefer cv='kfold'."
+    return Predictions("Leave-one-out", np.vstack(means), (note,) if high else ())
+
+
+def from_folds(posterior: Posterior, resp: str | None, result: KFold) -> Predictions:
+    model = posterior.model
+    response, own = one_response(model, resp), {each.label: each for each in describe(model).outcomes}
+    is_same = result.formula == formula_of(model) and all(
+        each.family == own[each.label].family and np.array_equal(each.y, own[each.label].y)
+        for each in result.scored.outcomes
+    )
+    if not is_same:
+        raise BrmspyError(
+            "cv is the k-fold result of another model or of other data. Pass this fit's kfold()."
+        )
+    values, trials = (
+        result.fitted(response.label).to_numpy().reshape(model.n_rows, -1),
+        response.observations.trials,
+    )
+    grouping = result.scored.grouping
+    name = f"{result.K}-fold" + (f", by {grouping.name}" if grouping else "")
+    notes = ("Some refits had problems: see the k-fold result.",) if result.problems else ()
+    return Predictions(name, values if trials is None else values / np.maximum(trials, 1)[:, None], notes)

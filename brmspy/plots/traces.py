@@ -1,0 +1,84 @@
+"""Each parameter's density and trace, chain by chain."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.errors import BrmspyError
+from brmspy.plots.density import bandwidth, densities
+from brmspy.plots.figure import PALETTE, TITLE_SIZE, Plot, add_legend, colours, new_plot, tidy
+from brmspy.plots.labels import labels
+from brmspy.posterior import Posterior
+from brmspy.posterior.diagnostics import printed_quantities
+from brmspy.posterior.draws_table import draws_columns, draws_table, select_columns
+
+MOST_BY_DEFAULT, MOST_TRACES = 20, 60
+
+
+def trace_plot(
+    posterior: Posterior, variable: str | Collection[str] | None = None, regex: bool = False
+) -> Plot:
+    chosen, notes = _choose(posterior, variable, regex)
+    pairs = 1 if len(chosen) <= 8 else 2
+    rows = -(-len(chosen) // pairs)
+    plot = new_plot(draws_table(posterior, list(chosen)), 8 if pairs == 1 else 13, 1.3 * rows + 0.6, notes)
+    grid = plot.add_gridspec(rows, 2 * pairs, width_ratios=[2, 3] * pairs)
+    divergent = np.flatnonzero(np.any(posterior.statistics.get("divergent__", [[0]]), axis=0)) + 1
+    for place, (name, values) in enumerate(zip(labels(chosen, 70, 1), chosen.values(), strict=True)):
+        pair, row = divmod(place, rows)
+        left, right = (tidy(plot.add_subplot(grid[row, 2 * pair + side])) for side in (0, 1))
+        _draw(left, right, posterior.by_chain(values), divergent)
+        left.set_title(name, fontsize=TITLE_SIZE, loc="left").set_in_layout(len(name) < 28)
+        right.set_title(" ", fontsize=TITLE_SIZE)  # Keeps room for a long title, which runs over both.
+        if row == rows - 1 or place == len(chosen) - 1:
+            right.set_xlabel("Draw", fontsize=TITLE_SIZE)
+    shades = colours(posterior.n_chains) if posterior.n_chains <= len(PALETTE) else []
+    entries = {f"Chain {chain}": Line2D([], [], color=shade) for chain, shade in enumerate(shades, start=1)}
+    if len(divergent):
+        entries["Divergence"] = Line2D([], [], color="red", marker="|", ls="")
+    if entries:
+        add_legend(plot, entries)
+    return plot
+
+
+def _choose(
+    posterior: Posterior, variable: str | Collection[str] | None, regex: bool
+) -> tuple[dict[str, FloatArray], list[str]]:
+    if variable is not None:
+        chosen = select_columns(draws_columns(posterior), variable, regex)
+        if not 0 < len(chosen) <= MOST_TRACES:
+            raise BrmspyError(
+                f"variable selects {len(chosen)} parameters, and one figure holds 1 to {MOST_TRACES}. "
+                "For many at once, use plot_estimates() or plot_ranef()."
+            )
+        return chosen, []
+    printed = printed_quantities(posterior)
+    # Correlations are the many and the least read, so they give way first.
+    kept = sorted(printed, key=lambda each: (each.class_ == "cor", not each.is_family_parameter))
+    chosen = {each.name: each.values for each in printed if each in kept[:MOST_BY_DEFAULT]}
+    note = f"{len(chosen)} of {len(printed)} parameters are shown. Choose others with variable=."
+    return chosen, [note] if len(chosen) < len(printed) else []
+
+
+def _draw(left: Axes, right: Axes, chains: FloatArray, divergent: IntArray) -> None:
+    finite = chains[np.isfinite(chains)]
+    left.set_yticks([])
+    left.spines["left"].set_visible(False)
+    if not finite.size:
+        return
+    low, high = np.quantile(finite, (0.0005, 0.9995))
+    grid, heights = densities(chains, low, high, bandwidth(finite) * len(chains) ** 0.2)
+    for chain, height, shade in zip(chains, heights, colours(len(chains)), strict=True):
+        left.plot(grid, height, color=shade, lw=1.1)
+        right.plot(np.arange(1, len(chain) + 1), chain, color=shade, lw=0.5, alpha=0.7)
+    right.plot(
+        divergent, np.full(len(divergent), 0.04), "|", color="red", transform=right.get_xaxis_transform()
+    )
+    left.set_ylim(bottom=0)
+    left.locator_params(axis="x", nbins=4)
+    right.margins(x=0)
