@@ -52,11 +52,14 @@ class Cumulative(_Categories):
         return _log_mass(link, start, end)
 
     def mean(self, p: Parameters) -> FloatArray:
-        edges, link = self._edges(p)[..., None, :] - p.values["mu"][..., None], p.links["mu"]
-        if "disc" in p.values:
-            edges = edges * p["disc"][..., None]
-        from_below, from_above = np.diff(link.inverse(edges)), -np.diff(np.exp(link.log1m_inverse(edges)))
-        return np.where(edges[..., :-1] > 0, from_above, from_below)
+        # With categories on the first axis, every step runs over long stretches of memory.
+        link, disc = p.links["mu"], p["disc"] if "disc" in p.values else 1.0
+        thresholds = np.moveaxis(p.thresholds, -1, 0)[..., None]
+        edges = np.stack([disc * (threshold - p.values["mu"]) for threshold in thresholds])
+        below = link.inverse(edges)
+        above = link.inverse(-edges) if link.is_symmetric else np.exp(link.log1m_inverse(edges))
+        inner = np.where(edges[:-1] > 0, above[:-1] - above[1:], below[1:] - below[:-1])
+        return np.moveaxis(np.concatenate([below[:1], inner, above[-1:]]), 0, -1)
 
 
 def _log_mass(link: Link, start: FloatArray, end: FloatArray) -> FloatArray:
