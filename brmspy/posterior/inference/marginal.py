@@ -124,6 +124,9 @@ def _group_effects(
     asked = {name for name, each in known.items() if name in named and not each.is_predictor}
     predictors = {name for name, each in known.items() if each.is_predictor}
     chosen = [group for group, names in factors.items() if names & asked and names <= asked | predictors]
+    for name in sorted(asked - {name for group in chosen for name in factors[group]}):
+        if partners := [group for group, names in factors.items() if name in names]:
+            raise BrmspyError(f"{name} has effects only within {partners[0]}. Name all of those factors.")
     kept, integrated = [], []
     for block in model.blocks:
         owned = np.array([model.predictors[each].response == position for each in block.predictors])

@@ -79,6 +79,9 @@ class MarginalMeans(Displayable):
     def __getitem__(self, column: Any) -> Any:
         return self.table[column]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.table.columns)
+
     def __len__(self) -> int:
         return len(self.grid)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray
+from brmspy.design.limits import MAX_MAGNITUDE
 from brmspy.design.naming import listing
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.formula import Chain, Expression, Parentheses, evaluate, names_in, parse_expression
@@ -44,10 +45,10 @@ class Statement:
 
     def draws(self, values: Mapping[str, FloatArray]) -> FloatArray:
         result = self.at(values)
-        if not np.isfinite(result).all():
+        if not np.all(np.abs(result) < MAX_MAGNITUDE):
             raise BrmspyError(
-                f"{self.label} is not a finite number in every draw. Check for a division by zero, or for "
-                "the logarithm or root of a parameter that can be negative."
+                f"{self.label} is not a finite number, or is vast, in some draws. Check for a division by "
+                "zero, or for the logarithm or root of a parameter that can be negative."
             )
         return result
 

@@ -222,3 +222,18 @@ def test_smooths_monotonic_terms_and_one_of_several_responses():
 def test_bad_requests_are_named(call, message):
     with pytest.raises(bp.BrmspyError, match=message):
         call()
+
+
+def test_a_nested_group_is_named_with_its_parent():
+    fit = made_up_fit("y ~ (1 | g/h)")
+    result = fit.emmeans("h", by="g")
+    assert_allclose(result.draws, fit.posterior_epred(result.grid))
+    with pytest.raises(bp.BrmspyError, match="only within g:h"):
+        fit.emmeans("h")
+
+
+def test_a_loaded_fit_gives_the_same_means(tmp_path):
+    fit = made_up_fit("scale(log(rt)) ~ f + poly(x, 2) + (1 | g)", DATA)
+    fit.save(tmp_path / "fit.brmspy")
+    loaded = bp.load(tmp_path / "fit.brmspy")
+    assert loaded.emmeans("f", scale="response").table.equals(fit.emmeans("f", scale="response").table)
