@@ -61,9 +61,8 @@ def main():
             Path(sys.argv[1], "data", "InstEval.csv"),
         )
         runs += [(*lectures, {}), (*lectures, {"warmup": 150, "iter": 350})]
-    print(
-        "| Family | Formula | Rows | Levels | Seconds | Peak MB | Smallest ESS |\n|---|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Family | Formula | Rows | Levels | Seconds | Peak MB | Smallest ESS |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for *arguments, settings in runs:
         with ProcessPoolExecutor(1, get_context("spawn"), initializer=quieten) as pool:
             print(pool.submit(measure, *arguments, **settings).result(), settings or "", flush=True)

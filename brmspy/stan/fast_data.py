@@ -80,7 +80,7 @@ def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
 
 def _term_data(plan: Plan) -> dict[str, Any]:
     model, population = plan.model, plan.population
-    data = {}
+    data: dict[str, Any] = {}
     names = [name for position in range(len(model.predictors)) for name in smooth_names(model, position)]
     for name, smooth in zip(names, plan.coordinates.smooths, strict=True):
         data |= {

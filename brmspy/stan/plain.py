@@ -110,8 +110,8 @@ def _start(
         for names, correlation in zip(_sets(block, number), block.correlations, strict=True):
             values[names["name"]] = np.eye(len(correlation.members))
     for position, smooths in enumerate(population.smooths):
-        for name, columns in zip(smooth_names(model, position), smooths, strict=True):
-            values[f"z_{name}"] = rng.uniform(-1, 1, len(columns))
+        for name, smooth in zip(smooth_names(model, position), smooths, strict=True):
+            values[f"z_{name}"] = rng.uniform(-1, 1, len(smooth))
     return values | ({} if model.rescor is None else {"L_rescor": np.eye(len(model.responses))})
 
 

@@ -35,29 +35,30 @@ def study(seed=0):
 
 P = bp.set_prior
 STRUCTURES = {
-    "no groups": dict(formula="y ~ x + f"),
-    "no coefficients": dict(formula="hit ~ 0 + (1 | g)", family="bernoulli"),
-    "crossed and correlated": dict(formula="y ~ f + x + (1 + f | g + h)"),
-    "uncorrelated": dict(formula="y ~ f + x + (1 + f + x || g) + (1 | h)"),
-    "partly correlated": dict(
-        formula="y ~ f * x + (0 + x | g) + (1 + f | g) + (1 | h)", prior=P("lkj(2)", class_="cor")
-    ),
-    "between-level predictor": dict(formula="y ~ between + f + (1 + f + x | g)"),
-    "nested with slopes": dict(formula="y ~ f + (1 + f | site) + (1 + f | g) + (1 | g:h)"),
-    "many levels": dict(formula="y | weights(w) ~ x + offset(v) + (1 | many) + (1 | g)"),
-    "nearly nested": dict(formula="y ~ x + (1 + x | chain) + (1 | g:f)"),
-    "tight priors": dict(
-        formula="rt ~ f + (1 + f | g + h)",
-        family="lognormal",
-        prior=[
+    "no groups": {"formula": "y ~ x + f"},
+    "no coefficients": {"formula": "hit ~ 0 + (1 | g)", "family": "bernoulli"},
+    "crossed and correlated": {"formula": "y ~ f + x + (1 + f | g + h)"},
+    "uncorrelated": {"formula": "y ~ f + x + (1 + f + x || g) + (1 | h)"},
+    "partly correlated": {
+        "formula": "y ~ f * x + (0 + x | g) + (1 + f | g) + (1 | h)",
+        "prior": P("lkj(2)", class_="cor"),
+    },
+    "between-level predictor": {"formula": "y ~ between + f + (1 + f + x | g)"},
+    "nested with slopes": {"formula": "y ~ f + (1 + f | site) + (1 + f | g) + (1 | g:h)"},
+    "many levels": {"formula": "y | weights(w) ~ x + offset(v) + (1 | many) + (1 | g)"},
+    "nearly nested": {"formula": "y ~ x + (1 + x | chain) + (1 | g:f)"},
+    "tight priors": {
+        "formula": "rt ~ f + (1 + f | g + h)",
+        "family": "lognormal",
+        "prior": [
             P("normal(1, 0.05)", class_="b"),
             P("normal(0, 0.1)", class_="Intercept"),
             P("exponential(4)", class_="sd"),
         ],
-    ),
-    "bounds and constants": dict(
-        formula="y ~ x + f + v + (1 + x | g)",
-        prior=[
+    },
+    "bounds and constants": {
+        "formula": "y ~ x + f + v + (1 + x | g)",
+        "prior": [
             P("normal(0, 1)", class_="b", coef="x", ub=0),
             P("constant(0.3)", class_="b", coef="fb"),
             P("uniform(-2, 3)", class_="b", coef="v"),
@@ -65,26 +66,28 @@ STRUCTURES = {
             P("log_uniform(-3, 2)", class_="sd", group="g", coef="Intercept"),
             P("constant(1.2)", class_="sigma"),
         ],
-    ),
-    "prior only": dict(
-        formula="y ~ x + (1 + x | g)", prior=P("normal(0, 1)", class_="b"), sample_prior="only"
-    ),
-    "binary": dict(formula="hit ~ f + (1 + f | g) + (1 | h)", family="bernoulli"),
-    "counts with an offset": dict(formula="k ~ x + offset(v) + (1 | site/g)", family="negbinomial"),
-    "shifted": dict(formula="rt ~ x + (1 | g)", family="shifted_lognormal"),
-    "ordinal": dict(formula="rating ~ x + f + (1 | g)", family="cumulative"),
-    "categorical": dict(formula="choice ~ x + (1 |p| h)", family="categorical"),
-    "distributional": dict(formula=bp.bf("y ~ f + (1 + f |p| g)", "sigma ~ f + (1 |p| g)")),
-    "multivariate": dict(formula=bp.bf("mvbind(y, y2) ~ x + (1 |p| g)", rescor=True), family="student"),
-    "inverse-Wishart": dict(
-        formula=bp.bf("mvbind(y, y2) ~ 1 + (1 |p| g)", rescor=True),
-        prior=[P("inv_wishart(3, 0.5)", class_="cor"), P("inv_wishart(4, 2)", class_="rescor")],
-    ),
-    "student and lognormal groups": dict(
-        formula='y ~ x + (1 + x | gr(g, dist="student")) + (1 | gr(h, dist="lognormal"))'
-    ),
-    "smooth and monotonic": dict(formula="y ~ s(x, k=5) + mo(dose) + (1 | g)"),
-    "smooth alone": dict(formula="y ~ s(x, k=5, by=f) + f"),
+    },
+    "prior only": {
+        "formula": "y ~ x + (1 + x | g)",
+        "prior": P("normal(0, 1)", class_="b"),
+        "sample_prior": "only",
+    },
+    "binary": {"formula": "hit ~ f + (1 + f | g) + (1 | h)", "family": "bernoulli"},
+    "counts with an offset": {"formula": "k ~ x + offset(v) + (1 | site/g)", "family": "negbinomial"},
+    "shifted": {"formula": "rt ~ x + (1 | g)", "family": "shifted_lognormal"},
+    "ordinal": {"formula": "rating ~ x + f + (1 | g)", "family": "cumulative"},
+    "categorical": {"formula": "choice ~ x + (1 |p| h)", "family": "categorical"},
+    "distributional": {"formula": bp.bf("y ~ f + (1 + f |p| g)", "sigma ~ f + (1 |p| g)")},
+    "multivariate": {"formula": bp.bf("mvbind(y, y2) ~ x + (1 |p| g)", rescor=True), "family": "student"},
+    "inverse-Wishart": {
+        "formula": bp.bf("mvbind(y, y2) ~ 1 + (1 |p| g)", rescor=True),
+        "prior": [P("inv_wishart(3, 0.5)", class_="cor"), P("inv_wishart(4, 2)", class_="rescor")],
+    },
+    "student and lognormal groups": {
+        "formula": 'y ~ x + (1 + x | gr(g, dist="student")) + (1 | gr(h, dist="lognormal"))'
+    },
+    "smooth and monotonic": {"formula": "y ~ s(x, k=5) + mo(dose) + (1 | g)"},
+    "smooth alone": {"formula": "y ~ s(x, k=5, by=f) + f"},
 }
 
 

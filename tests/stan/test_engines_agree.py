@@ -1,4 +1,4 @@
-"""CmdStan gives the densities that are proved exact on the embedded engine, for every part of the templates."""
+"""For every part of the templates, CmdStan gives the density that is proved on the embedded engine."""
 
 import numpy as np
 import pytest

@@ -43,7 +43,7 @@ def misled(plan, rng):
     smooths = tuple(
         replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.smooths
     )
-    changes = dict(centre=wrong(chosen.centre), prior_precision=wrong(np.ones(len(chosen.centre))))
+    changes = {"centre": wrong(chosen.centre), "prior_precision": wrong(np.ones(len(chosen.centre)))}
     return replace(plan, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes))
 
 

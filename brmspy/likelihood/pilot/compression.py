@@ -63,7 +63,7 @@ def compress(model: Model, cells: Distinct) -> NormalRows:
 def _rotate(shared: FloatArray, effects: tuple[Effects, ...]) -> tuple[FloatArray, tuple[Effects, ...]]:
     """Gram-Schmidt among the rows that share all their levels. What group effects cannot reach is pooled."""
     if not effects:
-        return np.linalg.qr(shared, mode="r"), effects
+        return np.asarray(np.linalg.qr(shared, mode="r")), effects
     combinations = distinct_rows((e.index for e in effects), len(shared))
     index, n_combinations = combinations.of_row, combinations.size
     varying = np.column_stack([e.matrix for e in effects])

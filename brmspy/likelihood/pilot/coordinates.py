@@ -59,7 +59,7 @@ class SmoothCoordinates:
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """The population vector is `centre + root z`, plus the effects of the smooths and the bounded coefficients."""
+    """The population is `centre + root z`, plus the effects of smooths and bounded coefficients."""
 
     centre: FloatArray
     root: FloatArray
@@ -140,7 +140,7 @@ def _rescor_warp(model: Model, estimate: Estimate) -> FloatArray | None:
 def _split_swept(
     estimate: Estimate, sweeps: Sequence[Sweep]
 ) -> tuple[list[FloatArray], FloatArray, FloatArray]:
-    """The unswept effects; what a unit of each swept direction adds to the population; and the sum of both."""
+    """The unswept effects; what each swept direction adds to the population; and that population."""
     kept, absorbed, values = [], [np.zeros((len(estimate.values), 0))], estimate.values.copy()
     for sweep, effects, covariance in zip(sweeps, estimate.effects, estimate.covariances, strict=True):
         factor = np.linalg.cholesky(covariance)
@@ -220,7 +220,7 @@ def _block(
 def _shared_if_balanced(
     information: FloatArray, spread: FloatArray, covariance: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The information to whiten by, and what to multiply the scores by so that the centres stay where they are."""
+    """The information to whiten by, and a factor for the scores that keeps the centres in place."""
     mean, width = information.mean(axis=0, keepdims=True), len(covariance)
     reweight = (mean + np.linalg.inv(covariance)) @ spread
     departure = reweight - np.eye(width)

@@ -1,7 +1,7 @@
-"""Factor the pilot's normal approximation in the order in which the program draws: population, then block by block.
+"""Factor the pilot's normal approximation in the program's order: the population, then block by block.
 
-Blocks are eliminated last to first. Each is left conditional on the population and on the blocks it is nested in,
-and marginal over those nested in it. The coupling of crossed blocks is small once their means are swept out.
+Blocks are eliminated last to first. Each is left conditional on the population and on the blocks that it is
+nested in, and marginal over those nested in it. Crossed blocks are nearly independent once they are swept.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class Conditional:
     links: Mapping[int, Link]
     """By earlier block."""
     noise_shares: FloatArray
-    """Columns x (all blocks' SDs, then the scalars): which SD accounts for what share of `1 / information`."""
+    """Columns x (all blocks' SDs, then the scalars): each one's share of `1 / information`."""
 
 
 def eliminate(

@@ -140,7 +140,7 @@ class Estimator(ABC):
 
     def _solve(self) -> CrossProducts:
         cross, response = self.weighted_response()
-        factors = [np.linalg.cholesky(covariance) for covariance in self.covariances]
+        factors = [np.linalg.cholesky(covariance).astype(float) for covariance in self.covariances]
         fixed_score = self.rows.fixed.T @ response
         effect_scores = self.rows.layout.split(self.rows.effect_scores(response))
         while True:

@@ -20,7 +20,7 @@ STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
 FAR = 8.0
 """In units of a channel's scale."""
 ONE_SIDED = 1 / 3
-"""The trust in a level whose likelihood has no peak. Sparse binary data mix worse with none, and with more."""
+"""The trust in a level whose likelihood has no peak. Sparse binary data mix worse at 0 and at 1."""
 
 
 class GeneralEstimator(Estimator):
@@ -114,7 +114,7 @@ class GeneralEstimator(Estimator):
         return score, information, self._trust(replace(point, variance=0 * point.variance))
 
     def _trust(self, point: Point) -> tuple[FloatArray, ...]:
-        """Distrust a level whose rows all gain from an endless move, such as binary responses that are all alike."""
+        """Distrust a level whose rows all gain from an endless move, as when they are all successes."""
         trust = tuple(np.ones(effects.shape) for effects in self.effects)
         for predictor in {p for block in self.model.blocks for p in block.predictors}:
             far = FAR * self.scales[predictor] * np.eye(self.working.n_channels)[predictor]

@@ -17,9 +17,9 @@ class NoiseShares:
         self.starts = np.cumsum([0, *(len(block.coefs) for block in model.blocks)])
         n_sizes = self.starts[-1] + len(population.scalar_priors)
         noises = {
-            response.predictors["mu"]: population.scalars[position, response.family.noise]
+            response.predictors["mu"]: population.scalars[position, noise]
             for position, response in enumerate(model.responses)
-            if response.family.noise in response.scalars and response.observations.se is None
+            if (noise := response.family.noise or "") in response.scalars and response.observations.se is None
         }
         self.noise_places = [population.n_linear + place for place in noises.values()]
         self.table = [np.zeros((len(block.coefs), n_sizes)) for block in model.blocks]

@@ -1,4 +1,4 @@
-"""A first guess at the population vector, inside the support, and the size of a large move of each channel."""
+"""A first guess at the population, inside the support, and the size of a large move of each channel."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ def first_guess(model: Model, population: Population, design: RowDesign) -> tupl
             scales[position] = _typical_move(model, position, start, level)
 
     for (position, dpar), place in population.scalars.items():
-        prior, start = population.scalar_priors[place], starts[position][dpar]
-        allowed = inside(start, prior, margin=0.1 * (abs(start) or 1))
+        prior, guess = population.scalar_priors[place], starts[position][dpar]
+        allowed = inside(guess, prior, margin=0.1 * (abs(guess) or 1))
         values[population.n_linear + place] = unconstrain(allowed, prior)
     for position, places in population.gaps.items():
         response = model.responses[position]
@@ -44,7 +44,7 @@ def _reaching(level: float, design: RowDesign, predictor: int, has_intercept: bo
     columns, target = design.fixed[predictor], level - design.offsets[predictor]
     if has_intercept:
         return np.r_[target.mean(), np.zeros(columns.shape[1] - 1)]
-    return np.linalg.lstsq(columns, target)[0]
+    return np.asarray(np.linalg.lstsq(columns, target)[0], dtype=float)
 
 
 def _typical_move(model: Model, position: int, start: dict[str, float], level: float) -> float:

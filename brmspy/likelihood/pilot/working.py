@@ -29,7 +29,7 @@ class Point:
     eta: FloatArray
     """Predictors x rows."""
     variance: FloatArray
-    """Of `eta`, from the group effects. Without averaging over it, the SDs of sparse data come out too small."""
+    """Of `eta`, from the group effects. Ignoring it makes the SDs of sparse data far too small."""
     scalars: FloatArray
     rescor: FloatArray | None = None
 
