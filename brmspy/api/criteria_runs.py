@@ -15,7 +15,7 @@ from brmspy.api.criteria_inputs import find_grouping, reordered, response_of, ro
 from brmspy.api.likelihood_inputs import check_flag
 from brmspy.backends import FitSettings
 from brmspy.criteria import Alignment, Dic, Grouping, KFold, Loo, Plan, Waic
-from brmspy.criteria.folds import KINDS, require_levels
+from brmspy.criteria.folds import KINDS, as_grouping, require_levels
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.posterior.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
 
@@ -136,9 +136,10 @@ def _kfold(
     fit: FitBase, plan: Plan, seed: int, resp: Any, executor: Executor | None, file: FileName | None
 ) -> KFold:
     model, response = fit.posterior.model, response_of(fit.posterior.model, resp)
+    folds = as_grouping("fold", plan.folds)
     own = {
-        "K": len(set(plan.folds.tolist())),
-        "the folds": plan.folds,
+        "K": len(folds.levels),
+        "the folds": folds,
         "the groups that are scored jointly": plan.grouping,
         "the seed of kfold": seed,
         "resp": None if response is None else model.responses[response].label,

@@ -122,7 +122,7 @@ class _Walk:
         if np.isfinite(lower) and np.isfinite(upper):
             share = np.clip((values - lower) / (upper - lower), np.finfo(float).tiny, 1 - 1e-16)
             point = self._exchange(logit(share)[:, None])[:, 0]
-            self.log_jacobian += log_expit(point) + log_expit(-point)
+            self.log_jacobian += np.log(upper - lower) + log_expit(point) + log_expit(-point)
             return lower + (upper - lower) * expit(point)
         bound, sign = (lower, 1) if np.isfinite(lower) else (upper, -1)
         point = self._exchange(np.log(np.maximum(sign * (values - bound), np.finfo(float).tiny))[:, None])[

@@ -28,7 +28,7 @@ CHAINS = 4
 FIRST_DRAWS = 2000
 MOST_DRAWS = 25_000
 MOST_VALUES = 20_000_000
-TARGET_ERROR = 0.01
+TARGET_ERROR = 0.015
 LARGE_ERROR = 0.1
 # Past this, the two halves of a bridge barely overlap, and the error itself means nothing.
 USELESS_ERROR = 0.5

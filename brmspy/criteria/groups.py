@@ -27,8 +27,8 @@ def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None 
         values = whole.anchored if response is None else part.estimate
         efficiency = relative_efficiency(np.exp(values - values.max())[None], posterior.n_chains)
         log_weights, pareto_k = smooth(-whole.anchored[None], efficiency)
-        elpd, variance = weighted_log_mean(values[None], log_weights)
-        found.append(LeaveOut(elpd, log_mean_exp(part.estimate[None]), pareto_k, variance / efficiency))
+        elpd, variance = weighted_log_mean(values[None], log_weights, efficiency)
+        found.append(LeaveOut(elpd, log_mean_exp(part.estimate[None]), pareto_k, variance))
     notes = (" ".join(conditioning(posterior.model, grouping)),)
     return loo_record(posterior, scored, LeaveOut(*np.hstack(found)), notes)
 

@@ -95,8 +95,8 @@ class _Matcher:
         before = self._evaluate(np.where(stays, origins, self._points), row)[0]
         mixture = np.logaddexp(density, before - sum(move.log_determinant for move in moves))
         log_weights = smooth(_ratios(density, own, mixture), efficiency)[0]
-        elpd, variance = weighted_log_mean(own[None], log_weights)
-        return float(elpd[0]), float(variance[0] / efficiency[0])
+        elpd, variance = weighted_log_mean(own[None], log_weights, efficiency)
+        return float(elpd[0]), float(variance[0])
 
     @np.errstate(all="ignore")
     def _evaluate(self, points: FloatArray, row: int) -> tuple[FloatArray, FloatArray]:

@@ -56,12 +56,14 @@ def leave_out(log_likelihood: FloatArray, chains: int) -> LeaveOut:
     likelihood = np.exp(log_likelihood - top)
     efficiency = relative_efficiency(likelihood, chains)
     log_weights, pareto_k = smooth(-log_likelihood, efficiency)
-    elpd, variance = weighted_log_mean(log_likelihood, log_weights)
-    return LeaveOut(elpd, np.log(likelihood.mean(axis=1)) + top[:, 0], pareto_k, variance / efficiency)
+    elpd, variance = weighted_log_mean(log_likelihood, log_weights, efficiency)
+    return LeaveOut(elpd, np.log(likelihood.mean(axis=1)) + top[:, 0], pareto_k, variance)
 
 
-def weighted_log_mean(log_values: FloatArray, log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The log of a weighted mean, and its variance for independent draws. The largest weight is near 1."""
+def weighted_log_mean(
+    log_values: FloatArray, log_weights: FloatArray, efficiency: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The log of a weighted mean, and its Monte Carlo variance. The largest weight is near 1."""
     terms = log_values + log_weights
     top = terms.max(axis=1)
     terms -= top[:, None]
@@ -69,7 +71,9 @@ def weighted_log_mean(log_values: FloatArray, log_weights: FloatArray) -> tuple[
     above, below = products.sum(axis=1), weights.sum(axis=1)
     weights *= (above / below)[:, None]
     products -= weights
-    return np.log(above / below) + top, np.log1p(np.einsum("ij,ij->i", products, products) / above**2)
+    return np.log(above / below) + top, np.log1p(
+        np.einsum("ij,ij->i", products, products) / above**2 / efficiency
+    )
 
 
 def smooth(log_ratios: FloatArray, efficiency: FloatArray) -> tuple[FloatArray, FloatArray]:

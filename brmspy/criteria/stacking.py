@@ -6,7 +6,8 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 
-_BARRIERS = 10.0 ** -np.arange(11)
+_BARRIERS = 10.0 ** -np.arange(1, 12)
+"""For each unit. Lower ones would drown in rounding."""
 _MOST_STEPS = 200
 
 
@@ -15,7 +16,7 @@ def stacking_weights(elpd: FloatArray) -> FloatArray:
     density = np.exp(elpd - elpd.max(axis=1, keepdims=True))
     weights = np.full(elpd.shape[1], 1 / elpd.shape[1])
     for barrier in _BARRIERS:
-        weights = _maximise(density, weights, barrier)
+        weights = _maximise(density, weights, barrier * len(elpd))
     return weights / weights.sum()
 
 

@@ -1,0 +1,147 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import brmspy as bp
+from brmspy.criteria.bridge import bridge
+from brmspy.criteria.evidence import log_ordered_mass
+from brmspy.priors import Density
+from tests.criteria.exact import (
+    DATA,
+    MODELS,
+    bernoulli_evidence,
+    bernoulli_fit,
+    gaussian_evidence,
+    gaussian_fit,
+)
+from tests.posterior.handmade import made_up_fit
+
+pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+QUIET = {"seed": 1, "progress": False}
+
+
+def test_the_bridge_is_unbiased_and_its_error_is_honest():
+    rng, mixing = np.random.default_rng(0), np.tril(np.ones((6, 6)))
+
+    def log_density(points):
+        return 7 + stats.loggamma(2).logpdf(points @ np.linalg.inv(mixing)).sum(axis=1)
+
+    runs = [bridge(np.log(rng.gamma(2, size=(4, 400, 6))) @ mixing, log_density, rng) for _ in range(60)]
+    scores = [(estimate - 7) / error for estimate, error in runs]
+    assert abs(np.mean(scores)) < 0.4 and 0.7 < np.std(scores) < 1.3
+
+
+@pytest.mark.parametrize("settings", [{}, {"parameterization": "plain"}], ids=["auto", "plain"])
+@pytest.mark.parametrize(("fit", "evidence"), MODELS.values(), ids=MODELS)
+def test_marginal_likelihoods(fit, evidence, settings):
+    found = fit(**settings).bridge_sampler()
+    assert found.logml == pytest.approx(evidence(), abs=0.05) and found.error < 0.02
+
+
+@pytest.mark.cmdstan
+def test_marginal_likelihood_on_cmdstan():
+    assert bernoulli_fit(backend="cmdstan").bridge_sampler().logml == pytest.approx(
+        bernoulli_evidence(), abs=0.05
+    )
+
+
+@pytest.mark.parametrize("parameterization", ["auto", "plain"])
+def test_correlated_slopes_with_unknown_variances(parameterization):
+    frame, rng, size = DATA.iloc[:24], np.random.default_rng(0), 60_000
+    prior = [
+        bp.set_prior("normal(0, 1)", class_="b"),
+        bp.set_prior("normal(1, 1)", class_="Intercept"),
+        bp.set_prior("normal(0.3, 0.5)", class_="sd"),
+        bp.set_prior("lkj(2)", class_="cor"),
+        bp.set_prior("gamma(20, 20)", class_="sigma"),
+    ]
+    fit = bp.brm("y ~ x + (1 + x | g)", frame, prior=prior, parameterization=parameterization, **QUIET)
+    x, same = frame.x.to_numpy(), frame.g.to_numpy()[:, None] == frame.g.to_numpy()
+    first, second = stats.truncnorm(-0.6, np.inf, 0.3, 0.5).rvs((2, size, 1, 1), rng)
+    correlation, sigma = 2 * rng.beta(2, 2, (size, 1, 1)) - 1, rng.gamma(20, 1 / 20, (size, 1, 1))
+    heights = []
+    for s in np.split(np.arange(size), 30):
+        own = (
+            first[s] ** 2
+            + correlation[s] * first[s] * second[s] * (x[:, None] + x)
+            + second[s] ** 2 * np.outer(x, x)
+        )
+        whole = 1 + np.outer(x - x.mean(), x - x.mean()) + same * own + sigma[s] ** 2 * np.eye(24)
+        residual = frame.y.to_numpy() - 1
+        heights.append(
+            -(np.linalg.slogdet(2 * np.pi * whole)[1] + np.linalg.solve(whole, residual) @ residual) / 2
+        )
+    assert fit.bridge_sampler().logml == pytest.approx(special.logsumexp(heights) - np.log(size), abs=0.05)
+
+
+@pytest.mark.parametrize("locations", [(0, 0), (1, -1)])
+def test_ordinal_threshold_priors_are_normalised(locations):
+    prior = [
+        bp.set_prior(f"normal({at}, 2)", class_="Intercept", coef=str(k)) for k, at in enumerate(locations, 1)
+    ]
+    fit = bp.brm(
+        "r ~ 1", pd.DataFrame({"r": [1] * 5 + [2] * 8 + [3] * 4}), "cumulative", prior=prior, **QUIET
+    )
+    low, high = np.meshgrid(np.arange(-12, 12, 0.02), np.arange(-12, 12, 0.02) + 0.01)
+    mass = stats.norm(locations[0], 2).pdf(low) * stats.norm(locations[1], 2).pdf(high) * (low < high)
+    likelihood = (
+        special.expit(low) ** 5 * (special.expit(high) - special.expit(low)) ** 8 * special.expit(-high) ** 4
+    )
+    assert fit.bridge_sampler().logml == pytest.approx(
+        np.log((mass * likelihood).sum() / mass.sum()), abs=0.05
+    )
+
+
+def test_the_orders_of_unequal_priors_share_all_the_mass():
+    priors = [Density("normal", (0, 1)), Density("student_t", (3, 1, 2.5)), Density("normal", (-4, 0.1))]
+    assert sum(np.exp(log_ordered_mass(each)) for each in itertools.permutations(priors)) == pytest.approx(
+        1, abs=1e-3
+    )
+
+
+def test_bayes_factor_and_its_sensitivity(tmp_path):
+    effect, null = gaussian_fit(), gaussian_fit(slope=0)
+    found = bp.bayes_factor(effect, null)
+    assert found.log_bf == pytest.approx(gaussian_evidence() - gaussian_evidence(slope=0), abs=0.05)
+    assert float(found) == pytest.approx(1 / bp.bayes_factor(null, effect).bf)
+    assert "in favour of effect over null" in repr(found)
+    varied = bp.bayes_factor(effect, null, prior_scales=[0.05, 5])
+    expected = [gaussian_evidence(slope=scale) - gaussian_evidence(slope=0) for scale in (0.05, 5)]
+    assert varied.table["log_bf"].to_numpy() == pytest.approx(expected, abs=0.05)
+    assert list(varied.table["prior"]) == ["normal(0, 0.05)", "normal(0, 5)"]
+    for result in (found, varied):
+        assert repr(bp.load(result.save(tmp_path / type(result).__name__))) == repr(result)
+
+
+def test_a_transformed_response_has_its_jacobian():
+    frame = DATA.assign(rt=np.exp(DATA.y + 4))
+    logged, direct = bp.brm("log(rt) ~ 1", frame, **QUIET), bp.brm("rt ~ 1", frame, "lognormal", **QUIET)
+    found = bp.bayes_factor(logged, direct)
+    assert found.log_bf == pytest.approx(0, abs=0.05) and "Jacobian" in repr(found)
+
+
+def test_a_point_null_with_no_parameters():
+    frame = pd.DataFrame({"k": [14], "n": [20]})
+    free, chance = (
+        bp.brm("k | trials(n) ~ 1", frame, "binomial", prior=bp.set_prior(text, class_="Intercept"), **QUIET)
+        for text in ("logistic(0, 1)", "constant(0)")
+    )
+    assert bp.bayes_factor(free, chance).bf == pytest.approx(1 / 21 / stats.binom(20, 0.5).pmf(14), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, r"flat \(improper\): 'b_x', 'b_z'"),
+        ({"prior_scales": [1], "parameters": "b_x"}, r"flat \(improper\): 'b_z'"),
+        ({"prior_scales": [0]}, "positive numbers"),
+        ({"prior_scales": [1], "parameters": "b_xx"}, "Did you mean 'b_x'"),
+        ({"log": True}, "log_bf"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(bp.BrmspyError, match=message):
+        bp.bayes_factor(made_up_fit("y ~ x + z"), made_up_fit("y ~ 1"), **options)

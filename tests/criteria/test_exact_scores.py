@@ -1,0 +1,128 @@
+"""Each way of cross-validating, against closed forms and quadrature."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import brmspy as bp
+from brmspy import criteria
+from tests.criteria.exact import ALL, DATA, MODELS, gaussian_evidence, gaussian_fit, predictive, rows_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+each_model = pytest.mark.parametrize(("fit", "evidence"), MODELS.values(), ids=MODELS)
+
+
+def assert_within_error(result, expected):
+    errors = result.pointwise.to_numpy() - expected
+    assert np.all(np.abs(errors) < 4 * result.pointwise_mcse.to_numpy() + 0.005)
+    assert result.pointwise_mcse.max() < 0.1
+
+
+@each_model
+def test_loo(fit, evidence):
+    result = fit().loo()
+    assert result.pointwise.index.equals(DATA.index)
+    assert_within_error(result, [predictive(evidence, [row]) for row in ALL])
+
+
+@each_model
+def test_leave_one_group_out(fit, evidence):
+    result = fit().loo(group="g", reloo=False)
+    assert list(result.pointwise.index) == sorted(set(DATA.g))
+    assert_within_error(result, [predictive(evidence, rows) for rows in rows_of("g")])
+    assert result.se == pytest.approx(np.sqrt(8) * result.pointwise.std())
+
+
+@each_model
+def test_random_folds(fit, evidence):
+    result = fit().kfold(3)
+    folds = result.folds.to_numpy()
+    assert_within_error(
+        result, [predictive(evidence, [row], np.flatnonzero(folds == folds[row])) for row in ALL]
+    )
+
+
+@each_model
+def test_held_out_groups_get_new_effects_and_are_scored_jointly(fit, evidence):
+    result = fit().kfold(3, group="g")
+    folds = result.folds.to_numpy()
+    assert result.K == 3 and (result.folds.groupby(DATA.g).nunique() == 1).all()
+    expected = [predictive(evidence, rows, np.flatnonzero(folds == folds[rows[0]])) for rows in rows_of("g")]
+    assert_within_error(result, expected)
+
+
+def test_held_out_groups_row_by_row():
+    result = gaussian_fit().kfold(2, group="g", joint=False)
+    folds = result.folds.to_numpy()
+    expected = [predictive(gaussian_evidence, [row], np.flatnonzero(folds == folds[row])) for row in ALL]
+    assert_within_error(result, expected)
+
+
+def test_the_crossed_factor_is_named_and_can_be_left_out_too():
+    result = gaussian_fit().loo(group="h")
+    assert "conditional on the effects of g" in repr(result)
+    assert_within_error(result, [predictive(gaussian_evidence, rows) for rows in rows_of("h")])
+
+
+def test_only_groups_with_a_high_k_are_refitted():
+    smoothed = gaussian_fit().loo(group="g", reloo=False)
+    doubted = replace(smoothed, pareto_k=smoothed.pareto_k.mask(smoothed.pareto_k.index == "g5", 1.2))
+    result = criteria.reloo(gaussian_fit().posterior, doubted)
+    assert list(result.pointwise.index[result.pointwise != smoothed.pointwise]) == ["g5"]
+    assert_within_error(result, [predictive(gaussian_evidence, rows) for rows in rows_of("g")])
+
+
+def test_held_out_expected_values():
+    fit = bp.brm("y ~ x", DATA, prior=bp.set_prior("", class_="Intercept"), seed=1, progress=False)
+    result = fit.kfold(folds=np.resize(["a", "b"], 48))
+    for fold in "ab":
+        out = result.folds == fold
+        line = np.polyfit(DATA.x[~out], DATA.y[~out], 1)
+        assert result.fitted()[out].to_numpy() == pytest.approx(np.polyval(line, DATA.x[out]), abs=0.06)
+    lpd = special.logsumexp(fit.log_lik(), axis=0) - np.log(fit.ndraws)
+    assert result.p == pytest.approx(lpd.sum() - result.elpd)
+
+
+def test_waic_and_dic_follow_their_definitions():
+    fit = gaussian_fit()
+    log_lik = np.asarray(fit.log_lik())
+    lpd, deviance = special.logsumexp(log_lik, axis=0) - np.log(len(log_lik)), -2 * log_lik.sum(axis=1)
+    assert fit.waic().pointwise.to_numpy() == pytest.approx(lpd - log_lik.var(axis=0, ddof=1))
+    at_mean = -2 * stats.norm(np.mean(fit.posterior_epred(), axis=0)).logpdf(DATA.y).sum()
+    assert fit.dic().p == pytest.approx(deviance.var(ddof=1) / 2)
+    assert fit.dic().ic == pytest.approx(at_mean + deviance.var(ddof=1))
+    assert fit.dic(penalty="mean").ic == pytest.approx(2 * deviance.mean() - at_mean)
+
+
+@pytest.fixture(scope="module")
+def outlier():
+    """With flat priors on the mean and on log sigma, a held-out value has a t distribution."""
+    y = np.append(np.random.default_rng(0).normal(size=29), 9.0)
+    prior = [bp.set_prior("", class_="Intercept"), bp.set_prior("log_uniform(-100, 100)", class_="sigma")]
+    fit = bp.brm("y ~ 1", pd.DataFrame({"y": y}), prior=prior, seed=1, progress=False)
+    return fit, stats.t(28, y[:29].mean(), y[:29].std(ddof=1) * np.sqrt(1 + 1 / 29)).logpdf(9.0)
+
+
+def test_a_high_k_comes_with_advice(outlier):
+    with pytest.warns(bp.BrmspyWarning, match=r"1 of 30 rows \(29\).*moment_match=True.*reloo=True"):
+        result = outlier[0].loo()
+    assert np.isnan(result.mcse) and result.k_table["Count"].sum() == 30
+
+
+def test_moment_matching_mends_an_outlier(outlier):
+    fit, exact = outlier
+    result = fit.loo(moment_match=True)
+    assert not result.problems and result.influence_pareto_k[29] > 0.7
+    assert result.pointwise[29] == pytest.approx(exact, abs=0.15)
+    assert abs(fit.loo().pointwise[29] - exact) > 1
+    assert result.elpd + result.p == pytest.approx(fit.loo().elpd + fit.loo().p)
+
+
+def test_a_refit_is_accurate_or_says_that_it_is_not(outlier):
+    fit, exact = outlier
+    result = fit.loo(reloo=True)
+    assert result.mended == {"reloo": 1}
+    assert abs(result.pointwise[29] - exact) < 0.5 or "very few draws" in result.problems[0]

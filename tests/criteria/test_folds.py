@@ -1,0 +1,171 @@
+"""How folds are made, shared, run and resumed."""
+
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import brmspy as bp
+from brmspy.api.fit import Fit
+from brmspy.criteria import plan_folds, refits
+from brmspy.criteria.folds import as_grouping
+from tests.posterior.handmade import made_up_fit, made_up_posterior, study
+
+pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+DATA = study()
+
+
+class Sampler:
+    """Stands in for `fit_model`. It records its calls, and fails on the training sizes in `failing`."""
+
+    def __init__(self):
+        self.calls, self.failing = [], set()
+
+    def __call__(self, model, chosen):
+        self.calls.append((model, chosen))
+        if model.n_rows in self.failing:
+            raise RuntimeError("out of luck")
+        return made_up_posterior(model, chosen)
+
+
+@pytest.fixture
+def sampler(monkeypatch):
+    monkeypatch.setattr(refits, "fit_model", found := Sampler())
+    return found
+
+
+def fit(formula="y ~ x + (1 | g)", data=DATA, **arguments):
+    return made_up_fit(formula, data, iter=200, **arguments)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.integers(1, 9), min_size=4, max_size=7) | st.just([8, 8, 1]),
+    st.integers(2, 4),
+    st.integers(0, 99),
+)
+def test_every_row_is_in_one_fold_and_strata_are_spread_evenly(sizes, count, seed):
+    strata = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    plan = plan_folds(len(strata), count, "stratified", as_grouping("s", strata), None, seed)
+    table = pd.crosstab(strata, plan.folds)
+    assert list(table.columns) == list(range(1, count + 1)) and plan.grouping is None
+    assert np.ptp(table.to_numpy(), axis=1).max() <= 1 and np.ptp(table.sum()) <= 1
+
+
+def test_a_group_alone_gives_one_fold_a_level(sampler):
+    result = fit().kfold(group="g")
+    assert result.K == 6 and len(result.pointwise) == 6
+    assert all(len(set(model.design.data.g)) == 5 for model, _ in sampler.calls)
+
+
+def test_models_share_folds_whatever_their_seeds_row_order_or_columns(sampler):
+    grouped, plain = fit(seed=1), fit("y ~ x", DATA.sample(frac=1, random_state=0), seed=2)
+    for options in ({}, {"group": "g"}):
+        first, second = bp.kfold(plain, grouped, K=3, **options).criteria.values()
+        assert first.folds.sort_index().equals(second.folds)
+    assert bp.loo_compare(grouped.kfold(3), fit("y ~ z", seed=3).kfold(3)).criterion == "kfold"
+    with pytest.raises(bp.BrmspyError, match="different folds"):
+        bp.loo_compare(grouped.kfold(3), grouped.kfold(3, seed=2))
+
+
+def test_given_folds_follow_the_index_and_the_dropped_rows(sampler):
+    frame = DATA.assign(x=DATA.x.mask(DATA.index == 4)).set_axis(DATA.index[::-1] + 10)
+    fitted, kept = fit(data=frame), frame.h[frame.x.notna()]
+    for folds in (frame.h, frame.h.sort_values(), list(frame.h), kept.to_numpy()):
+        assert fitted.kfold(folds=folds).folds.to_dict() == kept.to_dict()
+    assert len(sampler.calls) == 5
+
+
+def test_a_column_outside_the_model_can_group_the_rows():
+    fitted = bp.brm("y ~ x", DATA, seed=1, progress=False)
+    assert fitted.loo(group="g", reloo=False).elpd == fitted.loo(group=DATA.g, reloo=False).elpd
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"K": 1}, "from 2 to the 60 rows"),
+        ({"K": 2.5}, "whole number"),
+        ({"K": 7, "group": "g"}, "6 levels of g"),
+        ({"folds": "stratified"}, "needs group"),
+        ({"folds": "stratifed"}, "Did you mean 'stratified'"),
+        ({"folds": [1, 2]}, "60 rows"),
+        ({"folds": [1] * 60}, "one level"),
+        ({"folds": [1, 2, None] * 20}, "missing in 20"),
+        ({"folds": [1, 2] * 30, "K": 3}, "2 distinct"),
+        ({"folds": [1, 2] * 30, "group": "g"}, "several folds"),
+        ({"seed": -1}, "seed"),
+        ({"executor": 4}, "executor"),
+    ],
+)
+def test_bad_folds_fail_before_any_refit(sampler, options, message):
+    with pytest.raises(bp.BrmspyError, match=message):
+        fit().kfold(**options)
+    assert not sampler.calls
+
+
+def test_a_level_that_one_group_has_is_named_before_any_refit(sampler):
+    frame = DATA.assign(f=DATA.f.mask(DATA.index < 4, "top"))
+    with pytest.raises(bp.BrmspyError, match="without fold 1.*'ftop'"):
+        fit("y ~ f + (1 | g)", frame).kfold(group="g")
+    assert not sampler.calls
+    with pytest.warns(bp.BrmspyWarning, match="Without fold 1.*'ftop'"):
+        fit("y ~ f + (1 | g)", frame, prior=bp.set_prior("normal(0, 1)", class_="b")).kfold(group="g")
+    assert all("ftop" in model.predictors[0].design.coefs for model, _ in sampler.calls)
+
+
+def test_refits_inherit_the_settings_and_have_their_own_seeds(sampler):
+    bp.brm("y ~ x", DATA, control={"adapt_delta": 0.97}, iter=300, progress=False).kfold(3)
+    assert {(chosen.control["adapt_delta"], chosen.iter) for _, chosen in sampler.calls} == {(0.97, 300)}
+    assert len({chosen.seed for _, chosen in sampler.calls}) == 3
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_failed_fold_is_named_and_the_finished_ones_are_kept(sampler, tmp_path, has_file):
+    options = {"folds": np.repeat([1, 2, 3], [10, 20, 30]), "file": tmp_path / "cv" if has_file else None}
+    fitted, sampler.failing = fit(), {40}
+    with pytest.raises(bp.BrmspyError, match="fold 2 failed.*out of luck"):
+        fitted.kfold(**options)
+    sampler.calls, sampler.failing = [], set()
+    resumed = (fit() if has_file else fitted).kfold(**options)
+    assert [model.n_rows for model, _ in sampler.calls] == [40]
+    assert resumed.pointwise.equals(fit().kfold(folds=options["folds"]).pointwise)
+
+
+def test_a_file_is_reused_until_something_changes(sampler, tmp_path):
+    first = fit().kfold(3, file=tmp_path / "cv")
+    again = fit().kfold(3, file=tmp_path / "cv")
+    assert len(sampler.calls) == 3 and repr(again) == repr(first) and again.fitted().equals(first.fitted())
+    with pytest.warns(bp.BrmspyWarning, match=r"K \(from 3 to 2\)"):
+        fit().kfold(2, file=tmp_path / "cv")
+    with pytest.warns(bp.BrmspyWarning, match="column 'y'"):
+        fit(data=DATA.assign(y=DATA.y + 1)).kfold(2, file=tmp_path / "cv")
+
+
+def test_held_out_categories_have_probabilities(sampler):
+    found = fit("f ~ x", family="categorical").kfold(2).fitted()
+    assert list(found.columns) == ["a", "b", "c"] and found.sum(axis=1).to_numpy() == pytest.approx(1)
+
+
+def test_results_do_not_depend_on_the_executor():
+    distributed = pytest.importorskip("distributed")
+    functions = {"twice": lambda x: 2 * x}
+    posterior = bp.brm(
+        "y ~ twice(x) + (1 | g)", DATA, functions=functions, iter=300, seed=1, progress=False
+    ).posterior
+
+    def scores(executor):
+        return Fit(posterior).kfold(3, group="g", executor=executor).pointwise.to_list()
+
+    expected = scores(None)
+    with ThreadPoolExecutor(1) as threads, ProcessPoolExecutor(1, get_context("spawn")) as processes:
+        assert scores(threads) == scores(processes) == expected
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+    )
+    with cluster, distributed.Client(cluster) as client:
+        assert scores(client.get_executor()) == expected
