@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,9 +17,9 @@ from brmspy.criteria import Criterion
 from brmspy.errors import BrmspyError, did_you_mean, warn
 from brmspy.formula import Functions
 from brmspy.posterior import Posterior
-from brmspy.posterior.storage import ANY, Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
+from brmspy.posterior.storage import Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
 from brmspy.pruning import Pruning
-from brmspy.pruning.candidates import Candidates
+from brmspy.pruning.candidates import Candidate, Candidates
 from brmspy.pruning.maximal import MaximalFormula, write_maximal
 from brmspy.pruning.protection import read_keep
 from brmspy.pruning.rules import choose_rule
@@ -63,7 +63,7 @@ def prune(
     rule: str = "cautious",
     criterion: str = "loo",
     *,
-    K: int | None = None,  # noqa: N803
+    K: int | None = None,
     seed: int | None = None,
     cores: int | None = None,
     executor: Executor | None = None,
@@ -83,7 +83,7 @@ def prune(
         seed: For the candidates and the folds. By default the fit's.
         cores: How many to use. By default as for the fit.
         executor: Runs the candidates' fits, as for `kfold`.
-        file: Save the result here and reuse it while nothing that affects it changes. An interrupted run resumes.
+        file: Keep the result here until something that affects it changes. An interrupted run resumes.
         progress: Show progress bars. By default as for the fit.
     """
     refuse_unknown("prune", lacking, _PRUNE_ARGUMENTS)
@@ -93,13 +93,11 @@ def prune(
     given = {"seed": seed, "cores": cores, "progress": progress}
     changes = {name: value for name, value in given.items() if value is not None}
     settings = updated_settings(posterior.refit_settings(), changes, same_model=False)
-    score = _scorer(criterion, K, settings, executor)
+    score = _scorer(fit, criterion, K, settings.seed, executor)
 
     def compute(checkpoint: Checkpoint) -> Pruning:
         candidates = Candidates(posterior, settings, score, executor, checkpoint)
-        return search(
-            trail, candidates, chosen, criterion, lambda each: fit if each is posterior else Fit(each)
-        )
+        return search(trail, candidates, chosen, criterion, partial(_as_fit, fit))
 
     def inputs() -> dict[str, Any]:
         own = {"keep": ", ".join(trail.keep), "the rule": rule, "the criterion": criterion, "K": K}
@@ -133,9 +131,25 @@ def _check(fit: Any, criterion: Any, folds: Any) -> None:
 
 
 def _scorer(
-    criterion: str, folds: int | None, settings: Any, executor: Executor | None
+    fit: Fit, criterion: str, folds: int | None, seed: int | None, executor: Executor | None
 ) -> Callable[[Posterior], Criterion]:
-    return criteria.loo if criterion == "loo" else criteria.waic
+    """Faulty folds are refused here, before any sampling."""
+    if criterion != "kfold":
+        compute = criteria.loo if criterion == "loo" else criteria.waic
+        known = fit.cache.get(criterion)
+        return lambda posterior: known if known and posterior is fit.posterior else compute(posterior)
+    assert seed is not None
+    plan = criteria.plan_folds(fit.nobs, folds, None, None, None, seed)
+    criteria.check_folds(fit.posterior.model, plan)
+    return partial(criteria.cross_validate, plan=plan, seed=seed, executor=executor)
+
+
+def _as_fit(given: Fit, candidate: Candidate) -> Fit:
+    if candidate.posterior is given.posterior:
+        return given
+    # A k-fold result is cached under its folds, which `Fit.kfold` would draw otherwise.
+    score = candidate.score
+    return Fit(candidate.posterior, {score.name: score} if score and score.name != "kfold" else {})
 
 
 def _warn_of(result: Pruning, given: Fit) -> None:

@@ -68,7 +68,7 @@ def careful_settings(settings: FitSettings, failed: Posterior) -> FitSettings:
 
 
 class Candidates:
-    """Each structure is fitted cold from the one seed, so its draws do not depend on the search or its order."""
+    """Each structure is fitted cold from the one seed, so its draws do not depend on the search."""
 
     def __init__(
         self,

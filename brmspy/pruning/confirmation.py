@@ -115,10 +115,10 @@ class Confirmation:
             for each, found in known.items()
         )
         if losses := [each for each, found in known.items() if found.is_clear_loss]:
-            if all(self.candidates.score(each).flag for each in losses):
-                doubt = (
-                    "but the criterion is unreliable here. It is not taken; criterion='kfold' can settle it."
-                )
+            score = self.candidates.score(proposal)
+            if score.flag or all(self.candidates.score(each).flag for each in losses):
+                advice = "" if score.name == "kfold" else " criterion='kfold' can settle it."
+                doubt = f"but the criterion is unreliable here, so it is not taken.{advice}"
                 return "undecided", f"It seems to predict worse, with an elpd of {listed}, {doubt}", False
             return "rejected", f"It predicts clearly worse: its elpd is {listed}.", False
         if self.base not in known:

@@ -1,4 +1,4 @@
-"""Which correlations go: first all of a grouping factor's at once, then set by set among the SDs that stay."""
+"""Which correlations go: first all of a factor's at once, then set by set among the SDs that stay."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ _DISPERSIONS = ("sigma", "shape", "phi")
 
 
 def needs_replication(family: Family, observations: Observations, free: Collection[str]) -> bool:
-    """Whether effects that fit every row would be lost in the residual. `free` are the estimated parameters."""
+    """Whether effects that fit every row would be lost in the residual. `free` are estimated dpars."""
     if family.kind in ("binary", "ordinal", "categorical") or any(name in free for name in _DISPERSIONS):
         return True
     return observations.trials is not None and observations.trials.max() <= 1

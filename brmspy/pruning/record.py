@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from brmspy.criteria import Comparison
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
 from brmspy.posterior.storage import Saveable, storable
 
@@ -74,7 +75,7 @@ class Pruning(Saveable, Displayable):
     fixed: pd.DataFrame
     """A row a coefficient: `Estimate`, `Est.Error`, `Q2.5` and `Q97.5`, each with the suffixes `_maximal`
     and `_final`; and `changed`, whether the intervals differ in excluding zero."""
-    comparison: Any
+    comparison: Comparison | None
     """`loo_compare` of the fits that sampled well; None if there is only one."""
     verdict: str
     method: Method

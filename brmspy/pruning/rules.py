@@ -25,7 +25,7 @@ class Rule:
 RULES = {
     rule.name: rule
     for rule in (
-        Rule("cautious", sd=0.25, correlated_sd=0.05, correlation=0.2, uncentred_correlation=0.5),
+        Rule("cautious", sd=0.2, correlated_sd=0.05, correlation=0.2, uncentred_correlation=0.5),
         Rule("parsimonious", sd=0.025, correlated_sd=0.01, correlation=0.05, uncentred_correlation=0.05),
     )
 }

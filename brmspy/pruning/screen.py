@@ -27,7 +27,7 @@ from brmspy.pruning.working import working_response
 NEGLIGIBLE = 1e-3
 """A smaller rise in deviance is the optimiser's error."""
 FEW_EFFECTS = 200
-"""Up to this many, rival peaks are likelier and further starts are cheap, so a neighbour's fit is not enough."""
+"""Up to this many, rival peaks are likelier and further starts are cheap, so every fit tries them."""
 
 
 class Evidence(NamedTuple):
@@ -74,7 +74,7 @@ class Tests:
         return self.fits[structure]
 
     def _search(self, structure: Structure, start: Estimates | None) -> Estimates:
-        """REML is valid since the population-level columns never change, and it does not shrink few levels' SDs."""
+        """REML does not shrink the SDs of few levels, and is valid since the fixed columns never change."""
         thorough = start is None or self._is_small
         if isinstance(self.problem, LinearProblem):
             return self.problem.fit(structure.blocks, start=start, thorough=thorough, reml=True)
@@ -89,7 +89,7 @@ class Screen:
         self.as_coded = Tests(problem_of(model.blocks))
         centred = tuple(_centred(model, block) for block in model.blocks)
         self.centred = self.as_coded if centred == model.blocks else Tests(problem_of(centred))
-        """On columns freed of their margins, so that no slope's evidence hangs on an origin or a base level."""
+        """On columns freed of their margins, so that no slope's evidence hangs on an origin."""
 
     @property
     def n_fitted(self) -> int:

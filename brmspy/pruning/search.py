@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from brmspy.backends.progress import ProgressBar
 from brmspy.criteria import compare
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.posterior import Posterior
-from brmspy.pruning.candidates import Candidates
+from brmspy.pruning.candidates import Candidate, Candidates
 from brmspy.pruning.confirmation import Confirmation
 from brmspy.pruning.correlations import remove_correlations, retry_correlations
 from brmspy.pruning.record import MAXIMAL, Method, Pruning
@@ -31,9 +31,9 @@ def run_screen(trail: Trail, screen: Screen, rule: Rule, progress: bool = False)
 
 
 def search(
-    trail: Trail, candidates: Candidates, rule: Rule, criterion: str, as_fit: Callable[[Posterior], Any]
+    trail: Trail, candidates: Candidates, rule: Rule, criterion: str, as_fit: Callable[[Candidate], Any]
 ) -> Pruning:
-    """`as_fit` wraps each posterior for the user."""
+    """`as_fit` wraps each candidate for the user."""
     remove_unidentified(trail)
     confirmation = Confirmation(trail, candidates, trail.structure)
     screen = _screen(trail, candidates)
@@ -41,14 +41,16 @@ def search(
         run_screen(trail, screen, rule, candidates.settings.progress)
         confirmation.confirm(screen.as_coded)
     names = confirmation.final_names()
+    sound = [structure for structure in names if not candidates[structure].trouble]
+    scores = {names[each]: candidates.score(each) for each in sound} if len(sound) > 1 else {}
     sampled = {name: candidates[structure] for structure, name in names.items()}
-    sound = {name: structure for structure, name in names.items() if not sampled[name].trouble}
-    comparison = compare({name: candidates.score(sound[name]) for name in sound}) if len(sound) > 1 else None
+    fits = {name: as_fit(candidate) for name, candidate in sampled.items()}
+    comparison = replace(compare(scores), fits={name: fits[name] for name in scores}) if scores else None
     chosen = names[trail.structure]
     fixed = side_by_side(sampled[MAXIMAL].posterior, sampled[chosen].posterior)
     assert candidates.settings.seed is not None
     return Pruning(
-        fits={name: as_fit(candidate.posterior) for name, candidate in sampled.items()},
+        fits=fits,
         chosen=chosen,
         path=tuple(trail.steps),
         fixed=fixed,

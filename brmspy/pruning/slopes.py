@@ -28,7 +28,7 @@ def remove_unidentified(trail: Trail) -> None:
 
 
 def remove_sds(trail: Trail, tests: Tests, rule: Rule) -> list[Link]:
-    """Highest order first, and within an order the weakest first. Returns the correlations that saved a slope."""
+    """By order, highest first, then weakest first. Returns the correlations that saved a slope."""
     links: list[Link] = []
     for order in sorted({term.order for term in trail.terms}, reverse=True):
         stage: Stage = "slopes" if order else "intercepts"
@@ -67,11 +67,16 @@ def _decide(trail: Trail, tests: Tests, rule: Rule, term: Term, stage: Stage) ->
         trail.note(stage, term.label, "kept", reason, joint)
         return links
     trail.remove(term)
-    finding = (
-        "The data do not support this SD" if alone.chisq else "The likelihood is highest with this SD at zero"
-    )
-    trail.note(stage, term.label, "removed", f"{finding} ({alone}, not below {rule.sd:g}).", alone)
+    trail.note(stage, term.label, "removed", f"{_finding(alone)} ({alone}, not below {rule.sd:g}).", alone)
     return []
+
+
+def _finding(evidence: Evidence) -> str:
+    if not evidence.chisq:
+        return "The likelihood is highest with this SD at zero"
+    if evidence.chisq < evidence.df:
+        return "The fit is almost as good without this SD"
+    return "The data give this SD too little support"
 
 
 def _alone(trail: Trail, tests: Tests, term: Term) -> Evidence:

@@ -66,18 +66,18 @@ def _predictions(comparison: Comparison) -> Iterator[str]:
     worse = [name for name in comparison.criteria if name not in alike]
     if len(alike) > 1:
         gap = -comparison.table["elpd_diff"][alike].min()
-        yield f"The {_models(alike)} predict alike: no elpd is clearly the best, and they lie within {gap:.1f}."
+        yield f"The {_models(alike)} predict alike: none is clearly best (elpd within {gap:.1f})."
     if worse:
         yield f"The {_models(worse)} predict{'s' * (len(worse) == 1)} clearly worse than the best."
     if INTERCEPTS in alike and len(alike) > 1:
-        yield "Predicting alike is no evidence against a slope, so it removes none."
+        yield "Predicting alike is no evidence against a slope, so those that the screen kept stay."
 
 
 def _conclusions(fixed: pd.DataFrame) -> Iterator[str]:
     if changed := fixed.index[fixed["changed"]].tolist():
         yield (
-            f"The conclusion changed for {listing(changed, 20)}: the 95% interval excludes zero under only one "
-            "of the maximal and final models, so report both."
+            f"The conclusion changed for {listing(changed, 20)}: the 95% interval excludes zero under only "
+            "one of the maximal and final models, so report both."
         )
     elif len(fixed):
         shift = (fixed[f"Estimate_{FINAL}"] - fixed[f"Estimate_{MAXIMAL}"]).abs() / fixed[
@@ -93,8 +93,8 @@ def _to_repeat(maximal: Model, final: Model) -> Iterator[str]:
     lost = [name for name in maximal.design.dropped.by_column if name not in final.design.data]
     if lost:
         yield (
-            f"The rows with missing values in {listing(lost)} stay out, though the final formula does not need "
-            "them; to fit it again on the same rows, use result.fit.data."
+            f"The rows with missing values in {listing(lost)} stay out, though the final formula does not "
+            "need them; to fit it again on the same rows, use result.fit.data."
         )
     if idle := [
         str(prior) for prior in maximal.specification.priors if prior not in final.specification.priors
@@ -103,21 +103,19 @@ def _to_repeat(maximal: Model, final: Model) -> Iterator[str]:
 
 
 def description(rule: Rule, screen: str, criterion: str) -> str:
+    is_uniform = rule.uncentred_correlation == rule.correlation
+    uncentred = "" if is_uniform else f" (p < {rule.uncentred_correlation:g} for uncentred slopes)"
     return (
-        "Starting from the maximal model, group-level terms that the design could not identify were removed. "
-        f"Correlations, then SDs (highest order first), then the correlations among the remaining effects were "
-        f"screened by likelihood-ratio tests on the {screen}, with p-values for SDs corrected for the boundary. "
-        f"Under the {rule.name} rule an SD stayed if p < {rule.sd:g} (or p < {rule.correlated_sd:g} together "
-        f"with its correlation with the intercept), and correlations if p < {rule.correlation:g}"
-        + (
-            f" (p < {rule.uncentred_correlation:g} for uncentred slopes)"
-            if rule.uncentred_correlation != rule.correlation
-            else ""
-        )
-        + f", corrected for the number of pairs tried. The reduced model was sampled by MCMC and compared with "
-        f"the previous and the maximal model by {CRITERIA[criterion]}; it was to be rejected if its elpd was "
-        f"lower by more than both {SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors. "
-        "Rows, population-level terms, coding and priors were the same throughout."
+        "Starting from the maximal model, any group-level term that the design could not identify was "
+        "removed. Correlations, then SDs (highest order first), then the correlations among the remaining "
+        f"effects were screened by likelihood-ratio tests on the {screen}, with p-values for SDs corrected "
+        f"for the boundary. Under the {rule.name} rule an SD stayed if p < {rule.sd:g} (or p < "
+        f"{rule.correlated_sd:g} together with its correlation with the intercept), and correlations if "
+        f"p < {rule.correlation:g}{uncentred}, corrected for the number of pairs tried. The reduced model "
+        f"was sampled by MCMC and compared with the uncorrelated and the maximal model by "
+        f"{CRITERIA[criterion]}, to be rejected if its elpd was lower by more than both "
+        f"{SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors. Rows, population-level terms, coding "
+        "and priors were the same throughout."
     )
 
 
