@@ -14,7 +14,7 @@ from brmspy.errors import BrmspyError
 from brmspy.posterior import arviz_tree, extractors
 from brmspy.posterior.diagnostics import Diagnostics, diagnose
 from brmspy.posterior.draws_table import draws_columns, draws_table
-from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point
+from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point, estimate_table
 from brmspy.posterior.extractors import Layout, Names, Tables
 from brmspy.posterior.summary import Summary, summarise
 from brmspy.priors import PriorTable
@@ -96,6 +96,18 @@ class SummaryMethods(FitBase):
         """A row for each draw, with brms's column names and `.chain`, `.iteration` and `.draw`."""
         return draws_table(self.posterior, variable, regex)
 
+    def posterior_summary(
+        self,
+        variable: str | Collection[str] | None = None,
+        regex: bool = False,
+        *,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        robust: bool = False,
+    ) -> pd.DataFrame:
+        """An estimate, its error and quantiles for each variable of `as_draws_df`."""
+        draws = self.as_draws_df(variable, regex).drop(columns=[".chain", ".iteration", ".draw"])
+        return estimate_table(draws.to_numpy(), draws.columns, probs, robust)
+
     @cached_property
     def idata(self) -> DataTree:
         """The draws as ArviZ's DataTree. `to_arviz` adds the groups that have a value for every row."""
@@ -148,6 +160,16 @@ def prior_summary(fit: Any, *args: Any, **options: Any) -> Any:
 def as_draws_df(fit: Any, *args: Any, **options: Any) -> Any:
     """`fit.as_draws_df(...)`."""
     return forward(fit, "as_draws_df", *args, **options)
+
+
+def variables(fit: Any) -> Any:
+    """`fit.variables()`."""
+    return forward(fit, "variables")
+
+
+def posterior_summary(fit: Any, *args: Any, **options: Any) -> Any:
+    """`fit.posterior_summary(...)`."""
+    return forward(fit, "posterior_summary", *args, **options)
 
 
 def update(fit: Any, *args: Any, **options: Any) -> Any:

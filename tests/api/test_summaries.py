@@ -212,10 +212,19 @@ def test_prior_draws_follow_the_priors():
 
 def test_functions_forward_to_methods(fit):
     pd.testing.assert_frame_equal(bp.fixef(fit, probs=[0.5]), fit.fixef(probs=[0.5]))
-    for name in ("summary", "ranef", "coef", "VarCorr", "prior_summary", "as_draws_df"):
+    for name in ("summary", "ranef", "coef", "VarCorr", "prior_summary", "as_draws_df", "variables"):
         assert repr(getattr(bp, name)(fit)) == repr(getattr(fit, name)())
     with pytest.raises(bp.BrmspyError, match="does not apply to a DataFrame"):
         bp.update(study(), study())
+
+
+def test_posterior_summary_describes_each_variable(fit, draws):
+    table = bp.posterior_summary(fit)
+    assert list(table.index) == fit.variables() and list(table.columns) == STATISTICS
+    np.testing.assert_allclose(table, [described(draws[name]) for name in table.index], atol=1e-12)
+    medians = fit.posterior_summary("^sd_", regex=True, robust=True, probs=[0.1])
+    assert list(medians.columns) == ["Estimate", "Est.Error", "Q10"]
+    np.testing.assert_allclose(medians["Estimate"], draws.filter(regex="^sd_").median())
 
 
 def test_sound_draws_and_constants_raise_no_alarm():
