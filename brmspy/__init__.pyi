@@ -4,6 +4,7 @@ from .api.brm import get_prior as get_prior
 from .api.brm import stancode as stancode
 from .api.brm import standata as standata
 from .api.criteria import bayes_factor as bayes_factor
+from .api.criteria import bridge_sampler as bridge_sampler
 from .api.criteria import dic as dic
 from .api.criteria import kfold as kfold
 from .api.criteria import loo as loo
@@ -13,9 +14,13 @@ from .api.fit import Fit as Fit
 from .api.formulas import bf as bf
 from .api.formulas import set_rescor as set_rescor
 from .api.inference import bayes_R2 as bayes_R2
+from .api.inference import contrast as contrast
 from .api.inference import emmeans as emmeans
+from .api.inference import emtrends as emtrends
 from .api.inference import hypothesis as hypothesis
 from .api.inference import icc as icc
+from .api.inference import pairs as pairs
+from .api.inference import tail_probability as tail_probability
 from .api.likelihood import LikelihoodFit as LikelihoodFit
 from .api.likelihood import anova as anova
 from .api.likelihood import glmer as glmer
@@ -39,10 +44,13 @@ from .api.summaries import VarCorr as VarCorr
 from .api.summaries import as_draws_df as as_draws_df
 from .api.summaries import coef as coef
 from .api.summaries import fixef as fixef
+from .api.summaries import posterior_summary as posterior_summary
 from .api.summaries import prior_summary as prior_summary
 from .api.summaries import ranef as ranef
 from .api.summaries import summary as summary
 from .api.summaries import update as update
+from .api.summaries import variables as variables
+from .backends import SamplingError as SamplingError
 from .errors import BrmspyError as BrmspyError
 from .errors import BrmspyWarning as BrmspyWarning
 from .families import Beta as Beta
@@ -69,5 +77,6 @@ from .families import weibull as weibull
 from .families import zero_inflated_negbinomial as zero_inflated_negbinomial
 from .families import zero_inflated_poisson as zero_inflated_poisson
 from .families import zero_one_inflated_beta as zero_one_inflated_beta
+from .fitting import JobError as JobError
 from .priors import prior as prior
 from .priors import set_prior as set_prior

@@ -1,0 +1,60 @@
+site_name: brmspy
+site_description: Bayesian multilevel regression for Python, as R's brms does it, on Stan
+theme:
+  name: readthedocs
+  highlightjs: true
+  hljs_languages: [r]
+use_directory_urls: false
+
+nav:
+  - Getting started: index.md
+  - Coming from R: from-r.md
+  - Models:
+      - Formulas and data: formulas.md
+      - Families: families.md
+      - Priors: priors.md
+      - Engines and sampler settings: engines.md
+      - Likelihood fits: likelihood.md
+  - Results:
+      - Reading a fit: results.md
+      - Predictions and hypotheses: prediction.md
+      - Comparing models: comparing.md
+      - Pruning: pruning.md
+      - Plots: plots.md
+      - Reports: reports.md
+      - Saving: saving.md
+  - Reference:
+      - Limits: limits.md
+      - API: api.md
+      - How the sampling works: sampling.md
+      - Validation: validation.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            inherited_members: true
+            members_order: alphabetical
+            docstring_section_style: list
+            filters: ["!^_", "!^blocks$", "!_blocks$"]
