@@ -1,7 +1,7 @@
 """False positives and power after pruning, in the designs of Matuschek et al. (2017).
 
 python -m benchmarks.pruning_simulation grid    the table of docs/pruning.md, by the stand-in for MCMC
-python -m benchmarks.pruning_simulation check   `prune` itself against the stand-in, on 312 of those data sets
+python -m benchmarks.pruning_simulation check   `prune` itself against the stand-in, on 300 of those data sets
 python -m benchmarks.pruning_simulation tune    other thresholds, on other seeds
 """
 
@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,8 +31,9 @@ EFFECT_IN_ERRORS = 2.5
 """The true effect, in standard errors of the design without slopes."""
 DATA_SETS = 2000
 REPORTED_SEED, TUNING_SEEDS = 2017, (1, 2, 3)
-CHECKED = {(30, 10): 10, (50, 20): 3}
-"""Data sets in each cell, both with and without the effect."""
+CHECKED = {(30, 10): 21, (50, 20): 4}
+"""Data sets in each cell. Every second one has the effect."""
+SAMPLER: dict[str, Any] = {"chains": 2, "iter": 700, "warmup": 200, "cores": 1}
 CONDITIONS = np.array([-0.5, 0.5])
 FORMULA = "y ~ x + (1 + x | subj) + (1 + x | item)"
 
@@ -60,7 +61,7 @@ class Cell(NamedTuple):
         return y
 
 
-CELLS = [Cell(*design, *truth) for design, *truth in product(DESIGNS, CORRELATIONS, SLOPE_SDS)]
+CELLS = [Cell(*design, rho, sd) for design, rho, sd in product(DESIGNS, CORRELATIONS, SLOPE_SDS)]
 
 
 def as_frame(y: FloatArray, effect: float) -> pd.DataFrame:
@@ -71,7 +72,7 @@ def as_frame(y: FloatArray, effect: float) -> pd.DataFrame:
 
 def rates(rules: Mapping[str, Rule], seed: int) -> pd.DataFrame:
     """The percentage of intervals that exclude zero, by design, measure and model, and by the slopes' SD."""
-    found = {}
+    found: dict[tuple[str, float, str, str], dict[int, float]] = {}
     for cell in CELLS:
         data = Summaries.of(cell.simulate(seed))
         structures = {
@@ -88,8 +89,8 @@ def rates(rules: Mapping[str, Rule], seed: int) -> pd.DataFrame:
 
 def headlines(table: pd.DataFrame) -> pd.DataFrame:
     """The worst false-positive rate, and the share of the maximal model's lost power that is won back."""
-    worst = table.xs("false positives", level="measure").max(axis=1).unstack(["design", "correlation"])
-    power = table.xs("power", level="measure")[0].unstack(["design", "correlation"])
+    worst = table.max(axis=1).xs("false positives", level="measure").unstack(["design", "correlation"])
+    power = table[0].xs("power", level="measure").unstack(["design", "correlation"])
     won = 100 * (power - power.loc["maximal"]) / (power.loc["intercepts only"] - power.loc["maximal"])
     return pd.concat({"worst false positives": worst, "power won back": won}, axis=1)
 
@@ -117,21 +118,27 @@ def structure_of(fit: bp.Fit) -> list[int]:
     return [found.get(group, NO_SLOPE) for group in ("subj", "item")]
 
 
+def checked_data_sets() -> list[tuple[int, Cell, FloatArray]]:
+    """The first of every cell, then the second, and so on."""
+    found = [
+        (position, cell, y.copy())
+        for cell in CELLS
+        for position, y in enumerate(cell.simulate(REPORTED_SEED)[: CHECKED[cell.subjects, cell.items]])
+    ]
+    return sorted(found, key=lambda each: each[0])
+
+
 def agreements() -> Iterator[tuple[bool, bool]]:
     """For each data set, whether `prune` and the stand-in agree on the effect, and on the structure."""
-    for cell in CELLS:
-        count = CHECKED[cell.subjects, cell.items]
-        y = cell.simulate(REPORTED_SEED)
-        data = Summaries.of(y[: 2 * count])
-        structures = data.prune(RULES["cautious"])
-        for position, effect in enumerate(np.repeat([0.0, cell.effect], count)):
-            fit = bp.brm(FORMULA, as_frame(y[position], effect), chains=2, cores=1, seed=position)
-            result = bp.prune(fit)
-            lower, upper = result.fixed.loc["x", ["Q2.5_final", "Q97.5_final"]]
-            yield (
-                (lower > 0 or upper < 0) == data.excludes_zero(structures, effect)[position],
-                structure_of(result.fit) == structures[position].tolist(),
-            )
+    for position, cell, y in checked_data_sets():
+        data, effect = Summaries.of(y[None]), cell.effect * (position % 2)
+        structure = data.prune(RULES["cautious"])
+        result = bp.prune(bp.brm(FORMULA, as_frame(y, effect), seed=position, **SAMPLER))
+        lower, upper = (result.fixed[f"{end}_final"]["x"] for end in ("Q2.5", "Q97.5"))
+        yield (
+            (lower > 0 or upper < 0) == data.excludes_zero(structure, effect)[0],
+            structure_of(result.fit) == structure[0].tolist(),
+        )
 
 
 def check() -> None:

@@ -46,7 +46,7 @@ def unidentified_terms(
         # The first term of `(0 + f | g)` holds the intercept too, which must not go with it.
         is_divisible = bool(basis) or len(columns) == 1
         if np.count_nonzero(gains) < FEWEST_LEVELS and term != "1":
-            faults[term] = _invariance(term, group, gains.any(), len(basis) > 1)
+            faults[term] = _invariance(term, group, bool(gains.any()), len(basis) > 1)
         elif replication and is_divisible and np.count_nonzero(spare > gains) < FEWEST_LEVELS:
             faults[term] = _no_replication(term, group)
         else:

@@ -43,7 +43,8 @@ class MaximalFormula(Displayable, str):
 
     def blocks(self) -> Sequence[Block]:
         reasons = [(f"{each.term} | {each.group}", each.reason) for each in self.omissions]
-        return [Paragraph(str(self)), *([Heading("Left out"), Fields(reasons)] if reasons else [])]
+        formula = Paragraph(str(self))
+        return [formula, Heading("Left out"), Fields(reasons)] if reasons else [formula]
 
 
 def write_maximal(

@@ -63,6 +63,9 @@ def protect(model: Model, terms: Sequence[Term], keep: Sequence[str]) -> Protect
 
 def _named_terms(model: Model, terms: Sequence[Term], entry: str) -> Iterator[tuple[list[Term], bool]]:
     """For each bar of an entry, its terms, and whether it asks for their correlations too."""
+    owner, tilde, rest = entry.partition("~")
+    if owned := [term for term in terms if tilde and term.label.startswith(f"{owner.strip()} ~ ")]:
+        terms, entry = owned, rest
     if whole := [term for term in terms if model.blocks[term.block].group == entry.strip()]:
         yield whole, True
         return

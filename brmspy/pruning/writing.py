@@ -18,9 +18,13 @@ class Writer:
     def __init__(self, model: Model) -> None:
         self.model, self.maximal = model, Structure.of(model)
         self._columns = [columns_of(model, block) for block in model.blocks]
+        self._texts: dict[Structure, str] = {}
+        self._original = self._bars(self.maximal)
 
     def text(self, structure: Structure) -> str:
-        return "\n".join(self.specification(structure).formula_lines())
+        if structure not in self._texts:
+            self._texts[structure] = "\n".join(self.specification(structure).formula_lines())
+        return self._texts[structure]
 
     def build(self, structure: Structure) -> Model:
         old = self.model.design
@@ -31,7 +35,7 @@ class Writer:
 
     def specification(self, structure: Structure) -> Specification:
         """A formula that lost nothing stays as the user wrote it."""
-        bars, original = self._bars(structure), self._bars(self.maximal)
+        bars, original = self._bars(structure), self._original
         ids = {bar.link_id for each in (*bars.values(), *original.values()) for bar in each}
         # New ids must agree across formulas, so linked ones are all rewritten or none is.
         is_relinked = ids != {None} and structure != self.maximal

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import brmspy as bp
 from brmspy.pruning.structure import Structure
+from brmspy.pruning.trail import Trail
 from brmspy.pruning.writing import Writer
 from tests.pruning.studies import crossed, group_parameters, model_of
 
@@ -50,3 +51,12 @@ def test_a_written_structure_has_the_same_columns(name, random):
         for old, new in zip(model.predictors, built.predictors, strict=True):
             assert old.coefficients == new.coefficients
             np.testing.assert_array_equal(old.design.matrix, new.design.matrix)
+
+
+@pytest.mark.parametrize(
+    ("keep", "protected"),
+    [("1 | subj", {"1 | subj", "sigma ~ 1 | subj"}), ("sigma ~ 1 | subj", {"sigma ~ 1 | subj"})],
+)
+def test_keep_applies_to_every_formula_unless_it_names_one(keep, protected):
+    trail = Trail(model_of(MODELS["linked"][0], DATA), (keep,))
+    assert {term.label for term in trail.protection.terms} == protected
