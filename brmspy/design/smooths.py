@@ -46,4 +46,4 @@ def _centred_basis(builder: MatrixBuilder, call: Call, size: int) -> tuple[Float
     x, key = variables.vector(node), f"s({node}, k = {size})"
     basis = variables.remember(key, lambda: thin_plate(x, size, str(call)))
     curves = basis.penalised(x)
-    return basis.standardise(x), curves - variables.remember(f"centres of {key}", lambda: curves.mean(axis=0))
+    return basis.standardise(x), curves - variables.remember(f"means of {key}", lambda: curves.mean(axis=0))
