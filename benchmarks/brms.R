@@ -73,7 +73,7 @@ task_call <- function(request) {
   while (length(times) < request$repeats && sum(times) < request$budget) {
     times <- c(times, seconds(eval(code, list(drawn = drawn, file = file, new = head(model$data, 100)))))
   }
-  list(seconds = median(times))
+  list(seconds = sort(times)[ceiling(length(times) / 2)])
 }
 
 task_kfold <- function(request) {

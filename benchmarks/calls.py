@@ -4,7 +4,7 @@ import io
 import pickle
 import subprocess
 import sys
-from statistics import median
+from statistics import median_low
 
 from matplotlib import pyplot
 
@@ -15,7 +15,7 @@ from brmspy.formula import parse_formula
 from brmspy.model import build_model, specify
 from brmspy.stan import translate
 
-REPEATS, BUDGET = 3, 3
+REPEATS, BUDGET = 3, 5
 # A coefficient and a predictor of each model.
 SUBJECTS = {
     "gw_maximal": ("so1", "so"),
@@ -29,7 +29,7 @@ def median_seconds(call, fit=None):
     times, frozen = [], pickle.dumps(fit)
     while len(times) < REPEATS and sum(times) < BUDGET:
         times.append(timed(call, pickle.loads(frozen))[0])
-    return {"seconds": median(times)}
+    return {"seconds": median_low(times)}
 
 
 def run_python(*arguments, **options):

@@ -97,7 +97,8 @@ class Worker:
         return total / 1e6
 
     def ask(self, task, limit=PATIENCE, **request):
-        if not self.process:
+        if not self.process or self.process.poll() is not None:
+            self.stop()
             self.start()
         reply = Path(self.scratch.name, "reply.json")
         reply.unlink(missing_ok=True)
