@@ -15,6 +15,12 @@ pytestmark = pytest.mark.cmdstan
 P = bp.set_prior
 
 
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """These programs are evaluated only thrice, and optimising them takes minutes."""
+    monkeypatch.setenv("O", "0")
+
+
 def assert_engines_agree(program):
     points = np.random.default_rng(0).normal(0, 0.6, (3, dimension(program)))
     embedded, cmdstan = (
@@ -34,7 +40,7 @@ def test_every_branch_of_the_two_block_program(name, balanced):
 
 
 @pytest.mark.parametrize("parameterization", ["auto", "plain"])
-def test_all_the_optional_parts_at_once(parameterization):
+def test_all_the_optional_parts_at_once(parameterization, unoptimised):
     formula = bp.bf(
         'k ~ s(x, k=5) + mo(dose) + between + v + offset(w) + (1 + x |p| g) + (1 | gr(h, dist="student"))',
         family="poisson",
@@ -47,5 +53,5 @@ def test_all_the_optional_parts_at_once(parameterization):
     assert_engines_agree(translate(build_model(specify(formula, prior=priors), study()), parameterization))
 
 
-def test_residual_correlations_with_inverse_wishart_priors():
+def test_residual_correlations_with_inverse_wishart_priors(unoptimised):
     assert_engines_agree(translate(structure("inverse-Wishart")))
