@@ -125,7 +125,8 @@ def _threshold(
         for columns in (first, second)
     ]
     is_uncentred = any(
-        margin.is_margin_of(slope) and not slope.source.centred
+        (margin.is_margin_of(slope) or (margin == slope and slope.source.width > 1))
+        and not slope.source.centred
         for margins, slopes in (sides, sides[::-1])
         for margin in margins
         for slope in slopes

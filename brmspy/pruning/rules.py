@@ -19,7 +19,7 @@ class Rule:
     """For a slope together with its correlation with the intercept."""
     correlation: float
     uncentred_correlation: float
-    """For an uncentred slope and its margins, where a zero correlation would tie the slope to an origin."""
+    """For an uncentred column with its margins or its term, where a zero would hang on an origin or coding."""
 
 
 RULES = {

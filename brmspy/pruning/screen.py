@@ -98,7 +98,8 @@ class Screen:
 
 def likelihood_screen(model: Model, structure: Structure) -> Screen | None:
     """None if the model has no likelihood fit, or needs its priors to be identified."""
-    if unsupported_features(model):
+    scalars = model.responses[0].scalars.values()
+    if unsupported_features(model) or any(each.prior.is_constant for each in scalars):
         return None
     name = "restricted likelihood" if model.responses[0].family.normal_scale else "Laplace likelihood"
     try:

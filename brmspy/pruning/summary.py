@@ -68,7 +68,10 @@ def _predictions(comparison: Comparison) -> Iterator[str]:
         gap = -comparison.table["elpd_diff"][alike].min()
         yield f"The {_models(alike)} predict alike: none is clearly best (elpd within {gap:.1f})."
     if worse:
-        yield f"The {_models(worse)} predict{'s' * (len(worse) == 1)} clearly worse than the best."
+        best, verb = comparison.contenders[0], "predicts" if len(worse) == 1 else "predict"
+        flag = comparison.criteria[best].flag
+        doubt = f", by an estimate that is unreliable ({flag})" if flag else ""
+        yield f"The {_models(worse)} {verb} worse than the {_models([best])}{doubt}."
     if INTERCEPTS in alike and len(alike) > 1:
         yield "Predicting alike is no evidence against a slope, so those that the screen kept stay."
 

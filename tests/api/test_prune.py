@@ -224,3 +224,9 @@ def test_only_a_fit_to_data_is_pruned(data):
         bp.prune(bp.lmer(FORMULA, data))
     with pytest.raises(bp.BrmspyError, match="sample_prior"):
         bp.prune(bp.brm("y ~ (1 | subj)", data, sample_prior="only", **SHORT))
+
+
+def test_an_unreliable_criterion_does_not_bring_back_what_the_design_cannot_identify(data):
+    found = bp.prune(bp.brm("y ~ x + (1 | row)", data.head(80).assign(row=range(80)), **SHORT))
+    assert found.formula == "y ~ x"
+    assert "worse" not in found.verdict or "unreliable" in found.verdict

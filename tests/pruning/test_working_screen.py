@@ -129,3 +129,10 @@ def test_draws_that_cannot_be_trusted_screen_nothing(monkeypatch):
     result = bp.prune(bp.Fit(broken))
     assert result.formula == fit.formula
     assert result.steps.outcome.tolist() == ["undecided"]
+
+
+def test_a_known_sigma_identifies_an_effect_for_each_row():
+    data = study().head(60).assign(row=range(60))
+    known = bp.set_prior("constant(0.7)", class_="sigma")
+    result = bp.prune(bp.brm("y ~ 1 + (1 | row)", data, prior=known, **SHORT), rule="parsimonious")
+    assert result.steps[["stage", "outcome"]].to_numpy().tolist() == [["intercepts", "kept"]]
