@@ -69,8 +69,8 @@ def require_fits(caller: str, models: Mapping[str, Any]) -> None:
     for each in models.values():
         if not isinstance(each, FitBase):
             raise BrmspyError(
-                f"{caller}() does not apply to a {type(each).__name__}. Pass it fits from brm(), and give "
-                "options by name. Fits from lmer() and glmer() are compared by anova()."
+                f"{caller}() does not apply to type {type(each).__name__}. Pass it fits from brm(), and "
+                "give options by name. Fits from lmer() and glmer() are compared by anova()."
             )
 
 

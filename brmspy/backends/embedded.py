@@ -50,12 +50,6 @@ class EmbeddedBackend:
 
     def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
         """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
-        with _building():
-            model = stanli.Model(mir=_compile(code), data=to_json(data).decode())
-        return np.asarray(_unconstrain(model, draws))
-
-    def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
-        """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
         return np.asarray(_unconstrain(_bind(code, data, seed=1), draws))
 
 

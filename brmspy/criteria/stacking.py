@@ -24,7 +24,7 @@ def _maximise(density: FloatArray, weights: FloatArray, barrier: float) -> Float
     """Newton's method in relative steps. Charging each weight the number of units makes them sum to one."""
     for _ in range(_MOST_STEPS):
         shares = density * weights / (density @ weights)[:, None]
-        gradient = shares.sum(axis=0) - len(density) * weights + barrier
+        gradient = (shares - weights).sum(axis=0) + barrier
         curvature = shares.T @ shares + barrier * np.eye(len(weights))
         step = np.linalg.lstsq(curvature, gradient, rcond=1e-13)[0]
         weights = weights * (1 + step / (1 + np.abs(step).max()))

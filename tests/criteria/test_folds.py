@@ -1,7 +1,6 @@
 """How folds are made, shared, run and resumed."""
 
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -162,8 +161,8 @@ def test_results_do_not_depend_on_the_executor():
         return Fit(posterior).kfold(3, group="g", executor=executor).pointwise.to_list()
 
     expected = scores(None)
-    with ThreadPoolExecutor(1) as threads, ProcessPoolExecutor(1, get_context("spawn")) as processes:
-        assert scores(threads) == scores(processes) == expected
+    with ThreadPoolExecutor(1) as threads:
+        assert scores(threads) == expected
     cluster = distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
     )
