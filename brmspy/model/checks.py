@@ -19,6 +19,7 @@ MAX_LISTED_ALIASES = 5
 
 def check_model(model: Model) -> None:
     """Raise where the posterior would be improper, and warn where it would lean on the priors."""
+    _require_parameters(model)
     if model.sample_prior == "only":
         _require_proper_priors(model)
         return
@@ -29,6 +30,15 @@ def check_model(model: Model) -> None:
     ]
     for message in dict.fromkeys(messages):
         warn(message)
+
+
+def _require_parameters(model: Model) -> None:
+    has_terms = any(p.coefficients or p.monotonic_coefficients or p.smooth_sds for p in model.predictors)
+    if not (has_terms or model.blocks or any(r.scalars or r.thresholds for r in model.responses)):
+        raise BrmspyError(
+            f"The model of {model.responses[0].label!r} has no parameters. For a point null, keep the "
+            'intercept and fix it: set_prior("constant(0)", class_="Intercept").'
+        )
 
 
 def _require_proper_priors(model: Model) -> None:

@@ -29,6 +29,8 @@ def slot_places(model: Model, population: Population, slots: Sequence[Slot]) -> 
     for position, gaps in population.gaps.items():
         name, mu = threshold_name(model, position), model.responses[position].predictors["mu"]
         places |= {f"{name}_place": gaps, f"{name}_shift": population.intercepts[mu]}
+        anchors = population.anchors[position]
+        places |= {f"{name}_first": anchors.start, f"{name}_last": anchors.stop - 1}
     taken = 0
     for slot in (slot for slot in slots if slot.source == "spreads"):
         places[f"{slot.name}_place"] = taken + np.arange(len(slot.priors)) if slot.size else taken

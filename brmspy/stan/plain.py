@@ -96,7 +96,8 @@ def _start(
     for slot in slots:
         start = sources[slot.source][places[f"{slot.name}_place"]]
         if slot.is_ordered:
-            values[slot.name] = centred_thresholds(start) - linear[places[f"{slot.name}_shift"]]
+            anchors = slice(places[f"{slot.name}_first"], places[f"{slot.name}_last"] + 1)
+            values[slot.name] = centred_thresholds(start, anchors) - linear[places[f"{slot.name}_shift"]]
             continue
         allowed = [
             inside(x, prior, abs(x) or 1e-3) for x, prior in zip(np.ravel(start), slot.priors, strict=True)

@@ -44,6 +44,15 @@ def latent_log_prior(latent: ArrayLike, prior: Density) -> FloatArray:
     return prior.log_density(constrain(x, prior)) + log_slope
 
 
+def latent_mode(prior: Density) -> float:
+    """Where a proper prior peaks on the real line, by ever finer grids."""
+    best = 0.0 if is_bounded(prior) else prior.normal_approximation()[0]
+    for reach in (30.0, 1.0, 0.03, 0.001):
+        grid = best + np.linspace(-reach, reach, 61)
+        best = float(grid[np.nanargmax(latent_log_prior(grid, prior))])
+    return best
+
+
 def is_bounded(prior: Density) -> bool:
     return bool(np.isfinite(prior.lower) or np.isfinite(prior.upper))
 

@@ -8,13 +8,21 @@ from dataclasses import dataclass, fields, is_dataclass
 import numpy as np
 
 from brmspy.likelihood.pilot.arrangement import Placement, arrange, column_order
+from brmspy.likelihood.pilot.bounds import latent_mode
 from brmspy.likelihood.pilot.compression import NormalRows, compress, is_normal_linear
 from brmspy.likelihood.pilot.coordinates import Coordinates, choose_coordinates
 from brmspy.likelihood.pilot.estimate import Estimate, Estimator
 from brmspy.likelihood.pilot.estimate_general import GeneralEstimator
 from brmspy.likelihood.pilot.estimate_normal import NormalEstimator
 from brmspy.likelihood.pilot.population import Population, lay_out
-from brmspy.likelihood.pilot.rows import Distinct, RowDesign, count_repeats, design_cells, row_design
+from brmspy.likelihood.pilot.rows import (
+    Distinct,
+    RowDesign,
+    count_repeats,
+    design_cells,
+    informative_rows,
+    row_design,
+)
 from brmspy.likelihood.pilot.start import first_guess
 from brmspy.likelihood.pilot.sweeps import Sweep, find_sweep, no_sweep
 from brmspy.model.records import Model
@@ -37,7 +45,9 @@ class Plan:
 def make_plan(original: Model) -> Plan:
     population, cells = lay_out(original), design_cells(original)
     design = row_design(original, cells.first)
-    placements, sweeps = _place_blocks(original, population, design)
+    rows = informative_rows(original, cells)
+    informative = design if len(rows) == cells.size else row_design(original, rows)
+    placements, sweeps = _place_blocks(original, population, informative)
     model = arrange(original, placements)
     has_likelihood = model.sample_prior != "only"
     normal = compress(model, cells) if has_likelihood and is_normal_linear(model) else None
@@ -97,6 +107,11 @@ def _uninformed(estimator: Estimator) -> Estimate:
     """No evidence from the data: the coordinates are then the plain ones, shifted and scaled."""
     is_proper = estimator.peak_precision > 0
     estimator.values[estimator.linear][is_proper] = estimator.prior_mean[is_proper]
+    if estimator.model.sample_prior == "only":
+        # The response may be a placeholder, in other units than the priors.
+        for place, prior in enumerate(estimator.population.scalar_priors, start=estimator.linear.stop):
+            if prior.is_proper:
+                estimator.values[place] = latent_mode(prior)
     shape = (estimator.design.size, len(estimator.scales))
     trust = tuple(np.zeros(effects.shape) for effects in estimator.effects)
     return estimator.estimate(np.zeros(shape), np.zeros((*shape, shape[1])), trust)

@@ -13,6 +13,7 @@ from brmspy.priors import Density
 
 _FLAT = Density("flat")
 _POSITIVE = Density("flat", (), 0.0, np.inf)
+_MODERATE = Density("student_t", (3.0, 0.0, 2.5), 0.0, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Population:
     """By response and name, counted from the first scalar."""
     gaps: Mapping[int, IntArray]
     """By ordinal response, counted from the first scalar."""
+    anchors: Mapping[int, slice]
+    """By ordinal response: the thresholds with rows on both sides. The intercept is minus their mean."""
 
     @property
     def size(self) -> int:
@@ -67,16 +70,25 @@ def lay_out(model: Model) -> Population:
     n_linear = len(priors)
 
     by_name: dict[str, int] = {}  # Responses may share a parameter.
-    scalars, gaps = {}, {}
+    scalars, gaps, anchors = {}, {}, {}
     for position, response in enumerate(model.responses):
         for dpar, parameter in response.scalars.items():
             if parameter.name not in by_name:
                 by_name[parameter.name] = int(append([parameter.prior])[0]) - n_linear
             scalars[position, dpar] = by_name[parameter.name]
         if response.thresholds:
-            gaps[position] = append([_POSITIVE] * (len(response.thresholds) - 1)) - n_linear
+            anchors[position] = _anchors(response)
+            gaps[position] = append(_gap_priors(len(response.thresholds), anchors[position])) - n_linear
     return Population(
-        tuple(priors), n_linear, tuple(spans), intercepts, tuple(coefficients), tuple(smooths), scalars, gaps
+        tuple(priors),
+        n_linear,
+        tuple(spans),
+        intercepts,
+        tuple(coefficients),
+        tuple(smooths),
+        scalars,
+        gaps,
+        anchors,
     )
 
 
@@ -84,10 +96,21 @@ def has_thresholds(model: Model, predictor: Predictor) -> bool:
     return predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
 
 
-def centred_thresholds(gaps: FloatArray) -> FloatArray:
-    """Thresholds with mean zero, from the gaps on the last axis."""
+def centred_thresholds(gaps: FloatArray, anchors: slice) -> FloatArray:
+    """Thresholds whose anchors have mean zero, from the gaps on the last axis."""
     places = np.cumsum(np.concatenate([np.zeros((*gaps.shape[:-1], 1)), gaps], axis=-1), axis=-1)
-    return places - places.mean(axis=-1, keepdims=True)
+    return places - places[..., anchors].mean(axis=-1, keepdims=True)
+
+
+def _anchors(response: Response) -> slice:
+    observed = response.observations
+    used = np.flatnonzero(np.bincount(observed.y.astype(np.int64), observed.weights))
+    return slice(int(used[0]), int(used[-1])) if len(used) > 1 else slice(0, len(response.thresholds))
+
+
+def _gap_priors(n_thresholds: int, anchors: slice) -> list[Density]:
+    """The data set no limit to a gap beyond the anchors, so a prior must stand in."""
+    return [_POSITIVE if anchors.start < i < anchors.stop else _MODERATE for i in range(1, n_thresholds)]
 
 
 def _threshold_shift_prior(response: Response) -> Density:

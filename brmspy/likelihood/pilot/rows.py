@@ -75,6 +75,15 @@ def design_cells(model: Model) -> Distinct:
     return distinct_rows(columns(), model.n_rows)
 
 
+def informative_rows(model: Model, cells: Distinct) -> IntArray:
+    """One row of each cell that the likelihood depends on. Rows with no weight or no trials say nothing."""
+    is_telling = np.zeros(model.n_rows, dtype=bool)
+    for observed in (response.observations for response in model.responses):
+        sizes = [size > 0 for size in (observed.weights, observed.trials) if size is not None]
+        is_telling |= np.logical_and.reduce(sizes)
+    return cells.first[np.bincount(cells.of_row, is_telling) > 0]
+
+
 def count_repeats(model: Model, cells: Distinct) -> Model:
     """The same likelihood with identical rows as one, weighted by their number, where that saves much."""
     if model.n_rows < MANY_ROWS:

@@ -22,7 +22,8 @@ def first_guess(model: Model, population: Population, design: RowDesign) -> tupl
         link = response.family.link(predictor.dpar)
         level = float(link.apply(start[predictor.dpar])) if predictor.dpar in start else 0.0
         if has_thresholds(model, predictor):
-            level = -float(response.family.start_thresholds(response.observations).mean())
+            thresholds = response.family.start_thresholds(response.observations)
+            level = -float(thresholds[population.anchors[predictor.response]].mean())
         span = population.of_predictor[position]
         values[span] = _reaching(level, design, position, position in population.intercepts)
         if link.name in _LINKS_WITH_UNITS and predictor.dpar in start:

@@ -100,5 +100,7 @@ class Working:
         return DparValues(
             {dpar: eta[..., predictor, :] for dpar, predictor in response.predictors.items()},
             {dpar: natural[..., [self.population.scalars[position, dpar]]] for dpar in response.scalars},
-            None if gaps is None else centred_thresholds(natural[..., gaps]),
+            None
+            if gaps is None
+            else centred_thresholds(natural[..., gaps], self.population.anchors[position]),
         )
