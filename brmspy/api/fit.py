@@ -13,6 +13,7 @@ import pandas as pd
 from brmspy.api.arguments import refuse_unknown
 from brmspy.api.criteria import CriteriaMethods
 from brmspy.api.inference import InferenceMethods
+from brmspy.api.likelihood_pca import RePCA, rePCA
 from brmspy.api.plots import PlotMethods
 from brmspy.api.prediction import PredictionMethods
 from brmspy.api.storage import StorageMethods
@@ -114,6 +115,10 @@ class Fit(
     @property
     def seed(self) -> int:
         return self.posterior.sampler.seed
+
+    def rePCA(self, prob: float = 0.95) -> RePCA:
+        """The principal components of each grouping factor's covariance matrix, with intervals."""
+        return rePCA(self, prob)
 
     def update(
         self,

@@ -60,6 +60,7 @@ def test_bayesian_components_have_intervals_from_the_draws(fit, bayesian):
     half_gap = np.sqrt((first - second) ** 2 / 4 + first * second * draws["cor_g__Intercept__x"] ** 2)
     smaller = np.sqrt((first + second) / 2 - half_gap) / draws["sigma"]
     table = bp.rePCA(bayesian, prob=0.9)["g"]
+    assert bayesian.rePCA(0.9)["g"].equals(table)
     assert list(table.loc["PC2", ["SD", "SD.Q5", "SD.Q95"]]) == pytest.approx(
         [smaller.mean(), *smaller.quantile([0.05, 0.95])]
     )
