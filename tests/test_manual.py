@@ -102,7 +102,7 @@ def test_the_readme_links_lead_somewhere(site):
 
 def test_every_function_that_the_manual_names_exists():
     named = {name for page in DOCS.glob("*.md") for name in re.findall(r"\bbp\.(\w+)", read(page))}
-    assert [name for name in named - {"geometric"} if not hasattr(bp, name)] == []  # The family to add.
+    assert [name for name in named if not hasattr(bp, name)] == []
 
 
 def test_every_family_is_described():
