@@ -209,7 +209,12 @@ def plot(x: Any, *args: Any, **options: Any) -> Plot:
 
     if isinstance(x, PlotMethods):
         return x.plot(*args, **options)
-    if isinstance(x, plots.Plot) and not (args or options):
+    if isinstance(x, plots.Plot):
+        if args or options:
+            raise BrmspyError(
+                "This figure is already drawn. Pass the options to the call that makes it, "
+                "as in conditional_effects(fit, points=True)."
+            )
         return x
     makers: dict[type, Mapping[str, Callable[[Any], Plot]]] = {
         Loo: {"pareto_k": plots.pareto_plot},

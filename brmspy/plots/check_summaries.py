@@ -104,12 +104,17 @@ def statistic_table(data: Replicates, statistic: Statistic) -> pd.DataFrame:
 
 def draw_statistic(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     values = table["simulated"].to_numpy()
-    counts, edges = np.histogram(values[np.isfinite(values)].astype(np.float32).astype(float), 30)
+    values = values[np.isfinite(values)]
+    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
+    # A statistic that is constant, but for rounding, leaves no room for bins.
+    margin = 0.0 if high - low > 1e-9 * abs(low) else 0.01 * (abs(low) or 1)
+    counts, edges = np.histogram(values, 30, (low - margin, high + margin))
     bars = axes.stairs(counts, edges, fill=True, color=LIGHT)
     axes.locator_params(axis="x", nbins=5)
     return {"Observed": axes.axvline(table["observed"].iloc[0], color=DARK, lw=2), "Simulated": bars}
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def row_table(data: Replicates, prob: float) -> pd.DataFrame:
     """Without a predictor, `x` is the row's rank by its simulations' mean."""
     mean = data.simulations.mean(axis=0)

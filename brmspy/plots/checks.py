@@ -132,7 +132,7 @@ def _members(groups: pd.Categorical) -> dict[str, IntArray]:
 def _faceted(kind: Kind, parts: Mapping[str, Replicates], group: str = "") -> Plot:
     tables = {level: kind.table(part) for level, part in parts.items()}
     shown, first = list(tables)[:MAX_PANELS], next(iter(parts.values()))
-    notes = [*([kind.note] if kind.note else []), *first.notes]
+    notes = [*([kind.note] if kind.note else []), *first.notes, *_overflow(parts, tables)]
     if len(shown) < len(tables):
         notes.append(f"The first {len(shown)} of {len(tables)} levels are shown. The table holds them all.")
     table = pd.concat(tables, names=["level"]).reset_index(0).reset_index(drop=True) if group else tables[""]
@@ -143,6 +143,21 @@ def _faceted(kind: Kind, parts: Mapping[str, Replicates], group: str = "") -> Pl
     if entries:
         add_legend(plot, entries)
     return plot
+
+
+def _overflow(parts: Mapping[str, Replicates], tables: Mapping[str, pd.DataFrame]) -> list[str]:
+    """A far tail is cut off so that the data stay legible, which must not pass unsaid."""
+    beyond = total = 0
+    for level, table in tables.items():
+        if "value" not in table or table["value"].dtype.kind != "f":
+            return []
+        values, grid = parts[level].simulations, table["value"].to_numpy()
+        step = np.diff(grid).min() if len(grid) > 1 else 0.0  # Each point stands for a bin.
+        beyond += int(np.sum((values < grid[0] - step) | (values > grid[-1] + step)))
+        total += values.size
+    return [f"{beyond / total:.0%} of the simulated values lie beyond the range shown."] * bool(
+        beyond > 0.02 * total
+    )
 
 
 def _statistic_by_level(kind: Kind, parts: Mapping[str, Replicates], group: str, prob: float) -> Plot:

@@ -39,8 +39,7 @@ def pareto_plot(loo: Loo) -> Plot:
 def comparison_plot(comparison: Comparison) -> Plot:
     table = comparison.table.copy()
     note = (
-        f"Bars span 1 and {CLEAR_ERRORS:g} standard errors of the difference. "
-        f"Models in the shaded band are within {SMALL_DIFFERENCE:g} of the best."
+        f"Bars: 1 and {CLEAR_ERRORS:g} standard errors. Band: within {SMALL_DIFFERENCE:g} of the best model."
     )
     size = (5.2 + names_width(table.index), 1.3 * rows_height(table.index) + 0.8)
     plot, (axes,) = panels(table, 1, [note], size)

@@ -24,6 +24,15 @@ def densities(samples: FloatArray, low: float, high: float, width: float) -> tup
     if not high - low > 1e-12 * abs(low):
         low, high = low - 0.01 * (abs(low) or 1), high + 0.01 * (abs(high) or 1)
     edges, step = np.linspace(low, high, GRID_POINTS + 1, retstep=True)
-    counts = np.array([np.histogram(sample, GRID_POINTS, (low, high))[0] for sample in samples], dtype=float)
+    counts = np.array([_binned((each[(each >= low) & (each <= high)] - low) / step) for each in samples])
     smoothed = gaussian_filter1d(counts, max(width / step, 0.5), axis=1, mode="reflect")
     return (edges[:-1] + edges[1:]) / 2, smoothed / (samples.shape[1] * step)
+
+
+def _binned(places: FloatArray) -> FloatArray:
+    """Each value is shared between the two nearest bins' centres."""
+    share, below = np.modf(np.clip(places - 0.5, 0, GRID_POINTS - 1))
+    first = below.astype(np.int64)
+    size = GRID_POINTS + 1
+    counts = np.bincount(first, 1 - share, size) + np.bincount(first + 1, share, size)
+    return counts[:-1].astype(float)

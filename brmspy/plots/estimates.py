@@ -73,7 +73,8 @@ def stacked(
     """Panels one above another, each with a named row for each row of its part."""
     heights = [spacing * rows_height(part.index) + 0.1 for part in parts.values()]
     width = 5 + max(names_width(part.index) for part in parts.values())
-    plot = new_plot(table, width, sum(heights) + 0.65 * len(parts) + 0.4, notes)
+    plot = new_plot(table, width, sum(heights) + 0.7 * len(parts) + 0.4, notes)
+    plot.set_layout_engine("constrained", h_pad=0.08)
     grid = [tidy(axes) for axes in plot.subplots(len(parts), squeeze=False, height_ratios=heights)[:, 0]]
     for axes, (title, part) in zip(grid, parts.items(), strict=True):
         axes.set_title(label(title, 56), fontsize=TITLE_SIZE, loc="left", weight="bold")

@@ -56,18 +56,13 @@ def path_plot(pruning: Pruning) -> Plot:
     for place, step in enumerate(pruning.path if len(names) <= MOST_NAMED else (), start=1):
         if not np.isnan(step.p):
             text = "p < 0.001" if step.p < 0.001 else f"p = {step.p:.3f}"
-            axes.annotate(
-                text,
-                (counts[place], place),
-                (8, 0),
-                textcoords="offset points",
-                va="center",
-                fontsize=NOTE_SIZE,
-                color="#555555",
-            )
+            beside = axes.get_yaxis_transform()
+            axes.text(1.02, place, text, transform=beside, va="center", fontsize=NOTE_SIZE, color="#555555")
     name_rows(axes, names, "steps")
     name_axes(axes, x="Group-level SDs and correlations")
-    axes.set_xlim(-0.03 * start, 1.22 * counts.max() + 0.3)
+    axes.set_xlim(-0.03 * start, 1.05 * max(counts.max(), 1))
+    axes.grid(axis="y", color="#eef1f4")
+    axes.set_axisbelow(True)
     whole_ticks(axes)
     if entries:
         add_legend(plot, entries)

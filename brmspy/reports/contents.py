@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from brmspy import plots
 from brmspy.criteria import Comparison, KFold
@@ -58,7 +59,11 @@ def pruning_report(pruning: Pruning) -> Document:
     sections = [Section("Result", [*pruning.head_blocks(), *_warnings(fits), path])]
     if not pruning.fixed.empty:
         caption = "The coefficients under the maximal and the final model."
-        sections.append(_section(pruning.fixed_blocks(), Picture(plots.side_by_side_plot(pruning), caption)))
+        sections.append(
+            _section(
+                [*map(_by_model, pruning.fixed_blocks())], Picture(plots.side_by_side_plot(pruning), caption)
+            )
+        )
     if pruning.path:
         sections.append(_section(pruning.step_blocks()))
     if pruning.comparison is not None:
@@ -96,6 +101,14 @@ def _section(blocks: Sequence[Block], *pictures: Picture) -> Section:
     """Blocks that open with a heading, as a section of that name."""
     assert isinstance(blocks[0], Heading)
     return Section(blocks[0].text, [*map(_legible, blocks[1:]), *pictures])
+
+
+def _by_model(block: Block) -> Block:
+    """Columns such as `Estimate_final` go under their model's name, which makes the table narrow enough."""
+    if not isinstance(block, Table):
+        return block
+    names = [(model, name) for name, _, model in (column.partition("_") for column in block.frame.columns)]
+    return replace(block, frame=block.frame.set_axis(pd.MultiIndex.from_tuples(names), axis=1))
 
 
 def _model_section(name: str, fit: Any, pictures: Sequence[Part]) -> Section:

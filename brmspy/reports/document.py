@@ -9,6 +9,9 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
 from brmspy.display import Block
 from brmspy.plots import Plot
 
@@ -26,10 +29,22 @@ class Picture:
     plot: Plot
     caption: str
 
+    def settled(self) -> Plot:
+        """The figure, laid out for good. The solver's last digits vary between runs, so they are cut off."""
+        if (engine := self.plot.get_layout_engine()) is not None:
+            FigureCanvasAgg(self.plot)
+            engine.execute(self.plot)
+            self.plot.set_layout_engine(None)
+        for axes in self.plot.axes:
+            # Round numbers are likely positions, and the odd shift keeps them away from a cut.
+            left, bottom, width, height = np.floor(np.array(axes.get_position().bounds) * 1e4 + 0.4321) / 1e4
+            axes.set_position((left, bottom, width, height))
+        return self.plot
+
     def data_address(self, format: str, media_type: str) -> str:
         """With no date or version inside, which would change the bytes."""
         unstamped = {"svg": {"Date": None, "Creator": None}, "png": {"Software": None}}[format]
-        self.plot.savefig(stream := io.BytesIO(), format=format, dpi=120, metadata=unstamped)
+        self.settled().savefig(stream := io.BytesIO(), format=format, dpi=120, metadata=unstamped)
         return f"data:{media_type};base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 

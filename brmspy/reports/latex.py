@@ -45,9 +45,11 @@ def _part(part: Part) -> str:
             )
         case Code(text, _, title):
             return (_part(Heading(title)) + "\n" if title else "") + _code(text)
-        case Picture(plot, caption):
+        case Picture(_, caption):
             return (
-                _within("fitted", as_picture(plot)) + "\n" + rf"\nopagebreak{{\small {escape(caption)}\par}}"
+                _within("fitted", as_picture(part.settled()))
+                + "\n"
+                + rf"\nopagebreak{{\small {escape(caption)}\par}}"
             )
 
 
@@ -86,4 +88,6 @@ def _code(text: str) -> str:
     wrapper = textwrap.TextWrapper(_CODE_WIDTH, subsequent_indent=" " * 8, break_on_hyphens=False)
     lines = (piece for line in text.rstrip().split("\n") for piece in wrapper.wrap(line) or [""])
     shown = (rf"\mbox{{{escape(line).replace(' ', '~')}}}\par" for line in lines)
-    return "\n".join([r"{\ttfamily\footnotesize\setlength{\parskip}{0pt}", *shown, "}"])
+    return "\n".join(
+        [r"\smallskip{\ttfamily\footnotesize\parskip=0pt\let\formulatilde\textasciitilde", *shown, "}"]
+    )

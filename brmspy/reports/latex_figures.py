@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from matplotlib.backend_bases import GraphicsContextBase, RendererBase
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 
@@ -16,7 +15,6 @@ _POINTS_AN_INCH = 72
 
 
 def as_picture(figure: Figure) -> str:
-    FigureCanvasAgg(figure)
     figure.set_dpi(_POINTS_AN_INCH)
     figure.draw(renderer := _Renderer(figure))
     width, height = figure.bbox.size

@@ -39,6 +39,8 @@ def escape(text: str, line_break: str = " ") -> str:
 
 
 def _word(word: str) -> str:
+    if word == "~":
+        return r"\formulatilde{}"
     # The fonts join `--` into a dash, and `,,` into a quotation mark.
     joint = r"\allowbreak{}" if len(word) > _LONGEST_UNBROKEN else ""
     pieces = ("".join(map(_letter, word[start : start + 8])) for start in range(0, len(word), 8))

@@ -40,7 +40,10 @@ def comparison_methods(comparison: Comparison, fits: Fits) -> str:
     models = joined((f"{name}, {each.formula}" for name, each in comparison.criteria.items()), "; ")
     opening = f"We compared {len(comparison.criteria)} Bayesian regression models: {models}."
     account = [*_shared_account(fits), _SUMMARIES] if len(fits) == len(comparison.criteria) else []
-    return " ".join([opening, *account, _comparison_sentence(comparison), comparison.verdict])
+    # The verdict already tells of any problem, without the advice.
+    problems = [problem for each in comparison.criteria.values() for problem in each.problems]
+    notes = [note for note in comparison.notes if not any(problem in note for problem in problems)]
+    return " ".join([opening, *account, _comparison_sentence(comparison), *notes, comparison.verdict])
 
 
 def pruning_methods(pruning: Pruning) -> str:
@@ -107,18 +110,13 @@ def _family(response: Response, is_one_of_several: bool) -> str:
 
 
 def _coding(model: Model) -> str:
+    """In the summary's own words."""
     fields = dict(model_fields(model))
-    openings = {
-        "Coding": "The coding of factors was",
-        "Event": "The event was",
-        "Order": "The order was",
-        "Base": "The category",
-    }
-    return " ".join(
-        f"{opening} {'; '.join(fields[name].splitlines())}."
-        for name, opening in openings.items()
-        if name in fields
-    )
+    clauses = [f"the factor {line.replace(': ', ' had ', 1)}" for line in model.design.coding]
+    openings = {"Event": "the event was", "Order": "the categories were ordered as", "Base": "the outcome"}
+    for name, opening in openings.items():
+        clauses += [f"{opening} {line}" for line in fields.get(name, "").splitlines()]
+    return f"T{joined(clauses, '; ')[1:]}." if clauses else ""
 
 
 def _sampling(posterior: Posterior) -> str:
@@ -137,15 +135,16 @@ def _sampling(posterior: Posterior) -> str:
 def _convergence(found: Mapping[str, Diagnostics]) -> Iterator[str]:
     measures = np.array([(each.max_rhat, each.min_ess_bulk, each.min_ess_tail) for each in found.values()])
     rhat, (bulk, tail) = measures[:, 0].max(), measures[:, 1:].min(axis=0)
-    scope = "these models'" if len(found) > 1 else "the"
+    scope = f" of {joined(found)}" if any(found) else ""
     if not np.isnan(measures).any():
         yield (
-            f"Over {scope} summarised parameters, the largest R-hat (Vehtari et al., 2021) was {rhat:.3f}, "
-            f"and the smallest bulk and tail effective sample sizes were {bulk:,.0f} and {tail:,.0f}."
+            f"Over the summarised parameters{scope}, the largest R-hat (Vehtari et al., 2021) was "
+            f"{rhat:.3f}, and the smallest bulk and tail effective sample sizes were "
+            f"{bulk:,.0f} and {tail:,.0f}."
         )
     count = sum(each.divergences for each in found.values())
     divergences = counted(count, "divergent transition") if count else "no divergent transitions"
-    yield f"There {'was' if count == 1 else 'were'} {divergences}."
+    yield f"{'These fits' if len(found) > 1 else 'The fit'} had {divergences}."
     if troubled := [name for name, each in found.items() if each.problems]:
         whose = f" for {joined(troubled)}" * (len(found) > 1)
         yield f"The sampler's diagnostics raised warnings{whose}, so these results are provisional."

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from brmspy.model import Correlation, Model, Parameter
+from brmspy.model import Correlation, Model, Parameter, Predictor
+from brmspy.model.names import is_centred
 from brmspy.priors import Density
 from brmspy.priors.distributions import DISTRIBUTIONS
 from brmspy.reports.wording import joined
@@ -67,24 +68,30 @@ def _matrix(correlation: Correlation) -> str:
     return f"inverse-Wishart with {prior.args[0]:g} degrees of freedom and scale matrix ({rows})"
 
 
+def _where(predictors: Iterable[Predictor]) -> str:
+    return " at the predictors' means" * any(each.design.centres.any() for each in predictors)
+
+
 def _kinds(model: Model) -> Iterator[tuple[str, _Assigned]]:
-    columns = [
-        pair for each in model.predictors for pair in zip(each.coefficients, each.design.classes, strict=True)
+    centred = [each for each in model.predictors if is_centred(each)]
+    intercepts = [
+        (
+            f"the {each.prefix.replace('_', ' ')}intercept{_where([each])}",
+            density_text(each.coefficients[0].prior),
+        )
+        for each in centred
     ]
-    centred = [
-        (f"{name} at the predictors' means", text)
-        for name, text in _own([p for p, kind in columns if kind == "Intercept"])
+    yield f"intercept(s){_where(centred)}", intercepts
+    slopes = [
+        p
+        for each in model.predictors
+        for p in (*each.coefficients[is_centred(each) :], *each.monotonic_coefficients)
     ]
-    yield "intercept(s) at the predictors' means", centred
-    slopes = [parameter for parameter, kind in columns if kind != "Intercept"]
-    yield (
-        "coefficient(s)",
-        _own([*slopes, *(p for each in model.predictors for p in each.monotonic_coefficients)]),
-    )
-    yield (
-        "threshold(s) at the predictors' means",
-        _own([p for each in model.responses for p in each.thresholds]),
-    )
+    yield "coefficient(s)", _own(slopes)
+    ordinal = [each for each in model.responses if each.thresholds]
+    where = _where(model.predictors[each.predictors["mu"]] for each in ordinal)
+    thresholds = _own([p for each in ordinal for p in each.thresholds])
+    yield f"threshold(s){where}", [(name + where, text) for name, text in thresholds]
     simplexes = [
         (f"the simplex of {each.prefix}{term.name}", _call("Dirichlet", concentrations))
         for each in model.predictors

@@ -1,0 +1,213 @@
+"""What a report holds, and how it is written."""
+
+import hashlib
+import html
+import os
+import re
+import subprocess
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+import brmspy as bp
+from brmspy.reports.methods import comparison_methods, fit_methods
+from brmspy.reports.prior_text import prior_sentence
+from brmspy.reports.provenance import brm_call
+from brmspy.reports.references import cited_in
+from tests.plots.subjects import MODELS, fit_of, small_fit, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+SUFFIXES = [".html", ".md", ".tex"]
+
+
+def sample(formula, data=None, **options):
+    return bp.brm(
+        formula, table() if data is None else data, **{"chains": 2, "iter": 400, "seed": 7, **options}
+    )
+
+
+def pruning():
+    return bp.prune(sample("y ~ x + f + (1 + x | g)"))
+
+
+def text_of(result, folder):
+    return html.unescape(bp.report(result, folder / "report.html").read_text())
+
+
+def test_a_pruning_report_holds_what_repeats_it(tmp_path):
+    result = pruning()
+    text, data = text_of(result, tmp_path), result.fit.data
+    digest = hashlib.sha256(data.sort_index(axis=1).to_csv(index=False, lineterminator="\n").encode())
+    facts = [
+        result.formula,
+        result.verdict,
+        digest.hexdigest(),
+        np.__version__,
+        "f: treatment coding",
+        "lkj(1)",
+    ]
+    for fact in [*facts, *result.steps["reason"], *(fit.posterior.code for fit in result.fits.values())]:
+        assert fact in text
+    assert text.count("<img") == 4
+    exec(re.search(r"<code>(import brmspy.*?)</code>", text, re.DOTALL)[1], names := {"data": table()})
+    pd.testing.assert_frame_equal(names["result"].fixed, result.fixed)
+
+
+def test_another_process_and_a_saved_result_give_the_same_bytes(tmp_path):
+    script = (
+        "import sys, brmspy as bp\nfrom tests.reports.test_report_files import SUFFIXES, pruning\n"
+        "result = pruning()\nfor suffix in SUFFIXES: bp.report(result, sys.argv[1] + suffix)"
+    )
+    environment = os.environ | {
+        "PYTHONHASHSEED": "123",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "TZ": "Asia/Tokyo",
+    }
+    subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", script, tmp_path / "other"], env=environment, check=True
+    )
+    loaded = bp.load(pruning().save(tmp_path / "result"))
+    loaded.fit.waic()
+    with matplotlib.rc_context({"font.family": "serif", "lines.linewidth": 5, "savefig.bbox": "tight"}):
+        for suffix in SUFFIXES:
+            here = bp.report(loaded, tmp_path / f"here{suffix}")
+            assert here.read_bytes() == (tmp_path / f"other{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_kind_of_model_has_a_report(name):
+    from brmspy.reports import fit_report
+
+    fit = fit_of(name)
+    sections = {section.title: section.parts for section in fit_report(fit).sections}
+    paragraph = sections["Methods"][0].text
+    for response in fit.posterior.model.responses:
+        assert (
+            f"was {response.family.name.replace('_', ' ')}, with the {response.family.links[0]} link"
+            in paragraph
+        )
+    assert all(line in paragraph for line in fit.formula.splitlines())
+    assert sum(hasattr(part, "plot") for part in sections["Diagnostics"]) == len(
+        fit.posterior.model.responses
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        (
+            "y ~ f",
+            {"contrasts": {"f": np.array([[1, 0], [-1, 1], [0, -1]])}, "thin": 2, "sample_prior": "yes"},
+        ),
+        ("y ~ f", {"contrasts": {"f": pd.DataFrame({"up": [1, 0, -1]}, ["c", "b", "a"])}, "init": 0}),
+        ("y ~ f", {"contrasts": {"f": pd.DataFrame([[1], [0], [-1]])}, "control": {"adapt_delta": 0.95}}),
+        (bp.bf("y ~ x", "sigma ~ x", nu=4, center=False), {"family": bp.student(link_sigma="softplus")}),
+        ("mvbind(y, y2) ~ x", {"prior": bp.set_prior("normal(0, 1)", resp="y2", lb=0), "seed": None}),
+        (MODELS["mixed families"][0], {"parameterization": "plain"}),
+    ],
+)
+def test_the_printed_call_gives_the_same_draws(formula, options):
+    fit = sample(formula, **options)
+    exec(brm_call(fit.posterior, "again"), names := {"bp": bp, "data": table()})
+    pd.testing.assert_frame_equal(names["again"].as_draws_df(), fit.as_draws_df())
+
+
+def test_the_methods_paragraph_is_true_to_the_fit():
+    data = table()
+    data.loc[:1, "x"] = np.nan
+    fit = sample(
+        "acc ~ x + (1 | g)", data, family=bp.bernoulli("probit"), chains=3, iter=130, warmup=100, thin=2
+    )
+    text = fit_methods(fit)
+    for fact in [
+        "58 observations from 6 levels of g, after dropping 2 rows",
+        "bernoulli, with the probit link",
+        "The event was acc = wrong",
+        "3 chains of 30 iterations after a warm-up of 100, thinned by 2 (45 draws in all)",
+        f"was {fit.summary().fixed['Rhat'].combine_first(fit.summary().random['g']['Rhat']).max():.3f}",
+        "provisional",
+    ]:
+        assert fact in text
+    assert len(cited_in(text)) == len(re.findall(r", \d{4}\)", text)) == 4
+
+
+def test_a_fit_that_ignored_its_data_says_so():
+    text = fit_methods(sample("y ~ 1", sample_prior="only"))
+    assert "from the prior alone" in text
+    assert "We fitted" not in text
+    assert "multilevel regression" not in text
+
+
+@pytest.mark.parametrize(
+    ("formula", "priors", "present", "absent"),
+    [
+        (
+            "y ~ x + z + dose",
+            bp.set_prior("normal(0, 2)") + bp.set_prior("constant(1)", coef="z"),
+            ["a fixed value of 1 for b_z", "normal(0, 2) for the other coefficients", "above 0 for sigma"],
+            "flat",
+        ),
+        (bp.bf("y ~ x", center=False), None, ["flat for the coefficients"], "predictors' means"),
+        (
+            "y ~ x + (x | g)",
+            bp.set_prior("inv_wishart(3, 2)", "cor") + bp.set_prior("exponential(1)", "sigma"),
+            ["3 degrees of freedom and scale matrix ((2, 0), (0, 2))", "exponential(1) for sigma"],
+            "SD",
+        ),
+    ],
+)
+def test_priors_are_told_as_they_were_sampled(formula, priors, present, absent):
+    text = prior_sentence(small_fit(formula, prior=priors).posterior.model)
+    assert all(each in text for each in present), text
+    assert absent not in text
+
+
+def test_a_comparison_says_what_differs_between_its_models(tmp_path):
+    fits = {"raw": sample("time ~ x", family="lognormal"), "logged": sample("log(time) ~ x", seed=8)}
+    comparison = bp.kfold(fits, K=2, seed=31)
+    paragraph, text = comparison_methods(comparison, fits), text_of(comparison, tmp_path)
+    assert "For raw, the response distribution was lognormal" in paragraph
+    assert paragraph.count("The data were") == 1
+    assert "2-fold cross-validation" in paragraph
+    assert "log Jacobian" in paragraph
+    assert all(fact in text for fact in ("7 (raw)\n8 (logged)", ">31<", fits["raw"].posterior.code))
+
+
+def test_criteria_without_their_fits_still_make_a_report(tmp_path):
+    comparison = bp.loo_compare({name: small_fit(f"y ~ {name}").waic() for name in "xz"})
+    text = text_of(comparison, tmp_path)
+    assert "x was compared as a criterion" in text
+    assert "Watanabe, S." in text
+
+
+def test_small_estimates_keep_their_digits(tmp_path):
+    fit = sample("y ~ x", table().eval("x = x * 1000"))
+    assert f">{fit.fixef()['Estimate']['x']:.5f}<" in text_of(fit, tmp_path)
+
+
+def test_a_failed_write_leaves_the_old_report(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "report.tex").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(bp.BrmspyError, match="No space left"):
+        bp.report(small_fit("y ~ x"), path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_mistakes_are_named_and_write_nothing(tmp_path):
+    fit = small_fit("y ~ x")
+    (tmp_path / "folder.md").mkdir()
+    for result, name, message in [
+        (fit, "report.pdf", "must end in"),
+        (fit, "report", "must end in"),
+        (fit, "folder.md", "not a file"),
+        (fit.summary(), "report.md", "not a Summary"),
+    ]:
+        with pytest.raises(bp.BrmspyError, match=message):
+            bp.report(result, tmp_path / name)
+    assert [each.name for each in tmp_path.iterdir()] == ["folder.md"]
