@@ -8,6 +8,7 @@ import brmspy as bp
 from brmspy.model import build_model, specify
 from brmspy.stan import translate
 from tests.acceptance.users import experiment, quick
+from tests.stan.structures import study
 from tests.stan.test_exactness import density_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
@@ -87,3 +88,12 @@ def test_prior_draws_do_not_depend_on_a_placeholder_responses_units():
 def test_a_model_with_no_parameters_is_refused_with_the_mend(formula, family):
     with pytest.raises(bp.BrmspyError, match=r"no parameters.*constant\(0\)"):
         bp.brm(formula, DATA, family)
+
+
+def test_a_smooth_that_the_data_barely_see_starts_within_its_prior():
+    prior = bp.prior("normal(0, 2)", class_="b", dpar="shape")
+    for given in (None, prior):
+        specification = specify(bp.bf("k ~ 1 + (1 | site)", "shape ~ s(v, k = 4)"), "negbinomial", given)
+        program = translate(build_model(specification, study()))
+        assert density_error(program, seed=0) == pytest.approx(0, abs=1e-4)
+        assert np.exp(program.data["spread_warp"][0]).max() < 25

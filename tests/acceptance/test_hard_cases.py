@@ -197,3 +197,17 @@ def test_an_intercept_prior_applies_at_the_mean_unless_centring_is_off():
     for formula in ("y ~ 0 + Intercept + year", bp.bf("y ~ year", center=False)):
         fit = quick(formula, data, prior=slope, sample_prior="only")
         assert fit.posterior_epred({"year": [0]}).std() == pytest.approx(1, rel=0.2)
+
+
+def test_counts_compare_across_dtypes_but_not_across_kinds_of_likelihood():
+    whole, real = (quick("k ~ x", DATA.astype({"k": kind}), family="poisson") for kind in (int, float))
+    assert bp.loo_compare(whole, real).table.elpd_diff.tolist() == [0, 0]
+    with pytest.raises(bp.BrmspyError, match="poisson.*gaussian"):
+        bp.loo_compare(whole, quick("k ~ x", DATA))
+
+
+def test_a_stratum_of_one_row_is_held_out_once():
+    data = DATA[:17].assign(stratum=np.repeat(["a", "b", "c"], [8, 8, 1]))
+    result = quick("y ~ x", data).kfold(K=4, folds="stratified", group="stratum", seed=1)
+    assert result.pointwise.index.equals(data.index) and np.isfinite(result.pointwise).all()
+    assert (pd.crosstab(data.stratum, result.folds).loc[["a", "b"]] == 2).all(axis=None)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import brmspy as bp
@@ -97,6 +97,7 @@ RESPONSES = [
     st.integers(0, 1000),
 )
 def test_every_start_has_a_finite_density(formula, response, n_rows, power, seed):
+    assume(response[1] != "cumulative" or "~ 0 +" not in formula)  # Thresholds stand in for an intercept.
     frame = study(seed).sample(n_rows, random_state=seed)
     frame = frame.assign(
         y=frame.y * 10.0**power, rt=frame.rt * 10.0**power, x=frame.x * 10.0 ** (seed % 7 - 3)

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.pilot.bounds import inside, is_bounded, unconstrain
 from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
-from brmspy.likelihood.pilot.elimination import Conditional, eliminate
+from brmspy.likelihood.pilot.elimination import STEEPEST, Conditional, eliminate
 from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.noise import noise_sizes
 from brmspy.likelihood.pilot.partners import Link
@@ -177,8 +177,10 @@ def _smooth(
     information: FloatArray, values: FloatArray, effect: FloatArray, sd: float, prior: Density
 ) -> SmoothCoordinates:
     strengths, vectors = np.linalg.eigh(information)
-    strengths = np.maximum(strengths, 0)
-    score = (strengths + sd**-2) * (vectors.T @ values)
+    rotated = vectors.T @ values
+    # A likelihood with a slope and no curvature would send the SD to the end of its grid.
+    strengths = np.maximum(strengths, (rotated / sd**2 / STEEPEST) ** 2)
+    score = (strengths + sd**-2) * rotated
     return SmoothCoordinates(strengths, score, effect @ vectors, spread_warp(prior, sd, strengths, score))
 
 
