@@ -37,7 +37,6 @@ LIMITS = {
     "Cells in a grid": "posterior.inference.grids.MAX_CELLS",
     "Means in one set": "posterior.inference.contrasts.MAX_LEVELS",
     "Effects of one held-out group": "criteria.integration.MOST_EFFECTS",
-    "Panels in a plot": "plots.figure.MAX_PANELS",
     "GiB in a file": "posterior.storage.archive.MAX_BYTES",
     "MiB of that": "posterior.storage.archive.MAX_JSON_BYTES",
     "Times that a file may expand": "posterior.storage.archive.MAX_EXPANSION",
