@@ -19,7 +19,7 @@ class Rule:
     """For a slope together with its correlation with the intercept."""
     correlation: float
     uncentred_correlation: float
-    """For an uncentred column with its margins or its term, where a zero would hang on an origin or coding."""
+    """For an uncentred column with its margins or its term, where a zero would hang on the coding."""
 
 
 RULES = {
