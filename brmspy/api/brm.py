@@ -18,7 +18,7 @@ from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.model import Model, build_model, specify
 from brmspy.posterior.storage import FileName
-from brmspy.priors import PriorTable
+from brmspy.priors import PriorFrame
 
 
 def brm(
@@ -92,9 +92,9 @@ _MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior")
 
 def get_prior(
     formula: Any, data: pd.DataFrame | None = None, family: Any = None, prior: Any = None, **options: Any
-) -> PriorTable:
+) -> pd.DataFrame:
     """Every parameter that can take a prior, with its present one. Takes a fit, or `brm`'s arguments."""
-    return _model("get_prior", formula, data, family, prior, options).priors
+    return PriorFrame.of(_model("get_prior", formula, data, family, prior, options).priors)
 
 
 default_prior = get_prior

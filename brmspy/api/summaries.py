@@ -17,7 +17,7 @@ from brmspy.posterior.draws_table import draws_columns, draws_table
 from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point, estimate_table
 from brmspy.posterior.extractors import Layout, Names, Tables
 from brmspy.posterior.summary import Summary, summarise
-from brmspy.priors import PriorTable
+from brmspy.priors import PriorFrame
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -84,9 +84,9 @@ class SummaryMethods(FitBase):
         """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
         return extractors.variance_components(self.posterior, Layout(summary, robust, probs))
 
-    def prior_summary(self) -> PriorTable:
+    def prior_summary(self) -> pd.DataFrame:
         """The priors that were used."""
-        return self.posterior.model.priors
+        return PriorFrame.of(self.posterior.model.priors)
 
     def variables(self) -> list[str]:
         """The names of the columns of `as_draws_df` that hold draws."""

@@ -109,7 +109,7 @@ class Response:
 @dataclass(frozen=True, eq=False)
 class Model:
     specification: Specification
-    """What the user asked for, as plain data: with `design.data` it rebuilds this model."""
+    """What the user asked for: with `design.data` it rebuilds this model."""
     design: Design
     responses: tuple[Response, ...]
     predictors: tuple[Predictor, ...]

@@ -79,16 +79,3 @@ class Specification:
         from brmspy.model.updating import update_specification
 
         return update_specification(self, **changes)
-
-    def to_plain(self) -> dict[str, Any]:
-        """Data that JSON can hold. Of the user's functions it has only the names."""
-        from brmspy.model.plain import specification_to_plain
-
-        return specification_to_plain(self)
-
-    @staticmethod
-    def from_plain(plain: Mapping[str, Any], functions: Functions | None = None) -> Specification:
-        """A function that is not supplied again raises when a formula calls it."""
-        from brmspy.model.plain import specification_from_plain
-
-        return specification_from_plain(plain, functions or {})

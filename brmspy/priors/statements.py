@@ -44,10 +44,6 @@ class Prior:
         ]
         return f"set_prior({', '.join([repr(self.text), str(self.target), *bounds])})"
 
-    def to_plain(self) -> dict[str, Any]:
-        """The arguments of `set_prior`."""
-        return {"prior": self.text, **self.target._asdict(), "lb": self.lb, "ub": self.ub}
-
 
 @dataclass(frozen=True, repr=False)
 class Priors(Displayable):
@@ -106,8 +102,8 @@ prior = set_prior
 
 
 def collect_priors(priors: object) -> tuple[Prior, ...]:
-    """Whatever `prior=` takes, as a flat tuple. A prior table gives the user's own priors in it."""
-    from brmspy.priors.table import PriorTable
+    """Whatever `prior=` takes, as a flat tuple. An unedited prior table gives the user's own priors in it."""
+    from brmspy.priors.table import PriorFrame
 
     match priors:
         case None:
@@ -116,8 +112,8 @@ def collect_priors(priors: object) -> tuple[Prior, ...]:
             return (priors,)
         case Priors():
             return priors.items
-        case PriorTable():
-            return priors.stated
+        case PriorFrame() if not priors.is_edited:
+            return priors.origin.stated
         case list() | tuple() | Iterator():
             return tuple(item for part in priors for item in collect_priors(part))
     raise BrmspyError(

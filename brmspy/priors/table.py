@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from brmspy.display import Block, Displayable, Paragraph, Table
+from brmspy.display import Block, Displayable, Paragraph, Table, as_html, as_text
 from brmspy.priors.statements import Prior, Target
 
 COLUMNS = ("prior", "class", "coef", "group", "resp", "dpar", "nlpar", "lb", "ub", "source")
@@ -31,7 +31,7 @@ class PriorRow:
 
 @dataclass(frozen=True, repr=False)
 class PriorTable(Displayable):
-    """Every prior of a model, in brms's columns and order. Indexing goes to `to_frame()`."""
+    """Every prior of a model, in brms's columns and order."""
 
     rows: tuple[PriorRow, ...]
     stated: tuple[Prior, ...] = ()
@@ -45,19 +45,31 @@ class PriorTable(Displayable):
         table = Table(self.to_frame().drop(columns="nlpar"), float_format=".6g")
         return [table, *map(Paragraph, self.notes)]
 
-    def __len__(self) -> int:
-        return len(self.rows)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(COLUMNS)
+class PriorFrame(pd.DataFrame):
+    """A prior table as users hold it: a DataFrame that prints with its notes, until it is edited."""
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.to_frame()[key]
+    _metadata = ["origin"]
+    origin: PriorTable
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (name in COLUMNS or hasattr(pd.DataFrame, name)):
-            raise AttributeError(f"A prior table has no attribute {name!r}.")
-        return getattr(self.to_frame(), name)
+    @classmethod
+    def of(cls, table: PriorTable) -> PriorFrame:
+        frame = cls(table.to_frame())
+        frame.origin = table
+        return frame
+
+    @property
+    def is_edited(self) -> bool:
+        return not self.equals(self.origin.to_frame())
+
+    def __repr__(self) -> str:
+        return as_text(self._shown())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._shown())
+
+    def _shown(self) -> Sequence[Block]:
+        return [Table(pd.DataFrame(self), float_format=".6g")] if self.is_edited else self.origin.blocks()
 
 
 def table_order(row: PriorRow) -> tuple[str, ...]:

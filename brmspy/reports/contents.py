@@ -139,7 +139,7 @@ def _legible(block: Block) -> Block:
 
 def _priors(fit: Any) -> list[Block]:
     """Without the columns that are empty in every row."""
-    table, *notes = fit.prior_summary().blocks()
+    table, *notes = fit.posterior.model.priors.blocks()
     is_used = (table.frame.notna() & (table.frame != "")).any()
     return [replace(table, frame=table.frame.loc[:, is_used]), *notes] if is_used.any() else notes
 

@@ -27,7 +27,7 @@ def sampled(monkeypatch):
 
 
 def priors_of(fit):
-    return {(row["class"], row["coef"]): row["prior"] for _, row in fit.prior_summary().to_frame().iterrows()}
+    return {(row["class"], row["coef"]): row["prior"] for _, row in fit.prior_summary().iterrows()}
 
 
 @pytest.mark.parametrize(
@@ -58,11 +58,14 @@ def test_trouble_is_warned_of_at_the_user_s_line():
 def test_get_prior_takes_a_formula_or_a_fit():
     prior = bp.set_prior("normal(0, 1)")
     fit = bp.brm("y ~ x + (1 | g)", study(), prior=prior, **QUICK)
-    assert (
-        bp.get_prior("y ~ x + (1 | g)", study(), prior=prior, **QUICK)
-        == bp.get_prior(fit)
-        == fit.prior_summary()
-    )
+    table = bp.get_prior("y ~ x + (1 | g)", study(), prior=prior, **QUICK)
+    assert isinstance(table, pd.DataFrame)
+    assert table.equals(bp.get_prior(fit)) and table.equals(fit.prior_summary())
+    assert "normal(0, 1)" in repr(table[table["source"] == "user"])
+    table.loc[0, "prior"] = "normal(0, 2)"
+    assert "normal(0, 2)" in repr(table)
+    with pytest.raises(bp.BrmspyError, match="set_prior"):
+        bp.get_prior("y ~ x + (1 | g)", study(), prior=table)
     for arguments in (("y ~ x",), (fit, study())):
         with pytest.raises(bp.BrmspyError, match="data"):
             bp.get_prior(*arguments)

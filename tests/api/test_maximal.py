@@ -26,7 +26,7 @@ def test_terms_between_groups_are_left_out_with_their_interactions():
     assert reasons.keys() == {("group", "subj"), ("age", "subj"), ("a:group", "subj")}
     assert all("does not vary within subj" in reason for reason in reasons.values())
     assert reasons["age", "subj"] in repr(found)
-    assert "sd" in set(bp.get_prior(found, crossed()).to_frame()["class"])
+    assert "sd" in set(bp.get_prior(found, crossed())["class"])
 
 
 def one_row_a_cell():

@@ -51,9 +51,8 @@ def test_a_loaded_fit_is_the_same_fit(tmp_path, name):
     fit.cache["scores"] = pd.Series(1.0, fit.data.index)
     loaded = bp.load(fit.save(tmp_path / "fit"))
     assert digest(loaded) == digest(fit) and repr(loaded) == repr(fit)
-    assert (
-        loaded.prior_summary() == fit.prior_summary() and loaded.posterior.settings == fit.posterior.settings
-    )
+    assert loaded.prior_summary().equals(fit.prior_summary())
+    assert loaded.posterior.settings == fit.posterior.settings
     pd.testing.assert_frame_equal(loaded.as_draws_df(), fit.as_draws_df(), check_exact=True)
     pd.testing.assert_frame_equal(loaded.data, fit.data)
     pd.testing.assert_series_equal(loaded.cache["scores"], fit.cache["scores"])

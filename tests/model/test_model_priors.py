@@ -9,14 +9,14 @@ from brmspy.api.formulas import bf
 from brmspy.errors import BrmspyError
 from brmspy.families import brmsfamily
 from brmspy.model import build_model, improper_parameters, parameter_prior_draws, prior_draws, specify
-from brmspy.priors import Density, set_prior
+from brmspy.priors import Density, PriorFrame, set_prior
 from tests.model.examples import DATA, model_of
 
 NORMAL = "normal(0, 1)"
 
 
 def rows(model, *columns):
-    return [" ".join(filter(None, row)) for row in model.priors[list(columns)].to_numpy()]
+    return [" ".join(filter(None, row)) for row in model.priors.to_frame()[list(columns)].to_numpy()]
 
 
 def test_the_table_has_brmss_rows():
@@ -161,6 +161,6 @@ def test_priors_that_no_longer_match_can_be_dropped():
 
 def test_a_prior_table_pickles_and_gives_back_the_users_priors():
     prior = set_prior(NORMAL)
-    table = pickle.loads(pickle.dumps(model_of("y ~ x", prior=prior).priors))
+    table = pickle.loads(pickle.dumps(PriorFrame.of(model_of("y ~ x", prior=prior).priors)))
     assert specify("y ~ x", prior=table).priors == prior.items
     assert table.source.tolist() == ["user", "(vectorized)", "default", "default"]

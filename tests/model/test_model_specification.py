@@ -1,14 +1,10 @@
-import json
-
-import numpy as np
-import pandas as pd
 import pytest
 
 from brmspy.api.formulas import bf, set_rescor
 from brmspy.errors import BrmspyError
-from brmspy.families import brmsfamily, lognormal
+from brmspy.families import lognormal
 from brmspy.formula import parse_formula
-from brmspy.model import Specification, build_model, specify
+from brmspy.model import build_model, specify
 from brmspy.priors import set_prior
 from tests.model.examples import DATA
 
@@ -43,7 +39,7 @@ def test_an_update_keeps_what_it_does_not_name():
     old = specify(
         bf("rt ~ x", center=False), "lognormal", set_prior("normal(0, 1)"), {"f": "sum"}, None, True
     )
-    assert old.updated(formula=". ~ .").to_plain() == old.to_plain()
+    assert vars(old.updated(formula=". ~ .")) == vars(old)
     assert old.updated(family="gamma").responses[0].family.name == "gamma"
     assert old.updated(prior=[]).priors == ()
 
@@ -65,26 +61,6 @@ def test_a_family_in_bf_wins():
     specification = specify((bf("rt ~ x") + lognormal()) + bf("y ~ x"), family="student")
     assert [response.family.name for response in specification.responses] == ["lognormal", "student"]
     assert specify(specification.formula).responses == specification.responses
-
-
-def test_a_round_trip_through_json_builds_the_same_model():
-    coding = pd.DataFrame({"late": [-1.0, 0, 1], "middle": [-1.0, 2, -1]}, index=["A", "B", "C"])
-    functions = {"cube": lambda x: x**3}
-    original = specify(
-        bf("rt ~ c + f + cube(x)", "sigma ~ x", family=brmsfamily("student", "log"), center=False, nu=4),
-        prior=set_prior("normal(0, 1)", lb=-3),
-        contrasts={"c": coding, "f": "sum"},
-        functions=functions,
-    )
-    plain = json.loads(json.dumps(original.to_plain(), sort_keys=True, allow_nan=False))
-    before, after = (
-        build_model(each, DATA) for each in (original, Specification.from_plain(plain, functions))
-    )
-    assert after.priors == before.priors
-    assert after.specification.responses == original.responses
-    assert np.array_equal(after.predictors[0].design.matrix, before.predictors[0].design.matrix)
-    with pytest.raises(BrmspyError, match="cube"):
-        build_model(Specification.from_plain(plain), DATA)
 
 
 @pytest.mark.parametrize(
