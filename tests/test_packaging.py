@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-SMALL_FIT = """
+MAIN_JOB = """
 import sys
 import numpy as np, pandas as pd
 import brmspy as bp
@@ -21,6 +21,8 @@ data["y"] = 2 * data.x + rng.normal(size=20)[data.g] + rng.normal(size=200)
 fit = bp.brm("y ~ x + (1 + x | g)", data, seed=1)
 print(fit.summary(), fit.idata)
 assert abs(fit.fixef().loc["x", "Estimate"] - 2) < 0.3
+print(bp.loo_compare(fit, fit.update("y ~ x + (1 | g)")))
+bp.report(bp.prune(fit), "report.html")
 """
 
 
@@ -55,7 +57,7 @@ def files_in(folder, prefix=""):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_is_complete_and_fits_a_model(source, tmp_path, route):
+def test_an_install_is_complete_and_runs_the_main_job(source, tmp_path, route):
     requirement = f"git+{source.as_uri()}"
     if route == "wheel":
         uv("build", "--out-dir", tmp_path, cwd=source)  # Through the source distribution.
@@ -67,4 +69,5 @@ def test_an_install_is_complete_and_fits_a_model(source, tmp_path, route):
     (installed,) = tmp_path.glob("env/lib/*/site-packages/brmspy")
     expected = files_in(source / "brmspy") | files_in(source / "stan_templates", "stan_templates/")
     assert files_in(installed) == expected
-    assert "Regression Coefficients" in run(python, "-c", SMALL_FIT, cwd=tmp_path)
+    assert "Regression Coefficients" in run(python, "-c", MAIN_JOB, cwd=tmp_path)
+    assert "Pruning report" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -11,7 +11,6 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.backends import FitSettings
-from brmspy.backends.embedded import EmbeddedBackend
 from brmspy.criteria.bridge import bridge
 from brmspy.criteria.pointwise import formula_of
 from brmspy.design.naming import listing
@@ -85,9 +84,13 @@ def marginal_likelihood(posterior: Posterior, seed: int, model: Model | None = N
 
 
 def _estimate(model: Model, settings: FitSettings) -> tuple[MarginalLikelihood, int]:
+    from brmspy.backends.embedded import EmbeddedBackend  # Here, so that loading a fit needs no engine.
+
     sample = sample_model(model, settings)
-    points, program = _unconstrained(sample), sample.program
-    log_density = partial(EmbeddedBackend().evaluate, program.code, program.data)
+    engine, program = EmbeddedBackend(), sample.program
+    points = engine.unconstrain(program.code, program.data, _parameter_values(sample))
+    points = points.reshape(*sample.draws.statistics["lp__"].shape, -1)
+    log_density = partial(engine.evaluate, program.code, program.data)
     logml, error = bridge(points, log_density, np.random.default_rng(sample.sampler.seed))
     logml -= sum(
         log_ordered_mass([each.prior for each in response.thresholds]) for response in model.responses
@@ -95,13 +98,12 @@ def _estimate(model: Model, settings: FitSettings) -> tuple[MarginalLikelihood, 
     return MarginalLikelihood(logml, error, points[..., 0].size, _problems(sample, error)), points.shape[2]
 
 
-def _unconstrained(sample: Sample) -> FloatArray:
+def _parameter_values(sample: Sample) -> list[dict[str, FloatArray]]:
     program, shape = sample.program, sample.draws.statistics["lp__"].shape
     # A parameter of size zero has no draws, yet must be named.
     start = program.initial_values(np.random.default_rng(0), 1)[0]
     drawn = {name: values for name, values in sample.draws.variables.items() if name in start}
-    draws = [start | {name: values[at] for name, values in drawn.items()} for at in np.ndindex(shape)]
-    return EmbeddedBackend().unconstrain(program.code, program.data, draws).reshape(*shape, -1)
+    return [start | {name: values[at] for name, values in drawn.items()} for at in np.ndindex(shape)]
 
 
 def _problems(sample: Sample, error: float) -> tuple[str, ...]:
