@@ -77,7 +77,8 @@ task_call <- function(request) {
 }
 
 task_kfold <- function(request) {
-  time <- seconds(result <- kfold(fit, folds = unlist(request$folds), cores = 2, save_fits = TRUE))
+  options(mc.cores = 2)  # kfold keeps its own `cores` argument from the refits.
+  time <- seconds(result <- kfold(fit, folds = unlist(request$folds), save_fits = TRUE))
   # Each chain gives an estimate of its own for a fold.
   variances <- apply(result$fits, 1, function(fold) {
     density <- exp(log_lik(fold$fit, newdata = fit$data[fold$omitted, ], allow_new_levels = TRUE))

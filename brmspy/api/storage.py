@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -24,7 +25,12 @@ def load(path: FileName, functions: Functions | None = None) -> Any:
     A file only names the functions that its formula took from `functions=`. Give them again to predict
     for new data or to refit.
     """
-    # Each type of result registers itself when it is imported.
+    _register_results()
+    return storage.load(path, checked_functions(functions))
+
+
+@cache
+def _register_results() -> None:
+    """Each type of result registers itself when it is imported."""
     for module in pkgutil.iter_modules(api.__path__, f"{api.__name__}."):
         import_module(module.name)
-    return storage.load(path, checked_functions(functions))

@@ -37,6 +37,8 @@ def trace_plot(
         right.set_title(" ", fontsize=TITLE_SIZE)  # Keeps room for a long title, which runs over both.
         if row == rows - 1 or place == len(chosen) - 1:
             right.set_xlabel("Draw", fontsize=TITLE_SIZE)
+        else:
+            right.set_xticks([])  # They are the same in every row, and ticks are most of a figure's cost.
     shades = colours(posterior.n_chains) if posterior.n_chains <= len(PALETTE) else []
     entries = {f"Chain {chain}": Line2D([], [], color=shade) for chain, shade in enumerate(shades, start=1)}
     if len(divergent):
@@ -67,7 +69,7 @@ def _choose(
 
 def _draw(left: Axes, right: Axes, chains: FloatArray, divergent: IntArray) -> None:
     finite = chains[np.isfinite(chains)]
-    left.set_yticks([])
+    left.yaxis.set_visible(False)
     left.spines["left"].set_visible(False)
     if not finite.size:
         return
@@ -81,4 +83,5 @@ def _draw(left: Axes, right: Axes, chains: FloatArray, divergent: IntArray) -> N
     )
     left.set_ylim(bottom=0)
     left.locator_params(axis="x", nbins=4)
+    right.locator_params(axis="y", nbins=3)
     right.margins(x=0)

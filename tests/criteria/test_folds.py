@@ -117,6 +117,21 @@ def test_a_level_that_one_group_has_is_named_before_any_refit(sampler):
     assert all("ftop" in model.predictors[0].design.coefs for model, _ in sampler.calls)
 
 
+def test_an_easy_fit_gets_brisk_folds_and_the_usual_settings_if_those_fail(monkeypatch):
+    tried, fit_model = [], refits.fit_model
+
+    def first_diverges(model, chosen):
+        tried.append(chosen.warmup)
+        posterior = fit_model(model, chosen)
+        posterior.statistics["divergent__"][0, 0] = len(tried) == 1
+        return posterior
+
+    monkeypatch.setattr(refits, "fit_model", first_diverges)
+    result = bp.brm("y ~ x", DATA, seed=1, cores=1).kfold(2)
+    assert tried == [refits.BRISK_WARMUP, None, refits.BRISK_WARMUP]
+    assert not result.problems
+
+
 def test_refits_inherit_the_settings_and_have_their_own_seeds(sampler):
     bp.brm("y ~ x", DATA, control={"adapt_delta": 0.97}, iter=300, progress=False).kfold(3)
     assert {(chosen.control["adapt_delta"], chosen.iter) for _, chosen in sampler.calls} == {(0.97, 300)}
