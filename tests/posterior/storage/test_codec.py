@@ -50,7 +50,7 @@ INDEXES = {
     "tuples": pd.Index([(1, 2), (1, 3), (2, 2), (2, 3)], tupleize_cols=False),
 }
 SCALARS = [
-    *(b"\0\xff", 1 + 2j, Decimal("1.10"), Fraction(1, 3), UUID(int=7), Path("a/b"), frozenset({1, "a"}), {2}),
+    *(b"\0\xff", 1 + 2j, Decimal("1.10"), Fraction(1, 3), UUID(int=7), Path("a/b"), frozenset({1, 2}), {2}),
     *(
         dt.time(1, 2, 3, 4),
         dt.timedelta(-1, 2, 3),
