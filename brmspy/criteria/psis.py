@@ -46,7 +46,7 @@ def relative_efficiency(values: FloatArray, chains: int) -> FloatArray:
     if values.shape[1] < chains * MINIMUM_DRAWS:
         return np.ones(len(values))
     # Single precision halves the time, and is ample once the mean is out.
-    centred = (values - values.mean(axis=1, keepdims=True)).astype(np.float32)
+    centred: np.ndarray = (values - values.mean(axis=1, keepdims=True)).astype(np.float32)
     return effective_size(split_chains(centred.reshape(len(values), chains, -1))) / values.shape[1]
 
 

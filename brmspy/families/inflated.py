@@ -57,7 +57,7 @@ class _ExtraZeros(Distribution):
         return np.where(rng.random(shape) < p[self.extra], 0, self.base.sample(rng, p, shape))
 
     def start(self, observations: Observations) -> dict[str, float]:
-        zeros = share(np.sum(observations.y == 0), len(observations.y))
+        zeros = share(int(np.sum(observations.y == 0)), len(observations.y))
         return self.base.start(observations) | {self.extra: zeros / 2 if self.kind == "count" else zeros}
 
 
@@ -112,6 +112,6 @@ class ZeroOneInflatedBeta(Distribution):
         )
 
     def start(self, observations: Observations) -> dict[str, float]:
-        zeros, ones = np.sum(observations.y == 0), np.sum(observations.y == 1)
+        zeros, ones = int(np.sum(observations.y == 0)), int(np.sum(observations.y == 1))
         ends = {"zoi": share(zeros + ones, len(observations.y)), "coi": share(ones, zeros + ones)}
         return self.base.start(observations) | ends

@@ -7,7 +7,7 @@ from scipy import special
 from brmspy.arrays import FloatArray
 from brmspy.design.records import Observations
 from brmspy.families.distribution import Distribution, between, centre_and_spread
-from brmspy.families.links import CDF_LINKS, POSITIVE_LINKS
+from brmspy.families.links import CDF_LINKS, LINKS, POSITIVE_LINKS
 from brmspy.families.parameters import SIGMA, Dpar, Parameters
 from brmspy.families.special import (
     LOG_HALF,
@@ -44,7 +44,7 @@ class Gaussian(_LocationScale):
     name = "gaussian"
     dpars = (_LOCATION, SIGMA)
     terms = ("weights", "se", "cens", "trunc")
-    normal_scale = staticmethod(np.asarray)
+    normal_scale = staticmethod(LINKS["identity"].apply)
     allows_rescor = True
 
     def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:

@@ -70,7 +70,7 @@ def descend(state: State, known: Optimum[State] | None = None) -> Optimum[State]
         if trial is None:
             is_settled = model.step(max(radius, 0.01))[1] < NEGLIGIBLE
             if is_settled or is_exact:
-                is_computable = state.point.sds.max(initial=0) < LARGEST_SD
+                is_computable = bool(state.point.sds.max(initial=0) < LARGEST_SD)
                 return Optimum(_finish(state, model.step(radius)[0]), is_settled and is_computable)
             radius, is_stuck = FIRST_RADIUS, True
             continue

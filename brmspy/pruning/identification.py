@@ -25,7 +25,7 @@ def needs_replication(family: Family, observations: Observations, free: Collecti
     """Whether effects that fit every row would be lost in the residual. `free` are estimated dpars."""
     if family.kind in ("binary", "ordinal", "categorical") or any(name in free for name in _DISPERSIONS):
         return True
-    return observations.trials is not None and observations.trials.max() <= 1
+    return observations.trials is not None and bool(observations.trials.max() <= 1)
 
 
 def unidentified_terms(
