@@ -59,7 +59,7 @@ def test_vowels_to_half_a_posterior_sd():
     for table, published in zip(
         tables, [(628.4, 1190.7), (42.5, 98.8, -0.03), (17.1, 39.7), (0.29,)], strict=True
     ):
-        assert (np.abs(table["Estimate"] - published) < table["Est.Error"] / 2).all()
+        assert (np.abs(table["Estimate"].to_numpy() - published) < table["Est.Error"] / 2).all()
 
 
 def test_dative_alternation():
