@@ -166,8 +166,9 @@ def _refit(
         iter=BRISK_WARMUP + BRISK_DRAWS * settings.thin,
         control={"adapt_delta": BRISK_ADAPT_DELTA},
     )
+    training = take_rows(model, kept)
     for attempt in (brisk, settings) if is_brisk else (settings,):
-        posterior = fit_model(take_rows(model, kept), attempt)
+        posterior = fit_model(training, attempt)
         if not (problems := diagnose(posterior).problems):
             break
     elpd, variance = _scores(model, posterior, held_out, _unseen(model, kept), response)

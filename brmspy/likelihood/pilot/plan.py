@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 
 import numpy as np
@@ -61,10 +61,11 @@ def make_plan(original: Model) -> Plan:
             counted = arrange(count_repeats(original, cells), placements)
             return GeneralEstimator(counted, population, row_design(counted), *start)
 
-        coordinates = _attempt(
-            lambda: choose_coordinates(model, population, estimator().run(), sweeps), has_likelihood
-        )
-        if coordinates is None:
+        coordinates = None
+        if has_likelihood:
+            with suppress(np.linalg.LinAlgError, ValueError):
+                coordinates = choose_coordinates(model, population, estimator().run(), sweeps)
+        if coordinates is None or not _is_finite(coordinates):
             unswept = [no_sweep(block, population) for block in model.blocks]
             coordinates = choose_coordinates(model, population, _uninformed(estimator()), unswept)
     return Plan(model, placements, population, cells, normal, coordinates)
@@ -85,14 +86,6 @@ def _place_blocks(
         placements.append(Placement(i, column_order(block, sweep.counts)))
         sweeps.append(sweep.reordered(placements[-1].columns))
     return tuple(placements), sweeps
-
-
-def _attempt(choose: Callable[[], Coordinates], is_wanted: bool) -> Coordinates | None:
-    try:
-        coordinates = choose() if is_wanted else None
-    except (np.linalg.LinAlgError, ValueError):
-        return None
-    return coordinates if _is_finite(coordinates) else None
 
 
 def _is_finite(value: object) -> bool:
