@@ -16,10 +16,22 @@ from uuid import uuid4
 
 from platformdirs import user_cache_path
 
+from brmspy.errors import BrmspyError
+
+
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise BrmspyError(
+            f"The path {os.fspath(path)!r} starts with a home folder that is not known. Write '~/' for your "
+            "own, give the full path, or put './' before a name that starts with '~'."
+        ) from None
+
 
 def cache_folder() -> Path:
     named = os.environ.get("BRMSPY_CACHE")
-    return Path(named).expanduser().absolute() if named else user_cache_path("brmspy")
+    return expand_home(named).absolute() if named else user_cache_path("brmspy")
 
 
 def key_of(*parts: str) -> str:

@@ -12,7 +12,7 @@ import matplotlib.style
 
 from brmspy.errors import BrmspyError
 from brmspy.posterior.storage import FileName, resolve
-from brmspy.posterior.storage.archive import replacing
+from brmspy.posterior.storage.archive import refuse_protected, replacing
 from brmspy.posterior.storage.files import writing
 from brmspy.reports.document import Document, printable
 from brmspy.reports.latex import as_latex
@@ -31,6 +31,7 @@ def write_report(build: Callable[[], Document], path: FileName, title: str | Non
     with writing(target):
         if target.exists() and not target.is_file():
             raise BrmspyError(f"{target} is not a file, so the report cannot take its place.")
+        refuse_protected(target)
     with matplotlib.style.context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         document = build()
         text = _FORMATS[suffix](document if title is None else replace(document, title=str(title)))

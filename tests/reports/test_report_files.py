@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import brmspy as bp
+from brmspy.reports import write_report
 from brmspy.reports.methods import comparison_methods, fit_methods
 from brmspy.reports.prior_text import prior_sentence
 from brmspy.reports.provenance import brm_call
@@ -218,3 +219,11 @@ def test_mistakes_are_named_and_write_nothing(tmp_path):
         with pytest.raises(bp.BrmspyError, match=message):
             bp.report(result, tmp_path / name)
     assert [each.name for each in tmp_path.iterdir()] == ["folder.md"]
+
+
+def test_a_write_protected_report_is_refused_before_it_is_built(tmp_path):
+    (path := tmp_path / "final.md").write_text("as submitted")
+    path.chmod(0o444)
+    with pytest.raises(bp.BrmspyError, match="write-protected"):
+        write_report(pytest.fail, path)
+    assert path.read_text() == "as submitted"

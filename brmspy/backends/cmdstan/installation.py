@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from brmspy.backends.store import expand_home
 from brmspy.errors import BrmspyError
 
 OLDEST_VERSION = (2, 37)
@@ -61,7 +62,7 @@ class Installation:
 def find_cmdstan() -> Path | None:
     """`CMDSTAN`, else the newest in `~/.cmdstan`, else the conda environment's."""
     if named := os.environ.get("CMDSTAN"):
-        return Path(named).expanduser().absolute()
+        return expand_home(named).absolute()
     downloaded = sorted(Path("~/.cmdstan").expanduser().glob("cmdstan-*"), key=_numbers, reverse=True)
     prefixes = filter(None, (os.environ.get("CONDA_PREFIX"), sys.prefix))
     conda = [Path(prefix, middle, "bin", "cmdstan") for prefix in prefixes for middle in ("", "Library")]

@@ -56,9 +56,20 @@ def write_archive(path: Path, header: Mapping[str, Any], tree: Any, arrays: Sequ
         _write_members(stream, header, text, arrays)
 
 
+def refuse_protected(path: Path, objection: str = "") -> None:
+    """Renaming over a file asks only for its folder's permission, so the system would not stop it."""
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        reason = f", although {objection}" if objection else ""
+        raise BrmspyError(
+            f"{path} is write-protected, so it will not be replaced{reason}. "
+            "Choose another name, or make the file writable."
+        )
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the file's place in one step, or not at all."""
+    refuse_protected(path)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as stream:

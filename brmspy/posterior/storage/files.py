@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from brmspy.backends.store import expand_home
 from brmspy.design import Design
 from brmspy.errors import BrmspyError
 from brmspy.formula import Functions
@@ -34,7 +35,7 @@ def resolve(path: FileName) -> Path:
     """The absolute path, through links. A name with no suffix gets ours."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise BrmspyError(f"A file is named by a path such as 'fits/model', not {path!r}.")
-    given = Path(path).expanduser()
+    given = expand_home(path)
     if given.name in ("", "..") or str(path).endswith(("/", os.sep)):
         raise BrmspyError(f"{str(path)!r} names no file. Give a path such as 'fits/model'.")
     return Path(os.path.realpath(given if given.suffix else given.with_name(given.name + SUFFIX)))

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
-from brmspy.posterior.storage.archive import open_archive
+from brmspy.posterior.storage.archive import open_archive, refuse_protected
 from brmspy.posterior.storage.codec import digest
 from brmspy.posterior.storage.errors import DamagedFileError
 from brmspy.posterior.storage.files import (
@@ -132,6 +132,7 @@ def reuse_or_compute(
         # Another process may have done the work while this one waited.
         if _stamp(saved.path) != before and (found := saved.look()).finished:
             return found.value
+        refuse_protected(saved.path, found.objection)
         if found.objection:
             warn(f"Refitting, and replacing {saved.path}, because {found.objection}.")
         result = compute(Checkpoint(found.value, lambda progress: saved.store(progress, finished=False)))

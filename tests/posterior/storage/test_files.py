@@ -280,3 +280,22 @@ def test_two_processes_with_one_file_do_the_work_once(tmp_path):
         for process in (first, second):
             print(file=process.stdin, flush=True)
         assert int(first.stdout.read()) == int(second.stdout.read()) == load(tmp_path / "run").values
+
+
+def test_a_write_protected_file_is_reused_but_never_replaced(tmp_path):
+    target, calls = tmp_path / "run.brmspy", []
+    run(target, calls, K=10)
+    target.chmod(0o444)
+    before = target.read_bytes()
+    assert run(target, calls, K=10) == 1
+    with pytest.raises(BrmspyError, match="write-protected.*K .from 10 to 5"):
+        run(target, calls, K=5)
+    with pytest.raises(BrmspyError, match="write-protected"):
+        save(Note(2), target)
+    assert (len(calls), target.read_bytes(), list(tmp_path.iterdir())) == (1, before, [target])
+
+
+def test_an_unknown_home_folder_is_named():
+    for use in (load, lambda name: save(Note(1), name), lambda name: run(name, [])):
+        with pytest.raises(BrmspyError, match="'~no-such-user/x' starts with a home folder"):
+            use("~no-such-user/x")
