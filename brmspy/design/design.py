@@ -31,8 +31,10 @@ from brmspy.design.validation import (
     check_reserved_intercept,
     check_structure,
     contrast_columns,
+    contrast_names,
     read_contrasts,
     read_functions,
+    spelled_as_in_formula,
 )
 from brmspy.formula import Functions, Name, names_in
 
@@ -76,7 +78,7 @@ class Design:
     def log_jacobian(self, response_position: int) -> tuple[str, FloatArray] | None:
         """The response's column and each row's log|dy/dcolumn|, if y is monotone in one column."""
         node = self.recipe.responses[response_position].formulas["mu"].responses[0]
-        table, _ = complete_rows(self.data, names_in(node), ())
+        table, _ = complete_rows(self.data, names_in(node), (), {})
         return log_jacobian(Variables(table, self.recipe, self.functions, learning=False), node)
 
 
@@ -86,16 +88,22 @@ def build_design(
     contrasts: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
     center: bool = True,
+    earlier: Recipe | None = None,
 ) -> Design:
-    """Drop incomplete rows, learn the recipe from the rest, and encode them."""
+    """Drop incomplete rows, learn the recipe from the rest, and encode them.
+
+    Where `data` are a design's own, its recipe, `earlier`, tells which Categoricals were text or dates.
+    """
     responses, requested, functions = tuple(responses), read_contrasts(contrasts), read_functions(functions)
     optional = usage.interval_columns(responses)
     required = usage.required_columns(responses)
     check_formulas(responses)
-    frame = as_frame(data, {*required, *optional, *requested, usage.INTERCEPT.name})
+    frame = as_frame(data, {*required, *optional, *contrast_names(requested), usage.INTERCEPT.name})
     check_reserved_intercept(responses, frame)
+    requested = spelled_as_in_formula(requested, frame, required)
     optional += contrast_columns(frame, requested)
-    table, lost = complete_rows(frame, required, [name for name in optional if name not in required])
+    origins = {name: each.origin for name, each in earlier.types.items()} if earlier else {}
+    table, lost = complete_rows(frame, required, [name for name in optional if name not in required], origins)
     types = {name: ColumnType.of(column) for name, column in table.columns.items()}
     recipe = Recipe(responses, center, types, lost)
     coder = Coder(Variables(table, recipe, functions, learning=True), requested)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from brmspy.design.data.factors import Column, Factor
+from brmspy.design.data.factors import Column, Factor, Origin
 from brmspy.design.records import ResponseKind
 from brmspy.design.terms.contrasts import Contrast
 from brmspy.formula import Formula
@@ -24,11 +24,12 @@ class ColumnType:
     kind: Literal["number", "logical", "factor"]
     levels: tuple[str, ...] = ()
     ordered: bool = False
+    origin: Origin = "declared"
 
     @classmethod
     def of(cls, column: Column) -> ColumnType:
         if isinstance(column, Factor):
-            return cls("factor", column.levels, column.ordered)
+            return cls("factor", column.levels, column.ordered, column.origin)
         return cls("logical" if column.dtype.kind == "b" else "number")
 
 

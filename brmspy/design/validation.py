@@ -1,12 +1,13 @@
 """Faults that no prior or family can mend. `build_design` refuses them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
 from brmspy.design import usage
-from brmspy.design.data.frames import find_column
+from brmspy.design.data.frames import find_column, match_name
 from brmspy.design.limits import MAX_GROUP_COLUMNS
 from brmspy.design.recipe import ResponseFormula
 from brmspy.design.records import GroupTerm, PredictorDesign, ResponseDesign
@@ -55,6 +56,30 @@ def read_contrasts(contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
             "contrasts= must map factors to their coding, as in contrasts={'condition': 'sum'}."
         )
     return dict(contrasts or {})
+
+
+def contrast_names(requested: Collection[str]) -> list[str]:
+    """Whatever in the keys may be a column's name."""
+    names = list(requested)
+    for key in requested:
+        with suppress(BrmspyError):
+            names += names_in(parse_expression(key))
+    return names
+
+
+def spelled_as_in_formula(
+    requested: Mapping[str, Any], frame: pd.DataFrame, used: Iterable[str]
+) -> dict[str, Any]:
+    """A formula and a key may reach one column by names that differ in stray spaces."""
+    columns = {name: match_name(name, frame.columns) for name in used} if requested else {}
+    spelled: dict[str, Any] = {}
+    for key, coding in requested.items():
+        column = match_name(key, frame.columns)
+        for name in [name for name in columns if column is not None and columns[name] == column] or [key]:
+            if name in spelled:
+                raise BrmspyError(f"contrasts= names the column {name!r} twice, once as {key!r}. Keep one.")
+            spelled[name] = coding
+    return spelled
 
 
 def contrast_columns(frame: pd.DataFrame, requested: Iterable[str]) -> tuple[str, ...]:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from brmspy.arrays import BoolArray, IntArray
 from brmspy.design.data.columns import read_column
-from brmspy.design.data.factors import Column, Factor, as_factor
-from brmspy.design.data.frames import find_column, missing_column
+from brmspy.design.data.factors import Column, Factor, Origin, as_factor
+from brmspy.design.data.frames import find_column, match_name, missing_column
 from brmspy.design.data.spreadsheets import check_cells, check_no_total, check_no_units
-from brmspy.design.data.text import check_spellings
+from brmspy.design.data.text import check_group_labels, check_spellings
 from brmspy.display import counted
 from brmspy.errors import BrmspyError, listing
 
@@ -75,11 +75,24 @@ def with_gaps(column: Column, missing: BoolArray) -> Column:
     return np.where(missing, np.nan, column)
 
 
+def clean_series(series: pd.Series, name: str) -> pd.Series:
+    """A column from outside the formula, read as a grouping factor in it would be. It may have gaps."""
+    column = with_gaps(*read_column(series, name))
+    check_cells(column, name)
+    if isinstance(column, Factor) and column.origin == "text" and (column.codes >= 0).any():
+        check_spellings(column[column.codes >= 0], name)
+        check_group_labels(column, name, "make the column a Categorical")
+    return pd.Series(_to_pandas(column), series.index, name=name)
+
+
 def complete_rows(
-    frame: pd.DataFrame, required: Collection[str], optional: Collection[str]
+    frame: pd.DataFrame, required: Collection[str], optional: Collection[str], origins: Mapping[str, Origin]
 ) -> tuple[Table, dict[str, frozenset[str]]]:
     """The table, and each column's values that occur only in dropped rows. Optional columns may have gaps."""
     read = read_columns(frame, [*required, *optional], {})
+    for name, (values, missing) in read.items():
+        if isinstance(values, Factor) and (key := match_name(name, frame.columns)) in origins:
+            read[name] = replace(values, origin=origins[key]), missing
     if not len(frame):
         raise BrmspyError("The data have no rows.")
     counts = {name: count for name in required if (count := int(np.count_nonzero(read[name][1])))}

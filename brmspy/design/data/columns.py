@@ -1,14 +1,17 @@
 """One pandas column, of any type, as plain numbers, booleans or a factor."""
 
 import sys
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from numbers import Integral, Rational, Real
 
 import numpy as np
 import pandas as pd
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.data.factors import Column, Factor, from_labels, label_of
+from brmspy.design.data.factors import Column, Factor, are_rising_numbers, from_labels, label_of
+from brmspy.design.data.floats import plain_number, widened
 from brmspy.design.data.text import MISSING_MARKS, drop_missing_marks
 from brmspy.errors import BrmspyError
 
@@ -19,9 +22,7 @@ def read_column(series: pd.Series, name: str, known_levels: tuple[str, ...] = ()
     """A copy of the values, and where they are missing."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        labels = [label_of(category) for category in dtype.categories.tolist()]
-        codes = series.array.codes.astype(np.int64)  # type: ignore[attr-defined]
-        return _with_mask(from_labels(codes, labels, ordered=bool(dtype.ordered)))
+        return _with_mask(_read_categorical(series.array))  # type: ignore[arg-type]
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
         return read_column(series.array.__arrow_array__().to_pandas(), name)  # type: ignore[attr-defined]
     if dtype.kind in _TYPES and not (dtype.kind == "u" and (series >= 2**63).any()):
@@ -53,14 +54,38 @@ def _with_mask(factor: Factor) -> tuple[Column, BoolArray]:
     return factor, factor.codes < 0
 
 
+def _read_categorical(values: pd.Categorical) -> Factor:
+    categories = values.categories
+    given = (widened(categories.to_numpy()) if categories.dtype.kind == "f" else categories).tolist()
+    labels, codes = [label_of(category) for category in given], values.codes.astype(np.int64)
+    factor = from_labels(codes, labels, ordered=bool(values.ordered))
+    if labels != given and all(isinstance(category, str) for category in given):
+        factor = factor.with_levels(_order_without_spaces(given, labels, factor))
+    if not factor.ordered and np.array_equal(pd.unique(codes[codes >= 0]), np.arange(len(labels))):
+        return replace(factor, origin="appearance")
+    return factor
+
+
+def _order_without_spaces(given: list[str], labels: list[str], factor: Factor) -> tuple[str, ...]:
+    """pandas sorts " yes" before "no", and that order is nobody's choice."""
+    if given == sorted(given) and not factor.ordered and not are_rising_numbers(factor.levels):
+        return tuple(sorted(factor.levels))
+    # A level that is also spelled cleanly has the place of that spelling.
+    clean = set(given)
+    places = (label for text, label in zip(given, labels, strict=True) if text == label or label not in clean)
+    return tuple(dict.fromkeys(filter(None, places)))
+
+
 def _read_numbers(series: pd.Series) -> tuple[Column, BoolArray]:
     target = _TYPES[series.dtype.kind]
+    convert = widened if target is np.float64 else partial(np.array, dtype=target)
     if isinstance(series.dtype, np.dtype):
-        values: np.ndarray = series.to_numpy().astype(target)
+        values: np.ndarray = convert(series.to_numpy())
         return values, np.isnan(values)
     missing = series.isna().to_numpy()
+    stored = getattr(series.dtype, "numpy_dtype", getattr(series.dtype, "subtype", target))
     values = np.zeros(len(series), dtype=target)
-    values[~missing] = series[~missing].to_numpy(dtype=target)
+    values[~missing] = convert(series[~missing].to_numpy(dtype=stored))
     return values, missing | np.isnan(values)
 
 
@@ -73,7 +98,8 @@ def _read_objects(
         target = _common_type(numbers)
         if target is not None and (numbers or not known_levels):
             table: np.ndarray = np.array(
-                [0 if isinstance(value, str) else value for value in [*uniques, ""]], dtype=target
+                [0 if isinstance(value, str) else plain_number(value) for value in [*uniques, ""]],
+                dtype=target,
             )
             blank = np.array([isinstance(value, str) for value in [*uniques, ""]])
             return table[codes], (blank | np.isnan(table))[codes]

@@ -11,6 +11,11 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import IntArray
+from brmspy.design.data.floats import plain_number
+
+Origin = Literal["declared", "appearance", "text", "dates"]
+"""`declared` where the user said that it is a factor, and so chose its levels. `appearance` is a Categorical
+whose order is that of its first rows, which polars and Arrow give unasked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +24,7 @@ class Factor:
     """-1 where the value is missing."""
     levels: tuple[str, ...]
     ordered: bool = False
-    origin: Literal["declared", "text", "dates"] = "declared"
-    """`declared` where the user said that it is a factor, and so chose its levels."""
+    origin: Origin = "declared"
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -58,7 +62,8 @@ def label_of(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):
-        return str(int(value)) if float(value).is_integer() and abs(float(value)) < 1e18 else f"{value:.15g}"
+        number = float(plain_number(value))
+        return str(int(number)) if number.is_integer() and abs(number) < 1e18 else f"{number:.15g}"
     if isinstance(value, bytes):
         return label_of(value.decode(errors="backslashreplace"))
     return str(value).removesuffix(" 00:00:00")
@@ -66,6 +71,14 @@ def label_of(value: object) -> str:
 
 def text_order(level: str) -> tuple[str, str]:
     return level.casefold(), level
+
+
+def are_rising_numbers(labels: Sequence[str]) -> bool:
+    try:
+        numbers = [float(label) for label in labels]
+    except ValueError:
+        return False
+    return numbers == sorted(numbers)
 
 
 def from_labels(codes: IntArray, labels: Sequence[str], **options: Any) -> Factor:

@@ -1,6 +1,6 @@
 """The user's data, in any of its forms, as a pandas frame; and finding its columns."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +19,7 @@ def as_frame(data: Any, needed: Collection[str] | None = None) -> pd.DataFrame:
     if type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
         return _from_polars(data.lazy().collect(), needed)
     if type(data).__module__.startswith("pyarrow") and hasattr(data, "column_names"):
-        return data.to_pandas()
+        return _from_arrow(data)
     if isinstance(data, Mapping):
         return _from_mapping(data)
     mend = " Read the file first, as with pd.read_csv." if isinstance(data, str) else ""
@@ -30,17 +30,40 @@ def as_frame(data: Any, needed: Collection[str] | None = None) -> pd.DataFrame:
 
 def _from_polars(data: Any, needed: Collection[str] | None) -> pd.DataFrame:
     """Column by column, since `to_pandas` needs pyarrow. The others stay as names, for suggestions."""
-    columns: dict[str, Any] = {}
-    for series in data.iter_columns():
-        if needed is not None and series.name not in needed and label_of(series.name) not in needed:
-            columns[series.name] = np.zeros(len(series), dtype=bool)
-        elif type(series.dtype).__name__ == "Enum":
-            columns[series.name] = pd.Categorical(series.to_list(), series.dtype.categories.to_list(), True)
-        elif series.dtype.is_nested() or (series.dtype.is_integer() and series.null_count()):
-            columns[series.name] = pd.Series(series.to_list(), dtype=object)
-        else:
-            columns[series.name] = series.to_numpy()
+    wanted = None if needed is None else set(map(label_of, needed))
+    columns = {
+        series.name: as_values(series)
+        if wanted is None or label_of(series.name) in wanted
+        else np.zeros(len(series), dtype=bool)
+        for series in data.iter_columns()
+    }
     return pd.DataFrame(columns, copy=False)
+
+
+def as_values(column: Any) -> Any:
+    """A polars or Arrow column in a form whose type pandas keeps. Anything else is returned as it is."""
+    package = type(column).__module__.partition(".")[0]
+    if package == "pyarrow" and hasattr(column, "to_pandas"):
+        return column.to_pandas().array
+    if package != "polars" or not hasattr(column, "dtype"):
+        return column
+    dtype, kind = column.dtype, type(column.dtype).__name__
+    if kind == "Enum":
+        return pd.Categorical(column.to_list(), dtype.categories.to_list(), True)
+    if dtype.is_nested() or (dtype.is_integer() and (column.null_count() or kind.endswith("128"))):
+        return pd.Series(column.to_list(), dtype=object).to_numpy()
+    if zone := getattr(dtype, "time_zone", None):
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(zone).array
+    return column.to_numpy()
+
+
+def _from_arrow(table: Any) -> pd.DataFrame:
+    """A polars Categorical has no order of its own, so it is text here as it is in a polars frame."""
+    for position, field in enumerate(table.schema):
+        is_from_polars = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
+        if is_from_polars and hasattr(field.type, "index_type"):
+            table = table.set_column(position, field.name, table.column(position).cast(field.type.value_type))
+    return table.to_pandas()
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
@@ -50,7 +73,9 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
         raise BrmspyError(f"The data's columns differ in length: {sizes}.")
     _check_indexes(data, lengths)
     try:
-        return pd.DataFrame(dict(data), index=None if lengths else [0])
+        return pd.DataFrame(
+            {name: as_values(values) for name, values in data.items()}, index=None if lengths else [0]
+        )
     except (ValueError, TypeError) as error:
         raise BrmspyError(f"Each entry of the data must be one column of values: {error}") from None
 
@@ -70,19 +95,21 @@ def _has_length(values: Any) -> bool:
     return pd.api.types.is_list_like(values) and hasattr(values, "__len__")
 
 
+def match_name(name: str, known: Iterable[Any]) -> Any:
+    """That name among the known ones, or failing that the one that is it but for stray spaces; or None."""
+    known, label = list(known), label_of(name)
+    keys = [key for key in known if isinstance(key, str) and key == name]
+    keys = keys or [key for key in known if label_of(key) == label]
+    if len(keys) > 1:
+        raise BrmspyError(f"The data have several columns named {name!r}. Rename or drop all but one.")
+    return keys[0] if keys else None
+
+
 def find_column(frame: pd.DataFrame, name: str) -> pd.Series | None:
-    """The column of that name, or failing that the one that has it but for stray spaces."""
     if isinstance(frame.columns, pd.MultiIndex):
         raise BrmspyError("The data's column names have several levels. Give each column one plain name.")
-    keys = (
-        [name] if name in frame.columns else [key for key in frame.columns if label_of(key) == label_of(name)]
-    )
-    if not keys:
-        return None
-    column = frame[keys[0]]
-    if len(keys) > 1 or column.ndim > 1:
-        raise BrmspyError(f"The data have several columns named {name!r}. Rename or drop all but one.")
-    return column
+    key = match_name(name, frame.columns.tolist())
+    return None if key is None else frame[key]
 
 
 def missing_column(frame: pd.DataFrame, name: str) -> BrmspyError:

@@ -49,7 +49,7 @@ def check_spellings(factor: Factor, name: str) -> None:
     spellings: dict[str, list[int]] = {}
     counts = np.bincount(factor.codes, minlength=len(factor.levels))
     for code in np.flatnonzero(counts).tolist():
-        spellings.setdefault(_folded(factor.levels[code]), []).append(code)
+        spellings.setdefault(fold_spelling(factor.levels[code]), []).append(code)
     _check_punctuation(factor, counts, name)
     if len(spellings) == np.count_nonzero(counts):
         return
@@ -65,7 +65,7 @@ def check_spellings(factor: Factor, name: str) -> None:
             )
 
 
-def _folded(level: str) -> str:
+def fold_spelling(level: str) -> str:
     if not (level.isascii() and level.isprintable()):
         level = _INVISIBLE.sub("", level).translate(_NARROW)
     return " ".join(level.casefold().split())
@@ -141,7 +141,7 @@ def _are_slips(strays: Mapping[str, int], numbers: Sequence[int]) -> bool:
     return 0 < max(strays.values()) <= _FEW_SLIPS and 4 * sum(strays.values()) < usual
 
 
-def check_group_labels(factor: Factor, name: str) -> None:
+def check_group_labels(factor: Factor, name: str, mend: str) -> None:
     """One row with a text label, where every other group has a number and several rows, is a slip."""
     counts = np.bincount(factor.codes + 1)[1:] if factor.origin == "text" else np.zeros(0)
     rare = np.flatnonzero((counts > 0) & (counts < 5))
@@ -150,7 +150,7 @@ def check_group_labels(factor: Factor, name: str) -> None:
         if len(present) > 2 and [level for level in present if not level.isdecimal()] == [stray]:
             raise BrmspyError(
                 f"The grouping factor {name} holds numbers and, in one row, {stray!r}, which would be a "
-                f"group of its own. Correct that cell, or if it is meant, write factor({name})."
+                f"group of its own. Correct that cell, or if it is meant, {mend}."
             )
 
 

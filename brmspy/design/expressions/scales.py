@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from brmspy.design.data.factors import Factor, text_order
+from brmspy.design.data.factors import Column, Factor, are_rising_numbers, text_order
 from brmspy.design.data.text import conversion_advice, is_misread
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import MAX_CATEGORIES
@@ -34,15 +34,17 @@ def scale_of(variables: Variables, node: Expression, subject: str, lowest: float
 
 def has_order(factor: Factor) -> bool:
     """Whether the order of the levels is the user's or the numbers' own, and not just the alphabet's."""
-    if factor.ordered:
-        return True
-    try:
-        numbers = [float(level) for level in factor.levels]
-    except ValueError:
-        numbers = []
-    if numbers and numbers == sorted(numbers):
+    if factor.ordered or are_rising_numbers(factor.levels):
         return True
     return list(factor.levels) not in (sorted(factor.levels), sorted(factor.levels, key=text_order))
+
+
+def check_order_is_chosen(value: Column, subject: str) -> None:
+    if isinstance(value, Factor) and value.origin == "appearance" and not are_rising_numbers(value.levels):
+        raise BrmspyError(
+            f"{subject} needs an order, but its levels ({listing(value.levels)}) are in the order in which "
+            "they first occur, which may be chance. Use pd.Categorical(column, [...], ordered=True)."
+        )
 
 
 def _check_count(count: int, subject: str) -> None:

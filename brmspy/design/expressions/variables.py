@@ -1,6 +1,7 @@
 """The value of each expression on a table, learning from it or following the recipe."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from brmspy.design.data.cleaning import Table, with_gaps
 from brmspy.design.data.columns import read_column
 from brmspy.design.data.factors import Column, Factor, as_factor, label_of
 from brmspy.design.data.text import conversion_advice
+from brmspy.design.expressions.levels import known_codes, refuse_respelled
 from brmspy.design.expressions.supplied import call_supplied
 from brmspy.design.expressions.transforms import TRANSFORMS, listed_labels
 from brmspy.design.limits import MAX_MAGNITUDE
@@ -123,7 +125,7 @@ class Variables(Evaluator):
         if node.operators == ("%in%",):
             factor, labels = self.factor(node.operands[0]), listed_labels(self, node.operands[1])
             if isinstance(self.value(node.operands[0]), Factor):
-                self._check_labels(factor, labels, node)
+                labels = self._among_levels(node.operands[0], labels, node)
             else:
                 labels += tuple(_TWINS[label] for label in labels if label in _TWINS)
             return factor.codes_in(labels) >= 0
@@ -141,10 +143,16 @@ class Variables(Evaluator):
             self.refuse(np.isnan(self.vector(operand, finite=False)), operand, "is not a number")
 
     def _compare_labels(self, node: Chain, sides: list[Any]) -> BoolArray:
-        left, right = (self.factor(side) for side in node.operands)
-        column, other = (left, right) if names_in(node.operands[0]) else (right, left)
-        if not all(map(names_in, node.operands)):
-            self._check_labels(column, other.levels, node)
+        factors = [self.factor(side) for side in node.operands]
+        own = 0 if names_in(node.operands[0]) else 1
+        if all(map(names_in, node.operands)):
+            # Whether two columns agree is clear for new labels too, as for a new prime and target.
+            for side, factor in zip(node.operands, factors, strict=True):
+                refuse_respelled(side, factor.present(), self._trained_levels(side) or factor.levels)
+        else:
+            labels = self._among_levels(node.operands[own], factors[1 - own].levels, node)
+            factors[1 - own] = replace(factors[1 - own], levels=labels)
+        (left, right), column = factors, factors[own]
         if node.operators[0] in ("==", "!="):
             return (left.codes == right.codes_in(left.levels)) == (node.operators[0] == "==")
         ranks = {"left": left.codes_in(column.levels), "right": right.codes_in(column.levels)}
@@ -153,13 +161,31 @@ class Variables(Evaluator):
             raise BrmspyError(f"{node} needs numbers, or the levels of an ordered Categorical.")
         return Evaluator(ranks).chain(Chain((Name("left"), Name("right")), node.operators))
 
-    def _check_labels(self, factor: Factor, labels: Iterable[str], node: Expression) -> None:
-        unknown = [label for label in labels if label not in factor.levels]
-        if self.learning and unknown:
+    def _trained_levels(self, node: Expression) -> tuple[str, ...]:
+        """Empty for numbers, and where a saved recipe does not record them."""
+        if not isinstance(value := self.value(node), Factor):
+            return ()
+        if isinstance(node, Name):
+            return self.recipe.types[node.name].levels
+        key = f"compared levels of {node}"
+        return self.remember(key, lambda: value.levels) if self.learning else self.recipe.learned.get(key, ())
+
+    def _among_levels(self, operand: Expression, labels: Iterable[str], node: Expression) -> tuple[str, ...]:
+        """The labels as the operand spells them. A level that is new would pass for any other: refuse it."""
+        factor = self.factor(operand)
+        levels = self._trained_levels(operand) or factor.levels
+        if not self.learning and (factor.codes >= 0).any():
+            known_codes(self, operand, factor[factor.codes >= 0], levels)
+        labels = tuple(
+            _TWINS[label] if label not in levels and _TWINS.get(label) in levels else label
+            for label in labels
+        )
+        if self.learning and (unknown := [label for label in labels if label not in levels]):
             raise BrmspyError(
-                f"In {node}, {unknown[0]!r} is not among the values {listing(factor.levels)}."
-                f"{did_you_mean(unknown[0], factor.levels)}"
+                f"In {node}, {unknown[0]!r} is not among the values {listing(levels)}."
+                f"{did_you_mean(unknown[0], levels)}"
             )
+        return labels
 
     def call(self, node: Call) -> Any:
         name = node.function

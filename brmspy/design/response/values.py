@@ -4,11 +4,11 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.design.data.factors import Factor
-from brmspy.design.expressions.scales import scale_of
+from brmspy.design.expressions.levels import known_codes
+from brmspy.design.expressions.scales import check_order_is_chosen, scale_of
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import MAX_CATEGORIES
 from brmspy.design.records import ResponseKind
-from brmspy.design.terms.coding import known_codes
 from brmspy.errors import BrmspyError, listing
 from brmspy.formula import Expression
 
@@ -44,7 +44,9 @@ def _categories(variables: Variables, node: Expression, kind: ResponseKind) -> t
     if kind == "binary":
         return _two_categories(variables.factor(node), node)
     if kind == "ordinal":
-        categories = scale_of(variables, node, f"The ordinal response {node}", lowest=1)
+        subject = f"The ordinal response {node}"
+        categories = scale_of(variables, node, subject, lowest=1)
+        check_order_is_chosen(variables.value(node), subject)
     else:
         categories = variables.factor(node).present()
     if not 2 <= len(categories) <= MAX_CATEGORIES:

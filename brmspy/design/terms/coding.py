@@ -12,10 +12,11 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.data.factors import Factor, label_of
 from brmspy.design.data.text import check_usable_as_factor
+from brmspy.design.expressions.levels import known_codes
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import check_size
 from brmspy.design.terms.contrasts import Contrast, make_contrast
-from brmspy.errors import BrmspyError, did_you_mean, listing
+from brmspy.errors import BrmspyError, listing
 from brmspy.formula import Call, Constant, Expression, Name, bind, is_call, names_in, option
 
 _RELABELLING = ("factor", "as.factor", "ordered", "relevel")
@@ -143,20 +144,3 @@ def check_levels(levels: tuple[str, ...], name: str, dropped: int) -> None:
             f"{name} has only one level{rows}, {levels[0]!r}, so its effect cannot be estimated. "
             "Remove it from the formula, or use data with more of its levels."
         )
-
-
-def known_codes(variables: Variables, node: Expression, factor: Factor, levels: tuple[str, ...]) -> IntArray:
-    codes = factor.codes_in(levels)
-    if codes.min() < 0:
-        unknown = factor[codes < 0].present()
-        raise BrmspyError(
-            f"{node} has the level {listing(unknown)}, which the model has not seen."
-            f"{why_unknown(variables, node, unknown[0], levels)} The known levels are {listing(levels, 20)}."
-        )
-    return codes
-
-
-def why_unknown(variables: Variables, node: Expression, label: str, levels: tuple[str, ...]) -> str:
-    if any(label in variables.recipe.lost_levels.get(name, ()) for name in names_in(node)):
-        return f" Every row with {label!r} was dropped from the fit for missing values."
-    return "" if label.isdigit() else did_you_mean(label, levels[:1000])

@@ -9,8 +9,8 @@ import pandas as pd
 from brmspy.arrays import IntArray
 from brmspy.design.data.factors import Factor
 from brmspy.design.data.text import check_group_labels
+from brmspy.design.expressions.levels import refuse_respelled, why_unknown
 from brmspy.design.expressions.variables import Variables
-from brmspy.design.terms.coding import why_unknown
 from brmspy.errors import BrmspyError, listing
 from brmspy.formula import Bar, Call, Expression, Name, bind
 
@@ -23,7 +23,7 @@ _UNNAMED = "NA"
 def learn_groups(variables: Variables, bar: Bar) -> tuple[tuple[str, ...], IntArray]:
     for node in bar.factors:
         if isinstance(node, Name) and isinstance(column := variables.value(node), Factor):
-            check_group_labels(column, str(node))
+            check_group_labels(column, str(node), f"write factor({node})")
     keys, index = _combine([variables.factor(_column(node)) for node in bar.factors])
     return variables.remember(f"levels of {bar.group}", lambda: (keys, _labels(keys)))[1], index
 
@@ -38,6 +38,8 @@ def match_groups(variables: Variables, bar: Bar, allow_new_levels: bool) -> tupl
     position = {key: i for i, key in enumerate(zip(*known, strict=True))}
     found = list(zip(*keys, strict=True))
     unseen = [key for key in found if key not in position]
+    for node, labels, own in zip(bar.factors, keys, known, strict=True) if unseen else ():
+        refuse_respelled(node, labels, own)
     if unseen and not allow_new_levels:
         reasons = (
             why_unknown(variables, node, label, own)
@@ -46,7 +48,7 @@ def match_groups(variables: Variables, bar: Bar, allow_new_levels: bool) -> tupl
         )
         raise BrmspyError(
             f"The grouping factor {bar.group} has the level {listing(map('_'.join, unseen))}, "
-            f"which the model has not seen.{next(reasons, '')} "
+            f"which the model has not seen.{next(reasons, '')} The known levels are {listing(levels)}. "
             "Pass allow_new_levels=True to predict for new groups."
         )
     position.update({key: len(levels) + i for i, key in enumerate(unseen)})

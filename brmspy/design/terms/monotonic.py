@@ -6,11 +6,12 @@ import numpy as np
 
 from brmspy.arrays import IntArray
 from brmspy.design.data.factors import Factor
+from brmspy.design.expressions.levels import known_codes
 from brmspy.design.expressions.scales import scale_of
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.naming import coefficient_name
 from brmspy.design.records import Monotonic
-from brmspy.design.terms.coding import check_levels, known_codes
+from brmspy.design.terms.coding import check_levels
 from brmspy.design.terms.matrices import MatrixBuilder, combinations, fill, width_of
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Term, bind, indicator_coded, is_call, term_text

@@ -3,6 +3,8 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -111,3 +113,55 @@ def test_a_smooth_goes_on_in_a_straight_line():
         mu(design("y ~ s(x)", DATA).encode({"x": [11 - 1e-3, 11, 12, 13]}, response=False)).smooths[0].matrix
     )
     np.testing.assert_allclose([far[3] - far[2], (far[1] - far[0]) / 1e-3], [far[2] - far[1]] * 2, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "right",
+    ["ifelse(c == 'v', 0.5, -0.5)", "I('v' != c)", "I(c %in% c('u', 'v'))", "I(relevel(c, 'w') == 'v')"],
+)
+def test_a_comparison_refuses_an_unseen_level(right):
+    built = design(f"y ~ {right}", DATA)
+    assert_same(mu(built.encode(DATA[:1], response=True)).matrix, mu(built).matrix[:1])
+    for values in (["v", "V"], ["zzz"], [1, 2]):
+        with pytest.raises(BrmspyError, match="has not seen.*known levels"):
+            built.encode({"c": values}, response=False, allow_new_levels=True)
+
+
+def test_two_columns_are_compared_on_new_labels_but_not_on_respelled_ones():
+    built = design("y ~ I(c == d)", DATA.assign(d=["u", "v"] * 18))
+    assert mu(built.encode({"c": ["p", "q"], "d": "p"}, response=False)).matrix[:, 1].tolist() == [1, 0]
+    with pytest.raises(BrmspyError, match="'U'.*'u'"):
+        built.encode({"c": "U", "d": "u"}, response=False)
+
+
+DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta(DATA.g, "D")
+BERLIN = DAYS.dt.tz_localize("Europe/Berlin")
+
+
+@pytest.mark.parametrize("allow", [False, True])
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (DATA.g.map("{:05}".format), DATA.g),
+        (DATA.g, DATA.g.map("{}.0".format)),
+        (DATA.g.map("s{}".format), DATA.g.map("S{}".format)),
+        (DATA.g.map("s{}".format), DATA.g.map("s0{}".format)),
+        ((DATA.g / 10).astype("float32").astype(float), DATA.g / 10),
+        (BERLIN, BERLIN.dt.tz_convert("UTC")),
+        (BERLIN, DAYS),
+        (DAYS, BERLIN),
+    ],
+)
+def test_a_known_group_written_another_way_is_not_a_new_one(trained, new, allow):
+    built = design("y ~ (1 | g:c)", DATA.assign(g=trained))
+    with pytest.raises(BrmspyError, match="g has the level '.*' in the new data, and had '.*' when"):
+        built.encode(DATA.assign(g=new), response=False, allow_new_levels=allow)
+
+
+def test_times_keep_their_zone_and_the_next_hour_is_a_new_group():
+    built = design("y ~ (1 | g)", data := DATA.assign(g=BERLIN))
+    assert_same(built.encode(pl.from_pandas(data), response=True).responses, built.responses)
+    later = {"g": BERLIN + pd.Timedelta(hours=1)}
+    assert mu(built.encode(later, response=False, allow_new_levels=True)).groups[0].index.min() == 6
+    with pytest.raises(BrmspyError, match="known levels are '2020-04-11"):
+        built.encode(later, response=False)
