@@ -28,7 +28,9 @@ class Writer:
 
     def build(self, structure: Structure) -> Model:
         old = self.model.design
-        model = build_model(self.specification(structure), old.data, check=False, drop_unmatched=True)
+        model = build_model(
+            self.specification(structure), old.data, check=False, drop_unmatched=True, earlier=old.recipe
+        )
         recipe = replace(model.design.recipe, lost_levels=old.recipe.lost_levels)
         design = replace(model.design, positions=old.positions, dropped=old.dropped, recipe=recipe)
         return replace(model, design=design)

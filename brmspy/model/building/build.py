@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from brmspy.design import Design, ResponseFormula, build_design
+from brmspy.design import Design, Recipe, ResponseFormula, build_design
 from brmspy.design.validation import check_name_collisions
 from brmspy.model.building.blocks import build_blocks
 from brmspy.model.building.checks import check_model
@@ -24,17 +24,24 @@ from brmspy.priors.suggestions import unmatched_error
 
 
 def build_model(
-    specification: Specification, data: pd.DataFrame, *, check: bool = True, drop_unmatched: bool = False
+    specification: Specification,
+    data: pd.DataFrame,
+    *,
+    check: bool = True,
+    drop_unmatched: bool = False,
+    earlier: Recipe | None = None,
 ) -> Model:
     """`check=False` skips what only matters for sampling, so that the priors can be listed.
 
     `drop_unmatched` removes from the specification the priors that no longer match, in place of refusing.
+    `earlier` is the recipe of the design whose own data these are.
     """
     design = build_design(
         [ResponseFormula(response.formulas, response.family.kind) for response in specification.responses],
         data,
         contrasts=specification.contrasts,
         functions=specification.functions,
+        earlier=earlier,
     )
     for response, built in zip(specification.responses, design.responses, strict=True):
         response.family.check(built.observations, built.label)
