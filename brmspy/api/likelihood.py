@@ -12,7 +12,6 @@ from brmspy.api.likelihood_fit import ADVICE, LikelihoodFit, checked_fit
 from brmspy.api.updating import snapshot
 from brmspy.classical.inputs import read_precisions, refuse_counts, two_valued_without_trials
 from brmspy.classical.pca import RePCA, components_of_draws
-from brmspy.design import as_frame
 from brmspy.errors import BrmspyError
 from brmspy.formula import Functions
 from brmspy.model import build_model, specify
@@ -39,7 +38,7 @@ def lmer(
     if (name := specification.responses[0].family.name) != "gaussian":
         raise BrmspyError(f"lmer() fits the gaussian family, not {name}. Use glmer() or brm().")
     reml, model = check_flag("REML", REML), build_model(specification, data, check=False)
-    precisions = None if weights is None else read_precisions(weights, as_frame(data), model)
+    precisions = None if weights is None else read_precisions(weights, data, model)
     return checked_fit(model, reml, precisions, snapshot(data))
 
 

@@ -6,29 +6,31 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from brmspy.arrays import FloatArray
-from brmspy.design import aliased_columns, groups_confounded_with_residual, read_as_numbers
+from brmspy.design import (
+    aliased_columns,
+    as_frame,
+    groups_confounded_with_residual,
+    read_as_numbers,
+    row_values,
+    source_column,
+)
 from brmspy.errors import BrmspyError, did_you_mean, listing, warn
 from brmspy.families import brmsfamily
 from brmspy.model import Model, Response, Specification
 
 
-def read_precisions(weights: Any, frame: pd.DataFrame, model: Model) -> FloatArray:
+def read_precisions(weights: Any, data: Any, model: Model) -> FloatArray:
     """lme4's `weights=`, on the model's rows."""
-    if isinstance(weights, str):
-        if weights not in frame.columns:
-            hint = did_you_mean(weights, map(str, frame.columns))
-            raise BrmspyError(f"The data have no column {weights!r} for the weights.{hint}")
-        weights = frame[weights]
-    if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
-        raise BrmspyError("weights has another index than the data. Add it as a column, and pass its name.")
-    if isinstance(weights, list | tuple):
-        weights = np.array(weights, dtype=object)
-    if np.shape(weights) != (len(frame),):
-        raise BrmspyError(f"weights must name a column, or have a value for each of the {len(frame)} rows.")
-    values = read_as_numbers(pd.Series(weights), "weights")[model.design.positions]
+    if not isinstance(weights, str):
+        column = row_values(model.design, data, "weights", weights, realign=False)
+    elif (named := source_column(model.design, data, weights)) is not None:
+        column = named
+    else:
+        hint = did_you_mean(weights, map(str, as_frame(data, ()).columns))
+        raise BrmspyError(f"The data have no column {weights!r} for the weights.{hint}")
+    values = read_as_numbers(column, "weights")
     if (bad := ~(np.isfinite(values) & (values > 0))).any():
         raise BrmspyError(
             "weights must be positive numbers, which they are not in rows "

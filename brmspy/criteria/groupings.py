@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from brmspy.arrays import IntArray
+from brmspy.design import clean_series
+from brmspy.design.data.columns import read_column
+from brmspy.design.data.factors import as_factor
+from brmspy.design.data.frames import find_column, match_name
 from brmspy.errors import BrmspyError
 from brmspy.model import Model
 from brmspy.posterior.storage import storable
@@ -37,26 +40,33 @@ def members_of(index: IntArray, n_levels: int = 0) -> list[IntArray]:
 
 def grouping_of(model: Model, name: str) -> Grouping | None:
     """One of the model's grouping factors, or else one of its columns."""
+    parts = [match_name(part, model.design.data.columns) or part for part in name.split(":")]
     for block in model.blocks:
-        if sorted(block.group.split(":")) == sorted(name.split(":")):
+        if sorted(block.group.split(":")) == sorted(parts):
             return Grouping(block.group, block.levels, block.index)
-    return as_grouping(name, model.design.data[name]) if name in model.design.data else None
+    column = find_column(model.design.data, name)
+    return None if column is None else read_grouping(name, column)
 
 
-def as_grouping(name: str, values: Any) -> Grouping:
-    column = pd.Series(values)
-    try:
-        index, levels = pd.factorize(column, sort=True)
-    except TypeError:  # Values that cannot be ordered or hashed still have their text.
-        index, levels = pd.factorize(column.map(str, na_action="ignore"), sort=True)
-    if missing := np.count_nonzero(index < 0):
+def read_grouping(name: str, values: pd.Series) -> Grouping:
+    """The user's labels make the levels that they would make in a formula."""
+    if values.dtype == object and pd.api.types.infer_dtype(values).startswith("mixed"):
+        # Values that cannot be ordered or hashed still have their text.
+        values = values.map(lambda value: value if np.isscalar(value) else str(value), na_action="ignore")
+    column = clean_series(values, name)
+    if missing := column.isna().sum():
         raise BrmspyError(
             f"{name} is missing in {missing} of the fit's rows. Fill it in, or fit without them."
         )
-    labels = [str(level) for level in levels]
-    # The number 1 and the text "1" are one level, as they are in a formula.
-    merged, distinct = pd.factorize(np.array(labels, dtype=object))
-    return Grouping(name, tuple(distinct), merged[index].astype(np.int64))
+    factor = as_factor(read_column(column, name)[0])
+    levels = factor.present()
+    return Grouping(name, levels, factor.codes_in(levels).astype(np.int64))
+
+
+def as_grouping(name: str, labels: np.ndarray) -> Grouping:
+    """For labels that are already clean, as a plan's are."""
+    index, levels = pd.factorize(pd.Series(labels), sort=True)
+    return Grouping(name, tuple(map(str, levels)), index.astype(np.int64))
 
 
 def require_levels(grouping: Grouping) -> Grouping:

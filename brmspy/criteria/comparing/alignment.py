@@ -10,6 +10,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.criteria.scored import Outcome, Scored
+from brmspy.design.rows import places_of
 from brmspy.errors import BrmspyError, listing
 
 
@@ -39,14 +40,6 @@ def align(scored: Mapping[str, Scored]) -> Alignment:
             notes.append(_jacobian_note(current))
     units = {name: _unit_order(base, each, rows[name], pairs[name]) for name, each in scored.items()}
     return Alignment(rows, units, {name: scored[name].by_unit(shifts[name]) for name in scored}, tuple(notes))
-
-
-def places_of(labels: pd.Index, among: pd.Index) -> IntArray | None:
-    """None unless each of the labels has one place there."""
-    if not among.is_unique or labels.nlevels != among.nlevels:
-        return None
-    places = among.get_indexer(labels)
-    return places.astype(np.int64) if (places >= 0).all() else None
 
 
 def _row_order(base: Scored, other: Scored, names: tuple[str, str]) -> IntArray:

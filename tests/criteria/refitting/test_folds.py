@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -213,3 +214,38 @@ def test_results_do_not_depend_on_the_executor():
     )
     with cluster, distributed.Client(cluster) as client:
         assert scores(client.get_executor()) == expected
+
+
+def with_source(data):
+    fitted = fit(data=data)
+    fitted._source = data
+    return fitted
+
+
+def test_labels_outside_the_formula_are_cleaned_like_those_in_it(sampler):
+    clean = pd.Series(["north", "south", "west"] * 20)
+    spaced = clean.mask(clean.index < 9, clean + " ")
+    fitted = with_source(DATA.assign(site=spaced))
+    for values in ("site", "site ", spaced, spaced.astype("category"), list(spaced), pl.Series(spaced)):
+        assert list(fitted.kfold(group=values).pointwise.index) == ["north", "south", "west"]
+        assert fitted.kfold(folds=values).folds.tolist() == clean.tolist()
+        strata = (fitted.kfold(2, folds="stratified", group=each).folds for each in (values, clean))
+        assert pd.Series.equals(*strata)
+    assert fitted.kfold(folds=[1.0, "1", 2, "2"] * 15).K == 2
+    assert fitted.kfold(folds=pd.Categorical(["a", "A"] * 30)).K == 2
+    for label, message in (" ", "missing in 1"), ("North", "only in case"), ("NA", "level or a missing"):
+        for argument in ("group", "folds"):
+            with pytest.raises(bp.BrmspyError, match=message):
+                fitted.kfold(**{argument: clean.mask(clean.index == 0, label)})
+
+
+def test_an_index_that_only_counts_rows_does_not_pair_them(sampler):
+    shuffled = DATA.assign(k=np.arange(60) % 3).sample(frac=1, random_state=0)
+    reset = shuffled.reset_index(drop=True)
+    for data, values in (pl.from_pandas(shuffled), shuffled.k), (reset, shuffled.k), (shuffled, reset.k):
+        fitted = with_source(data)
+        assert fitted.kfold(folds=values).folds.tolist() == shuffled.k.tolist()
+        with pytest.raises(bp.BrmspyError, match="unclear which row.*to_numpy"):
+            fitted.kfold(folds=values + 1)
+    with pytest.raises(bp.BrmspyError, match="unclear which row"):
+        with_source(DATA[DATA.x > DATA.x.median()].reset_index(drop=True)).kfold(group=DATA.g)
