@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import IntArray
-from brmspy.design import as_frame
+from brmspy.design import as_frame, clean_series, source_column
 from brmspy.design.data.factors import label_of
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.model import Model, Response
@@ -95,11 +95,11 @@ def _column(model: Model, source: Any, name: str) -> pd.Series:
     used = model.design.data
     if name in used:
         return used[name]
-    whole = used if source is None else as_frame(source)
-    if name not in whole:
+    if (column := source_column(model.design, source, name)) is None:
+        known = map(str, used if source is None else as_frame(source, ()))
         hint = " A loaded fit has only the model's columns: pass the data as newdata=." * (source is None)
-        raise BrmspyError(f"The data have no column {name!r}.{did_you_mean(name, map(str, whole)) or hint}")
-    return whole[name].iloc[model.design.positions]
+        raise BrmspyError(f"The data have no column {name!r}.{did_you_mean(name, known) or hint}")
+    return clean_series(column, name)
 
 
 def _numbers(model: Model, source: Any, name: str) -> np.ndarray:

@@ -11,14 +11,24 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import ResponseFormula, as_frame, build_design, write_effects
-from brmspy.design.data.frames import find_column
+from brmspy.design.data.frames import match_name
 from brmspy.design.records import GroupTerm, ResponseDesign, ResponseKind
 from brmspy.design.terms.monotonic import is_monotonic
 from brmspy.design.usage import INTERCEPT
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph
 from brmspy.errors import BrmspyError
 from brmspy.families import Family, resolve_family
-from brmspy.formula import Bar, Formula, Functions, Name, is_call, parse_expression, parse_formula, term_text
+from brmspy.formula import (
+    Bar,
+    Formula,
+    Functions,
+    Name,
+    is_call,
+    names_in,
+    parse_expression,
+    parse_formula,
+    term_text,
+)
 from brmspy.model.specification.specifying import split_responses
 from brmspy.posterior.options import listed
 from brmspy.pruning.identification import needs_replication, unidentified_terms
@@ -78,7 +88,10 @@ def _read_groups(formula: Formula, groups: Any, data: Any) -> list[Bar]:
         bars = list(formula.groups)
     elif names and not isinstance(groups, pd.Series) and all(isinstance(name, str) for name in names):
         frame = as_frame(data, names)
-        texts = [name if find_column(frame, name) is None else Name(name) for name in names]
+        written = names_in(*(factor for bar in formula.groups for factor in bar.factors))
+        spellings = {match_name(name, frame.columns): name for name in written}
+        columns = {name: match_name(name, frame.columns) for name in names}
+        texts = [name if key is None else Name(spellings.get(key, name)) for name, key in columns.items()]
         bars = [bar for text in texts for bar in parse_formula(f"~ (1 | {text})").groups]
     else:
         raise BrmspyError(

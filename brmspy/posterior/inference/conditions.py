@@ -14,7 +14,7 @@ from brmspy.design.data.factors import label_of
 from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.model import Model
-from brmspy.posterior.inference.grids import Variable, cross, find, grid_column
+from brmspy.posterior.inference.grids import Variable, by_variable, cross, find, grid_column
 from brmspy.posterior.options import listed
 
 
@@ -29,9 +29,9 @@ def read_conditions(conditions: Any, variables: Mapping[str, Variable]) -> Condi
     """A frame has a condition a row. So has a dict, in which a single value serves them all."""
     if conditions is None:
         return Conditions(["1"], {})
-    columns = dict(conditions if isinstance(conditions, Mapping) else as_frame(conditions, variables).items())
+    columns = dict(conditions if isinstance(conditions, Mapping) else as_frame(conditions).items())
     labels = columns.pop("cond__", None)
-    values = {str(name): find(variables, name).read(column) for name, column in columns.items()}
+    values = {name: variables[name].read(column) for name, column in by_variable(variables, columns).items()}
     count = max(map(len, values.values()), default=1)
     if any(len(column) not in (1, count) for column in values.values()):
         raise BrmspyError("In conditions, give each variable one value, or as many as the others have.")
@@ -90,8 +90,7 @@ def effect_grid(
     resolution: int,
 ) -> pd.DataFrame:
     """In order of condition, then of the first effect, then of the second."""
-    for name in int_conditions:
-        find(known, name)
+    int_conditions = by_variable(known, int_conditions)
     varying = {
         name: _values(variables[name], int_conditions.get(name), None if place else resolution)
         for place, name in enumerate(names)

@@ -14,6 +14,8 @@ import pandas as pd
 
 from brmspy.design import grouping_columns, predictor_columns, response_columns
 from brmspy.design.data.factors import label_of
+from brmspy.design.data.floats import plain_number
+from brmspy.design.data.frames import as_values, match_name
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.families.intervals import is_truncated
 from brmspy.formula import Call, Expression, Name, names_in, walk
@@ -63,7 +65,10 @@ class Variable:
 
     def read(self, given: Any) -> list[Any]:
         """A user's value or values, as the column holds them."""
-        values = listed(given)
+        given = as_values(given)
+        # Iterating over a Series would widen a float32 digit for digit.
+        is_float = isinstance(given, pd.Series | pd.Index) and given.dtype.kind == "f"
+        values = [plain_number(value) for value in listed(given.to_numpy() if is_float else given)]
         if not values:
             raise BrmspyError(f"No value is given for {self.name}. Give one, or leave it out.")
         return [self._level(value) if self.is_factor else self._number(value) for value in values]
@@ -111,12 +116,20 @@ def _nodes(model: Model, response: int) -> Iterator[Expression]:
 
 
 def find(variables: Mapping[str, Variable], name: Any) -> Variable:
-    if not isinstance(name, str) or name not in variables:
+    if not isinstance(name, str) or (key := match_name(name, variables)) is None:
         raise BrmspyError(
             f"{name!r} is not among the model's predictors ({listing(variables, 20) or 'it has none'}). Name "
             f"a column of the data, without any function around it.{did_you_mean(str(name), variables)}"
         )
-    return variables[name]
+    return variables[key]
+
+
+def by_variable(variables: Mapping[str, Variable], given: Mapping[Any, Any]) -> dict[str, Any]:
+    """The user's dict, with its keys spelled as in the formula."""
+    found = {find(variables, name).name: value for name, value in given.items()}
+    if len(found) < len(given):
+        raise BrmspyError(f"Two of {listing(given)} name the same column. Keep one.")
+    return found
 
 
 def cross(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:

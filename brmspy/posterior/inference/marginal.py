@@ -17,7 +17,7 @@ from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.model import Model
 from brmspy.posterior import prediction
-from brmspy.posterior.inference.grids import Variable, find, per_trial, variables_of
+from brmspy.posterior.inference.grids import Variable, by_variable, find, per_trial, variables_of
 from brmspy.posterior.inference.means import MarginalMeans
 from brmspy.posterior.inference.reference_grid import ReferenceGrid, reference_grid
 from brmspy.posterior.inference.scales import Measure, measure
@@ -44,8 +44,9 @@ def marginal_means(
     check_names(var=var, dpar=dpar)
     if not isinstance(at, Mapping | None):
         raise BrmspyError(f"at takes a dict of values, as in at={{'x': [0, 1]}}, not {at!r:.80}.")
-    model, position, at = posterior.model, _one_response(posterior.model, resp), at or {}
+    model, position = posterior.model, _one_response(posterior.model, resp)
     response, known = model.responses[position], variables_of(model, position)
+    at, var = by_variable(known, at or {}), None if var is None else find(known, var).name
     primary, by = _read_specs(specs, by, known)
     names = [*primary, *by]
     kept, integrated, variables = _group_effects(model, position, known, {*names, *at, var}, average)

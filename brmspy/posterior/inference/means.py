@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.data.frames import match_name
 from brmspy.display import Block, Displayable, Fields, Table
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.posterior.estimates import (
@@ -119,11 +120,11 @@ class MarginalMeans(Displayable):
         return MarginalMeans(result.grid[columns], draws, within, (*self.about, line), float(ratio))
 
     def _column(self, name: str) -> str:
-        if not isinstance(name, str) or name not in self.grid:
+        if not isinstance(name, str) or (key := match_name(name, self.grid.columns)) is None:
             raise BrmspyError(
                 f"by={name!r} is not among {listing(self.grid)}.{did_you_mean(str(name), self.grid.columns)}"
             )
-        return name
+        return key
 
     def _contrasted(self, names: list[str], label: str, method: Any, ref: Any, sign: str) -> MarginalMeans:
         others = self.grid.drop(columns=names)

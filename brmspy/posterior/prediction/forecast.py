@@ -11,7 +11,7 @@ from numpy.random import SFC64, Generator
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import all_columns, as_frame
-from brmspy.design.data.frames import find_column
+from brmspy.design.data.frames import find_column, match_name
 from brmspy.design.records import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues, Family
@@ -180,7 +180,8 @@ def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int]) -> An
     chosen = [recipe.responses[each] for each in responses]
     needed = set(all_columns(chosen))
     frame = as_frame(newdata, recipe.types)
-    frame = frame.drop(columns=[name for name in recipe.types if name not in needed], errors="ignore")
+    keys = {name: match_name(name, frame.columns) for name in recipe.types}
+    frame = frame.drop(columns=list({*keys.values()} - {None, *(keys[name] for name in needed)}))
     first = np.zeros(len(frame), dtype=np.int64)
     spare = [name for name in recipe.types if name not in needed and find_column(frame, name) is None]
     return frame.assign(**{name: model.design.data[name].array[first] for name in spare})
