@@ -38,7 +38,7 @@ def coordinate_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], 
         n_swept += chosen.sweep.mask.size
         log_determinant += np.log(chosen.correlation_scale).sum()
     if model.blocks:
-        data |= _prior_data(plan)
+        data |= _prior_data(plan) | _stretch_data(plan)
     if coordinates.rescor_warp is not None:
         data["rescor_warp"] = coordinates.rescor_warp
         log_determinant += np.log(coordinates.rescor_warp[1]).sum()
@@ -197,6 +197,13 @@ def _sweep_data(chosen: BlockCoordinates, taken: int) -> dict[str, Any]:
         "absorption": _stacked(sweep.absorption),
         "swept_at": taken + 1 + np.arange(sweep.mask.size),
     }
+
+
+def _stretch_data(plan: Plan) -> dict[str, Any]:
+    stretch = plan.coordinates.stretch
+    if stretch is None:
+        return {"n_stretched": 0, "stretch_base": [], "stretch_weight": []}
+    return {"n_stretched": len(stretch.base), "stretch_base": stretch.base, "stretch_weight": stretch.weights}
 
 
 def _prior_data(plan: Plan) -> dict[str, Any]:

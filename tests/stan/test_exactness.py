@@ -8,6 +8,7 @@ import pytest
 
 from brmspy.backends import get_backend
 from brmspy.likelihood.pilot import make_plan
+from brmspy.likelihood.pilot.stretch import Stretch
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
 from tests.stan.natural_density import log_joint, natural_vector
@@ -44,6 +45,11 @@ def misled(plan, rng):
         replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.smooths
     )
     changes = {"centre": wrong(chosen.centre), "prior_precision": wrong(np.ones(len(chosen.centre)))}
+    if plan.model.blocks:
+        # A constant's coordinate has to stay standard normal, so only the coefficients' are stretched.
+        is_linear = ~chosen.root[plan.population.n_linear :].any(axis=0)
+        weights = np.outer(0.2 * is_linear, np.ones(len(plan.model.blocks[-1].coefs)))
+        changes["stretch"] = Stretch(1 - 0.5 * is_linear, wrong(weights))
     return replace(plan, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes))
 
 
@@ -86,7 +92,13 @@ def test_density_is_scipys_times_the_jacobian(name, balanced):
 
 
 @pytest.mark.parametrize(
-    "term", ["log_jacobian -= sum(log(C[b, b]));", "target += -sum(log_diagonal(D));", "target += x[i];"]
+    "term",
+    [
+        "log_jacobian -= sum(log(C[b, b]));",
+        "target += -sum(log_diagonal(D));",
+        "target += sum(log(stretch));",
+        "target += x[i];",
+    ],
 )
 def test_the_check_notices_a_missing_jacobian_term(term):
     program = list(programs("crossed and correlated", balanced=False))[1]

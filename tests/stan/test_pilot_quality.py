@@ -58,6 +58,37 @@ def test_a_block_with_a_dominant_level_is_left_unswept_and_exact():
     assert bp.standata(formula, even)["directions_1"] == 1
 
 
+@pytest.mark.parametrize(
+    "family, totals, directions",
+    [
+        ("bernoulli", [0, 6, 2, 3, 3, 4, 1, 3], 1),
+        ("poisson", [0, 1, 1, 2, 3, 4, 4, 5], 1),
+        ("poisson", [0, 0, 0, 2, 3, 4, 60, 3000], 0),
+        ("poisson", [1, 2, 300, 400], 0),
+    ],
+)
+def test_only_evenly_measured_levels_are_swept_whether_or_not_they_have_a_peak(family, totals, directions):
+    frame = pd.DataFrame([(g, (total + i) // 6) for g, total in enumerate(totals) for i in range(6)])
+    data = bp.standata("y ~ 1 + (1 | g)", frame.set_axis(["g", "y"], axis=1), family=family)
+    assert data["directions_1"] == directions
+
+
+def test_the_intercepts_scale_follows_the_sd_of_few_unbalanced_groups():
+    g = np.repeat(np.arange(6), [1, 2, 3, 5, 60, 90])
+    frame = pd.DataFrame({"g": g, "y": np.random.default_rng(0).normal(size=len(g))})
+    variables = sample_model(
+        build_model(specify("y ~ 1 + (1 | g)"), frame), FitSettings(seed=1)
+    ).draws.variables
+    order = np.argsort(variables["sd_1"], axis=None)
+
+    def growth(name):
+        values = variables[name][..., 0].ravel()[order]
+        return values[-400:].std() / values[:400].std()
+
+    assert growth("b_mu") > 3
+    assert 1 / 1.5 < growth("z_population") < 1.5
+
+
 @pytest.mark.parametrize("unit", [1e-8, 1e8])
 @pytest.mark.parametrize(
     "formula, family", [("y ~ x + (1 | g)", "gaussian"), ("hit ~ x + (1 | g)", "bernoulli")]

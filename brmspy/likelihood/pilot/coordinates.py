@@ -11,12 +11,19 @@ from scipy.linalg import solve_triangular
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.pilot.bounds import inside, is_bounded, unconstrain
 from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
-from brmspy.likelihood.pilot.elimination import STEEPEST, Conditional, eliminate
+from brmspy.likelihood.pilot.elimination import Conditional, eliminate
 from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.noise import noise_sizes
 from brmspy.likelihood.pilot.partners import Link
 from brmspy.likelihood.pilot.population import Population
-from brmspy.likelihood.pilot.spreads import column_evidence, correlation_guess, level_covariances, spread_warp
+from brmspy.likelihood.pilot.spreads import (
+    column_evidence,
+    correlation_guess,
+    curved_evidence,
+    level_covariances,
+    spread_warp,
+)
+from brmspy.likelihood.pilot.stretch import Stretch, find_stretch
 from brmspy.likelihood.pilot.sweeps import Sweep
 from brmspy.model.records import GroupBlock, Model
 from brmspy.priors import Density
@@ -70,6 +77,7 @@ class Coordinates:
     centre: FloatArray
     root: FloatArray
     log_determinant: float
+    stretch: Stretch | None
     bounded: IntArray
     bounded_centre: FloatArray
     bounded_scale: FloatArray
@@ -117,6 +125,7 @@ def choose_coordinates(
         centre=values - effect @ values,
         root=root,
         log_determinant=log_determinant + float(np.log(latents[:, 1]).sum()),
+        stretch=find_stretch(model, conditionals, estimate, sweeps, root),
         bounded=bounded,
         bounded_centre=latents[:, 0],
         bounded_scale=latents[:, 1],
@@ -183,17 +192,8 @@ def _smooth(
     information: FloatArray, values: FloatArray, effect: FloatArray, sd: float, prior: Density
 ) -> SmoothCoordinates:
     strengths, vectors = np.linalg.eigh(information)
-    strengths, score = _curved(strengths, (strengths + sd**-2) * (vectors.T @ values), sd)
+    strengths, score = curved_evidence(strengths, vectors.T @ values, sd)
     return SmoothCoordinates(strengths, score, effect @ vectors, spread_warp(prior, sd, strengths, score))
-
-
-def _curved(
-    information: FloatArray, score: FloatArray, sd: float | FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """A likelihood with a slope and no curvature would send the SD to the end of its grid."""
-    effects = score / (information + sd**-2)
-    shortfall = np.maximum((effects / sd**2 / STEEPEST) ** 2 - information, 0)
-    return information + shortfall, score + shortfall * effects
 
 
 def _block(
@@ -207,7 +207,7 @@ def _block(
     sizes: FloatArray,
 ) -> BlockCoordinates:
     sds = np.sqrt(covariance.diagonal())
-    evidence, scores = _curved(*column_evidence(conditional.information, conditional.score, covariance), sds)
+    evidence, scores = column_evidence(conditional.information, conditional.score, covariance)
     warps = [spread_warp(sd.prior, sds[k], evidence[:, k], scores[:, k]) for k, sd in enumerate(block.sds)]
 
     spread = level_covariances(conditional.information, covariance)

@@ -18,13 +18,10 @@ from brmspy.likelihood.pilot.noise import NoiseShares
 from brmspy.likelihood.pilot.partners import Link, find_partners
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.rows import level_sums
-from brmspy.likelihood.pilot.spreads import level_covariances
+from brmspy.likelihood.pilot.spreads import level_covariances, missing_curvature
 from brmspy.likelihood.pilot.sweeps import Sweep
 from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model.records import GroupBlock, Model
-
-STEEPEST = 3.0
-"""How many of its own SDs a level's likelihood may peak from the pilot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +71,8 @@ class _Elimination:
         score = self._couple(i, self.estimate.score[:, :, None])[:, :, 0]
         information = self._couple(i, self.weights @ self.images[i])
         information = positive_part((information + information.mT) / 2, np.sqrt(covariance.diagonal()))
-        # A mixture can be steep where it is not curved. As a normal curve, it would peak absurdly far away.
-        shortfall = (score / STEEPEST) ** 2 - information.diagonal(axis1=1, axis2=2)
-        information += np.maximum(shortfall, 0)[:, :, None] * np.eye(len(covariance))
+        missing = missing_curvature(information.diagonal(axis1=1, axis2=2), score)
+        information += missing[:, :, None] * np.eye(len(covariance))
         conditional = level_covariances(information, covariance)
 
         coupling = self._couple(i, self.weights @ self.image)

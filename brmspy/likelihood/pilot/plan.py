@@ -24,14 +24,9 @@ from brmspy.likelihood.pilot.integration import (
 from brmspy.likelihood.pilot.population import Population, lay_out
 from brmspy.likelihood.pilot.rows import RowDesign, count_repeats, informative_rows, row_design
 from brmspy.likelihood.pilot.start import first_guess
-from brmspy.likelihood.pilot.sweeps import Sweep, find_sweep, no_sweep
+from brmspy.likelihood.pilot.sweeps import MANY_LEVELS, Sweep, find_sweep, no_sweep, without_harmful
 from brmspy.model import design_cells
 from brmspy.model.records import Model
-
-MANY_LEVELS = 25
-"""From here on, an SD is known well enough that its block need not be swept."""
-SEVERAL_LEVELS, DOMINANT = 8, 10
-"""With this many levels, of which one has this many times the median information, sweeping does harm."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,24 +74,14 @@ def make_plan(original: Model) -> Plan:
             with suppress(np.linalg.LinAlgError, ValueError):
                 pilot = estimator()
                 estimate = pilot.run()
-                coordinates = choose_coordinates(model, population, estimate, sweeps)
-                # Discounted levels would lower the median, and make ordinary ones look sharp.
-                if sweeps and (estimate.trust[-1] == 1).all() and _has_harmful_sweep(coordinates.blocks[-1]):
-                    sweeps[-1] = no_sweep(model.blocks[-1], population)
-                    coordinates = choose_coordinates(model, population, estimate, sweeps)
+                harmless = without_harmful(sweeps, model, population, estimate)
+                coordinates = choose_coordinates(model, population, estimate, harmless)
                 if _is_finite(coordinates):
                     plan = Plan(model, placements, population, cells, normal, coordinates)
                     return plan.integrated() if _should_integrate(pilot, estimate) else plan
         unswept = [no_sweep(block, population) for block in model.blocks]
         coordinates = choose_coordinates(model, population, _uninformed(estimator()), unswept)
     return Plan(model, placements, population, cells, normal, coordinates)
-
-
-def _has_harmful_sweep(block: BlockCoordinates) -> bool:
-    """Sweeping takes off the plain mean, so the vague levels would jolt one that is measured sharply."""
-    swept = block.information.diagonal(axis1=1, axis2=2).T[block.sweep.counts > 0]
-    columns = (column[column > 0] for column in swept)
-    return any(len(each) >= SEVERAL_LEVELS and each.max() > DOMINANT * np.median(each) for each in columns)
 
 
 def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:
@@ -116,12 +101,8 @@ def _place_blocks(
     order = sorted(range(len(model.blocks)), key=lambda i: len(model.blocks[i].levels))
     placements, sweeps = [], []
     for i in order:
-        block = model.blocks[i]
-        # The last block can follow the population exactly, however unbalanced it is.
-        follows = i == order[-1] and len(block.levels) >= MANY_LEVELS
-        is_swept = block.dist != "lognormal" and not follows
-        sweep = find_sweep(model, i, design, population) if is_swept else no_sweep(block, population)
-        placements.append(Placement(i, column_order(block, sweep.counts)))
+        sweep = find_sweep(model, i, design, population, is_last=i == order[-1])
+        placements.append(Placement(i, column_order(model.blocks[i], sweep.counts)))
         sweeps.append(sweep.reordered(placements[-1].columns))
     return tuple(placements), sweeps
 

@@ -13,6 +13,8 @@ from brmspy.model.records import Correlation, GroupBlock
 from brmspy.priors import Density
 
 EM_STEPS = 3
+STEEPEST = 3.0
+"""How many of its own SDs a level's likelihood may peak from the pilot."""
 _LOG_STEPS = 0.04 * np.sinh(np.linspace(-6.3, 6.3, 127))
 """A grid of log ratios, fine near zero and reaching 11."""
 _LOG_WIDTHS = np.gradient(_LOG_STEPS)
@@ -24,6 +26,11 @@ def level_covariances(information: FloatArray, covariance: FloatArray) -> FloatA
     """Each level's conditional covariance."""
     precision = information + np.linalg.inv(covariance)
     return 1 / precision if len(covariance) == 1 else np.linalg.inv(precision)
+
+
+def missing_curvature(information: FloatArray, slope: FloatArray) -> FloatArray:
+    """A likelihood can be steep but not curved. As a normal curve, it would peak absurdly far away."""
+    return np.maximum((slope / STEEPEST) ** 2 - information, 0)
 
 
 def correlation_pattern(block: GroupBlock) -> FloatArray:
@@ -42,7 +49,8 @@ def update_covariance(
     if not n_levels:
         return covariance
     pattern = 0.999 * correlation_pattern(block) + 0.001 * np.eye(len(covariance))
-    # Noisy levels cannot contradict a correlation of their mean with their sigma, so it would creep to one.
+    # Noisy levels cannot contradict a correlation between predictors, such as a mean's with its sigma's,
+    # so it would creep to one.
     pattern[np.not_equal.outer(block.predictors, block.predictors)] *= n_levels / (n_levels + 1)
     scores = (information + np.linalg.inv(covariance)) @ effects[:, :, None]
     for _ in range(EM_STEPS):
@@ -98,7 +106,16 @@ def column_evidence(
     variances = covariance.diagonal()
     conditional = level_covariances(information, np.diag(variances))
     own = conditional.diagonal(axis1=1, axis2=2)
-    return np.maximum(1 / own - 1 / variances, 0), (conditional @ scores[:, :, None])[:, :, 0] / own
+    effects = (conditional @ scores[:, :, None])[:, :, 0]
+    return curved_evidence(np.maximum(1 / own - 1 / variances, 0), effects, np.sqrt(variances))
+
+
+def curved_evidence(
+    information: FloatArray, effects: FloatArray, sd: float | FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The information and score under which these are the shrunken effects."""
+    information = information + missing_curvature(information, effects / sd**2)
+    return information, (information + sd**-2) * effects
 
 
 def correlation_guess(

@@ -6,18 +6,24 @@ The sampler moves along these without the likelihood noticing. A wrong direction
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.pilot.bounds import is_bounded
+from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.rows import RowDesign, level_sums
 from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model.records import GroupBlock, Model
 
 TOLERANCE = 1e-7
+MANY_LEVELS = 25
+"""From here on, an SD is known well enough that its block need not be swept."""
+UNEVEN = 2
+"""The ratio of the levels' mean information to its harmonic mean, beyond which sweeping does harm."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +53,11 @@ def no_sweep(block: GroupBlock, population: Population) -> Sweep:
     )
 
 
-def find_sweep(model: Model, position: int, cells: RowDesign, population: Population) -> Sweep:
+def find_sweep(model: Model, position: int, cells: RowDesign, population: Population, is_last: bool) -> Sweep:
     block, effects = model.blocks[position], cells.effects[position]
+    # The last block can follow the population exactly, however unbalanced it is.
+    if block.dist == "lognormal" or (is_last and len(block.levels) >= MANY_LEVELS):
+        return no_sweep(block, population)
     absorbers = {p: _Absorber(model, p, cells, population) for p in set(block.predictors)}
     candidates = _level_predictors(effects, [absorber.columns for absorber in absorbers.values()])
 
@@ -62,6 +71,21 @@ def find_sweep(model: Model, position: int, cells: RowDesign, population: Popula
     absorption, is_absorbed = absorb(basis)
     counts = np.cumprod(is_absorbed, axis=0).sum(axis=0).astype(np.int64)
     return Sweep(basis[:, : counts.max()], counts, absorption[:, : counts.max()])
+
+
+def without_harmful(
+    sweeps: Sequence[Sweep], model: Model, population: Population, estimate: Estimate
+) -> Sequence[Sweep]:
+    """Sweeping takes off the plain mean, so the vague levels would jolt those that are measured sharply."""
+    if not sweeps:
+        return sweeps
+    block, rows = model.blocks[-1], estimate.design.effects[-1]
+    weights = estimate.information[:, block.predictors, block.predictors]
+    information = level_sums(rows.index, weights * rows.matrix**2, rows.n_levels)
+    swept = (column[column > 0] for column in information.T[sweeps[-1].counts > 0])
+    if any(len(each) and each.mean() * np.mean(1 / each) > UNEVEN for each in swept):
+        return [*sweeps[:-1], no_sweep(block, population)]
+    return sweeps
 
 
 class _Absorber:
