@@ -47,24 +47,29 @@ def gaussian_evidence(rows=ALL, slope=0.5):
 
 
 @cache
-def bernoulli_fit(**settings):
-    prior = [bp.set_prior("normal(0, 1.5)", class_="Intercept"), bp.set_prior("normal(0, 2)", class_="sd")]
+def bernoulli_fit(spread=2, **settings):
+    prior = [
+        bp.set_prior("normal(0, 1.5)", class_="Intercept"),
+        bp.set_prior(f"normal(0, {spread})", class_="sd"),
+    ]
     return bp.brm("hit ~ 1 + (1 | g)", DATA, "bernoulli", prior=prior, seed=1, progress=False, **settings)
 
 
 @cache
-def _bernoulli_grid():
+def _bernoulli_grid(spread):
     """The prior's log mass over intercepts x SDs, and each count's probability there."""
     intercept, sd, u = np.linspace(-7, 7, 71), np.arange(0.05, 10, 0.1), np.linspace(-6, 6, 241)
     prior = (
-        stats.norm(0, 1.5).logpdf(intercept)[:, None] + stats.halfnorm(0, 2).logpdf(sd) + np.log(0.2 * 0.1)
+        stats.norm(0, 1.5).logpdf(intercept)[:, None]
+        + stats.halfnorm(0, spread).logpdf(sd)
+        + np.log(0.2 * 0.1)
     )
     p = special.expit(intercept[:, None, None] + sd[:, None] * u)
     return prior, cache(lambda hits, misses: np.log(p**hits * (1 - p) ** misses @ (stats.norm.pdf(u) * 0.05)))
 
 
-def bernoulli_evidence(rows=ALL):
-    prior, group = _bernoulli_grid()
+def bernoulli_evidence(rows=ALL, spread=2):
+    prior, group = _bernoulli_grid(spread)
     counts = DATA.iloc[rows].groupby("g").hit.agg(["sum", "size"]).to_numpy()
     return special.logsumexp(prior + sum(group(hits, size - hits) for hits, size in counts))
 

@@ -1,6 +1,7 @@
 """Each way of cross-validating, against closed forms and quadrature."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,12 @@ def assert_within_error(result, expected):
     assert result.pointwise_mcse.max() < 0.1
 
 
-@each_model
+# Under the wider prior, one row's importance ratios have no variance (k is about 0.66), and so no error bar.
+@pytest.mark.parametrize(
+    ("fit", "evidence"),
+    [MODELS["gaussian"], [partial(each, spread=0.7) for each in MODELS["bernoulli"]]],
+    ids=MODELS,
+)
 def test_loo(fit, evidence):
     result = fit().loo()
     assert result.pointwise.index.equals(DATA.index)
