@@ -1,4 +1,4 @@
-"""Six small models with proper priors, and data drawn from them by NumPy alone.
+"""Seven small models with proper priors, and data drawn from them by NumPy alone.
 
 Each function returns a data frame and the true parameters, under the names of `as_draws_df`.
 """
@@ -68,6 +68,15 @@ def poisson_nested(rng):
     return pd.DataFrame({"site": plot // 3, "plot": plot % 3, "x": x, "y": rng.poisson(np.exp(eta))}), truth
 
 
+def poisson_unbalanced(rng):
+    """Few groups, of which some are measured sharply and some hardly at all."""
+    g = np.repeat(np.arange(6), [1, 1, 2, 4, 12, 30])
+    x, truth = rng.normal(1, 1, len(g)), {}
+    intercept, slope = pairs(rng, truth, "g", g, [0.5, 0.5], "x")
+    eta = coefficients(rng, truth, x, 1, 0.5, 0.3) + intercept + slope * x
+    return pd.DataFrame({"g": g, "x": x, "y": rng.poisson(np.exp(eta))}), truth
+
+
 def cumulative(rng):
     g = np.repeat(np.arange(12), 5)
     x, slope, thresholds = rng.normal(1, 1, 60), rng.normal(), np.sort(rng.normal(0, 1.5, 3))
@@ -104,6 +113,10 @@ DESIGNS = {
     "poisson_nested": (
         poisson_nested, 2, ["y ~ x + (1 | site/plot)"], "poisson",
         {"Intercept": "normal(1, 0.5)", "b": "normal(0, 0.3)", "sd": "normal(0, 0.5)"},
+    ),
+    "poisson_unbalanced": (
+        poisson_unbalanced, 2, ["y ~ x + (1 + x | g)"], "poisson",
+        {"Intercept": "normal(1, 0.5)", "b": "normal(0, 0.3)", "sd": "normal(0, 0.5)", "cor": "lkj(2)"},
     ),
     "cumulative": (
         cumulative, 4, ["y ~ x + (1 | g)"], "cumulative",
