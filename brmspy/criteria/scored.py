@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.criteria.groupings import Grouping
-from brmspy.design.records import OBSERVED
+from brmspy.design.records import INTERVAL_CENSORED, OBSERVED, Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import Family
 from brmspy.formula import names_in
 from brmspy.model import Model
 from brmspy.posterior.storage import storable
+
+
+@storable("scored_event")
+@dataclass(frozen=True, eq=False)
+class Event:
+    """What each row says beside its value."""
+
+    reach: FloatArray
+    """From the value to the far end of its range: 0 if exact, and infinite, with a sign, if one-sided."""
+    untransformed_reach: FloatArray | None
+    trials: FloatArray | None
 
 
 @storable("scored_outcome")
@@ -33,6 +44,8 @@ class Outcome:
     untransformed: FloatArray | None
     log_jacobian: FloatArray | None
     """What each row's score gains on the scale of `untransformed`; None if the transform has no inverse."""
+    event: Event | None = None
+    """None in a result that was saved without it."""
 
 
 @storable("scored_rows")
@@ -84,16 +97,26 @@ def describe(model: Model, response: int | None = None, grouping: Grouping | Non
     return Scored(design.data.index, design.positions, tuple(design.dropped.by_column), outcomes, grouping)
 
 
+def with_events(scored: Scored, model: Model) -> Scored:
+    """Supplies from the model what a saved result lacks."""
+    if all(each.event for each in scored.outcomes):
+        return scored
+    events = (_outcome(model, model.response_position(each.label)).event for each in scored.outcomes)
+    outcomes = (replace(each, event=event) for each, event in zip(scored.outcomes, events, strict=True))
+    return replace(scored, outcomes=tuple(outcomes))
+
+
 def _outcome(model: Model, position: int) -> Outcome:
     response = model.responses[position]
     family, observations = response.family, response.observations
     y, weights = observations.y, model.row_weights(position)
-    is_censored = np.zeros(len(y), bool) | (observations.censoring is not None)
-    is_censored &= observations.censoring != OBSERVED
+    reach = _reach(observations)
+    is_censored = reach != 0
     is_probability = is_censored | family.is_discrete | np.isin(y, _point_masses(family))
-    untransformed = log_jacobian = None
+    untransformed = untransformed_reach = log_jacobian = None
     if not family.is_discrete and (found := model.design.log_jacobian(position)):
         untransformed = model.design.data[found[0]].to_numpy(float)
+        untransformed_reach = model.design.untransformed_reach(position, reach)
         log_jacobian = np.where(is_probability, 0.0, found[1]) * (1.0 if weights is None else weights)
     node = model.design.recipe.responses[position].formulas["mu"].responses[0]
     return Outcome(
@@ -107,7 +130,16 @@ def _outcome(model: Model, position: int) -> Outcome:
         weights=weights,
         untransformed=untransformed,
         log_jacobian=log_jacobian,
+        event=Event(reach, untransformed_reach, observations.trials),
     )
+
+
+def _reach(observations: Observations) -> FloatArray:
+    censoring, end = observations.censoring, observations.interval_end
+    if censoring is None:
+        return np.zeros(len(observations.y))
+    reach = np.where(censoring == OBSERVED, 0.0, np.copysign(np.inf, censoring))
+    return reach if end is None else np.where(censoring == INTERVAL_CENSORED, end - observations.y, reach)
 
 
 def _point_masses(family: Family) -> list[float]:

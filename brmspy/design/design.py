@@ -20,7 +20,7 @@ from brmspy.design.naming import response_name
 from brmspy.design.recipe import ColumnType, Recipe, ResponseFormula
 from brmspy.design.records import Observations, ResponseDesign
 from brmspy.design.response.additions import add_term
-from brmspy.design.response.jacobian import log_jacobian
+from brmspy.design.response.jacobian import log_jacobian, untransformed_reach
 from brmspy.design.response.values import read_response
 from brmspy.design.terms.coding import Coder
 from brmspy.design.terms.matrices import MatrixBuilder
@@ -36,7 +36,7 @@ from brmspy.design.validation import (
     read_functions,
     spelled_as_in_formula,
 )
-from brmspy.formula import Functions, Name, names_in
+from brmspy.formula import Expression, Functions, Name, names_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +75,24 @@ class Design:
             self, responses=responses, data=table.to_frame(), positions=table.positions, dropped=Dropped()
         )
 
+    @property
+    def inherited_gaps(self) -> list[str]:
+        """Columns that these formulas do not need, whose missing values cost an earlier model its rows."""
+        required = usage.required_columns(self.recipe.responses)
+        return [name for name in self.dropped.by_column if name not in required]
+
     def log_jacobian(self, response_position: int) -> tuple[str, FloatArray] | None:
         """The response's column and each row's log|dy/dcolumn|, if y is monotone in one column."""
-        node = self.recipe.responses[response_position].formulas["mu"].responses[0]
+        return log_jacobian(*self._response(response_position))
+
+    def untransformed_reach(self, response_position: int, reach: FloatArray) -> FloatArray:
+        """Distances from a response that has a `log_jacobian`, on the scale of its column."""
+        return untransformed_reach(*self._response(response_position), reach)
+
+    def _response(self, position: int) -> tuple[Variables, Expression]:
+        node = self.recipe.responses[position].formulas["mu"].responses[0]
         table, _ = complete_rows(self.data, names_in(node), (), {})
-        return log_jacobian(Variables(table, self.recipe, self.functions, learning=False), node)
+        return Variables(table, self.recipe, self.functions, learning=False), node
 
 
 def build_design(

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from brmspy import criteria
 from brmspy.api.base import FitBase
 from brmspy.api.criteria.arguments import checked_seed
-from brmspy.criteria import Dic, KFold, Loo, Waic
+from brmspy.criteria import Criterion, Dic, KFold, Loo, Waic
 from brmspy.criteria.groupings import Grouping, as_grouping, require_levels
 from brmspy.criteria.information import DIC_PENALTIES
 from brmspy.criteria.inputs import SharedRows, response_of
 from brmspy.criteria.refitting.folds import Plan
+from brmspy.criteria.scored import with_events
 from brmspy.errors import BrmspyError, warn
 from brmspy.posterior.options import check_choice, check_flag
 from brmspy.posterior.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
@@ -37,6 +39,11 @@ def cached(fit: FitBase, name: str, compute: Callable[[], T], **options: Any) ->
     key = f"{name} {digest(given)}" if given else name
     if key not in fit.cache:
         fit._remember(key, compute())
+    found = fit.cache[key]
+    if isinstance(found, Criterion):
+        scored = with_events(found.scored, fit.posterior.model)
+        if scored is not found.scored:
+            fit.cache[key] = replace(found, scored=scored)
     return fit.cache[key]
 
 

@@ -34,6 +34,7 @@ def align(scored: Mapping[str, Scored]) -> Alignment:
     for position, first in enumerate(base.outcomes):
         current = {name: each[position] for name, each in outcomes.items()}
         same = [_same_scale(first, each, rows[name], pairs[name]) for name, each in current.items()]
+        notes += _unchecked_censoring(current)
         if not all(same):
             for name, each in current.items():
                 shifts[name] += _log_jacobian(first, each, rows[name], pairs[name])
@@ -114,14 +115,66 @@ def _same_scale(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> bo
     if not _same(weights[0], weights[1][rows]):
         raise BrmspyError(f"{pair} weigh the rows differently. Give both the same weights() term.")
     if _same(first.y, other.y[rows]):
+        _require_same_trials(first, other, rows, pair)
+        _require_same_ranges(first, other, rows, pair)
         return True
     # Recoding categories, or shifting counts, leaves their probabilities alone.
     is_recoding = first.is_discrete and first.columns == other.columns
-    return is_recoding and same_partition(first.y, other.y[rows])
+    if not (is_recoding and same_partition(first.y, other.y[rows])):
+        return False
+    # A range of counts survives only a shift: reversed, "above y" would be "below y", not "at most y".
+    if first.is_censored.any() and np.ptp(first.y - other.y[rows]):
+        raise BrmspyError(
+            f"{pair} censor counts that are coded differently, {first.label!r} and {other.label!r}, so their "
+            "censored rows stand for different values. Give both the same response."
+        )
+    _require_same_ranges(first, other, rows, pair)
+    return True
+
+
+def _require_same_trials(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> None:
+    one, two = (each.event.trials if each.event else None for each in (first, other))
+    if one is not None and two is not None and not np.array_equal(one, two[rows]):
+        raise BrmspyError(
+            f"{pair} count {first.label!r} out of different numbers of trials, so they score different "
+            "observations. Give both the same trials() term."
+        )
+
+
+def _require_same_ranges(
+    first: Outcome, other: Outcome, rows: IntArray, pair: str, untransformed: bool = False
+) -> None:
+    """The values agree on this scale, so a censored row's range is told by its reach."""
+    events = [each.event for each in (first, other) if each.event]
+    reaches = [each.untransformed_reach if untransformed else each.reach for each in events]
+    if len(reaches) < 2 or reaches[0] is None or reaches[1] is None:
+        return
+    one, two, name = reaches[0], reaches[1][rows], first.columns[0] if untransformed else first.label
+    if not np.array_equal(np.sign(one), np.sign(two)):
+        raise BrmspyError(
+            f"{pair} censor {name} on opposite sides, so they score different events. A decreasing transform "
+            "turns the sides round: 'right' for rt is 'left' for 1000/rt. Give both the same sides on the "
+            f"scale of {name}, or use an increasing transform, such as -1000/rt."
+        )
+    if not np.allclose(one, two, rtol=1e-4, atol=0):
+        raise BrmspyError(
+            f"{pair} censor {name} to intervals with different ends, so they score different events. Give "
+            "both the same ends, each on its response's scale, as in log(rt) | cens(c, log(end))."
+        )
+
+
+def _unchecked_censoring(outcomes: Mapping[str, Outcome]) -> list[str]:
+    return [
+        f"The saved result of {name} does not say on which side its rows are censored, so that was not "
+        "checked. To check it, compare the fits."
+        for name, each in outcomes.items()
+        if each.event is None and each.is_censored.any()
+    ]
 
 
 def _log_jacobian(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> FloatArray:
     if other.log_jacobian is not None and (other is first or _same_column(first, other, rows)):
+        _require_same_ranges(first, other, rows, pair, untransformed=True)
         return other.log_jacobian
     if other is first:
         return np.zeros(len(rows))

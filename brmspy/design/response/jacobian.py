@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,7 @@ _STEPPED = {
     "|",
 }
 _RELATIVE_STEPS = 10.0 ** -np.arange(2, 11)
+_SEARCH_STEPS = 120
 
 
 def log_jacobian(variables: Variables, node: Expression) -> tuple[str, FloatArray] | None:
@@ -38,11 +40,7 @@ def log_jacobian(variables: Variables, node: Expression) -> tuple[str, FloatArra
     x = variables.vector(Name(names[0]))
     if isinstance(unwrap(node), Name):
         return names[0], np.zeros(len(x))
-
-    def transform(values: FloatArray) -> FloatArray:
-        table = replace(variables.table, columns={names[0]: values})
-        return Variables(table, variables.recipe, variables.functions, False).vector(node, finite=False)
-
+    transform = partial(_transformed, variables, node)
     try:
         slope, y = _derivative(transform, x), transform(x)
     except BrmspyError:
@@ -52,6 +50,39 @@ def log_jacobian(variables: Variables, node: Expression) -> tuple[str, FloatArra
         return None
     rise = direction * np.diff(y[np.argsort(x)])
     return (names[0], np.log(np.abs(slope))) if np.all(rise >= -1e-12 * np.abs(y).max()) else None
+
+
+def untransformed_reach(variables: Variables, node: Expression, reach: FloatArray) -> FloatArray:
+    """How far the column moves when a response with a Jacobian moves by `reach`, which may be infinite."""
+    if isinstance(unwrap(node), Name) or not reach.any():
+        return reach
+    x, transform = variables.vector(Name(names_in(node)[0])), partial(_transformed, variables, node)
+    slope, is_interval = _derivative(transform, x), np.isfinite(reach) & (reach != 0)
+    if not is_interval.any():
+        return reach * np.sign(slope)
+    widths = np.where(is_interval, reach, 0)
+    return np.where(is_interval, _climb(transform, x, widths, widths / slope) - x, reach * np.sign(slope))
+
+
+def _climb(
+    function: Callable[[FloatArray], FloatArray], x: FloatArray, rise: FloatArray, step: FloatArray
+) -> FloatArray:
+    """Where the function has risen by `rise`. Steps double until one passes that, or a pole, then halve."""
+    height = function(x)
+    goal, has_passed = height + rise, np.zeros(len(x), bool)
+    with np.errstate(all="ignore"):
+        for _ in range(_SEARCH_STEPS):
+            tried = function(x + step)
+            is_short = (height <= tried) & (tried <= goal)
+            x, height = np.where(is_short, x + step, x), np.where(is_short, tried, height)
+            has_passed |= ~is_short
+            step = step * np.where(has_passed, 0.5, 2)
+    return x
+
+
+def _transformed(variables: Variables, node: Expression, values: FloatArray) -> FloatArray:
+    table = replace(variables.table, columns={names_in(node)[0]: values})
+    return Variables(table, variables.recipe, variables.functions, False).vector(node, finite=False)
 
 
 def _has_steps(node: Expression) -> bool:

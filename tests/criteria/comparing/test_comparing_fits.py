@@ -231,3 +231,61 @@ def test_results_are_cached_and_saved(tmp_path):
 def test_mistakes_are_named(call, message):
     with pytest.raises(bp.BrmspyError, match=message):
         call(fit("y ~ x + (1 | g)"), fit("y ~ (1 | g)"))
+
+
+CENSORED = DATA.assign(
+    right=np.resize([0, 0, 1], 60), left=np.resize([0, 0, -1], 60), within=np.resize([0, 2, 1], 60), n=5, m=9
+)
+
+
+def censored(left):
+    family = "binomial" if "trials" in left else "poisson" if "count" in left else "gaussian"
+    return fit(f"{left} ~ x", CENSORED, family=family)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("rt | cens(right)", "rt | cens(left)", "opposite sides"),
+        ("rt | cens(right)", "1000/rt | cens(right)", "opposite sides"),
+        ("-1000/rt | cens(right)", "1000/rt | cens(right)", "opposite sides"),
+        ("rt | cens(within, rt + 1)", "rt | cens(within, rt + 2)", "different ends"),
+        ("rt | cens(within, rt + 1)", "log(rt) | cens(within, rt + 1)", "different ends"),
+        ("count | cens(right)", "I(count + 1) | cens(left)", "opposite sides"),
+        ("count | cens(right)", "I(5 - count) | cens(right)", "coded differently"),
+        ("count | trials(n)", "count | trials(m)", "numbers of trials"),
+    ],
+)
+def test_different_events_are_refused(first, second, message):
+    fits = censored(first), censored(second)
+    for compare in (bp.loo, bp.bayes_factor, lambda *both: bp.loo_compare(*map(bp.waic, both))):
+        with pytest.raises(bp.BrmspyError, match=message):
+            compare(*fits)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("rt | cens(right)", "1000/rt | cens(left)"),
+        ("rt | cens(right)", "-1000/rt | cens(right)"),
+        ("rt | cens(within, rt + 1)", "log(rt) | cens(within, log(rt + 1))"),
+        ("sqrt(rt) | cens(within, sqrt(rt * 900))", "-1000/rt | cens(within, -1000/(rt * 900))"),
+        ("rt^3 | cens(within, (rt * 50)^3)", "rt | cens(within, rt * 50)"),
+        ("count | cens(within, count + 2)", "I(count + 1) | cens(within, count + 3)"),
+        ("count | trials(n)", "count"),
+        ("rt | trunc(lb = 1)", "rt"),
+    ],
+)
+def test_one_event_compares_on_any_scale(first, second):
+    assert len(bp.waic(censored(first), censored(second)).table) == 2
+
+
+def test_results_saved_without_their_events_compare_and_are_completed_by_their_fits():
+    fits = censored("rt | cens(right)"), censored("rt | cens(left)")
+    for each in fits:
+        scored = each.waic().scored
+        outcomes = (replace(scored.outcomes[0], event=None),)
+        each.cache["waic"] = replace(each.waic(), scored=replace(scored, outcomes=outcomes))
+    assert "not checked" in bp.loo_compare(*(each.cache["waic"] for each in fits)).notes[0]
+    with pytest.raises(bp.BrmspyError, match="opposite sides"):
+        bp.loo_compare(*(each.waic() for each in fits))
