@@ -10,6 +10,7 @@ from .api.criteria.predictive import kfold as kfold
 from .api.criteria.predictive import loo as loo
 from .api.criteria.predictive import loo_compare as loo_compare
 from .api.criteria.predictive import waic as waic
+from .api.data import drop_na as drop_na
 from .api.fit import Fit as Fit
 from .api.formulas import bf as bf
 from .api.formulas import set_rescor as set_rescor

@@ -94,8 +94,7 @@ def _conclusions(fixed: pd.DataFrame) -> Iterator[str]:
 
 
 def _to_repeat(maximal: Model, final: Model) -> Iterator[str]:
-    lost = [name for name in maximal.design.dropped.by_column if name not in final.design.data]
-    if lost:
+    if lost := final.design.inherited_gaps:
         yield (
             f"The rows with missing values in {listing(lost)} stay out, though the final formula does not "
             "need them; to fit it again on the same rows, use result.fit.data."

@@ -15,7 +15,7 @@ import pandas as pd
 from brmspy.arrays import is_counter
 from brmspy.backends import FitSettings
 from brmspy.display import Fields, Paragraph, joined
-from brmspy.model import BrmsFormula, Specification
+from brmspy.model import BrmsFormula, Model
 from brmspy.posterior import Posterior
 from brmspy.reports.document import Code, Part
 from brmspy.reports.wording import by_text
@@ -86,14 +86,15 @@ def brm_call(posterior: Posterior, variable: str) -> str:
         for name in _SETTINGS
         if getattr(settings, name) != getattr(defaults, name)
     ]
-    arguments = [*_model_arguments(posterior.model.specification), ", ".join(options)]
+    arguments = [*_model_arguments(posterior.model), ", ".join(options)]
     return "\n".join([f"{variable} = bp.brm(", *(f"    {each}," for each in arguments), ")"])
 
 
-def _model_arguments(specification: Specification) -> Iterator[str]:
+def _model_arguments(model: Model) -> Iterator[str]:
+    specification, gaps = model.specification, model.design.inherited_gaps
     formula = specification.formula
     yield _formula(formula) if isinstance(formula, BrmsFormula) else repr(formula)
-    yield "data"
+    yield f"bp.drop_na(data, {gaps!r})" if gaps else "data"
     if len(families := {response.family for response in specification.responses}) == 1:
         yield f"family=bp.{families.pop()!r}"
     if specification.priors:

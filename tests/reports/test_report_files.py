@@ -117,6 +117,39 @@ def test_the_printed_call_gives_the_same_draws(formula, options):
     pd.testing.assert_frame_equal(names["again"].as_draws_df(), fit.as_draws_df())
 
 
+def assert_repeated(fit, data):
+    exec(brm_call(fit.posterior, "again"), names := {"bp": bp, "data": data})
+    pd.testing.assert_frame_equal(names["again"].as_draws_df(), fit.as_draws_df())
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, dict])
+@pytest.mark.parametrize("values", [[1.0, 2.0, np.nan, 5.0, 3.0], ["u", "v", " ", "u", "v"]])
+def test_the_printed_call_keeps_to_the_rows_of_an_update(values, kind):
+    name, data = 'it\'s "z"]) #', table()
+    data[name] = np.resize(values, len(data))
+    data["k"] = np.resize(["b", "c", "a", "c", "b"], len(data))
+    fit = sample(f"y ~ scale(x) + k + (0 + `{name}` | g)", kind(data)).update("y ~ scale(x) + k")
+    assert fit.nobs == 48
+    assert_repeated(fit, kind(data))
+
+
+def test_a_pruned_model_is_repeated_without_the_priors_and_columns_that_it_lost():
+    data = table().assign(z=np.resize([1, np.nan, 1, 1, 1], 60))
+    data["z"] *= pd.factorize(data.g)[0]
+    prior = bp.set_prior("lkj(3)", class_="cor") + bp.set_prior("normal(0, 1)")
+    result = bp.prune(sample("y ~ x + (1 + z | g)", data, prior=prior), criterion="waic")
+    assert "z" not in result.formula
+    assert_repeated(result.fit, data)
+    again = sample(result.formula, result.fit.data, prior=result.fit.prior_summary())
+    pd.testing.assert_frame_equal(again.as_draws_df(), result.fit.as_draws_df())
+
+
+@pytest.mark.parametrize(("columns", "message"), [("xx", "no column"), ([], "must name"), (1, "must name")])
+def test_dropping_rows_needs_columns_of_the_data(columns, message):
+    with pytest.raises(bp.BrmspyError, match=message):
+        bp.drop_na(table(), columns)
+
+
 def test_the_methods_paragraph_is_true_to_the_fit():
     data = table()
     data.loc[:1, "x"] = np.nan
