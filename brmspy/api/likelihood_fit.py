@@ -174,7 +174,7 @@ class LikelihoodFit(Maximum, Displayable):
 
 def checked_fit(model: Model, reml: bool, precisions: FloatArray | None, source: Any) -> LikelihoodFit:
     require_supported(model)
-    check_identified(model, precisions is not None)
+    check_identified(model, precisions)
     fit = LikelihoodFit(model, reml, precisions)
     fit._source = source
     return fit

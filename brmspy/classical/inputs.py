@@ -19,6 +19,7 @@ from brmspy.design import (
 from brmspy.errors import BrmspyError, did_you_mean, listing, warn
 from brmspy.families import brmsfamily
 from brmspy.model import Model, Response, Specification
+from brmspy.model.building.collapse import refuse_collapse
 
 
 def read_precisions(weights: Any, data: Any, model: Model) -> FloatArray:
@@ -39,7 +40,7 @@ def read_precisions(weights: Any, data: Any, model: Model) -> FloatArray:
     return values
 
 
-def check_identified(model: Model, has_precisions: bool) -> None:
+def check_identified(model: Model, precisions: FloatArray | None) -> None:
     design = model.predictors[0].design
     if aliased := aliased_columns(design.matrix):
         causes = [
@@ -51,7 +52,9 @@ def check_identified(model: Model, has_precisions: bool) -> None:
             f"The coefficients cannot all be estimated: {'; '.join(causes)}. Remove the redundant terms; "
             "for an interaction with empty cells, use one factor of the cells that occur."
         )
-    if model.responses[0].family.normal_scale is None or has_precisions:
+    refuse_collapse(model, 0, with_priors=False)
+    # Only precisions that differ tell the residual from effects that fit every row.
+    if model.responses[0].family.normal_scale is None or (precisions is not None and np.ptp(precisions)):
         return
     for block in model.blocks:
         if len(block.levels) == model.n_rows and "Intercept" in block.coefs:
@@ -59,7 +62,7 @@ def check_identified(model: Model, has_precisions: bool) -> None:
                 f"{block.group!r} has a level for every row, so its SD cannot be told from the residual SD. "
                 "Remove its intercept, or group by something that repeats."
             )
-    for group in groups_confounded_with_residual(design.groups):
+    for group in groups_confounded_with_residual(design.groups, model.row_weights(0)):
         warn(
             f"The effects of {group!r} can fit its rows exactly, so their SDs are confounded with the "
             f"residual SD and both may be arbitrary. Use a smaller term, such as (1 | {group})."

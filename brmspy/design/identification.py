@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design.records import GroupTerm
 
 _TOLERANCE = 1e-7
 """The share of a column's length that must be its own, as in R's `lm`."""
 _ROUNDING = 1e-13
+_MOST_CELLS = 4_000_000
+"""The largest matrix whose rank is worth a dense decomposition."""
 
 
 def aliased_columns(matrix: FloatArray, *, with_constant: bool = False) -> list[tuple[int, ...]]:
@@ -77,12 +79,44 @@ def _is_confounded_with_residual(index: IntArray, matrix: FloatArray) -> bool:
     return bool(np.linalg.matrix_rank(blocks).sum() == len(index))
 
 
-def groups_confounded_with_residual(terms: Sequence[GroupTerm]) -> list[str]:
+def groups_confounded_with_residual(
+    terms: Sequence[GroupTerm], weights: FloatArray | None = None
+) -> list[str]:
     """The grouping factors of one predictor whose terms, taken together, are confounded with the residual."""
-    confounded = []
+    confounded, rows = [], slice(None) if weights is None else weights > 0
     for group in dict.fromkeys(term.group for term in terms):
         own = [term for term in terms if term.group == group]
-        could_be = len(own[0].index) <= len(own[0].levels) * sum(len(term.coefs) for term in own)
-        if could_be and _is_confounded_with_residual(own[0].index, np.hstack([term.matrix for term in own])):
+        index = own[0].index[rows]
+        could_be = 0 < len(index) <= len(own[0].levels) * sum(len(term.coefs) for term in own)
+        if could_be and _is_confounded_with_residual(index, np.hstack([term.matrix[rows] for term in own])):
             confounded.append(group)
     return confounded
+
+
+def fits_every_row(fixed: FloatArray, effects: Sequence[tuple[IntArray, FloatArray]]) -> bool:
+    """Whether these columns and these factors' effects, each an index and a matrix, can fit any response."""
+    if any(_is_confounded_with_residual(index, matrix) for index, matrix in effects):
+        return True
+    size, width = (
+        len(fixed),
+        fixed.shape[1] + sum((index.max() + 1) * each.shape[1] for index, each in effects),
+    )
+    if width < size or size * width > _MOST_CELLS:
+        return False
+    spread = [
+        (index[:, None] == np.unique(index)) * column[:, None] for index, each in effects for column in each.T
+    ]
+    return _column_basis(np.hstack([fixed, *spread])).shape[1] == size
+
+
+def sole_sources(matrix: FloatArray, groups: Sequence[IntArray]) -> BoolArray:
+    """For each set of rows, whether some combination of the columns is zero in all the others."""
+    basis = _column_basis(matrix)
+    shares = [np.linalg.norm(basis[rows], 2) if basis.size else 0.0 for rows in groups]
+    return np.array(shares) > 1 - 1e-10
+
+
+def _column_basis(matrix: FloatArray) -> FloatArray:
+    lengths = np.linalg.norm(matrix, axis=0)
+    basis, values, _ = np.linalg.svd(matrix / np.where(lengths > 0, lengths, 1), full_matrices=False)
+    return basis[:, values > _TOLERANCE]

@@ -66,6 +66,12 @@ class Predictor:
     """The Dirichlet concentrations of each monotonic term."""
     smooth_sds: tuple[Parameter, ...] = ()
 
+    @property
+    def free_columns(self) -> FloatArray:
+        """The population columns whose coefficients are estimated."""
+        is_free = [k for k, each in enumerate(self.coefficients) if not each.prior.is_constant]
+        return self.design.matrix[:, is_free]
+
 
 @dataclass(frozen=True, eq=False)
 class GroupBlock:

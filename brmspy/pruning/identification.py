@@ -21,9 +21,19 @@ FEWEST_LEVELS = 2
 _DISPERSIONS = ("sigma", "shape", "phi")
 
 
+def has_dispersion(free: Collection[str]) -> bool:
+    return any(name in free for name in _DISPERSIONS)
+
+
+def row_counts(observations: Observations, is_dispersed: bool) -> FloatArray:
+    """How many rows each stands for. Copies of a value say nothing of a dispersion, so there it is one."""
+    weights = np.ones(len(observations.y)) if observations.weights is None else observations.weights
+    return np.where(weights > 0, 1.0 if is_dispersed else np.maximum(np.floor(weights), 1), 0.0)
+
+
 def needs_replication(family: Family, observations: Observations, free: Collection[str]) -> bool:
     """Whether effects that fit every row would be lost in the residual. `free` are estimated dpars."""
-    if family.kind in ("binary", "ordinal", "categorical") or any(name in free for name in _DISPERSIONS):
+    if family.kind in ("binary", "ordinal", "categorical") or has_dispersion(free):
         return True
     return observations.trials is not None and bool(observations.trials.max() <= 1)
 
@@ -33,12 +43,11 @@ def unidentified_terms(
     index: IntArray,
     matrix: FloatArray,
     sources: Sequence[ColumnSource],
-    weights: FloatArray | None,
+    counts: FloatArray,
     replication: bool,
 ) -> dict[str, str]:
     """Each term that the levels cannot support beside the simpler ones, with the reason."""
-    counts = np.ones(len(index)) if weights is None else np.maximum(weights, 1) * (weights > 0)
-    spare = np.bincount(index, np.floor(counts))
+    spare = np.bincount(index, counts)
     basis: list[FloatArray] = []
     faults = {}
     for term, columns in _by_term(sources).items():
@@ -119,6 +128,6 @@ def _faults(model: Model, position: int, predictor: int) -> dict[str, str]:
         block.index,
         block.matrix[:, list(own)],
         list(own.values()),
-        response.observations.weights,
+        row_counts(response.observations, has_dispersion(free)),
         is_location and needs_replication(response.family, response.observations, free),
     )

@@ -31,7 +31,7 @@ from brmspy.formula import (
 )
 from brmspy.model.specification.specifying import split_responses
 from brmspy.posterior.options import listed
-from brmspy.pruning.identification import needs_replication, unidentified_terms
+from brmspy.pruning.identification import has_dispersion, needs_replication, row_counts, unidentified_terms
 
 
 class Omission(NamedTuple):
@@ -153,9 +153,10 @@ def _faults(term: GroupTerm, response: ResponseDesign, family: Family | None) ->
     is_error_known = observations.se is not None and not observations.se_adds_to_sigma
     if family is None:
         replication = not is_error_known and (observations.trials is None or np.max(observations.trials) <= 1)
+        is_dispersed = observations.trials is None and not observations.categories
     else:
         free = [dpar.name for dpar in family.dpars if not is_error_known]
         replication = needs_replication(family, observations, free)
-    return unidentified_terms(
-        term.group, term.index, term.matrix, term.sources, observations.weights, bool(replication)
-    )
+        is_dispersed = has_dispersion(free)
+    counts = row_counts(observations, is_dispersed)
+    return unidentified_terms(term.group, term.index, term.matrix, term.sources, counts, bool(replication))

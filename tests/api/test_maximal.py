@@ -43,11 +43,17 @@ def test_the_highest_term_needs_replication():
 
 @pytest.mark.parametrize(
     ("left", "family"),
-    [("y", "poisson"), ("y | trials(n)", None), ("y | se(w)", None), ("y | weights(w)", None)],
+    [("y", "poisson"), ("y | trials(n)", None), ("y | se(w)", None), ("I(y > 2) | weights(w)", "bernoulli")],
 )
 def test_rows_with_a_known_error_or_a_count_are_replication(left, family):
     found = bp.maximal(f"{left} ~ a * b", one_row_a_cell(), "subj", family=family)
     assert found.endswith("(1 + a + b + a:b | subj)")
+
+
+@pytest.mark.parametrize("family", [None, "gaussian", "negbinomial"])
+def test_weights_are_no_replication_beside_a_free_dispersion(family):
+    found, _ = left_out("y | weights(w) ~ a * b", one_row_a_cell(), "subj", family=family)
+    assert found.endswith("(1 + a + b | subj)")
 
 
 def test_rows_with_missing_values_are_no_replication():

@@ -9,6 +9,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.design.identification import aliased_columns, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
+from brmspy.model.building.collapse import refuse_collapse
 from brmspy.model.names import is_centred
 from brmspy.model.parameters import improper_parameters
 from brmspy.model.records import Model, Parameter, Predictor, Response
@@ -27,6 +28,8 @@ def check_model(model: Model) -> None:
         *(message for predictor in model.predictors for message in _aliasing(model, predictor)),
         *(message for response in model.responses for message in _confounding(model, response)),
     ]
+    for position in range(len(model.responses)):
+        refuse_collapse(model, position)
     for message in dict.fromkeys(messages):
         warn(message)
 
@@ -118,7 +121,8 @@ def _confounding(model: Model, response: Response) -> Iterator[str]:
     )
     if not is_free:
         return
-    for group in groups_confounded_with_residual(model.predictors[response.predictors["mu"]].design.groups):
+    terms = model.predictors[response.predictors["mu"]].design.groups
+    for group in groups_confounded_with_residual(terms, response.observations.weights):
         yield (
             f"No level of {group} has more rows than group effects, so for {response.label!r} those effects "
             "(intercept and slopes) and the residual are confounded: only the priors tell their SDs apart. "
