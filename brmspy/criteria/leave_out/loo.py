@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.criteria.groupings import Grouping
 from brmspy.criteria.new_levels.groups import conditioning, group_integrator
 from brmspy.criteria.pointwise import Pointwise, in_threads
@@ -18,6 +18,8 @@ from brmspy.criteria.psis import (
 )
 from brmspy.criteria.records import Loo, shared_fields
 from brmspy.criteria.scored import Scored, describe
+from brmspy.design.identification import sole_sources
+from brmspy.model import Model
 from brmspy.posterior import Posterior
 
 
@@ -41,9 +43,22 @@ def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None 
         elpd, variance = weighted_log_mean(values[None], log_weights, efficiency)
         return np.array([elpd, log_mean_exp(part.estimate[None]), pareto_k, variance])
 
-    found = list(in_threads(posterior, leave, grouping.members()))
+    found = LeaveOut(*np.hstack(list(in_threads(posterior, leave, grouping.members()))))
+    # Without such a group a coefficient has only its prior, which the draws do not cover, whatever k says.
+    found.pareto_k[_sole_sources(posterior.model, grouping)] = np.inf
     notes = (conditioning(posterior.model, grouping),)
-    return _record(posterior, scored, LeaveOut(*np.hstack(found)), notes)
+    return _record(posterior, scored, found, notes)
+
+
+def _sole_sources(model: Model, grouping: Grouping) -> BoolArray:
+    """The groups that alone estimate a coefficient, as when no other has one level of a factor."""
+    members, found = grouping.members(), []
+    for predictor in model.predictors:
+        matrix, weights = predictor.free_columns, model.row_weights(predictor.response)
+        if predictor.dpar == "mu" and model.responses[predictor.response].thresholds:
+            matrix = np.column_stack([np.ones(model.n_rows), matrix])
+        found.append(sole_sources(matrix if weights is None else matrix * (weights > 0)[:, None], members))
+    return np.logical_or.reduce(found)
 
 
 def _record(posterior: Posterior, scored: Scored, found: LeaveOut, notes: tuple[str, ...] = ()) -> Loo:

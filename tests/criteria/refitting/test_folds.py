@@ -249,3 +249,14 @@ def test_an_index_that_only_counts_rows_does_not_pair_them(sampler):
             fitted.kfold(folds=values + 1)
     with pytest.raises(bp.BrmspyError, match="unclear which row"):
         with_source(DATA[DATA.x > DATA.x.median()].reset_index(drop=True)).kfold(group=DATA.g)
+
+
+@pytest.mark.parametrize("level", ["a", "z"])
+def test_loo_refits_a_group_that_alone_has_a_level_whatever_its_k(sampler, level):
+    frame = DATA.assign(k=np.where(DATA.g == DATA.g[0], level, np.resize(["m", "n"], 60)))
+    flat = fit("y ~ k + (1 | g)", frame)
+    assert np.isinf(flat.loo(group="g", reloo=False).pareto_k).sum() == 1
+    with pytest.raises(bp.BrmspyError, match="cannot be fitted without g"):
+        flat.loo(group="g")
+    with pytest.warns(bp.BrmspyWarning, match="Without g.*aliased"):
+        made_up_fit("y ~ k + (1 | g)", frame, prior=bp.set_prior("normal(0, 5)")).loo(group="g")
