@@ -26,7 +26,7 @@ TYPES = {
 
 
 def term_tests(model: Model, estimates: Estimates, type_: int) -> pd.DataFrame:
-    hypotheses = _hypotheses(model, type_)
+    hypotheses = _hypotheses(model, estimates, type_)
     if isinstance(estimates, LinearEstimates):
         rows = [_f_test(estimates, contrasts) for contrasts in hypotheses.values()]
         return pd.DataFrame(rows, index=list(hypotheses), columns=["NumDF", "DenDF", "F value", "Pr(>F)"])
@@ -45,10 +45,12 @@ def _wald_test(estimates: Estimates, contrasts: FloatArray) -> tuple[float, int,
     return statistic, len(contrasts), chdtrc(len(contrasts), statistic)
 
 
-def _hypotheses(model: Model, type_: int) -> dict[str, FloatArray]:
+def _hypotheses(model: Model, estimates: Estimates, type_: int) -> dict[str, FloatArray]:
     own, design = model.predictors[0].design, model.design
     if type_ != 3:
-        return (sequential_hypotheses if type_ == 1 else marginal_hypotheses)(own.matrix, own.sources)
+        # lmerTest orthogonalises the plain columns. Counts differ too much in information for that.
+        matrix = own.matrix if estimates.has_sigma else _information_root(estimates)
+        return (sequential_hypotheses if type_ == 1 else marginal_hypotheses)(matrix, own.sources)
     picks_columns = "col(" in model.specification.formula_lines()[0]
     contrasts = {
         name: _centred(contrast, picks_columns) for name, contrast in design.recipe.contrasts.items()
@@ -58,6 +60,13 @@ def _hypotheses(model: Model, type_: int) -> dict[str, FloatArray]:
     if centred.matrix.shape != own.matrix.shape or not spans(own.matrix, centred.matrix):
         centred = own  # Without its lower-order terms, a model depends on its coding.
     return averaged_hypotheses(own.matrix, centred.matrix, centred.sources)
+
+
+def _information_root(estimates: Estimates) -> FloatArray:
+    """Columns whose cross-products are the inverse covariance, which separation can leave near singular."""
+    errors = estimates.standard_errors
+    values, vectors = np.linalg.eigh(np.nan_to_num(estimates.covariance / np.outer(errors, errors)))
+    return (vectors / np.sqrt(np.maximum(values, np.finfo(float).eps))).T / errors
 
 
 def _centred(contrast: Contrast, keep_columns: bool) -> pd.DataFrame:
