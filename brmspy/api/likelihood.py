@@ -39,7 +39,7 @@ def lmer(
         raise BrmspyError(f"lmer() fits the gaussian family, not {name}. Use glmer() or brm().")
     reml, model = check_flag("REML", REML), build_model(specification, data, check=False)
     precisions = None if weights is None else read_precisions(weights, data, model)
-    return checked_fit(model, reml, precisions, snapshot(data))
+    return checked_fit(model, reml, precisions, snapshot(data), weights if isinstance(weights, str) else None)
 
 
 def glmer(

@@ -76,8 +76,9 @@ class LikelihoodFit(Maximum, Displayable):
     def summary(self, prob: float = 0.95, *, digits: int = 2) -> LikelihoodSummary:
         """Estimates with Wald intervals, and tests of the coefficients. `digits` affects only the print."""
         criteria = {"logLik": self.loglik, "AIC": self.aic, "BIC": self.bic}
+        weights = None if self.precisions is None else self._weights_column or "given as values"
         with single_threaded_blas():
-            return summarise(self.model, self.estimates, criteria, prob, digits)
+            return summarise(self.model, self.estimates, criteria, prob, digits, weights)
 
     def fixef(self, *, probs: Sequence[float] = DEFAULT_PROBS, pars: Names = None) -> pd.DataFrame:
         """The population-level coefficients, their standard errors and Wald limits."""
@@ -132,7 +133,7 @@ class LikelihoodFit(Maximum, Displayable):
     ) -> pd.DataFrame:
         """The estimates of `fitted`, with the SD and limits of a new observation."""
         refuse_extras(self.predict, others, advice=ADVICE)
-        return predicted(self, newdata, re_formula, allow_new_levels).predict(probs)
+        return predicted(self, newdata, re_formula, allow_new_levels, needs_noise=True).predict(probs)
 
     def residuals(
         self,
@@ -146,7 +147,8 @@ class LikelihoodFit(Maximum, Displayable):
     ) -> pd.DataFrame:
         """The response less `fitted`. `type="pearson"` divides by the response's SD."""
         refuse_extras(self.residuals, others, advice=ADVICE)
-        return predicted(self, newdata, re_formula, allow_new_levels, True).residuals(type, probs)
+        rows = predicted(self, newdata, re_formula, allow_new_levels, True, needs_noise=type == "pearson")
+        return rows.residuals(type, probs)
 
     def anova(self, *others: LikelihoodFit, **options: Any) -> Anova:
         """`anova(self, ...)`."""
@@ -169,14 +171,17 @@ class LikelihoodFit(Maximum, Displayable):
         model = updated_model(self.model, changes, data, self._source)
         kept = np.isin(self.model.design.positions, model.design.positions)
         precisions = None if self.precisions is None else self.precisions[kept]
-        return checked_fit(model, reml, precisions, self._source if data is None else snapshot(data))
+        source = self._source if data is None else snapshot(data)
+        return checked_fit(model, reml, precisions, source, self._weights_column)
 
 
-def checked_fit(model: Model, reml: bool, precisions: FloatArray | None, source: Any) -> LikelihoodFit:
+def checked_fit(
+    model: Model, reml: bool, precisions: FloatArray | None, source: Any, weights_column: str | None = None
+) -> LikelihoodFit:
     require_supported(model)
     check_identified(model, precisions)
     fit = LikelihoodFit(model, reml, precisions)
-    fit._source = source
+    fit._source, fit._weights_column = source, weights_column
     return fit
 
 

@@ -10,8 +10,11 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import FloatArray
+from brmspy.classical.inputs import read_precisions
 from brmspy.classical.record import Maximum
 from brmspy.classical.tables import flat_table
+from brmspy.design import source_column
+from brmspy.errors import warn
 from brmspy.likelihood.fits import effects_of
 from brmspy.likelihood.inference.forecasts import count_spread, mean_errors
 from brmspy.likelihood.inference.wald import normal_limits
@@ -77,9 +80,14 @@ class Predicted:
 
 
 def predicted(
-    fit: Maximum, newdata: Any, re_formula: Any, allow_new_levels: bool, needs_response: bool = False
+    fit: Maximum,
+    newdata: Any,
+    re_formula: Any,
+    allow_new_levels: bool,
+    needs_response: bool = False,
+    needs_noise: bool = False,
 ) -> Predicted:
-    """New rows have a weight of one."""
+    """Weights are read only with `needs_noise`, since means do not depend on them."""
     model, estimates, masks = fit.model, fit.estimates, included_columns(fit.model, re_formula)
     if newdata is not None:
         check_flags(allow_new_levels=allow_new_levels)
@@ -92,6 +100,24 @@ def predicted(
     for factor, values in zip(effects, estimates.effects, strict=True):
         padded = np.pad(values, ((0, max(0, factor.n_levels - len(values))), (0, 0)))
         predictor += np.einsum("nk,nk->n", factor.matrix, padded[factor.index])
-    precisions = fit.precisions if newdata is None and fit.precisions is not None else np.ones(1)
+    precisions = _precisions(fit, model, newdata) if needs_noise else np.ones(1)
     noise = estimates.sigma**2 / precisions if estimates.has_sigma else None
     return Predicted(model, predictor, estimates.predictor_errors(population.matrix, effects), noise)
+
+
+def _precisions(fit: Maximum, model: Model, newdata: Any) -> FloatArray:
+    if fit.precisions is None:
+        return np.ones(1)
+    if newdata is None:
+        return fit.precisions
+    name = fit._weights_column
+    if name is not None and source_column(model.design, newdata, name) is not None:
+        return read_precisions(name, newdata, model)
+    mend = (
+        "Give lmer() the weights as a column's name, and add that column" if name is None else f"Add {name!r}"
+    )
+    warn(
+        "This fit is weighted, but the new rows' weights are unknown, so their residual SD is that of a "
+        f"weight of 1. {mend} to newdata."
+    )
+    return np.ones(1)

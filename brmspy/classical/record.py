@@ -18,6 +18,9 @@ from brmspy.model import Model
 class Maximum:
     """`precisions` are lme4's weights, one a row."""
 
+    _weights_column: str | None = None
+    """Where the precisions came from, if they were given by name."""
+
     def __init__(self, model: Model, reml: bool, precisions: FloatArray | None) -> None:
         self.model, self.precisions = model, precisions
         with single_threaded_blas():

@@ -69,7 +69,12 @@ class LikelihoodSummary(Displayable):
 
 
 def summarise(
-    model: Model, estimates: Estimates, criteria: Mapping[str, float], prob: float, digits: int
+    model: Model,
+    estimates: Estimates,
+    criteria: Mapping[str, float],
+    prob: float,
+    digits: int,
+    weights: str | None,
 ) -> LikelihoodSummary:
     probs, digits = tails(prob), check_digits(digits)
     columns = ["Estimate", "Est.Error", *(f"{side}-{percent(prob)}% CI" for side in "lu")]
@@ -82,8 +87,9 @@ def summarise(
     groups = zip(model.blocks, estimates.group_covariances, shifts, strict=True)
     sigma = sd_limits(np.array([[estimates.sigma**2]]), residual_shifts, probs)[0]
     values = "; ".join(f"{name} = {value:.{digits}f}" for name, value in criteria.items())
+    weighted = [("Weights", f"{weights} (a row's residual variance is sigma^2 / weight)")] if weights else []
     return LikelihoodSummary(
-        heading=(*model_fields(model), ("Method", _method(estimates)), ("Fit", values)),
+        heading=(*model_fields(model), *weighted, ("Method", _method(estimates)), ("Fit", values)),
         fixed=table(dict(zip(model.predictors[0].design.coefs, fixed, strict=True))).assign(
             **_tests(estimates)
         ),

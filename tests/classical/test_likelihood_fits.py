@@ -239,3 +239,30 @@ def test_a_pickled_fit_keeps_its_results_and_no_unused_column(data):
 def test_bad_input_names_its_cause(data, call, message):
     with pytest.raises(bp.BrmspyError, match=message):
         call(data)
+
+
+def test_new_rows_have_the_weights_of_their_column(data):
+    fit = pickle.loads(pickle.dumps(bp.lmer("y ~ 1 + (1 | g)", data, weights="w").update(". ~ . + x")))
+    rows = data.iloc[[7, 3]]
+    noise = fit.predict(rows)["Est.Error"] ** 2 - fit.fitted(rows)["Est.Error"] ** 2
+    np.testing.assert_allclose(noise, fit.sigma**2 / rows["w"])
+    np.testing.assert_allclose(
+        fit.residuals(rows, type="pearson"), fit.residuals(type="pearson").iloc[[7, 3]]
+    )
+    np.testing.assert_allclose(
+        fit.predict({"x": [0, 1], "g": 3, "w": 4}), fit.predict({"x": [0, 1], "g": [3, 3], "w": [4, 4]})
+    )
+    assert dict(fit.summary().heading)["Weights"].startswith("w ")
+    with pytest.raises(bp.BrmspyError, match="positive"):
+        fit.predict(rows.assign(w=0))
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_unknown_weights_of_new_rows_warn_only_where_they_matter(data, is_named):
+    fit, rows = bp.lmer("y ~ x", data, weights="w" if is_named else data["w"]), data[["x", "y"]]
+    means, _ = fit.fitted(rows), fit.residuals(rows)
+    with pytest.warns(bp.BrmspyWarning, match="weight of 1"):
+        np.testing.assert_allclose(fit.predict(rows)["Est.Error"], np.hypot(means["Est.Error"], fit.sigma))
+    with pytest.warns(bp.BrmspyWarning, match="weight of 1"):
+        fit.residuals(rows, type="pearson")
+    assert "Weights" in repr(fit)
