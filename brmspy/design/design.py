@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any
@@ -123,6 +123,8 @@ def build_design(
     built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
     check_contrasts_used(coder, usage.predictor_columns(responses))
     check_structure(built)
+    for factor, place in _uses_by_level(built):
+        coder.by_level[factor].append(place)
     coding = coder.describe() + _coding_remarks(built)
     return Design(built, table.to_frame(), table.positions, table.dropped, recipe, coding, functions)
 
@@ -140,6 +142,23 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         label = node.name if isinstance(node, Name) else str(node)
         built.append(ResponseDesign(response_name(label), label, observations, predictors))
     return tuple(built)
+
+
+def _uses_by_level(responses: Sequence[ResponseDesign]) -> Iterator[tuple[str, str]]:
+    """Each factor that enters a term as indicators, with that term in words."""
+    for response in responses:
+        for dpar, part in response.predictors.items():
+            owner = f" of {dpar}" * (dpar != "mu")
+            if len(responses) > 1 or (dpar == "mu" and len(response.predictors) > 1):
+                owner += f" of {response.label}"
+            places = [(each, f"population-level term {each.term}") for each in part.sources]
+            places += [
+                (each, f"term {each.term} by {bar.group}") for bar in part.groups for each in bar.sources
+            ]
+            for source, place in places:
+                for variable, coding in zip(source.variables, source.codings, strict=True):
+                    if coding == "indicators":
+                        yield variable, f"the {place}{owner}"
 
 
 def _coding_remarks(responses: Sequence[ResponseDesign]) -> tuple[str, ...]:

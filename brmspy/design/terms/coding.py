@@ -16,6 +16,7 @@ from brmspy.design.expressions.levels import known_codes
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import check_size
 from brmspy.design.terms.contrasts import Contrast, make_contrast
+from brmspy.display import joined
 from brmspy.errors import BrmspyError, listing
 from brmspy.formula import Call, Constant, Expression, Name, bind, is_call, names_in, option
 
@@ -49,6 +50,8 @@ class Coder:
         self.variables, self.requested = variables, requested
         self.contrasted: set[str] = set()
         """The factors that entered some term through their contrasts."""
+        self.by_level: defaultdict[str, list[str]] = defaultdict(list)
+        """The terms in which each factor has a coefficient for each level, in words."""
         self.used_requests: set[str] = set()
         self.remarks: defaultdict[str, set[str]] = defaultdict(set)
         """What to add to each factor's description."""
@@ -70,13 +73,18 @@ class Coder:
         return self._pieces[node, indicators]
 
     def describe(self) -> tuple[str, ...]:
-        lines = {
-            name: contrast.describe(name)
-            if name in self.contrasted
-            else f"{name}: one coefficient for each level"
+        return tuple(
+            f"{name}: {self._coding(name, contrast)}{''.join(sorted(self.remarks[name]))}"
             for name, contrast in self.variables.recipe.contrasts.items()
-        }
-        return tuple(line + "".join(sorted(self.remarks[name])) for name, line in lines.items())
+        )
+
+    def _coding(self, name: str, contrast: Contrast) -> str:
+        by_level = "one coefficient for each level"
+        if name not in self.contrasted:
+            return by_level
+        if places := dict.fromkeys(self.by_level[name]):
+            return f"{by_level} in {joined(places)}, and elsewhere {contrast.describe()}"
+        return contrast.describe()
 
     def _numbers(self, node: Expression) -> Piece:
         text, values = str(node), self.variables.value(node)
@@ -131,6 +139,8 @@ class Coder:
             k = option(call, arguments, "column", 1) - 1
         if not 0 <= k < len(whole.texts):
             raise BrmspyError(f"{call} does not exist. The choices are {listing(whole.texts)}.")
+        if whole.coding == "indicators":
+            self.remarks[whole.variable].add(f"; {call} is 1 for that level and 0 otherwise")
         one = slice(k, k + 1)
         return Piece(
             whole.variable, "numeric", whole.names[one], whole.texts[one], whole.values[:, one], whole.codes

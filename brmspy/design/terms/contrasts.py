@@ -27,14 +27,14 @@ class Contrast:
     matrix: FloatArray
     """Levels by columns."""
 
-    def describe(self, name: str) -> str:
+    def describe(self) -> str:
         if self.scheme == "treatment":
-            return f"{name}: treatment coding, reference level {self.levels[0]!r}"
+            return f"treatment coding, reference level {self.levels[0]!r}"
         if len(self.levels) > _LEVELS_SPELLED_OUT:
-            return f"{name}: {self.scheme} coding of {listing(self.levels)}"
+            return f"{self.scheme} coding of {listing(self.levels)}"
         rows = (", ".join(f"{round(weight, 10) + 0:.3g}" for weight in row) for row in self.matrix)
         shape = "{!r} = {}" if len(self.suffixes) == 1 else "{!r} = ({})"
-        return f"{name}: {self.scheme} coding, {', '.join(map(shape.format, self.levels, rows))}"
+        return f"{self.scheme} coding, {', '.join(map(shape.format, self.levels, rows))}"
 
 
 def _sum(k: int) -> FloatArray:

@@ -34,6 +34,8 @@ def build_monotonics(builder: MatrixBuilder, terms: Sequence[Term]) -> tuple[Mon
             raise BrmspyError(f"{term_text(term)} has two mo() terms. Make one of them a factor or a number.")
         codes, steps = _codes(coder.variables, call)
         pieces = [coder.piece(variable, variable in indicators) for variable in term if variable != call]
+        for variable in indicators:
+            coder.by_level[str(variable)].append(f"the term {term_text(term)}")
         builder.reserve(width_of(pieces), len(monotonics), term_text(term))
         for parts in combinations(pieces):
             names = [piece.names[k] for piece, k in parts]

@@ -316,3 +316,26 @@ def test_deeply_nested_conditions_are_evaluated_once(wrapper, monkeypatch):
     monkeypatch.setattr(Evaluator, "value", lambda self, node: reads.append(node) or value(self, node))
     np.testing.assert_array_equal(predictor(f"y ~ I({condition})", DATA).matrix[:, 1], DATA["l"])
     assert len(reads) < 100
+
+
+@pytest.mark.parametrize(
+    ("right", "more", "place"),
+    [
+        ("0 + b + (b | g)", [], "the population-level term b"),
+        ("0 + b * x", [], "the population-level term b"),
+        ("b + b:x", [], "the population-level term b:x"),
+        ("b + (0 + b | g)", [], "the term b by g"),
+        ("0 + b", ["sigma ~ b"], "the population-level term b of y"),
+        ("b", ["sigma ~ 0 + b"], "the population-level term b of sigma"),
+        ("b + b:mo(o)", [], "the term b:mo(o)"),
+    ],
+)
+def test_a_factor_coded_in_two_ways_says_where(right, more, place):
+    (line,) = design(f"y ~ {right}", DATA, more=more).coding
+    contrasts = "treatment coding, reference level 'lo'"
+    assert line == f"b: one coefficient for each level in {place}, and elsewhere {contrasts}"
+
+
+def test_a_single_level_is_not_called_a_contrast():
+    (line,) = design("y ~ col(b, 'hi') + (b | g)", DATA, contrasts={"b": "sum"}).coding
+    assert line.endswith("is 1 for that level and 0 otherwise")
