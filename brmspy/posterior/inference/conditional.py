@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from brmspy.errors import BrmspyError
-from brmspy.model import Response
+from brmspy.formula import Name
+from brmspy.model import Model, Response
 from brmspy.posterior import prediction
 from brmspy.posterior.estimates import tails
 from brmspy.posterior.inference.conditions import Conditions, choose_effects, effect_grid, read_conditions
@@ -80,6 +81,8 @@ def conditional_tables(
             grid = effect_grid(everything, own, names, held, int_conditions or {}, resolution)
             rows = prediction.forecast(posterior, grid, re_formula, True, resp=response.name, **options)
             single = per_trial(rows, own, own.keys() & {*held.values, *names})
+            if single is not None:
+                grid = _with_one_trial(grid, model, position, own)
             output = _output(single or rows, method, dpar, by_category)
             summary = prediction.summarise(single or rows, output, probs, robust)
             on_data_scale = dpar is None and method != "posterior_linpred" and not by_category
@@ -97,6 +100,23 @@ def conditional_tables(
     if not found:
         raise BrmspyError("There is no effect to show: no formula has such a population-level predictor.")
     return found
+
+
+def _with_one_trial(
+    grid: pd.DataFrame, model: Model, position: int, variables: Mapping[str, Variable]
+) -> pd.DataFrame:
+    """Where no column holds the trials and nothing else, `trials__` does."""
+    unused = [
+        name
+        for name, each in variables.items()
+        if "trials" in each.calls and not (each.is_predictor or each.is_group)
+    ]
+    additions = model.design.recipe.responses[position].formulas["mu"].additions
+    if unused and any(
+        call.function == "trials" and call.arguments == (Name(unused[0]),) for call in additions
+    ):
+        return grid.assign(**{unused[0]: 1})
+    return grid.drop(columns=unused).assign(trials__=1)
 
 
 def _is_by_category(response: Response, categorical: bool | None, method: str, dpar: str | None) -> bool:

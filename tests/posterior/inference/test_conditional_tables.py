@@ -134,3 +134,21 @@ def test_a_binomial_is_per_trial_in_a_new_group_and_over_the_population():
     )
     np.testing.assert_allclose(*means)
     np.testing.assert_allclose(*curves)
+
+
+@pytest.mark.parametrize("method", ["fitted", "predict"])
+@pytest.mark.parametrize(
+    ("formula", "shown"),
+    [
+        ("trials(n) ~ f", {"n": 1}),
+        ("trials(n + 2) ~ f", {"trials__": 1}),
+        ("trials(9) ~ f", {"trials__": 1}),
+        ("trials(n) ~ f + n", {"n": 5, "trials__": 1}),
+        ("trials(n) ~ f + offset(log(n))", {"n": 5, "trials__": 1}),
+    ],
+)
+def test_the_table_shows_the_trials_that_were_used(formula, shown, method):
+    data = DATA.assign(n=np.resize([5, 5, 5, 5, 5, 5, 8], 60))
+    result = table(made_up_fit(f"dose | {formula}", data, family="binomial"), "f", method=method)
+    assert result.filter(["n", "trials__"]).drop_duplicates().to_dict("records") == [shown]
+    assert result.upper__.max() <= 1
