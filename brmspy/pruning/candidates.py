@@ -72,7 +72,7 @@ class Candidates:
         self._writer, self.settings, self._score = writer, settings, score
         self._executor, self._save = executor, checkpoint.save
         self._maximal = self._writer.text(self._writer.maximal)
-        self._given = Candidate.of(maximal)
+        self._given, self.given_settings = Candidate.of(maximal), maximal.settings
         self._found: dict[str, Candidate] = dict(checkpoint.earlier or {})
 
     def __getitem__(self, structure: Structure) -> Candidate:

@@ -21,6 +21,8 @@ class Confirmation:
         self.trail, self.candidates, self.base = trail, candidates, base
         self.names = {trail.maximal: MAXIMAL}
         self.names.setdefault(base, IDENTIFIED)
+        self.compared: dict[str, list[str]] = {}
+        """Each proposal that was tried, in order, and the models that it could be compared with."""
 
     def confirm(self, tests: Tests) -> None:
         """Leaves the trail at the simplest proposal that holds, or at `base`."""
@@ -70,6 +72,11 @@ class Confirmation:
         is_unfit = self.candidates[previous].trouble or self._difference(previous, self.base).is_clear_loss
         previous = self.base if previous == proposal or is_unfit else previous
         differences = {each: self._difference(proposal, each) for each in (previous, self.base)}
+        self.compared[name] = [
+            self.names[each]
+            for each in differences
+            if not (self.candidates[each].trouble or self.candidates[proposal].trouble)
+        ]
         outcome, reason, holds = self._verdict(proposal, differences)
         remarks = [
             self.candidates[proposal].remark(name),

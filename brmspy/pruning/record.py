@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from brmspy.backends import FitSettings
 from brmspy.criteria import Comparison
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
 from brmspy.posterior.storage import Saveable, storable
@@ -79,6 +80,8 @@ class Pruning(Saveable, Displayable):
     """`loo_compare` of the fits that sampled well; None if there is only one."""
     verdict: str
     method: Method
+    _given_settings: FitSettings | None = None
+    """Those of the fit that was pruned, which `maximal` lacks if it is a refit. None in older files."""
 
     @property
     def fit(self) -> Any:
@@ -109,10 +112,11 @@ class Pruning(Saveable, Displayable):
 
     def head_blocks(self) -> list[Block]:
         method = self.method
+        is_confirmed = any(step.outcome == "confirmed" for step in self.path)
         lines = {
             "Maximal": self.maximal.formula,
             "Final": self.formula,
-            "Rule": f"{method.rule}, confirmed by {method.criterion}",
+            "Rule": method.rule + f", confirmed by {method.criterion}" * is_confirmed,
             "Protected": ", ".join(method.keep),
             "Tried": f"{method.n_screened} structures screened, {method.n_sampled} sampled",
         }

@@ -63,8 +63,11 @@ def search(
             seed=candidates.settings.seed,
             n_screened=screen.n_fitted if screen else 0,
             n_sampled=len(names) - 1,
-            description=description(rule, screen.name, criterion) if screen else "No terms were screened.",
+            description=description(rule, screen.name, criterion, confirmation)
+            if screen
+            else "No terms were screened.",
         ),
+        _given_settings=candidates.given_settings,
     )
 
 

@@ -15,7 +15,7 @@ from brmspy.model import Model
 from brmspy.posterior import Posterior
 from brmspy.posterior.extractors import Layout, fixed_effects
 from brmspy.pruning.candidates import Candidate
-from brmspy.pruning.confirmation import INTERCEPTS
+from brmspy.pruning.confirmation import INTERCEPTS, Confirmation
 from brmspy.pruning.record import FINAL, MAXIMAL
 from brmspy.pruning.rules import Rule
 from brmspy.pruning.trail import Trail
@@ -63,18 +63,12 @@ def _removed(trail: Trail) -> str:
 
 
 def _predictions(comparison: Comparison) -> Iterator[str]:
-    alike = [name for name in comparison.criteria if name in comparison.contenders]
-    worse = [name for name in comparison.criteria if name not in alike]
-    if len(alike) > 1:
-        gap = -comparison.table["elpd_diff"][alike].min()
-        yield f"The {_models(alike)} predict alike: none is clearly best (elpd within {gap:.1f})."
-    if worse:
-        best, verb = comparison.contenders[0], "predicts" if len(worse) == 1 else "predict"
-        flag = comparison.criteria[best].flag
-        doubt = f", by an estimate that is unreliable ({flag})" if flag else ""
-        yield f"The {_models(worse)} {verb} worse than the {_models([best])}{doubt}."
-    if INTERCEPTS in alike and len(alike) > 1:
-        yield "Predicting alike is no evidence against a slope, so those that the screen kept stay."
+    leading = [name for name in comparison.criteria if name in comparison.contenders]
+    if len(leading) > 1 and -comparison.table["elpd_diff"][leading].min() < SMALL_DIFFERENCE:
+        yield f"The {_models(leading)} predict alike."
+    yield comparison.verdict
+    if INTERCEPTS in leading and len(leading) > 1:
+        yield "An undecided comparison is no evidence against a slope, so those that the screen kept stay."
 
 
 def _conclusions(fixed: pd.DataFrame) -> Iterator[str]:
@@ -105,7 +99,7 @@ def _to_repeat(maximal: Model, final: Model) -> Iterator[str]:
         yield f"These priors went with their parameters: {'; '.join(idle)}."
 
 
-def description(rule: Rule, screen: str, criterion: str) -> str:
+def description(rule: Rule, screen: str, criterion: str, confirmation: Confirmation) -> str:
     is_uniform = rule.uncentred_correlation == rule.correlation
     uncentred = "" if is_uniform else f" (p < {rule.uncentred_correlation:g} for uncentred slopes)"
     return (
@@ -114,12 +108,33 @@ def description(rule: Rule, screen: str, criterion: str) -> str:
         f"effects were screened by likelihood-ratio tests on the {screen}, with p-values for SDs corrected "
         f"for the boundary. Under the {rule.name} rule an SD stayed if p < {rule.sd:g} (or p < "
         f"{rule.correlated_sd:g} together with its correlation with the intercept), and correlations if "
-        f"p < {rule.correlation:g}{uncentred}, corrected for the number of pairs tried. The reduced model "
-        f"was sampled by MCMC and compared with the uncorrelated and the maximal model by "
-        f"{CRITERIA[criterion]}, to be rejected if its elpd was lower by more than both "
-        f"{SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors. Rows, population-level terms, coding "
-        "and priors were the same throughout."
+        f"p < {rule.correlation:g}{uncentred}, corrected for the number of pairs tried. "
+        f"{' '.join(_confirmed(confirmation, criterion))} Rows, population-level terms, coding and priors "
+        "were the same throughout."
     )
+
+
+def _confirmed(confirmation: Confirmation, criterion: str) -> Iterator[str]:
+    """Only what was in fact sampled and compared."""
+    if not confirmation.compared:
+        yield "These tests removed nothing, so there was no reduced model to confirm."
+        return
+    test = (
+        f" by {CRITERIA[criterion]}, to be rejected if its elpd was lower by more than both "
+        f"{SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors"
+    )
+    for position, (name, references) in enumerate(confirmation.compared.items()):
+        subject = f"It was not taken, so the model with the {name}" if position else "The reduced model"
+        if references:
+            yield f"{subject} was sampled by MCMC and compared with the {_models(references)}{test}."
+            test = " in the same way"
+        else:
+            yield f"{subject} was sampled by MCMC, but poor sampling prevented any comparison."
+    base = confirmation.names[confirmation.base]
+    if confirmation.trail.structure == confirmation.base:
+        yield f"No reduced model was confirmed, so the {base} model stood."
+    elif base not in references:
+        yield f"The {base} model sampled badly, so the removals rest on the likelihood-ratio tests."
 
 
 def _models(names: list[str]) -> str:

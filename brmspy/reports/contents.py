@@ -75,9 +75,18 @@ def pruning_report(pruning: Pruning) -> Document:
             for name, fit in fits.items()
         ),
     ]
-    calls = [brm_call(pruning.maximal.posterior, "maximal"), _prune_call(pruning)]
+    calls = [_maximal_call(pruning), _prune_call(pruning)]
     repetition = _repetition(fits, calls, [("Seed of the search", str(method.seed))])
     return Document("Pruning report", [*sections, *repetition])
+
+
+def _maximal_call(pruning: Pruning) -> str:
+    """The fit as it was given: the candidates inherit its settings, and not those of its refit."""
+    posterior, given = pruning.maximal.posterior, pruning._given_settings
+    call = brm_call(replace(posterior, settings=given or posterior.settings), "maximal")
+    if given is None and "The maximal model sampled badly" in pruning.verdict:
+        return f"# These are a refit's settings. To repeat the pruning, use the first fit's.\n{call}"
+    return call
 
 
 def _prune_call(pruning: Pruning) -> str:

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
@@ -260,3 +261,15 @@ def test_a_write_protected_report_is_refused_before_it_is_built(tmp_path):
     with pytest.raises(bp.BrmspyError, match="write-protected"):
         write_report(pytest.fail, path)
     assert path.read_text() == "as submitted"
+
+
+def test_the_printed_calls_repeat_a_pruning_whose_maximal_model_was_refitted(tmp_path):
+    given = sample("y ~ x + (1 + x | g)", iter=40)
+    result = bp.prune(given, seed=8)
+    assert result.maximal is not given
+    text = text_of(bp.load(result.save(tmp_path / "result")), tmp_path)
+    exec(re.search(r"<code>(import brmspy.*?)</code>", text, re.DOTALL)[1], names := {"data": table()})
+    pd.testing.assert_frame_equal(names["maximal"].as_draws_df(), given.as_draws_df())
+    assert repr(names["result"]) == repr(result)
+    assert "a refit's settings" not in text
+    assert "a refit's settings" in text_of(replace(result, _given_settings=None), tmp_path)
