@@ -122,6 +122,7 @@ def _same_scale(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> bo
     is_recoding = first.is_discrete and first.columns == other.columns
     if not (is_recoding and same_partition(first.y, other.y[rows])):
         return False
+    _require_same_trials(first, other, rows, pair)
     # A range of counts survives only a shift: reversed, "above y" would be "below y", not "at most y".
     if first.is_censored.any() and np.ptp(first.y - other.y[rows]):
         raise BrmspyError(

@@ -254,6 +254,7 @@ def censored(left):
         ("count | cens(right)", "I(count + 1) | cens(left)", "opposite sides"),
         ("count | cens(right)", "I(5 - count) | cens(right)", "coded differently"),
         ("count | trials(n)", "count | trials(m)", "numbers of trials"),
+        ("count | trials(n)", "I(5 - count) | trials(m)", "numbers of trials"),
     ],
 )
 def test_different_events_are_refused(first, second, message):
@@ -273,6 +274,7 @@ def test_different_events_are_refused(first, second, message):
         ("rt^3 | cens(within, (rt * 50)^3)", "rt | cens(within, rt * 50)"),
         ("count | cens(within, count + 2)", "I(count + 1) | cens(within, count + 3)"),
         ("count | trials(n)", "count"),
+        ("count | trials(n)", "I(5 - count) | trials(n)"),
         ("rt | trunc(lb = 1)", "rt"),
     ],
 )
