@@ -13,7 +13,8 @@ import pandas as pd
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.design import usage
 from brmspy.design.data.cleaning import Dropped, complete_rows
-from brmspy.design.data.frames import as_frame
+from brmspy.design.data.columns import precision_of
+from brmspy.design.data.frames import as_frame, column_of, has_index
 from brmspy.design.data.newdata import read_newdata
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.naming import response_name
@@ -105,7 +106,7 @@ def build_design(
 ) -> Design:
     """Drop incomplete rows, learn the recipe from the rest, and encode them.
 
-    Where `data` are a design's own, its recipe, `earlier`, tells which Categoricals were text or dates.
+    Where `data` are a design's own, its recipe, `earlier`, tells what the user's data were like.
     """
     responses, requested, functions = tuple(responses), read_contrasts(contrasts), read_functions(functions)
     optional = usage.interval_columns(responses)
@@ -117,8 +118,14 @@ def build_design(
     optional += contrast_columns(frame, requested)
     origins = {name: each.origin for name, each in earlier.types.items()} if earlier else {}
     table, lost = complete_rows(frame, required, [name for name in optional if name not in required], origins)
-    types = {name: ColumnType.of(column) for name, column in table.columns.items()}
-    recipe = Recipe(responses, center, types, lost)
+    precisions = {name: each.precision for name, each in earlier.types.items()} if earlier else {}
+    types = {
+        name: ColumnType.of(column, precisions.get(name, precision_of(column_of(frame, name))))
+        for name, column in table.columns.items()
+    }
+    recipe = Recipe(
+        responses, center, types, lost, has_index=earlier.has_index if earlier else has_index(data)
+    )
     coder = Coder(Variables(table, recipe, functions, learning=True), requested)
     built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
     check_contrasts_used(coder, usage.predictor_columns(responses))

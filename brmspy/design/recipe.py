@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from brmspy.design.data.factors import Column, Factor, Origin
+from brmspy.design.data.factors import Column, Factor, Origin, are_rising_numbers
 from brmspy.design.records import ResponseKind
 from brmspy.design.terms.contrasts import Contrast
 from brmspy.formula import Formula
@@ -25,12 +25,14 @@ class ColumnType:
     levels: tuple[str, ...] = ()
     ordered: bool = False
     origin: Origin = "declared"
+    precision: str | None = None
+    """The float type that held it. None in a fit that was saved when narrow floats kept every digit."""
 
     @classmethod
-    def of(cls, column: Column) -> ColumnType:
+    def of(cls, column: Column, precision: str | None) -> ColumnType:
         if isinstance(column, Factor):
-            return cls("factor", column.levels, column.ordered, column.origin)
-        return cls("logical" if column.dtype.kind == "b" else "number")
+            return cls("factor", column.levels, column.ordered, column.origin, precision)
+        return cls("logical" if column.dtype.kind == "b" else "number", precision=precision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +48,13 @@ class Recipe:
     """By the text of each factor among the predictors: `f` or `factor(x)`."""
     learned: dict[str, Any] = field(default_factory=dict)
     """Centres, scales, bases, categories and group levels, each under the text that it serves."""
+    has_index: bool = True
+    """Whether the user's data labelled their rows. A fit saved without this is taken for one of pandas's."""
+
+    def describe_orders(self) -> tuple[str, ...]:
+        """One line for each `mo()` of labels, whose order could be an accident."""
+        return tuple(
+            f"{text}: levels in the order {' < '.join(levels)}"
+            for text, levels in self.learned.items()
+            if text.startswith("mo(") and not are_rising_numbers(levels)
+        )

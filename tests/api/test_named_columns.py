@@ -43,7 +43,7 @@ def test_grids_ignore_spaces_around_a_name():
 def test_grids_take_narrow_floats():
     narrow = DATA.astype({"dose": "float32"})
     fit = made_up_fit("y ~ factor(dose)", narrow)
-    for values in ([0.1, 0.2], narrow.dose[:2], narrow.dose.to_numpy()[:2]):
+    for values in ([0.1, 0.2], narrow.dose[:2], narrow.dose.to_numpy()[:2], narrow.dose[:2].tolist()):
         assert fit.emmeans("dose", at={"dose": values}).grid.dose.tolist() == [0.1, 0.2]
 
 
@@ -64,3 +64,15 @@ def test_a_check_by_group_keeps_the_rows_whose_label_has_spaces():
     messy = SPACED.assign(**{"c ": DATA.c.mask(DATA.l, DATA.c + " ")})
     table = fit.pp_check("stat", group="c", newdata=messy).table
     np.testing.assert_allclose(table.set_index("level").observed.sort_index(), DATA.groupby("c").y.mean())
+
+
+def test_a_check_by_truth_values_with_gaps_labels_them_as_such():
+    data = DATA.assign(flag=pd.array([True, None, False] * 12))
+    table = made_up_fit("y ~ x", DATA).pp_check("stat", group="flag", newdata=data).table
+    assert set(table.level) == {"FALSE", "TRUE", "(missing)"}
+
+
+def test_the_summary_states_the_order_of_a_monotonic_factor():
+    text = str(made_up_fit("y ~ mo(b) + mo(o)", DATA).summary())
+    assert "mo(b): levels in the order lo < mid < hi" in text
+    assert "mo(o):" not in text

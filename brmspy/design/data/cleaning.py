@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,14 @@ import pandas as pd
 from brmspy.arrays import BoolArray, IntArray
 from brmspy.design.data.columns import read_column
 from brmspy.design.data.factors import Column, Factor, Origin, as_factor
-from brmspy.design.data.frames import find_column, match_name, missing_column
+from brmspy.design.data.frames import column_of, match_name
 from brmspy.design.data.spreadsheets import check_cells, check_no_total, check_no_units
 from brmspy.design.data.text import check_group_labels, check_spellings
 from brmspy.display import counted
 from brmspy.errors import BrmspyError, listing
+
+if TYPE_CHECKING:
+    from brmspy.design.recipe import ColumnType
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Table:
     index: pd.Index
     positions: IntArray
     dropped: Dropped = Dropped()
+    declared: frozenset[str] = frozenset()
+    """In new data, the Categoricals of text, whose labels are meant as they are spelled."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -55,15 +61,14 @@ def _to_pandas(column: Column) -> pd.api.extensions.ExtensionArray | np.ndarray:
 
 
 def read_columns(
-    frame: pd.DataFrame, names: Collection[str], known_levels: Mapping[str, tuple[str, ...]]
+    frame: pd.DataFrame, names: Collection[str], trained: Mapping[str, ColumnType]
 ) -> dict[str, tuple[Column, BoolArray]]:
     read = {}
     for name in names:
-        series = find_column(frame, name)
-        if series is None:
-            raise missing_column(frame, name)
-        read[name] = read_column(series, name, known_levels.get(name, ()))
-        if not known_levels.get(name):
+        series = column_of(frame, name)
+        known = trained.get(name)
+        read[name] = read_column(series, name, *((known.levels, known.precision) if known else ()))
+        if not (known and known.levels):
             check_cells(read[name][0], name)
     return read
 
@@ -76,13 +81,21 @@ def with_gaps(column: Column, missing: BoolArray) -> Column:
 
 
 def clean_series(series: pd.Series, name: str) -> pd.Series:
+    return pd.Series(_to_pandas(clean_column(series, name)), series.index, name=name)
+
+
+def clean_column(series: pd.Series, name: str) -> Column:
     """A column from outside the formula, read as a grouping factor in it would be. It may have gaps."""
-    column = with_gaps(*read_column(series, name))
+    column, missing = read_column(series, name)
+    if not isinstance(column, Factor) and column.dtype.kind == "b" and missing.any():
+        # As floats, which can have gaps, they would be labelled 0 and 1.
+        return Factor(np.where(missing, -1, column), ("FALSE", "TRUE"))
+    column = with_gaps(column, missing)
     check_cells(column, name)
     if isinstance(column, Factor) and column.origin == "text" and (column.codes >= 0).any():
         check_spellings(column[column.codes >= 0], name)
         check_group_labels(column, name, "make the column a Categorical")
-    return pd.Series(_to_pandas(column), series.index, name=name)
+    return column
 
 
 def complete_rows(

@@ -5,12 +5,13 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from numbers import Integral, Rational, Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.data.factors import Column, Factor, are_rising_numbers, from_labels, label_of
+from brmspy.design.data.factors import Column, Factor, from_labels, label_of
 from brmspy.design.data.floats import plain_number, widened
 from brmspy.design.data.text import MISSING_MARKS, drop_missing_marks
 from brmspy.errors import BrmspyError
@@ -18,22 +19,55 @@ from brmspy.errors import BrmspyError
 _TYPES = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_}
 
 
-def read_column(series: pd.Series, name: str, known_levels: tuple[str, ...] = ()) -> tuple[Column, BoolArray]:
-    """A copy of the values, and where they are missing."""
+def read_column(
+    series: pd.Series, name: str, known_levels: tuple[str, ...] = (), precision: str | None = "float64"
+) -> tuple[Column, BoolArray]:
+    """A copy of the values, and where they are missing. `precision` is that of the fitted column."""
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _with_mask(_read_categorical(series.array))  # type: ignore[arg-type]
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
-        return read_column(series.array.__arrow_array__().to_pandas(), name)  # type: ignore[attr-defined]
+        return _with_mask(_read_categorical(series.array, precision))  # type: ignore[arg-type]
+    if _is_dictionary(dtype):
+        return read_column(_from_dictionary(series), name, (), precision)
     if dtype.kind in _TYPES and not (dtype.kind == "u" and (series >= 2**63).any()):
-        return _read_numbers(series)
+        return _read_numbers(series, precision)
     if dtype.kind == "c":
         raise _complex_column(name)
     try:
         codes, uniques = pd.factorize(series, sort=dtype.kind in "mM")
     except (TypeError, NotImplementedError):
         raise BrmspyError(f"Column {name!r} holds lists or the like. Give each row one value.") from None
-    return _read_objects(codes, uniques.tolist(), name, known_levels)
+    return _read_objects(codes, uniques.tolist(), name, known_levels, precision)
+
+
+def precision_of(series: pd.Series) -> str:
+    """The narrow float type that holds the values, or else float64."""
+    values = _categories(series)
+    stored = _stored_type((series if values is None else values).dtype)
+    if values is None and series.dtype == object and len(present := series.dropna()):
+        stored = type(present.iloc[0])
+    return np.dtype(stored).name if stored in (np.float32, np.float16) else "float64"
+
+
+def is_categorical_text(series: pd.Series) -> bool:
+    categories = _categories(series)
+    return categories is not None and categories.inferred_type == "string"
+
+
+def _categories(series: pd.Series) -> pd.Index | None:
+    series = _from_dictionary(series) if _is_dictionary(series.dtype) else series
+    return getattr(series.dtype, "categories", None)
+
+
+def _is_dictionary(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type")
+
+
+def _from_dictionary(series: pd.Series) -> pd.Series:
+    return series.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
+
+
+def _stored_type(dtype: Any) -> Any:
+    return getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
 
 
 def _complex_column(name: str) -> BrmspyError:
@@ -54,43 +88,43 @@ def _with_mask(factor: Factor) -> tuple[Column, BoolArray]:
     return factor, factor.codes < 0
 
 
-def _read_categorical(values: pd.Categorical) -> Factor:
+def _read_categorical(values: pd.Categorical, precision: str | None) -> Factor:
     categories = values.categories
-    given = (widened(categories.to_numpy()) if categories.dtype.kind == "f" else categories).tolist()
+    given = (
+        widened(categories.to_numpy(), precision) if categories.dtype.kind == "f" else categories
+    ).tolist()
     labels, codes = [label_of(category) for category in given], values.codes.astype(np.int64)
     factor = from_labels(codes, labels, ordered=bool(values.ordered))
     if labels != given and all(isinstance(category, str) for category in given):
-        factor = factor.with_levels(_order_without_spaces(given, labels, factor))
+        factor = factor.with_levels(_order_without_spaces(given, labels))
     if not factor.ordered and np.array_equal(pd.unique(codes[codes >= 0]), np.arange(len(labels))):
         return replace(factor, origin="appearance")
     return factor
 
 
-def _order_without_spaces(given: list[str], labels: list[str], factor: Factor) -> tuple[str, ...]:
-    """pandas sorts " yes" before "no", and that order is nobody's choice."""
-    if given == sorted(given) and not factor.ordered and not are_rising_numbers(factor.levels):
-        return tuple(sorted(factor.levels))
-    # A level that is also spelled cleanly has the place of that spelling.
+def _order_without_spaces(given: list[str], labels: list[str]) -> tuple[str, ...]:
+    """A level that is also spelled cleanly has the place of that spelling: pandas sorts " yes" first."""
     clean = set(given)
     places = (label for text, label in zip(given, labels, strict=True) if text == label or label not in clean)
     return tuple(dict.fromkeys(filter(None, places)))
 
 
-def _read_numbers(series: pd.Series) -> tuple[Column, BoolArray]:
+def _read_numbers(series: pd.Series, precision: str | None) -> tuple[Column, BoolArray]:
     target = _TYPES[series.dtype.kind]
-    convert = widened if target is np.float64 else partial(np.array, dtype=target)
+    convert = (
+        partial(widened, precision=precision) if target is np.float64 else partial(np.array, dtype=target)
+    )
     if isinstance(series.dtype, np.dtype):
         values: np.ndarray = convert(series.to_numpy())
         return values, np.isnan(values)
     missing = series.isna().to_numpy()
-    stored = getattr(series.dtype, "numpy_dtype", getattr(series.dtype, "subtype", target))
     values = np.zeros(len(series), dtype=target)
-    values[~missing] = convert(series[~missing].to_numpy(dtype=stored))
+    values[~missing] = convert(series[~missing].to_numpy(dtype=_stored_type(series.dtype)))
     return values, missing | np.isnan(values)
 
 
 def _read_objects(
-    codes: IntArray, uniques: list[object], name: str, known_levels: tuple[str, ...]
+    codes: IntArray, uniques: list[object], name: str, known_levels: tuple[str, ...], precision: str | None
 ) -> tuple[Column, BoolArray]:
     _check_numbers(uniques, name)
     if all(isinstance(value, Real | Decimal | np.bool_) or _is_blank(value) for value in uniques):
@@ -101,6 +135,7 @@ def _read_objects(
                 [0 if isinstance(value, str) else plain_number(value) for value in [*uniques, ""]],
                 dtype=target,
             )
+            table = widened(table, precision) if target is np.float64 else table
             blank = np.array([isinstance(value, str) for value in [*uniques, ""]])
             return table[codes], (blank | np.isnan(table))[codes]
     labels = [label_of(value) for value in uniques]

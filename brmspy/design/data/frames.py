@@ -28,6 +28,12 @@ def as_frame(data: Any, needed: Collection[str] | None = None) -> pd.DataFrame:
     )
 
 
+def has_index(data: Any) -> bool:
+    """Whether the data label their rows, as a polars frame, an Arrow table or a dict of arrays do not."""
+    parts = data.values() if isinstance(data, Mapping) else [data]
+    return any(isinstance(part, pd.DataFrame | pd.Series) for part in parts)
+
+
 def _from_polars(data: Any, needed: Collection[str] | None) -> pd.DataFrame:
     """Column by column, since `to_pandas` needs pyarrow. The others stay as names, for suggestions."""
     wanted = None if needed is None else set(map(label_of, needed))
@@ -110,6 +116,12 @@ def find_column(frame: pd.DataFrame, name: str) -> pd.Series | None:
         raise BrmspyError("The data's column names have several levels. Give each column one plain name.")
     key = match_name(name, frame.columns.tolist())
     return None if key is None else frame[key]
+
+
+def column_of(frame: pd.DataFrame, name: str) -> pd.Series:
+    if (series := find_column(frame, name)) is None:
+        raise missing_column(frame, name)
+    return series
 
 
 def missing_column(frame: pd.DataFrame, name: str) -> BrmspyError:

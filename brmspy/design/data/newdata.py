@@ -9,8 +9,9 @@ import numpy as np
 from brmspy.arrays import BoolArray
 from brmspy.design import usage
 from brmspy.design.data.cleaning import Table, read_columns, with_gaps
+from brmspy.design.data.columns import is_categorical_text
 from brmspy.design.data.factors import Column, Factor, as_factor
-from brmspy.design.data.frames import as_frame, find_column
+from brmspy.design.data.frames import as_frame, column_of, find_column
 from brmspy.design.data.text import conversion_advice
 from brmspy.design.recipe import ColumnType, Recipe
 from brmspy.errors import BrmspyError, listing
@@ -31,8 +32,9 @@ def read_newdata(
     ends = usage.interval_columns(responses) if response else ()
     absent = [name for name in labels if allow_new_levels and find_column(frame, name) is None]
     names = [name for name in dict.fromkeys([*values, *labels, *ends]) if name not in absent]
-    table = Table({}, frame.index, np.arange(len(frame)))
-    read = read_columns(frame, names, {name: recipe.types[name].levels for name in names})
+    read = read_columns(frame, names, recipe.types)
+    declared = frozenset(name for name in names if is_categorical_text(column_of(frame, name)))
+    table = Table({}, frame.index, np.arange(len(frame)), declared=declared)
     for name, (column, missing) in read.items():
         if missing.any() and (name in values or (name in labels and not allow_new_levels)):
             raise BrmspyError(

@@ -44,8 +44,12 @@ def why_unknown(variables: Variables, node: Expression, label: str, levels: tupl
     return "" if label.isdigit() else did_you_mean(label, levels[:1000])
 
 
-def refuse_respelled(node: Expression, labels: Iterable[str], levels: Sequence[str]) -> None:
+def refuse_respelled(
+    variables: Variables, node: Expression, labels: Iterable[str], levels: Sequence[str]
+) -> None:
     """A known level that is written another way must not pass for a new one."""
+    if variables.table.declared.issuperset(names_in(node)):
+        return
     unseen = sorted(set(labels).difference(levels, [""]), reverse=True)
     by_form = {form: label for label in unseen for form in _forms(label, is_known=False)}
     for level in levels if unseen else ():
@@ -54,7 +58,7 @@ def refuse_respelled(node: Expression, labels: Iterable[str], levels: Sequence[s
                 raise BrmspyError(
                     f"{node} has the level {by_form[form]!r} in the new data, and had {level!r} when the "
                     "model was fitted. If they are the same, give the column the type and spelling that it "
-                    "had then; if it is a new level, give it a label that differs more."
+                    "had then; if it is a new level, make the column a pd.Categorical of text."
                 )
 
 

@@ -148,7 +148,7 @@ class Variables(Evaluator):
         if all(map(names_in, node.operands)):
             # Whether two columns agree is clear for new labels too, as for a new prime and target.
             for side, factor in zip(node.operands, factors, strict=True):
-                refuse_respelled(side, factor.present(), self._trained_levels(side) or factor.levels)
+                refuse_respelled(self, side, factor.present(), self._trained_levels(side) or factor.levels)
         else:
             labels = self._among_levels(node.operands[own], factors[1 - own].levels, node)
             factors[1 - own] = replace(factors[1 - own], levels=labels)

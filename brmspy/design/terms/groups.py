@@ -39,7 +39,7 @@ def match_groups(variables: Variables, bar: Bar, allow_new_levels: bool) -> tupl
     found = list(zip(*keys, strict=True))
     unseen = [key for key in found if key not in position]
     for node, labels, own in zip(bar.factors, keys, known, strict=True) if unseen else ():
-        refuse_respelled(node, labels, own)
+        refuse_respelled(variables, node, labels, own)
     if unseen and not allow_new_levels:
         reasons = (
             why_unknown(variables, node, label, own)

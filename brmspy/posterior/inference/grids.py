@@ -14,7 +14,7 @@ import pandas as pd
 
 from brmspy.design import grouping_columns, predictor_columns, response_columns
 from brmspy.design.data.factors import label_of
-from brmspy.design.data.floats import plain_number
+from brmspy.design.data.floats import widened
 from brmspy.design.data.frames import as_values, match_name
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.families.intervals import is_truncated
@@ -37,6 +37,7 @@ class Variable:
     """The functions that take it directly."""
     is_predictor: bool
     is_group: bool
+    precision: str | None = "float64"
 
     @property
     def is_factor(self) -> bool:
@@ -68,7 +69,12 @@ class Variable:
         given = as_values(given)
         # Iterating over a Series would widen a float32 digit for digit.
         is_float = isinstance(given, pd.Series | pd.Index) and given.dtype.kind == "f"
-        values = [plain_number(value) for value in listed(given.to_numpy() if is_float else given)]
+        values = [
+            widened(np.array([value]), self.precision).item()
+            if isinstance(value, float | np.floating)
+            else value
+            for value in listed(given.to_numpy() if is_float else given)
+        ]
         if not values:
             raise BrmspyError(f"No value is given for {self.name}. Give one, or leave it out.")
         return [self._level(value) if self.is_factor else self._number(value) for value in values]
@@ -101,9 +107,16 @@ def variables_of(model: Model, response: int) -> dict[str, Variable]:
             if isinstance(argument, Name) or call.function == "trials":
                 for name in names_in(argument):
                     calls.setdefault(name, set()).add(call.function)
-    data = model.design.data
+    data, types = model.design.data, model.design.recipe.types
     return {
-        name: Variable(name, data[name], frozenset(calls.get(name, ())), name in predictors, name in groups)
+        name: Variable(
+            name,
+            data[name],
+            frozenset(calls.get(name, ())),
+            name in predictors,
+            name in groups,
+            types[name].precision,
+        )
         for name in (*predictors, *response_columns(own, observed=False), *groups)
     }
 

@@ -165,3 +165,21 @@ def test_times_keep_their_zone_and_the_next_hour_is_a_new_group():
     assert mu(built.encode(later, response=False, allow_new_levels=True)).groups[0].index.min() == 6
     with pytest.raises(BrmspyError, match="known levels are '2020-04-11"):
         built.encode(later, response=False)
+
+
+@pytest.mark.parametrize(("known", "new"), [("Rose", "rose"), ("1.1", "1.10")])
+def test_a_categorical_of_text_keeps_a_new_group_apart(known, new):
+    built = design("y ~ (1 | g)", DATA.assign(g=[known, "other"] * 18))
+    with pytest.raises(BrmspyError, match="Categorical of text"):
+        built.encode({"g": [known, new]}, response=False, allow_new_levels=True)
+    declared = {"g": pd.Categorical([known, new])}
+    groups = mu(built.encode(declared, response=False, allow_new_levels=True)).groups[0]
+    assert [groups.levels[each] for each in groups.index] == [known, new]
+    with pytest.raises(BrmspyError, match="allow_new_levels"):
+        built.encode(declared, response=False)
+
+
+def test_a_categorical_of_numbers_has_no_spelling_to_keep():
+    built = design("y ~ (1 | g)", DATA.assign(g=DATA.g.map("{:05}".format)))
+    with pytest.raises(BrmspyError, match="in the new data, and had"):
+        built.encode({"g": DATA.g.astype("category")}, response=False, allow_new_levels=True)

@@ -1,12 +1,14 @@
 """A column's storage type, and stray spaces in its name or labels, do not change the model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
-from brmspy.design.data.floats import widened
+from brmspy.design.data.floats import plain_number, widened
 from brmspy.errors import BrmspyError
 from tests.design.building import assert_same, crossed, design, mu, observations, predictor
 
@@ -36,8 +38,8 @@ def test_widening_agrees_with_printing():
     edges = np.float32([0, np.inf, *10.0 ** np.arange(-20, 30), *2.0 ** np.arange(-20, 24)])
     values = np.concatenate([values[~np.isnan(values)], edges, np.float32([np.nan])])
     np.testing.assert_array_equal(widened(values).astype(np.float32), values)
-    # From 2^24 on, a shorter decimal may lie exactly between two neighbours.
-    values = values[~(np.abs(values) >= 2**24)]
+    # Whole numbers that could be IDs stay exact.
+    values = values[~((np.abs(values) >= 2**24) & (np.abs(values) < 2**63))]
     np.testing.assert_array_equal(widened(values), values.astype(str).astype(float))
 
 
@@ -47,8 +49,13 @@ def test_spaces_in_a_categorical_do_not_make_an_order():
         design("r ~ 1", {"r": rating}, "ordinal")
     with pytest.raises(BrmspyError, match="needs an order"):
         design("y ~ mo(r)", DATA.assign(r=rating))
-    for answers in ([" yes", "no", "yes"], [" yes", "no"]):
-        assert observations("r ~ 1", {"r": pd.Categorical(answers)}, "binary").categories == ("no", "yes")
+    answers = pd.Series(["yes", "no"] * 18)
+    clean, padded = (
+        DATA.assign(r=each.astype("category"))
+        for each in (answers, answers.mask(DATA.index % 10 == 0, " yes"))
+    )
+    assert observations("r ~ 1", padded, "binary").categories == ("no", "yes")
+    assert_same(design("y ~ r", padded).responses, design("y ~ r", clean).responses)
     declared = rating.cat.reorder_categories([" mid", "lo", "mid", "hi"], ordered=True)
     assert observations("r ~ 1", {"r": declared}, "ordinal").categories == ("lo", "mid", "hi")
 
@@ -99,3 +106,38 @@ def test_contrasts_tell_columns_apart_where_the_data_do():
     assert predictor("y ~ c", DATA.assign(**{"c ": DATA.a}), contrasts={"c ": "sum"}).coefs[1] == "cv"
     with pytest.raises(BrmspyError, match="twice"):
         design("y ~ c", DATA, contrasts={"c": "sum", "c ": "helmert"})
+
+
+@pytest.mark.parametrize("form", NARROW)
+@pytest.mark.parametrize("wide", [float, "Float64", object, "category"])
+def test_new_data_may_hold_the_narrow_values_widened(form, wide):
+    values = DATA.dose.astype("float16" if form in ("float16", "arrow") else "float32").astype(float)
+    for text in [
+        "y ~ factor(dose) + (1 | dose)",
+        *["y ~ I(dose > 0.3) + I(dose > 0.1) + I(dose > 0.2)"] * (form != "categorical"),
+    ]:
+        first = design(text, NARROW[form](DATA))
+        for built in (first, design(text, first.data, earlier=first.recipe)):
+            for new in (DATA.assign(dose=values.astype(wide)), DATA):
+                assert_same(built.encode(new, response=True).responses, first.responses)
+
+
+def test_a_fit_saved_without_its_precision_reads_narrow_floats_as_it_did():
+    narrow = DATA.astype({"dose": "float32"})
+    built = design("y ~ I(dose > 0.2) + (1 | dose)", narrow.astype({"dose": float}))
+    types = {name: replace(each, precision=None) for name, each in built.recipe.types.items()}
+    saved = replace(built, recipe=replace(built.recipe, types=types))
+    assert_same(saved.encode(narrow, response=True).responses, built.responses)
+
+
+@pytest.mark.parametrize("value", [np.float32(67108872), np.float16(4112)])
+def test_whole_narrow_floats_stay_exact(value):
+    assert plain_number(value) == widened(np.array([value]))[0] == int(value)
+    built = predictor("y ~ (1 | g)", DATA.assign(g=np.resize([value, value / 2], 36)))
+    assert built.groups[0].levels[1] == str(int(value))
+
+
+def test_a_padded_categorical_keeps_its_order():
+    doses = [" 5 mg", "10 mg", "20 mg"]
+    built = design("y ~ dose", DATA.assign(dose=pd.Categorical(doses * 12, doses)))
+    assert built.recipe.types["dose"].levels == ("5 mg", "10 mg", "20 mg")
