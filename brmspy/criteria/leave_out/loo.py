@@ -31,13 +31,16 @@ def loo(posterior: Posterior, response: int | None = None) -> Loo:
 
 
 def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None = None) -> Loo:
-    """Each group's rows jointly. All of a group's responses are left out, even where one is scored."""
+    """Each group's rows jointly. Where one response is scored, those linked to it are left out too."""
     scored, integrate = describe(posterior.model, response, grouping), group_integrator(posterior, grouping)
+    linked = _linked_responses(posterior.model, response)
 
     def leave(rows: IntArray) -> FloatArray:
-        whole = integrate(rows)
-        part = whole if response is None else integrate(rows, response)
-        values = whole.anchored if response is None else part.estimate
+        part = integrate(rows, response)
+        # Unlinked responses need not be left out, unless their own effects anchor a sampled integral.
+        suffices = response is None or (len(linked) == 1 and np.array_equal(part.anchored, part.estimate))
+        whole = part if suffices else integrate(rows)
+        values = whole.anchored if suffices else part.estimate
         efficiency = likelihood_efficiency(values[None], posterior.n_chains)
         log_weights, pareto_k = smooth(-whole.anchored[None], efficiency)
         elpd, variance = weighted_log_mean(values[None], log_weights, efficiency)
@@ -45,15 +48,30 @@ def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None 
 
     found = LeaveOut(*np.hstack(list(in_threads(posterior, leave, grouping.members()))))
     # Without such a group a coefficient has only its prior, which the draws do not cover, whatever k says.
-    found.pareto_k[_sole_sources(posterior.model, grouping)] = np.inf
+    found.pareto_k[_sole_sources(posterior.model, grouping, linked)] = np.inf
     notes = (conditioning(posterior.model, grouping),)
     return _record(posterior, scored, found, notes)
 
 
-def _sole_sources(model: Model, grouping: Grouping) -> BoolArray:
+def _linked_responses(model: Model, response: int | None) -> set[int]:
+    """The scored responses, and those that share parameters with them, directly or through others."""
+    if response is None or model.rescor:
+        return set(range(len(model.responses)))
+    links = []
+    for block in model.blocks:
+        owners = [model.predictors[position].response for position in block.predictors]
+        sets = [range(len(owners))] if block.shape else [each.members for each in block.correlations]
+        links += [{owners[column] for column in columns} for columns in sets]
+    linked = {response}
+    for _ in model.responses:
+        linked = linked.union(*(link for link in links if link & linked))
+    return linked
+
+
+def _sole_sources(model: Model, grouping: Grouping, responses: set[int]) -> BoolArray:
     """The groups that alone estimate a coefficient, as when no other has one level of a factor."""
     members, found = grouping.members(), []
-    for predictor in model.predictors:
+    for predictor in (each for each in model.predictors if each.response in responses):
         matrix, weights = predictor.free_columns, model.row_weights(predictor.response)
         if predictor.dpar == "mu" and model.responses[predictor.response].thresholds:
             matrix = np.column_stack([np.ones(model.n_rows), matrix])
