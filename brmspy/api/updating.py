@@ -10,6 +10,7 @@ import pandas as pd
 
 from brmspy.backends.settings import FitSettings
 from brmspy.design import as_frame
+from brmspy.design.data.frames import has_index
 
 SETTINGS = tuple(field.name for field in fields(FitSettings))
 # From pandas 3, a shallow copy shares its memory only until either frame is edited.
@@ -34,5 +35,7 @@ def updated_settings(old: FitSettings, changes: Mapping[str, Any], same_model: b
 def snapshot(data: Any) -> Any:
     """The data as they are now, whatever the user does to them later, and where possible with no copy."""
     if isinstance(data, pd.DataFrame | Mapping):
-        return as_frame(data).copy(deep=not _COPIES_ON_WRITE)
+        frame = as_frame(data).copy(deep=not _COPIES_ON_WRITE)
+        # A frame would pass for data whose rows the user labelled.
+        return frame if has_index(data) else {name: column.array for name, column in frame.items()}
     return data.lazy().collect() if hasattr(data, "lazy") else data

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import IntArray
-from brmspy.design import clean_series
-from brmspy.design.data.columns import read_column
+from brmspy.design.data.cleaning import clean_column
 from brmspy.design.data.factors import as_factor
 from brmspy.design.data.frames import find_column, match_name
 from brmspy.errors import BrmspyError
@@ -53,12 +52,11 @@ def read_grouping(name: str, values: pd.Series) -> Grouping:
     if values.dtype == object and pd.api.types.infer_dtype(values).startswith("mixed"):
         # Values that cannot be ordered or hashed still have their text.
         values = values.map(lambda value: value if np.isscalar(value) else str(value), na_action="ignore")
-    column = clean_series(values, name)
-    if missing := column.isna().sum():
+    factor = as_factor(clean_column(values, name))
+    if missing := np.count_nonzero(factor.codes < 0):
         raise BrmspyError(
             f"{name} is missing in {missing} of the fit's rows. Fill it in, or fit without them."
         )
-    factor = as_factor(read_column(column, name)[0])
     levels = factor.present()
     return Grouping(name, levels, factor.codes_in(levels).astype(np.int64))
 

@@ -57,8 +57,8 @@ class SharedRows:
         if not isinstance(given, str):
             values = self._row_values("folds", given)
             column, own = read_grouping("folds", values), np.asarray(values)
-            if own.dtype != object:
-                # Numbers and dates keep their type.
+            if pd.api.types.infer_dtype(own) not in ("string", "bytes", "mixed", "mixed-integer"):
+                # Only text needs cleaning: numbers, dates and intervals keep their values.
                 return own[np.unique(column.index, return_index=True)[1]][column.index]
         else:
             try:

@@ -55,21 +55,19 @@ def row_values(design: Design, source: Any, what: str, given: Any, *, realign: b
 def _rows_of_series(
     design: Design, source: Any, what: str, given: pd.Series, in_order: IntArray | None
 ) -> IntArray | None:
-    """An index that only counts the rows, as a polars frame's or a reset one, may not identify them."""
+    """By label, as in pandas, unless the data's own column of that name agrees only by position."""
     by_label = places_of(design.data.index, given.index)
-    is_counted = given.index.equals(pd.RangeIndex(len(given)))
-    has_labels = not design.data.index.equals(pd.Index(design.positions))
-    if by_label is None and is_counted:
-        return in_order
-    if by_label is not None and has_labels and (in_order is None or not is_counted):
-        return by_label
-    # Where either index only counts, the data's own column of that name shows which pairing is meant.
-    name = given.name if is_counted or not has_labels else None
+    name = given.name if given.index.nlevels == design.data.index.nlevels else None
     own = source_column(design, source, name) if isinstance(name, str) else None
     for rows in (by_label, in_order):
         if own is not None and rows is not None and _plain(given.iloc[rows]).equals(_plain(own)):
             return rows
-    raise _unclear_rows(what)
+    if given.index.equals(pd.RangeIndex(len(given))):
+        return in_order if by_label is None else by_label
+    # Data without an index may have been made from the Series' frame before it was reordered, or after.
+    if by_label is None or not design.recipe.has_index:
+        raise _unclear_rows(what)
+    return by_label
 
 
 def _unclear_rows(what: str) -> BrmspyError:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import brmspy as bp
 from brmspy.api.fit import Fit
+from brmspy.api.updating import snapshot
 from brmspy.criteria import plan_folds
 from brmspy.criteria.groupings import as_grouping
 from brmspy.fitting import effort, sampling
@@ -239,16 +240,46 @@ def test_labels_outside_the_formula_are_cleaned_like_those_in_it(sampler):
                 fitted.kfold(**{argument: clean.mask(clean.index == 0, label)})
 
 
-def test_an_index_that_only_counts_rows_does_not_pair_them(sampler):
+def test_the_datas_own_column_shows_that_a_series_pairs_by_position(sampler):
     shuffled = DATA.assign(k=np.arange(60) % 3).sample(frac=1, random_state=0)
     reset = shuffled.reset_index(drop=True)
     for data, values in (pl.from_pandas(shuffled), shuffled.k), (reset, shuffled.k), (shuffled, reset.k):
-        fitted = with_source(data)
-        assert fitted.kfold(folds=values).folds.tolist() == shuffled.k.tolist()
-        with pytest.raises(bp.BrmspyError, match="unclear which row.*to_numpy"):
-            fitted.kfold(folds=values + 1)
-    with pytest.raises(bp.BrmspyError, match="unclear which row"):
-        with_source(DATA[DATA.x > DATA.x.median()].reset_index(drop=True)).kfold(group=DATA.g)
+        assert with_source(data).kfold(folds=values).folds.tolist() == shuffled.k.tolist()
+
+
+def test_a_series_pairs_with_a_pandas_frame_by_label(sampler, tmp_path):
+    data = DATA.assign(k=np.arange(60) % 4)
+    by_x = data.sort_values("x")
+    cases = (by_x, data.k % 2), (data.head(50), data.k % 2), (data, by_x.groupby("g").cumcount() % 2)
+    for frame, values in cases:
+        fitted = with_source(frame)
+        for each in (bp.load(fitted.save(tmp_path / "fit")), fitted):
+            assert each.kfold(folds=values).folds.tolist() == values[frame.index].tolist()
+
+
+def test_a_reordered_series_does_not_pair_with_data_that_had_no_index(sampler, tmp_path):
+    shuffled = DATA.assign(k=np.arange(60) % 3).sample(frac=1, random_state=0)
+    frame = pl.from_pandas(shuffled)
+    for data in (frame, frame.to_arrow(), frame.to_dict(as_series=False)):
+        fitted = with_source(snapshot(data))
+        for each in (fitted, bp.load(fitted.save(tmp_path / "fit"))):
+            with pytest.raises(bp.BrmspyError, match="unclear which row.*to_numpy"):
+                each.kfold(folds=shuffled.k + 1)
+
+
+def test_folds_that_are_not_text_keep_their_values(sampler):
+    for values in (pd.qcut(DATA.x, 3), pd.Series([9, 10] * 30, dtype=object)):
+        assert fit().kfold(folds=values).folds.tolist() == values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("term", "rescor", "count"), [("(1 | g)", False, 0), ("(1 |p| g)", False, 1), ("(1 | g)", True, 1)]
+)
+def test_a_sole_source_counts_only_in_linked_responses(term, rescor, count):
+    frame = DATA.assign(k=DATA.g == DATA.g[0], other=DATA.y[::-1].to_numpy())
+    both = fit(bp.bf(f"y ~ k + {term}") + bp.bf(f"other ~ {term}") + bp.set_rescor(rescor), frame)
+    for resp, expected in ("other", count), ("y", 1):
+        assert np.isinf(both.loo(group="g", resp=resp, reloo=False).pareto_k).sum() == expected
 
 
 @pytest.mark.parametrize("level", ["a", "z"])
