@@ -114,6 +114,9 @@ def _coding(model: Model) -> str:
     """In the summary's own words."""
     fields = dict(model_fields(model))
     clauses = [f"the factor {line.replace(': ', ' had ', 1)}" for line in model.design.coding]
+    clauses += [
+        f"the term {line.replace(': ', ' had ', 1)}" for line in model.design.recipe.describe_orders()
+    ]
     openings = {"Event": "the event was", "Order": "the categories were ordered as", "Base": "the outcome"}
     for name, opening in openings.items():
         clauses += [f"{opening} {line}" for line in fields.get(name, "").splitlines()]

@@ -151,6 +151,12 @@ def test_dropping_rows_needs_columns_of_the_data(columns, message):
         bp.drop_na(table(), columns)
 
 
+def test_the_methods_paragraph_gives_a_monotonic_terms_order():
+    data = table().assign(dose=pd.Categorical(["lo", "mid", "hi"] * 20, ["lo", "mid", "hi"], ordered=True))
+    text = fit_methods(sample("acc ~ mo(dose)", data, family="bernoulli"))
+    assert "mo(dose) had levels in the order lo < mid < hi" in text
+
+
 def test_the_methods_paragraph_is_true_to_the_fit():
     data = table()
     data.loc[:1, "x"] = np.nan
