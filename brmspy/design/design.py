@@ -88,7 +88,7 @@ class Design:
 
     def untransformed_reach(self, response_position: int, reach: FloatArray) -> FloatArray:
         """Distances from a response that has a `log_jacobian`, on the scale of its column."""
-        return untransformed_reach(*self._response(response_position), reach)
+        return untransformed_reach(*self._response(response_position), reach) if reach.any() else reach
 
     def _response(self, position: int) -> tuple[Variables, Expression]:
         node = self.recipe.responses[position].formulas["mu"].responses[0]

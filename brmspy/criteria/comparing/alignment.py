@@ -114,17 +114,14 @@ def _same_scale(first: Outcome, other: Outcome, rows: IntArray, pair: str) -> bo
     weights = [np.ones(len(rows)) if each.weights is None else each.weights for each in (first, other)]
     if not _same(weights[0], weights[1][rows]):
         raise BrmspyError(f"{pair} weigh the rows differently. Give both the same weights() term.")
-    if _same(first.y, other.y[rows]):
-        _require_same_trials(first, other, rows, pair)
-        _require_same_ranges(first, other, rows, pair)
-        return True
+    is_recoded = not _same(first.y, other.y[rows])
     # Recoding categories, or shifting counts, leaves their probabilities alone.
-    is_recoding = first.is_discrete and first.columns == other.columns
-    if not (is_recoding and same_partition(first.y, other.y[rows])):
+    can_recode = first.is_discrete and first.columns == other.columns
+    if is_recoded and not (can_recode and same_partition(first.y, other.y[rows])):
         return False
     _require_same_trials(first, other, rows, pair)
     # A range of counts survives only a shift: reversed, "above y" would be "below y", not "at most y".
-    if first.is_censored.any() and np.ptp(first.y - other.y[rows]):
+    if is_recoded and first.is_censored.any() and np.ptp(first.y - other.y[rows]):
         raise BrmspyError(
             f"{pair} censor counts that are coded differently, {first.label!r} and {other.label!r}, so their "
             "censored rows stand for different values. Give both the same response."

@@ -43,8 +43,8 @@ def precision_of(series: pd.Series) -> str:
     """The narrow float type that holds the values, or else float64."""
     values = _categories(series)
     stored = _stored_type((series if values is None else values).dtype)
-    if values is None and series.dtype == object and len(present := series.dropna()):
-        stored = type(present.iloc[0])
+    if values is None and series.dtype == object:
+        stored = next((type(value) for value in series.to_numpy() if not pd.isna(value)), stored)
     return np.dtype(stored).name if stored in (np.float32, np.float16) else "float64"
 
 

@@ -54,7 +54,7 @@ def log_jacobian(variables: Variables, node: Expression) -> tuple[str, FloatArra
 
 def untransformed_reach(variables: Variables, node: Expression, reach: FloatArray) -> FloatArray:
     """How far the column moves when a response with a Jacobian moves by `reach`, which may be infinite."""
-    if isinstance(unwrap(node), Name) or not reach.any():
+    if isinstance(unwrap(node), Name):
         return reach
     x, transform = variables.vector(Name(names_in(node)[0])), partial(_transformed, variables, node)
     slope, is_interval = _derivative(transform, x), np.isfinite(reach) & (reach != 0)
