@@ -12,7 +12,7 @@ import stanli
 
 from brmspy.arrays import FloatArray
 from brmspy.backends.encoding import locate_variables, to_json
-from brmspy.backends.failures import SamplingError, start_error
+from brmspy.backends.failures import BuildError, start_error
 from brmspy.backends.interrupts import supervise
 from brmspy.backends.native import NativeRun, log_densities
 from brmspy.backends.progress import ProgressBar
@@ -81,9 +81,7 @@ def _building() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise SamplingError(
-            f"The embedded engine could not build this model; try backend='cmdstan'. Stan said: {error}"
-        ) from None
+        raise BuildError(f"Stan said: {error}") from None
 
 
 def _unconstrain(model: stanli.Model, inits: Inits) -> FloatArray | float:

@@ -7,6 +7,17 @@ class SamplingError(BrmspyError):
     """The engine stopped without draws."""
 
 
+class BuildError(SamplingError):
+    """The embedded engine cannot build this program. CmdStan may."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"The embedded engine could not build this model; try backend='cmdstan'. {self.reason}"
+
+
 class StartError(SamplingError):
     """A chain found no point of finite density to start from."""
 

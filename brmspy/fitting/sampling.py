@@ -60,7 +60,7 @@ def refit_model(model: Model, settings: FitSettings, is_easy: bool) -> tuple[Pos
 def sample_model(model: Model, settings: FitSettings, *, keep_parameters: bool = True) -> Sample:
     """The run behind `fit_model`, by default with the variables of the parameters block too."""
     backend = get_backend(settings.backend)
-    settings = replace(settings.seeded(), backend=backend.name)
+    settings = settings.seeded()
     with single_threaded_blas():
         program = stan.translate(model, settings.parameterization)
         sampler = within_job(settings.for_sampler(program.warmup, program.adapt_delta))
@@ -70,7 +70,8 @@ def sample_model(model: Model, settings: FitSettings, *, keep_parameters: bool =
             sampler = replace(sampler, adapt_delta=CAREFUL_ADAPT_DELTA)
             del draws  # Two runs' draws need not be in memory together.
             draws = _run(backend, program, settings, sampler, keep)
-    return Sample(program, draws, backend, settings, sampler)
+    # Named only now, since the default engine hands CmdStan a program that it cannot build.
+    return Sample(program, draws, backend, replace(settings, backend=backend.name), sampler)
 
 
 def _run(

@@ -17,7 +17,7 @@ OPTIMISATION_LEVEL = "2"
 """CmdStan's own 3 samples our programs no faster, and 1 is clearly slower."""
 _OPTION_VARIABLES = ("O", "CXXFLAGS", "CPPFLAGS", "STANCFLAGS", "STAN_CPP_OPTIMS", "STAN_NO_RANGE_CHECKS")
 OTHER_ENGINE = "Or pass backend='embedded', which needs neither CmdStan nor a compiler."
-_INSTALL = "Install CmdStan with `conda install -c conda-forge cmdstan` or `install_cmdstan`."
+HOW_TO_INSTALL = "Install CmdStan with `conda install -c conda-forge cmdstan` or `install_cmdstan`."
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def require_installation() -> Installation:
     if folder is None:
         raise BrmspyError(
             "CmdStan was not found in the CMDSTAN variable, ~/.cmdstan or the conda environment. "
-            f"{_INSTALL} {OTHER_ENGINE}"
+            f"{HOW_TO_INSTALL} {OTHER_ENGINE}"
         )
     version = _read_version(folder)
     if version is None:
@@ -86,7 +86,7 @@ def require_installation() -> Installation:
         oldest = ".".join(map(str, OLDEST_VERSION))
         raise BrmspyError(
             f"CmdStan in {folder} is version {version}, and {oldest} or later is needed. "
-            f"{_INSTALL} {OTHER_ENGINE}"
+            f"{HOW_TO_INSTALL} {OTHER_ENGINE}"
         )
     return Installation(folder, version)
 
