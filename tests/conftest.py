@@ -8,6 +8,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["BRMSPY_BACKEND"] = "embedded"
 os.environ["MPLBACKEND"] = "Agg"
 
+pytest_plugins = ["tests.reseeding.plugin"]
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cmdstan"):

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special, stats
 
 import brmspy as bp
+from tests.reseeding.plugin import cached_fit
 
 
 def make_data():
@@ -26,7 +27,7 @@ def indicators(column):
     return pd.get_dummies(DATA[column]).to_numpy(float)
 
 
-@cache
+@cached_fit
 def gaussian_fit(slope=0.5, **settings):
     """Crossed effects with known SDs, so that the responses are jointly normal."""
     prior = [
@@ -46,7 +47,7 @@ def gaussian_evidence(rows=ALL, slope=0.5):
     return stats.multivariate_normal(cov=covariance[np.ix_(rows, rows)]).logpdf(DATA.y.to_numpy()[rows])
 
 
-@cache
+@cached_fit
 def bernoulli_fit(spread=2, **settings):
     prior = [
         bp.set_prior("normal(0, 1.5)", class_="Intercept"),
