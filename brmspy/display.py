@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from brmspy.arrays import is_counter
+from brmspy.arrays import FloatArray, is_counter
 
 MOST_NOTEBOOK_ROWS = 500
+_MOST_DECIMALS = 6
+_ESTIMATE_COLUMN = re.compile(
+    r"(?P<statistic>Estimate|Est\.Error|Q[\d.]+|[lu]-.*% \w+|CI\.Lower|CI\.Upper)(?P<model>_.+)?"
+)
 
 
 @dataclass(frozen=True)
@@ -39,14 +46,19 @@ class Table:
     frame: pd.DataFrame
     caption: str = ""
     formats: Mapping[str, str] = field(default_factory=dict)
-    float_format: str = ".2f"
+    float_format: str | None = None
+    """By default two decimals, or more where small numbers need them."""
+    is_precise: bool = False
+    """Whether by default every error shows two digits."""
 
     def formatted(self) -> pd.DataFrame:
         """As text. Under two-level columns, a format is looked up by the inner name."""
-        columns = [
-            [_cell(value, self.formats.get(str(_inner(name)), self.float_format)) for value in column]
-            for name, column in self.frame.items()
-        ]
+        defaults = {} if self.float_format else _legible_formats(self.frame, self.is_precise)
+        columns = []
+        for place, (name, column) in enumerate(self.frame.items()):
+            stated = self.formats.get(str(_inner(name)), self.float_format)
+            specs = defaults[place] if place in defaults and not stated else [stated or ".2f"] * len(column)
+            columns.append(list(map(_cell, column, specs)))
         shown = pd.DataFrame(dict(enumerate(columns)), index=self.frame.index, dtype=object)
         return shown.set_axis(self.frame.columns, axis=1)
 
@@ -100,6 +112,51 @@ def counted(count: int, noun: str) -> str:
 
 def _inner(name: object) -> object:
     return name[-1] if isinstance(name, tuple) else name
+
+
+def fixed_format(digits: int | None) -> str | None:
+    return None if digits is None else f".{digits}f"
+
+
+def _legible_formats(frame: pd.DataFrame, is_precise: bool) -> dict[int, list[str]]:
+    """For each column of floats, its rows' formats. An estimate, its error and its limits share theirs."""
+    sets: dict[object, dict[str, int]] = {}
+    for place, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind != "f":
+            continue
+        if found := _ESTIMATE_COLUMN.fullmatch(str(_inner(name))):
+            outer = name[:-1] if isinstance(name, tuple) else ()
+            sets.setdefault((outer, found["model"]), {})[found["statistic"]] = place
+        else:
+            sets[place] = {"": place}
+    formats = {}
+    for places in sets.values():
+        values = frame.iloc[:, list(places.values())].to_numpy(float, na_value=np.nan)
+        values = np.where(np.isfinite(values), values, 0)
+        sizes = abs(values[:, 0])
+        if "" in places:
+            errors = sizes = np.full(len(values), sizes.max(initial=0))
+        elif "Est.Error" in places:
+            errors = values[:, list(places).index("Est.Error")]
+        else:
+            errors = np.ptp(values, axis=1) / 4
+        formats |= dict.fromkeys(places.values(), _row_formats(sizes, errors, is_precise))
+    return formats
+
+
+def _row_formats(sizes: FloatArray, errors: FloatArray, is_precise: bool) -> list[str]:
+    """Two decimals; but two digits of any error below 0.01, or below 0.05 beside an estimate below 0.1.
+
+    Rows share their decimals, but for those so small that they need an exponent.
+    """
+    errors = np.where(errors > 1e-13 * sizes, errors, sizes)
+    is_small = (errors > 0) & (is_precise | (errors < 0.01) | ((errors < 0.05) & (sizes < 0.1)))
+    needed = 1 - np.floor(np.log10(np.where(is_small, errors, 1))).astype(int)
+    shared = needed[needed <= _MOST_DECIMALS].max(initial=2)
+    return [
+        f".{shared}f" if count <= shared else f".{count + math.floor(math.log10(max(size, error)))}e"
+        for count, size, error in zip(needed, sizes, errors, strict=True)
+    ]
 
 
 def _cell(value: object, spec: str) -> str:

@@ -73,8 +73,12 @@ class LikelihoodFit(Maximum, Displayable):
     def formula(self) -> str:
         return formula_text(self.model.specification)
 
-    def summary(self, prob: float = 0.95, *, digits: int = 2) -> LikelihoodSummary:
-        """Estimates with Wald intervals, and tests of the coefficients. `digits` affects only the print."""
+    def summary(self, prob: float = 0.95, *, digits: int | None = None) -> LikelihoodSummary:
+        """Estimates with Wald intervals, and tests of the coefficients, as in `fit.summary(0.9).fixed`.
+
+        prob: the level of each interval.
+        digits: the decimals to print. By default two, or more where small effects need them.
+        """
         criteria = {"logLik": self.loglik, "AIC": self.aic, "BIC": self.bic}
         weights = None if self.precisions is None else self._weights_column or "given as values"
         with single_threaded_blas():

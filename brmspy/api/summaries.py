@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from brmspy.posterior.diagnostics import Diagnostics, diagnose
 from brmspy.posterior.draws_table import draws_columns, draws_table
 from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point, estimate_table
 from brmspy.posterior.extractors import Layout, Tables
-from brmspy.posterior.options import Names, check_digits, check_flags
+from brmspy.posterior.options import Names, check_digits, check_flag, check_flags
 from brmspy.posterior.summary import Summary, summarise
 from brmspy.priors import PriorFrame
 
@@ -37,9 +38,16 @@ class SummaryMethods(FitBase):
         *,
         priors: bool = False,
         robust: bool = False,
-        digits: int = 2,
+        digits: int | None = None,
     ) -> Summary:
-        """brms's summary. `robust=True` is its name for `point="median"`; `digits` affects only the print."""
+        """brms's summary, as in `fit.summary(prob=0.89, interval="hdi").fixed`.
+
+        prob: the probability of each interval.
+        interval: "eti" for equal tails, or "hdi" for the shortest interval.
+        point: "mean", "median" or "mode". `robust=True` is brms's name for the median.
+        priors: print the priors too.
+        digits: the decimals to print. By default two, or more where small effects need them.
+        """
         check_flags(priors=priors, robust=robust)
         if robust and point == "mode":
             raise BrmspyError("robust=True asks for the median and point='mode' for the mode. Pass only one.")
@@ -85,9 +93,16 @@ class SummaryMethods(FitBase):
         """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
         return extractors.variance_components(self.posterior, Layout(summary, robust, probs))
 
-    def prior_summary(self) -> pd.DataFrame:
-        """The priors that were used."""
-        return PriorFrame.of(self.posterior.model.priors)
+    def prior_summary(self, all: bool = True) -> pd.DataFrame:
+        """The priors that were used, as in `fit.prior_summary(all=False)`.
+
+        all: if False, leave out the rows that are flat or only inherit the prior of a wider row.
+        """
+        priors = self.posterior.model.priors
+        if not check_flag("all", all):
+            own = (row for row in priors.rows if row.source != "(vectorized)" and row.text != "(flat)")
+            priors = replace(priors, rows=tuple(own))
+        return PriorFrame.of(priors)
 
     def variables(self) -> list[str]:
         """The names of the columns of `as_draws_df` that hold draws."""

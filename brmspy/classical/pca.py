@@ -29,7 +29,12 @@ class RePCA(Tables):
 
     def blocks(self) -> Sequence[Block]:
         tables = [
-            Table(table, f"~{group} ({self.units[group]})", float_format=".4f")
+            Table(
+                table,
+                f"~{group} ({self.units[group]})",
+                dict.fromkeys(table.filter(like="SD"), "#.4g"),
+                ".4f",
+            )
             for group, table in self.items()
         ]
         return [*tables, Paragraph(self.note)] if tables else super().blocks()

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtr
 
 from brmspy.arrays import FloatArray
-from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
+from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
 from brmspy.errors import listing
 from brmspy.likelihood.fits import Estimates, LinearEstimates
 from brmspy.likelihood.inference.wald import correlation_limits, normal_limits, sd_limits
@@ -43,7 +43,7 @@ class LikelihoodSummary(Displayable):
     nobs: int
     is_singular: bool
     problems: tuple[str, ...]
-    digits: int = 2
+    digits: int | None = None
 
     def blocks(self) -> Sequence[Block]:
         blocks: list[Block] = [Fields(self.heading)]
@@ -65,7 +65,7 @@ class LikelihoodSummary(Displayable):
         return [*blocks, *map(Paragraph, notes), *(Paragraph(f"Warning: {each}") for each in self.problems)]
 
     def _table(self, table: pd.DataFrame, caption: str = "") -> Table:
-        return Table(table, caption, _FORMATS, f".{self.digits}f")
+        return Table(table, caption, _FORMATS, fixed_format(self.digits))
 
 
 def summarise(
@@ -73,7 +73,7 @@ def summarise(
     estimates: Estimates,
     criteria: Mapping[str, float],
     prob: float,
-    digits: int,
+    digits: int | None,
     weights: str | None,
 ) -> LikelihoodSummary:
     probs, digits = tails(prob), check_digits(digits)
@@ -86,7 +86,9 @@ def summarise(
     *shifts, residual_shifts = estimates.covariance_shifts
     groups = zip(model.blocks, estimates.group_covariances, shifts, strict=True)
     sigma = sd_limits(np.array([[estimates.sigma**2]]), residual_shifts, probs)[0]
-    values = "; ".join(f"{name} = {value:.{digits}f}" for name, value in criteria.items())
+    values = "; ".join(
+        f"{name} = {value:{fixed_format(digits) or '.2f'}}" for name, value in criteria.items()
+    )
     weighted = [("Weights", f"{weights} (a row's residual variance is sigma^2 / weight)")] if weights else []
     return LikelihoodSummary(
         heading=(*model_fields(model), *weighted, ("Method", _method(estimates)), ("Fit", values)),

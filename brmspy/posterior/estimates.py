@@ -133,9 +133,3 @@ def bandwidth(values: FloatArray) -> float:
     """Of a Gaussian kernel, by Silverman's rule."""
     lower, upper = np.quantile(values, (0.25, 0.75))
     return float(0.9 * (min(values.std(), (upper - lower) / 1.34) or values.std()) * len(values) ** -0.2)
-
-
-def decimals(errors: Any, noise: float = 1e-12) -> int:
-    """Two, or as many as show two digits of the smallest error that is above `noise`."""
-    smallest = min((error for error in np.ravel(errors) if noise < error < np.inf), default=1.0)
-    return max(2, 1 - int(np.floor(np.log10(smallest))))

@@ -59,7 +59,9 @@ def is_whole(value: Any, lowest: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= lowest
 
 
-def check_digits(digits: Any) -> int:
+def check_digits(digits: Any) -> int | None:
+    if digits is None:
+        return None
     if not (is_whole(digits, 0) and digits <= 17):
         raise BrmspyError(f"digits must be a whole number from 0 to 17, not {digits!r}.")
     return int(digits)

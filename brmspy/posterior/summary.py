@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
+from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
 from brmspy.model.draws.quantities import Quantity
 from brmspy.posterior.diagnostics import Diagnostics, printed_quantities
+from brmspy.posterior.estimability import legend_of_marks, marked, prior_only_parameters
 from brmspy.posterior.estimates import Interval, Point, centre_and_error, interval_bounds, percent
 from brmspy.posterior.extractors import COEFFICIENT_CLASSES
 from brmspy.posterior.heading import heading_fields
@@ -36,7 +37,9 @@ class Summary(Displayable):
     prior: PriorTable | None
     footer: str
     problems: tuple[str, ...]
-    digits: int = 2
+    digits: int | None = None
+    prior_only: tuple[str, ...] = ()
+    """The rows of `fixed` and `mo` that the data cannot estimate."""
 
     @property
     def rescor_pars(self) -> pd.DataFrame:
@@ -64,10 +67,11 @@ class Summary(Displayable):
 
     def _section(self, title: str, table: pd.DataFrame) -> Iterator[Block]:
         if len(table):
-            yield from (Heading(title), self._table(table))
+            table = marked(table, table.index.isin(self.prior_only))
+            yield from (Heading(title), self._table(table), *legend_of_marks(table))
 
     def _table(self, table: pd.DataFrame, caption: str = "") -> Table:
-        return Table(table, caption, _FORMATS, f".{self.digits}f")
+        return Table(table, caption, _FORMATS, fixed_format(self.digits))
 
 
 def summarise(
@@ -77,7 +81,7 @@ def summarise(
     interval: Interval,
     point: Point,
     priors: bool,
-    digits: int,
+    digits: int | None,
 ) -> Summary:
     model, printed = posterior.model, printed_quantities(posterior)
     values = np.array([each.values for each in printed]).reshape(len(printed), posterior.n_draws).T
@@ -93,7 +97,7 @@ def summarise(
     def group_section(group: str) -> pd.DataFrame:
         return section(lambda quantity: quantity.group == group)
 
-    levels = model.level_counts
+    levels, prior_only = model.level_counts, prior_only_parameters(posterior)
     return Summary(
         heading=tuple(heading_fields(posterior)),
         fixed=section(lambda quantity: quantity.class_ in COEFFICIENT_CLASSES),
@@ -108,6 +112,7 @@ def summarise(
         footer=_footer(interval, point),
         problems=tuple(diagnostics.problems),
         digits=digits,
+        prior_only=tuple(each.label for each in printed if each.name in prior_only),
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from brmspy import plots
@@ -14,7 +13,6 @@ from brmspy.criteria import Comparison, KFold
 from brmspy.display import Block, Heading, Paragraph, Table
 from brmspy.errors import BrmspyError
 from brmspy.posterior.diagnostics import printed_quantities
-from brmspy.posterior.estimates import decimals
 from brmspy.pruning import Pruning
 from brmspy.reports import methods
 from brmspy.reports.document import Document, Part, Picture, Section
@@ -22,7 +20,6 @@ from brmspy.reports.provenance import brm_call, programs, provenance
 from brmspy.reports.references import cited_in
 
 Fits = Mapping[str, Any]
-_MOST_DIGITS = 6
 
 
 def fit_report(fit: Any) -> Document:
@@ -134,16 +131,7 @@ def _legible(block: Block) -> Block:
     """A table of estimates gets the decimals that show its smallest error to two digits."""
     if not isinstance(block, Table):
         return block
-    frame = block.frame
-    errors = frame.filter(like="Est.Error").to_numpy(float)
-    if not errors.size:
-        errors = (frame.filter(like="Q97.5").to_numpy(float) - frame.filter(like="Q2.5").to_numpy(float)) / 4
-    errors = errors[np.isfinite(errors) & (errors > 0)]
-    if not errors.size:
-        return block
-    digits = decimals(errors, noise=0)
-    spec = f"z.{digits}f" if digits <= _MOST_DIGITS else ".4g"
-    return replace(block, formats={"Rhat": ".3f", **block.formats}, float_format=spec)
+    return replace(block, formats={"Rhat": ".3f", **block.formats}, is_precise=True)
 
 
 def _priors(fit: Any) -> list[Block]:

@@ -264,3 +264,14 @@ def test_each_kind_of_trouble_is_named(fit):
 def test_a_chain_that_never_moved_is_not_taken_for_a_constant():
     fit = with_sigma(made_up_fit("y ~ 0"), np.ones(1000))
     assert "2 of 2 chains never moved" in with_statistics(fit, lp__=np.ones((2, 500))).diagnostics.problems[0]
+
+
+def test_a_short_prior_summary_has_only_the_rows_that_state_a_prior():
+    fit = made_up_fit("y ~ x + z + (1 | g)", prior=bp.set_prior("normal(0, 1)", coef="x"))
+    short = bp.prior_summary(fit, all=False)
+    assert [*zip(short["class"], short["coef"], strict=True)] == [
+        ("b", "x"),
+        ("Intercept", ""),
+        ("sd", ""),
+        ("sigma", ""),
+    ]

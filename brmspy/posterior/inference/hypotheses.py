@@ -13,7 +13,8 @@ import pandas as pd
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, warn
-from brmspy.posterior.estimates import centre_and_error, decimals, percent, quantiles
+from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
+from brmspy.posterior.estimates import centre_and_error, percent, quantiles
 from brmspy.posterior.extractors import population
 from brmspy.posterior.inference.density_ratio import Unresolved, density_ratio
 from brmspy.posterior.inference.prior_mass import NoRatio, prior_mass
@@ -60,8 +61,8 @@ class Hypotheses(Displayable):
             "For =, Evid.Ratio is the Bayes factor for the equality, and Post.Prob takes even prior odds."
         )
         formats = {"Evid.Ratio": ".4g", "Post.Prob": ".3f"}
-        table = Table(self.table, "Hypothesis tests", formats, f".{decimals(self.table['Est.Error'])}f")
-        return [table, Paragraph(legend), *map(Paragraph, self.notes)]
+        table = Table(self.table, "Hypothesis tests", formats, is_precise=True)
+        return [table, Paragraph(legend), *legend_of_marks(self.table), *map(Paragraph, self.notes)]
 
 
 def tail_probability(draws: FloatArray) -> FloatArray:
@@ -82,11 +83,13 @@ def assess(
     if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
         raise BrmspyError(f"alpha must lie between 0 and 0.5, such as 0.05, not {alpha!r}.")
     named = labelled_texts(texts)
-    values, prefix, levels = scope_of(posterior, [text for _, text in named], class_, group, scope)
+    request = ([text for _, text in named], class_, group, scope)
+    values, prefixes, levels = scope_of(posterior, *request)
+    probed = None if (probe := probe_of(posterior)) is None else scope_of(probe, *request).values
     rows: list[tuple] = []
-    columns, notes = [], []
+    columns, notes, marks = [], [], []
     for label, text in named:
-        statement = read_statement(text, values, prefix)
+        statement = read_statement(text, values, prefixes)
         if not statement.sign:
             raise BrmspyError(f"{text!r} must have two sides joined by one of =, < and >, as in 'x > 0'.")
         label, draws = label or statement.label, statement.draws(values).reshape(posterior.n_draws, -1)
@@ -99,8 +102,10 @@ def assess(
         statistics = _statistics(draws, statement.sign, evidence, alpha, robust)
         rows += zip([label] * draws.shape[1], *statistics, strict=True)
         columns.append(draws)
+        if probed is not None:
+            marks += np.ravel(is_prior_only(statement.at(probed), draws.std(axis=0))).tolist()
         notes += [f"{label}: {note}"] if note else []
-    table = pd.DataFrame(rows, columns=["Hypothesis", *_STATISTICS])
+    table = marked(pd.DataFrame(rows, columns=["Hypothesis", *_STATISTICS]), np.array(marks))
     if levels:
         table.insert(0, "Group", list(levels) * len(named))
     return Hypotheses(table, np.hstack(columns), alpha, tuple(notes))
@@ -147,7 +152,7 @@ def tail_probabilities(
     found: Mapping[str, FloatArray] = population(posterior)
     if texts is not None:
         named = labelled_texts(texts)
-        values, prefix, _ = scope_of(posterior, [text for _, text in named], class_, group, "standard")
-        found = {label or text: read_statement(text, values, prefix).draws(values) for label, text in named}
+        values, prefixes, _ = scope_of(posterior, [text for _, text in named], class_, group, "standard")
+        found = {label or text: read_statement(text, values, prefixes).draws(values) for label, text in named}
     shares = [float(tail_probability(draws)) for draws in found.values()]
     return pd.Series(shares, list(found), dtype=float, name="Tail.Prob")

@@ -19,7 +19,6 @@ from brmspy.posterior.estimates import (
     Interval,
     Point,
     centre_and_error,
-    decimals,
     estimate_names,
     interval_bounds,
     percent,
@@ -80,7 +79,7 @@ class MarginalMeans(Displayable):
         formats = dict.fromkeys(self.grid.columns, ".6g") | dict.fromkeys(
             ("P(>0)", "P(>1)", "Tail.Prob"), ".3f"
         )
-        return [Fields(self.about), Table(self.table, "", formats, f".{decimals(self.table['Est.Error'])}f")]
+        return [Fields(self.about), Table(self.table, "", formats, is_precise=True)]
 
     def pairs(self, *, by: Names = None, reverse: bool = False, ratio: bool = False) -> MarginalMeans:
         """Each row less each later one, or with `reverse` each earlier one."""

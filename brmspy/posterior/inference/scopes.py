@@ -11,7 +11,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.model import quantities
-from brmspy.posterior.extractors import effects_by_group, population, summed
+from brmspy.posterior.extractors import COEFFICIENT_CLASSES, effects_by_group, population, summed
 from brmspy.posterior.options import check_choice, check_names, listed, select
 from brmspy.posterior.record import Posterior
 
@@ -22,7 +22,8 @@ _NAMES_AN_EFFECT = re.compile(r"\b[rs]_")
 class Scope(NamedTuple):
     values: Mapping[str, FloatArray]
     """Draws, or draws x levels."""
-    prefix: str
+    prefixes: Sequence[str]
+    """What a name may leave out."""
     levels: Sequence[str] = ()
 
 
@@ -56,13 +57,13 @@ def scope_of(posterior: Posterior, texts: Sequence[str], class_: str | None, gro
     found = quantities(posterior.model, posterior.draws, effects)
     if class_:
         select(dict.fromkeys(["b", *(each.class_ for each in found)]), class_, "class of parameters")
-    prefix = f"{class_}_{group}__" if group else f"{class_}_" if class_ else ""
-    values = {each.name: each.values for each in found}
-    return Scope(values, prefix)
+    classes = COEFFICIENT_CLASSES if class_ == "b" else [class_] if class_ else []
+    prefixes = [f"{each}_{group}__" if group else f"{each}_" for each in classes]
+    return Scope({each.name: each.values for each in found}, prefixes)
 
 
 def _by_level(posterior: Posterior, group: str, scope: str) -> Scope:
     ((levels, columns),) = select(effects_by_group(posterior), group, "grouping factor").values()
     parts = columns.items() if scope == "ranef" else summed(population(posterior), columns)
     shape = (posterior.n_draws, len(levels))
-    return Scope({name: np.broadcast_to(values, shape) for name, values in parts}, "", levels)
+    return Scope({name: np.broadcast_to(values, shape) for name, values in parts}, (), levels)

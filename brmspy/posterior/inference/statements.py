@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,16 +14,7 @@ from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import Chain, Expression, Parentheses, evaluate, names_in, parse_expression
 from brmspy.formula.limits import MAX_CHARACTERS
 
-# A name may hold colons and an index, as `x:fb` and `r_g[a-1,Intercept]` do.
-_TOKEN = re.compile(
-    r"`(?P<quoted>[^`]+)`"
-    r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"
-    r"|(?P<function>[^\W\d][\w.]*\s*\()"
-    r"|(?P<name>(?:[^\W\d]|\.)[\w.:]*(?:\[[^\]`]*\])?)"
-    r"|(?P<sign>[<>=!]=?)"
-    r"|(?P<other>.)",
-    re.DOTALL,
-)
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _SIGNS = {"=": "=", "==": "=", "<": "<", "<=": "<", ">": ">", ">=": ">"}
 
 
@@ -52,15 +43,15 @@ class Statement:
         return result
 
 
-def read_statement(text: str, known: Collection[str], prefix: str = "") -> Statement:
-    """Each name is looked up with `prefix` before it, and then as it stands."""
+def read_statement(text: str, known: Collection[str], prefixes: Sequence[str] = ()) -> Statement:
+    """Each name is looked up with each of `prefixes` before it, and then as it stands."""
     if not isinstance(text, str) or not text.strip():
         raise BrmspyError(f"A hypothesis is text, such as 'x > 0', not {text!r:.80}.")
     if len(text) > MAX_CHARACTERS:
         raise BrmspyError(f"The hypothesis has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
     sides: list[list[re.Match[str]]] = [[]]
-    signs, depth = [], 0
-    for token in _TOKEN.finditer(text):
+    signs, depth, names = [], 0, _spellings(known, prefixes)
+    for token in _tokens(text, names):
         if token["sign"] and not depth:
             signs.append(token[0])
             sides.append([])
@@ -70,7 +61,7 @@ def read_statement(text: str, known: Collection[str], prefix: str = "") -> State
     written = ["".join("".join(token[0] for token in side).split()) for side in sides]
     if len(signs) > 1 or not set(signs) <= _SIGNS.keys() or not all(written):
         raise BrmspyError(f"{text!r} must have two sides joined by one of =, < and >, as in 'x > 0'.")
-    nodes = [parse_expression("".join(_spell(token, known, prefix) for token in side)) for side in sides]
+    nodes = [parse_expression("".join(_spell(token, names) for token in side)) for side in sides]
     if not names_in(*nodes):
         raise BrmspyError(f"{text!r} names no parameter. Write, for example, 'x > 0'.")
     if not signs:
@@ -79,17 +70,40 @@ def read_statement(text: str, known: Collection[str], prefix: str = "") -> State
     return Statement(Chain(tuple(map(Parentheses, nodes)), ("-",)), sign, f"({written[0]}){less} {sign} 0")
 
 
-def _spell(token: re.Match[str], known: Collection[str], prefix: str) -> str:
+def _spellings(known: Collection[str], prefixes: Sequence[str]) -> dict[str, str]:
+    """From each way to write a name, the short ones first, to the full name."""
+    names: dict[str, str] = {}
+    for prefix in (*prefixes, ""):
+        for name in known:
+            # A class that has no intercept must not quietly lend the centred one, which is named `Intercept`.
+            if name.startswith(prefix) and not (prefixes and name.startswith("Intercept") and not prefix):
+                names.setdefault(name.removeprefix(prefix), name)
+    return names
+
+
+def _tokens(text: str, names: Collection[str]) -> Iterator[re.Match[str]]:
+    """The model's own names come first, longest first, since a level may put any sign in one: `dose<5%`."""
+    present = (name for name in names if name and name in text and not re.fullmatch(_NUMBER, name))
+    own = "".join(rf"{re.escape(name)}(?![\w.:\[]|\s*\()|" for name in sorted(present, key=len, reverse=True))
+    pattern = (
+        r"`(?P<quoted>[^`]+)`"
+        rf"|(?P<name>{own}(?!{_NUMBER})(?:[^\W\d]|\.)[\w.:]*+(?!\s*\()(?:\[[^\]`]*\])?)"
+        rf"|(?P<number>{_NUMBER})"
+        r"|(?P<function>[^\W\d][\w.]*\s*\()"
+        r"|(?P<sign>[<>=!]=?)"
+        r"|(?P<other>.)"
+    )
+    return re.finditer(pattern, text, re.DOTALL)
+
+
+def _spell(token: re.Match[str], names: Mapping[str, str]) -> str:
     name = token["quoted"] or token["name"]
     if name is None:
         return token[0]
-    # A class that has no intercept must not quietly lend the centred one, whose full name is `Intercept`.
-    for candidate in [prefix + name] if name.startswith("Intercept") else [prefix + name, name]:
-        if candidate in known:
-            return f"`{candidate}`"
-    short = [each.removeprefix(prefix) for each in known if each.startswith(prefix)]
+    if name in names:
+        return f"`{names[name]}`"
+    short = [each for each, full in names.items() if each != full] or names
     raise BrmspyError(
-        f"The model has no parameter {name!r}.{did_you_mean(name, [*known, *short])} "
-        f"Use {listing(short, 12) or 'another class'}, or a full name from as_draws_df(). "
-        "A name with other punctuation goes in backticks."
+        f"The model has no parameter {name!r}.{did_you_mean(name, names)} "
+        f"Use {listing(short, 12)}, or a full name from as_draws_df()."
     )

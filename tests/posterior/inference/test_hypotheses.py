@@ -172,3 +172,23 @@ def test_a_sampled_bayes_factor_is_the_conjugate_one():
 def test_bad_hypotheses_are_named(text, message):
     with pytest.raises(bp.BrmspyError, match=message):
         FIT.hypothesis(text)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ mo(dose) * f + s(x) + I(z^2) + poly(y2, 2)", {}),
+        ("y ~ odd * z + `2back` + I(x > 2)", {}),
+        ("rating ~ mo(dose) + odd", {"family": "cumulative"}),
+        ("odd ~ mo(dose)", {"family": "categorical"}),
+        (bp.bf("mvbind(y, y2) ~ mo(dose)", "sigma ~ odd + s(x)"), {}),
+    ],
+)
+def test_every_name_of_fixef_works(formula, options):
+    levels = ["0", "<5", ">=5", "50%", "a&b", "a|b", "x!", "n\\a", "{#1}", "t̪ʰ", "~;@", "1.5", "1"]
+    data = study(size=20).assign(odd=np.resize(levels, 120), **{"2back": np.arange(120.0) ** 0.5})
+    fit = made_up_fit(formula, data, **options)
+    for name, estimate in fit.fixef()["Estimate"].items():
+        found = fit.hypothesis([f"{name} > 0", f"1<2*{name}", f"`{name}` < 0"])["Estimate"]
+        assert found.tolist() == pytest.approx([estimate, 1 - 2 * estimate, estimate])
+        assert fit.tail_probability(name).item() == fit.tail_probability()[name]

@@ -1,0 +1,147 @@
+"""Which results the data cannot estimate, so that the prior alone sets them.
+
+Where a predictor's columns X are aliased, as an empty cell makes them, some directions n have X n = 0: moving
+the coefficients along n leaves the likelihood as it is. A result is estimable if no such move changes it.
+Trying that on a few draws serves any result alike: a coefficient, a mean on any scale, a contrast, a ratio.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.design import aliased_columns
+from brmspy.display import Block, Paragraph
+from brmspy.model import Model, Predictor, PredictorDraws, quantities, select_draws
+from brmspy.posterior.record import Posterior
+
+PRIOR_ONLY = "Prior.Only"
+"""The column that marks such rows. A table has it only if it has such a row."""
+_LEGEND = (
+    f"{PRIOR_ONLY}: the data cannot estimate this row, which rests on an empty cell or on aliased columns.\n"
+    "The prior alone sets it, so do not report it as a finding."
+)
+_PROBED_DRAWS = 16
+_TOLERANCE = 1e-5
+"""The change, in posterior SDs, that is more than rounding."""
+
+
+def probe_of(posterior: Posterior) -> Posterior | None:
+    """A few draws, then the same ones moved without changing the likelihood. None if nothing can move."""
+    model = posterior.model
+    if model.sample_prior == "only":
+        return None
+    directions = [_null_directions(_informed_columns(model, each)) for each in model.predictors]
+    if not any(map(len, directions)):
+        return None
+    chosen = np.linspace(0, posterior.n_draws - 1, _PROBED_DRAWS).astype(np.int64)
+    draws = select_draws(posterior.draws, np.tile(chosen, 2))
+    predictors, responses = list(draws.predictors), list(draws.responses)
+    for position, (predictor, found) in enumerate(zip(model.predictors, directions, strict=True)):
+        if not found:
+            continue
+        values = _as_linear(predictor, predictors[position], _has_thresholds(model, predictor))
+        # Each dependent coefficient takes its value in another draw, which is a move of a plausible size.
+        own = values[:_PROBED_DRAWS, list(found)]
+        values[_PROBED_DRAWS:] += (np.roll(own, 1, axis=0) - own) @ np.array([*found.values()])
+        if _has_thresholds(model, predictor):
+            response, constant, values = responses[predictor.response], values[:, :1], values[:, 1:]
+            assert response.thresholds is not None
+            responses[predictor.response] = replace(response, thresholds=response.thresholds - constant)
+        predictors[position] = _from_linear(predictor, predictors[position], values)
+    draws = replace(draws, predictors=tuple(predictors), responses=tuple(responses))
+    return replace(posterior, draws=draws, statistics={"lp__": np.zeros((2, _PROBED_DRAWS))})
+
+
+def is_prior_only(probed: FloatArray, errors: FloatArray) -> BoolArray:
+    """From some results' values in the draws of `probe_of`, and their posterior SDs."""
+    before, after = np.split(probed, 2)
+    return np.asarray(abs(after - before).max(axis=0) > _TOLERANCE * errors + 1e-13 * abs(before).max(axis=0))
+
+
+def prior_only_parameters(posterior: Posterior) -> set[str]:
+    """Their full names, such as `b_x`."""
+    if (probe := probe_of(posterior)) is None:
+        return set()
+    probed, drawn = (quantities(each.model, each.draws, effects=False) for each in (probe, posterior))
+    pairs = zip(probed, drawn, strict=True)
+    return {each.name for each, whole in pairs if is_prior_only(each.values, whole.values.std())}
+
+
+def marked(table: pd.DataFrame, is_marked: BoolArray) -> pd.DataFrame:
+    return table.assign(**{PRIOR_ONLY: np.where(is_marked, "yes", "")}) if is_marked.any() else table
+
+
+def legend_of_marks(*tables: pd.DataFrame) -> list[Block]:
+    return [Paragraph(_LEGEND)] if any(PRIOR_ONLY in table for table in tables) else []
+
+
+def _has_thresholds(model: Model, predictor: Predictor) -> bool:
+    return predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
+
+
+def _informed_columns(model: Model, predictor: Predictor) -> FloatArray:
+    """X, in the rows that bear on it: the thresholds' constant, the coefficients, each monotonic step."""
+    design, first = predictor.design, int(_has_thresholds(model, predictor))
+    steps = [
+        (term.codes[:, None] > np.arange(term.steps)) * term.multiplier[:, None] for term in design.monotonics
+    ]
+    matrix = np.hstack([np.ones((model.n_rows, first)), design.matrix, *steps])
+    # A coefficient that the user fixed is known, as if observed. An intercept is fixed at the means.
+    known = np.eye(len(design.coefs), matrix.shape[1], first)
+    known[:1, first : first + len(design.coefs)] += design.centres * (design.classes[:1] == ("Intercept",))
+    is_fixed = np.array([each.prior.is_constant for each in predictor.coefficients], dtype=bool)
+    return np.vstack([matrix[_informative_rows(model, predictor)], known[is_fixed]])
+
+
+def _informative_rows(model: Model, predictor: Predictor) -> BoolArray:
+    response, weights = model.responses[predictor.response], model.row_weights(predictor.response)
+    rows, y = np.ones(model.n_rows, dtype=bool), response.observations.y
+    for counts in (weights, response.observations.trials):
+        if counts is not None:
+            rows &= counts > 0
+    # The zeros of a hurdle model, and these zeros and ones, say nothing about the other values.
+    dpars = {*response.predictors, *response.scalars}
+    if "hu" in dpars and predictor.dpar != "hu":
+        rows &= y != 0
+    if "zoi" in dpars and predictor.dpar != "zoi":
+        rows &= np.isin(y, (0, 1)) == (predictor.dpar == "coi")
+    return rows
+
+
+def _null_directions(matrix: FloatArray) -> dict[int, FloatArray]:
+    """For each column that others determine, the n with X n = 0 that is one at that column."""
+    if not len(matrix):
+        return dict(enumerate(np.eye(matrix.shape[1])))
+    directions = {}
+    for *partners, dependent in aliased_columns(matrix):
+        directions[dependent] = direction = np.eye(1, matrix.shape[1], dependent)[0]
+        lengths = np.linalg.norm(matrix[:, partners], axis=0)
+        direction[partners] = (
+            -np.linalg.lstsq(matrix[:, partners] / lengths, matrix[:, dependent])[0] / lengths
+        )
+    return directions
+
+
+def _as_linear(predictor: Predictor, draws: PredictorDraws, has_thresholds: bool) -> FloatArray:
+    """The coefficients of `_informed_columns`."""
+    terms = zip(predictor.design.monotonics, draws.monotonic_coefficients.T, draws.simplexes, strict=True)
+    heights = [term.steps * slope[:, None] * simplex for term, slope, simplex in terms]
+    return np.hstack([np.zeros((len(draws.coefficients), int(has_thresholds))), draws.coefficients, *heights])
+
+
+def _from_linear(predictor: Predictor, draws: PredictorDraws, values: FloatArray) -> PredictorDraws:
+    widths = [len(predictor.coefficients), *(term.steps for term in predictor.design.monotonics)]
+    coefficients, *heights = np.split(values, np.cumsum(widths)[:-1], axis=1)
+    totals = [each.sum(axis=1, keepdims=True) for each in heights]
+    return replace(
+        draws,
+        coefficients=coefficients,
+        monotonic_coefficients=np.hstack([values[:, :0], *totals]) / widths[1:],
+        simplexes=tuple(
+            each / np.where(total, total, 1) for each, total in zip(heights, totals, strict=True)
+        ),
+    )
