@@ -14,7 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.backends.encoding import locate_variables, to_json
 from brmspy.backends.failures import BuildError, start_error
 from brmspy.backends.interrupts import supervise
-from brmspy.backends.native import NativeRun, log_densities
+from brmspy.backends.native import NativeRun, log_densities, random_starts
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
 from brmspy.backends.store import Entry, cache_folder, key_of
@@ -32,9 +32,13 @@ class EmbeddedBackend:
         self, code: str, data: StanValues, inits: Inits, settings: SamplerSettings, keep: Sequence[str]
     ) -> EngineDraws:
         model = _bind(code, data, settings.seed)
-        run = NativeRun(model, _unconstrain(model, inits), settings)
+        if isinstance(inits, Sequence):
+            starts = _unconstrain(model, inits)
+        else:
+            starts = random_starts(_compile(code), to_json(data), inits, settings)
+        run = NativeRun(model, starts, settings)
         with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
-            supervise([lambda: run.execute(bar.visible)], 1, run.stop, lambda: bar.show(sum(run.iterations)))
+            supervise(lambda: run.execute(bar.visible), run.stop, lambda: bar.show(sum(run.iterations)))
         spans = locate_variables(run.columns, keep)
         return EngineDraws(
             variables={name: span.extract(run.table) for name, span in spans.items()},
@@ -50,7 +54,7 @@ class EmbeddedBackend:
 
     def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
         """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
-        return np.asarray(_unconstrain(_bind(code, data, seed=1), draws))
+        return _unconstrain(_bind(code, data, seed=1), draws)
 
 
 def _bind(code: str, data: StanValues, seed: int) -> stanli.Model:
@@ -84,9 +88,7 @@ def _building() -> Iterator[None]:
         raise BuildError(f"Stan said: {error}") from None
 
 
-def _unconstrain(model: stanli.Model, inits: Inits) -> FloatArray | float:
-    if not isinstance(inits, Sequence):
-        return inits
+def _unconstrain(model: stanli.Model, inits: Sequence[StanValues]) -> FloatArray:
     try:
         return np.array([model.unconstrain(to_json(values).decode()) for values in inits])
     except ValueError as error:

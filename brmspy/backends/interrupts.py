@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from threading import Event
 from typing import TypeVar
@@ -23,22 +23,17 @@ def raise_if_stopped() -> None:
 
 
 def supervise(
-    tasks: Sequence[Callable[[], Result]],
-    threads: int,
-    stop: Callable[[], None],
-    tick: Callable[[], None] = lambda: None,
-) -> list[Result]:
-    """Run blocking tasks on threads. On Ctrl-C or a failure, `stop` ends them before this raises."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        futures = [pool.submit(task) for task in tasks]
-        while True:
-            done, running = wait(futures, POLL_SECONDS, FIRST_EXCEPTION)
-            results = [future.result() for future in futures if future in done]
-            if not running:
-                return results
-            raise_if_stopped()
-            tick()
-    finally:
-        stop()
-        pool.shutdown(cancel_futures=True)
+    task: Callable[[], Result], stop: Callable[[], None], tick: Callable[[], None] = lambda: None
+) -> Result:
+    """Run a blocking task on a thread. On Ctrl-C, `stop` is called until the task has ended."""
+    with ThreadPoolExecutor(1) as thread:
+        future = thread.submit(task)
+        try:
+            while wait([future], POLL_SECONDS).not_done:
+                raise_if_stopped()
+                tick()
+            return future.result()
+        finally:
+            while not future.done():
+                stop()
+                wait([future], POLL_SECONDS)

@@ -9,6 +9,8 @@ stanli is pinned to one version, and every private name that we use is in this f
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import orjson
@@ -25,18 +27,59 @@ _construct = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, c
 )
 
 
+START_ATTEMPTS = 100
+"""For each chain, as in Stan."""
+
+
 def log_densities(form: str, data: bytes, points: FloatArray) -> FloatArray:
-    """Through the BridgeStan interface, which does make a tape. NaN where the density fails."""
+    """NaN where the density fails."""
+    with _bridgestan_model(form, data) as model:
+        if points.shape[1:] != (size := _lib.bs_param_unc_num(model),):
+            raise ValueError(f"Points of shape {points.shape} do not suit a program of {size} parameters.")
+        return np.array([_log_density(model, point) for point in points])
+
+
+def random_starts(form: str, data: bytes, radius: float, settings: SamplerSettings) -> FloatArray:
+    """Stan's rule: for each chain, the first uniform point that has a finite density and gradient.
+
+    stanli would apply it to a decoy chain as well, which would then sample in full.
+    """
+    rng = np.random.default_rng(settings.seed)
+    with _bridgestan_model(form, data) as model:
+        size = _lib.bs_param_unc_num(model)
+        return np.array(
+            [
+                _first_usable(model, (rng.uniform(-radius, radius, size) for _ in range(START_ATTEMPTS)))
+                for _ in range(settings.chains)
+            ]
+        )
+
+
+def _first_usable(model: ctypes.c_void_p, points: Iterable[FloatArray]) -> FloatArray:
+    """The last point if none will do, so that the sampler says what is wrong with it."""
+    for point in points:
+        density, gradient = ctypes.c_double(), np.empty_like(point)
+        failed = _lib.bs_log_density_gradient(
+            model, True, True, _dptr(point), ctypes.byref(density), _dptr(gradient), None
+        )
+        if not failed and np.isfinite(density.value) and np.isfinite(gradient).all():
+            break
+    return point
+
+
+@contextmanager
+def _bridgestan_model(form: str, data: bytes) -> Iterator[ctypes.c_void_p]:
+    """The BridgeStan interface does make a tape."""
     manifest = orjson.dumps({"build_id": stanli.build_id(), "mir": form, "name": "model"})
     members = filter(None, (b'"__stanli":' + manifest, data[1:-1]))
     message = ctypes.c_char_p()
     model = ctypes.c_void_p(_construct(b"{%b}" % b",".join(members), 1, ctypes.byref(message)))
     if not model:
-        raise RuntimeError((message.value or b"").decode(errors="replace"))
+        reason = (message.value or b"").decode(errors="replace")
+        _lib.bs_free_error_msg(message)
+        raise RuntimeError(reason)
     try:
-        if points.shape[1:] != (size := _lib.bs_param_unc_num(model),):
-            raise ValueError(f"Points of shape {points.shape} do not suit a program of {size} parameters.")
-        return np.array([_log_density(model, point) for point in points])
+        yield model
     finally:
         _lib.bs_model_destruct(model)
 
@@ -58,7 +101,7 @@ def column_names(model: stanli.Model) -> list[str]:
 class NativeRun:
     """One run of every chain. Any thread may read `iterations`, or call `stop`."""
 
-    def __init__(self, model: stanli.Model, start: FloatArray | float, settings: SamplerSettings) -> None:
+    def __init__(self, model: stanli.Model, start: FloatArray, settings: SamplerSettings) -> None:
         self._model, self._start, self._settings = model, start, settings
         self.columns = column_names(model)
         # The last chain's decoy needs room too.
@@ -82,14 +125,12 @@ class NativeRun:
 
     def _run_with_decoy(self, chain: int, refresh: int) -> None:
         """A second chain makes stanli start threads of its own, with tapes. From NaN, it ends at once."""
-        start = self._start
-        if isinstance(start, np.ndarray):
-            start = np.stack([start[chain], np.full_like(start[chain], np.nan)])
+        start = np.stack([self._start[chain], np.full_like(self._start[chain], np.nan)])
         failure = "" if self._stopped else self._call(chain, 2, start, refresh)
         if failure and not failure.startswith(f"chain {chain + 2}:"):
             raise sampling_error(failure)
 
-    def _call(self, first: int, chains: int, start: FloatArray | float, refresh: int) -> str:
+    def _call(self, first: int, chains: int, start: FloatArray, refresh: int) -> str:
         """The first failure among these chains, if any."""
         options = _options(first, chains, start, self._settings)
         metric = stanli._MetricOpts()
@@ -124,17 +165,12 @@ class NativeRun:
             self.iterations[chain - 1] = iteration
 
 
-def _options(
-    first: int, chains: int, start: FloatArray | float, settings: SamplerSettings
-) -> ctypes.Structure:
+def _options(first: int, chains: int, start: FloatArray, settings: SamplerSettings) -> ctypes.Structure:
     options = stanli._SampleOpts()
     _lib.stanli_sample_opts_init(ctypes.byref(options))
     options.seed, options.chain_id, options.chains = settings.seed, first + 1, chains
     options.warmup, options.samples, options.thin = settings.warmup, settings.draws, settings.thin
     options.delta, options.max_depth = settings.adapt_delta, settings.max_treedepth
     options.num_threads = max(2, settings.cores)
-    if isinstance(start, np.ndarray):
-        options.inits = _dptr(start)
-    else:
-        options.init_radius = start
+    options.inits = _dptr(start)
     return options

@@ -11,7 +11,7 @@ QUIET_SECONDS = 0.5
 """Work that ends sooner shows nothing, and never pays for importing tqdm."""
 
 
-def _watched_stream() -> TextIO | None:
+def watched_stream() -> TextIO | None:
     if type(sys.stdout).__module__.startswith("ipykernel"):
         return sys.stdout  # Notebooks paint stderr as an error.
     return sys.stderr if sys.stderr is not None and sys.stderr.isatty() else None
@@ -20,7 +20,7 @@ def _watched_stream() -> TextIO | None:
 class ProgressBar:
     def __init__(self, description: str, total: int, enabled: bool) -> None:
         self._description, self._total = description, total
-        self._stream = _watched_stream() if enabled else None
+        self._stream = watched_stream() if enabled else None
         self._started = time.monotonic()
         self._bar: Any = None
 

@@ -3,11 +3,9 @@ import sys
 import pytest
 
 MAKEFILE = """CMDSTAN_VERSION := {version}
-%.hpp: %.stan
-\tcp $< $@
-%: %.hpp
+%: %.stan
 \t@echo started >> builds
-\t@if grep -q slow $<; then touch $$TMPDIR/half-built; sleep 600; fi
+\t@if grep -q slow $<; then (touch $$TMPDIR/half-built; exec sleep 600); fi
 \t@if grep -q broken $<; then echo 'cc1plus: out of memory'; exit 1; fi
 \tcp $< $@
 """

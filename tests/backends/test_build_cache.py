@@ -1,16 +1,16 @@
 import errno
 import os
 import signal
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from brmspy.backends.cmdstan import cache
 from brmspy.backends.cmdstan.installation import require_installation
-from brmspy.backends.cmdstan.scratch import PREFIX, scratch_folder
 from brmspy.errors import BrmspyError, BrmspyWarning
 from tests.processes import is_alive, python_process, wait_until
 
@@ -31,10 +31,9 @@ def compiles(monkeypatch):
     """The programs compiled so far, with no process started."""
     programs = []
 
-    def compile_program(installation, code, folder):
+    def compile_program(installation, code):
         programs.append(code)
-        (folder / "model").write_text(code)
-        return folder / "model"
+        return code.encode()
 
     monkeypatch.setattr(cache, "compile_program", compile_program)
     return programs
@@ -111,37 +110,47 @@ def test_two_processes_share_one_compile_under_awkward_paths(installation, tmp_p
     assert (installation.folder / "builds").read_text() == "started\n"
 
 
-def test_a_failed_compile_gives_the_compilers_words_and_a_mend(installation):
+def test_a_failed_compile_gives_the_compilers_words_and_a_fix(installation):
     with pytest.raises(BrmspyError, match="(?s)backend='embedded'.*out of memory"):
         cache.executable_for(installation, "broken")
     assert entries() == []
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
-def test_a_compile_that_is_cut_off_leaves_nothing_and_blocks_nobody(installation, compiles, tmp_path, blow):
+@pytest.mark.parametrize("reach", ["python", "every process"])
+def test_ctrl_c_in_a_compile_leaves_nothing_and_blocks_nobody(installation, compiles, tmp_path, reach):
     temporary = tmp_path / "temporary"
     temporary.mkdir()
     with python_process(BUILD.format("slow"), TMPDIR=temporary) as process:
         wait_until(lambda: list(temporary.glob("*/half-built")))
         compilers = process.children(recursive=True)
-        process.send_signal(blow)
+        for reached in [process] if reach == "python" else [process, *compilers]:
+            with suppress(psutil.NoSuchProcess):
+                reached.send_signal(signal.SIGINT)
         process.communicate(timeout=120)
     wait_until(lambda: not any(map(is_alive, compilers)))
     assert [*temporary.iterdir(), *entries()] == []
     assert cache.executable_for(installation, "slow").read_text() == "slow"
 
 
-def test_the_files_of_a_killed_run_are_removed_by_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    abandoned, just_made, unrelated = (
-        tmp_path / name for name in (f"{PREFIX}a", f"{PREFIX}b", "brmspy-fits")
-    )
-    for folder in (abandoned, just_made, unrelated):
-        folder.mkdir()
-        (folder / "owner.lock").touch()
-    with scratch_folder() as in_use:
-        for folder in (abandoned, in_use, unrelated):
-            os.utime(folder, (0, 0))
-        with scratch_folder():
-            pass
-        assert set(tmp_path.iterdir()) == {in_use, just_made, unrelated}
+def test_a_python_that_is_killed_in_a_compile_blocks_nobody(installation, compiles, tmp_path):
+    with python_process(BUILD.format("slow"), TMPDIR=tmp_path) as process:
+        wait_until(lambda: list(tmp_path.glob("*/half-built")))
+        compilers = process.children(recursive=True)
+        process.kill()
+    try:
+        assert entries() == []
+        assert cache.executable_for(installation, "slow").read_text() == "slow"
+    finally:
+        for compiler in compilers:
+            with suppress(psutil.NoSuchProcess):
+                compiler.kill()
+
+
+def test_a_compile_leaves_the_working_folder_and_environment_of_other_threads_alone(installation):
+    before, seen = (Path.cwd(), dict(os.environ)), []
+    with ThreadPoolExecutor(1) as thread:
+        build = thread.submit(cache.executable_for, installation, "program")
+        while wait([build], 0.001).not_done:
+            seen.append((Path.cwd(), dict(os.environ)) == before)
+    assert build.result().read_text() == "program"
+    assert all(seen)

@@ -7,7 +7,7 @@ from brmspy.backends.cmdstan.engine import CmdStanBackend
 from brmspy.errors import BrmspyError, BrmspyWarning
 
 
-def test_without_cmdstan_the_default_is_embedded_and_asking_names_the_mend(fake_cmdstan, recwarn):
+def test_without_cmdstan_the_default_is_embedded_and_asking_names_the_fix(fake_cmdstan, recwarn):
     assert get_backend().name == "embedded"
     assert not recwarn.list
     with pytest.raises(BrmspyError, match="conda install.*backend='embedded'"):
@@ -54,11 +54,12 @@ def test_an_unusable_cmdstan_matters_only_if_asked_for(fake_cmdstan, monkeypatch
         get_backend("cmdstan").evaluate("", {}, [])
 
 
-def test_condas_compiler_is_found_without_activation(fake_cmdstan, monkeypatch):
+@pytest.mark.parametrize("compiler", ["x86_64-conda-linux-gnu-g++", "arm64-apple-darwin20.0.0-clang++"])
+def test_condas_compiler_is_found_without_activation(fake_cmdstan, monkeypatch, compiler):
     folder = fake_cmdstan("python/bin/cmdstan")
-    (folder.parent / "x86_64-conda-linux-gnu-g++").touch(mode=0o755)
+    (folder.parent / compiler).touch(mode=0o755)
     monkeypatch.delenv("CXX")
-    assert get_backend("cmdstan").installation.environment()["CXX"] == "x86_64-conda-linux-gnu-g++"
+    assert get_backend("cmdstan").installation.environment()["CXX"] == compiler
 
 
 @pytest.fixture

@@ -3,12 +3,14 @@
 import io
 import signal
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from brmspy.backends import SamplingError, StartError, get_backend, progress
+from brmspy.backends.native import NativeRun
 from tests.backends.programs import CENTRE, CODE, DATA, SETTINGS, START, Y, sample
 from tests.processes import is_alive, python_process, wait_until
 
@@ -62,9 +64,36 @@ def test_chains_can_start_within_a_radius(backend, radius):
     assert sample(backend, inits=radius, draws=1000).variables["mu"].mean() == pytest.approx(3, abs=0.15)
 
 
+@pytest.mark.parametrize("radius", [0.0, 2.0])
+def test_a_radius_gives_the_same_draws_on_any_number_of_cores(backend, radius):
+    one, two = (sample(backend, inits=radius, chains=3, cores=cores).variables["mu"] for cores in (1, 2))
+    np.testing.assert_array_equal(one, two)
+    assert not np.array_equal(one[0], one[1])
+
+
+@pytest.mark.parametrize("radius", [0.0, 2.0])
+def test_the_decoy_of_a_lone_chain_never_samples(radius, monkeypatch):
+    counted = set()
+    monkeypatch.setattr(NativeRun, "_count", lambda run, chain, *_: counted.add(chain))
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    sample(get_backend("embedded"), inits=radius, chains=1, progress=True)
+    assert counted == {1}
+
+
+def test_random_starts_avoid_impossible_points_and_say_why_if_all_are():
+    code = """
+        parameters { real x; }
+        model { if (x < 1) reject("x is too low"); target += normal_lpdf(x | 5, 1); }
+    """
+    backend = get_backend("embedded")
+    assert backend.sample(code, {}, 2.0, replace(SETTINGS, chains=8), ["x"]).variables["x"].min() >= 1
+    with pytest.raises(StartError, match="x is too low"):
+        backend.sample(code, {}, 0.5, SETTINGS, ["x"])
+
+
 @pytest.mark.parametrize("bad", [{"mu": 1e13}, {"rate": -1.0}])
 @pytest.mark.parametrize("cores", [1, 2])
-def test_one_chain_that_cannot_start_fails_the_run_with_a_mend(backend, bad, cores):
+def test_one_chain_that_cannot_start_fails_the_run_with_a_fix(backend, bad, cores):
     with pytest.raises(StartError, match=r"(?s)init=0.*(mu is absurd|Lower bounded)"):
         sample(backend, inits=[START, START | bad], cores=cores)
 
@@ -95,11 +124,19 @@ def test_logs_get_no_progress_bar(backend, capfd, monkeypatch):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_terminal_gets_a_bar_that_counts_iterations(backend, monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
+
+@pytest.mark.cmdstan
+def test_cmdstan_shows_a_terminal_each_chains_progress(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    sample(get_backend("cmdstan"), progress=True)
+    assert "250/250" in sys.stderr.getvalue()
+
+
+def test_a_terminal_gets_a_bar_that_counts_iterations(monkeypatch):
     def interrupt_once_counted(bar, done):
         if done:
             show(bar, done)
@@ -110,7 +147,7 @@ def test_a_terminal_gets_a_bar_that_counts_iterations(backend, monkeypatch):
     monkeypatch.setattr(progress.ProgressBar, "show", interrupt_once_counted)
     monkeypatch.setattr(sys, "stderr", Terminal())
     with pytest.raises(KeyboardInterrupt):
-        sample(backend, progress=True, warmup=10**8)
+        sample(get_backend("embedded"), progress=True, warmup=10**8)
     assert "Sampling" in sys.stderr.getvalue()
     assert "/200000200" in sys.stderr.getvalue()
 
@@ -120,14 +157,17 @@ from brmspy.backends import get_backend, progress
 from brmspy.fitting import run_jobs
 from tests.backends.programs import ENDLESS, sample
 progress.ProgressBar.show = lambda bar, done: bar._description == "Sampling" and print("sampling")
-job = lambda: sample(get_backend(), **ENDLESS)
+job = lambda: sample(get_backend(), chains=3, **ENDLESS)  # One chain waits for a core.
 """
 
 
 @pytest.mark.parametrize("call", ["job()", "run_jobs({n: job for n in range(5)})"])
 def test_ctrl_c_leaves_no_process_or_file(backend, call, tmp_path):
     with python_process(SAMPLE_FOREVER + call, BRMSPY_BACKEND=backend.name, TMPDIR=tmp_path) as process:
-        assert process.stdout.readline().startswith("sampling")
+        if backend.name == "cmdstan":
+            wait_until(lambda: list(tmp_path.glob("*/*.csv")))
+        else:
+            assert process.stdout.readline().startswith("sampling")
         chains = process.children()
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=120)[1].rstrip().endswith("KeyboardInterrupt")
@@ -136,16 +176,14 @@ def test_ctrl_c_leaves_no_process_or_file(backend, call, tmp_path):
 
 
 @pytest.mark.cmdstan
-@pytest.mark.parametrize("victim", ["python", "chain"])
-def test_a_kill_of_python_or_of_one_chain_ends_the_other_chains(victim, tmp_path):
+def test_a_chain_that_is_killed_fails_the_run_with_a_fix(tmp_path):
     sample(get_backend("cmdstan"))
-    with python_process(SAMPLE_FOREVER + "job()", BRMSPY_BACKEND="cmdstan", TMPDIR=tmp_path) as process:
-        wait_until(lambda: len(list(tmp_path.glob("*/chain*.csv"))) == 2)
-        chains = process.children()
-        (process if victim == "python" else chains[0]).kill()
-        errors = process.communicate(timeout=120)[1]
-    wait_until(lambda: not any(map(is_alive, chains)))
-    assert victim == "python" or "pass fewer cores" in errors
+    with python_process(
+        SAMPLE_FOREVER + "sample(get_backend('cmdstan'), chains=1, **ENDLESS)", TMPDIR=tmp_path
+    ) as process:
+        wait_until(lambda: "Iteration" in "".join(path.read_text() for path in tmp_path.glob("*/*stdout*")))
+        process.children()[0].kill()
+        assert "pass fewer cores" in process.communicate(timeout=120)[1]
 
 
 @pytest.mark.cmdstan

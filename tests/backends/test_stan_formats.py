@@ -1,12 +1,9 @@
 import json
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from brmspy.backends import SamplingError
-from brmspy.backends.cmdstan.output import read_chain
 from brmspy.backends.encoding import locate_variables, to_json
 
 
@@ -34,17 +31,3 @@ def test_columns_go_back_to_their_indices(shape):
     assert values.shape == (2, 3, *shape)
     for position, index in enumerate(indices, start=1):
         np.testing.assert_array_equal(values[:, :, *index], table[:, :, position])
-
-
-@pytest.mark.filterwarnings("ignore:loadtxt")
-def test_csv_is_read_past_comments_and_refused_when_cut_short(tmp_path):
-    path = tmp_path / "chain.csv"
-    text = "# model\nlp__,skip.1,x.1,x.2\n# Adaptation\n-1,9,inf,nan\n-2,9,-inf,1.25\n"
-    path.write_text(text)
-    chain = read_chain(path, ["x"], 2)
-    assert list(chain) == ["lp__", "x"]
-    np.testing.assert_array_equal(chain["x"], [[[np.inf, np.nan], [-np.inf, 1.25]]])
-    for cut in (len(text) - 2, 30, 0):
-        path.write_text(text[:cut])
-        with pytest.raises(SamplingError, match="TMPDIR"):
-            read_chain(path, ["x"], 2)

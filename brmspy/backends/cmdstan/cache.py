@@ -71,8 +71,7 @@ def _build(installation: Installation, code: str, key: str) -> Path:
         file=sys.stderr,
         flush=True,
     )
-    with scratch_folder() as folder:
-        content = compile_program(installation, code, folder).read_bytes()
+    content = compile_program(installation, code)
     try:
         return _store(cache_folder(), key, content)
     except OSError as error:

@@ -2,51 +2,50 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
-from contextlib import suppress
-from pathlib import Path
+import tempfile
+from functools import partial
 
 from brmspy.backends.cmdstan.installation import OTHER_ENGINE, Installation
-from brmspy.backends.interrupts import supervise
+from brmspy.backends.cmdstan.scratch import run_interruptibly, scratch_folder
 from brmspy.errors import BrmspyError
 
 EXTENSION = ".exe" if sys.platform == "win32" else ""
-_SCRIPT = Path(__file__).with_name("make_program.py")
+_COMPILE = "import sys, cmdstanpy; cmdstanpy.compile_stan_file(sys.argv[1])"
+"""For a Python of its own: cmdstanpy changes the working folder of every thread while it compiles, and
+takes the compiler's settings from `os.environ`."""
 
 
-def compile_program(installation: Installation, code: str, folder: Path) -> Path:
-    """Build in a scratch folder, which also takes the compiler's own temporary files."""
-    (folder / "model.stan").write_text(code, encoding="utf-8")
-    settings = {"TMPDIR": str(folder), "PYTHONUTF8": "1"}
-    log, executable = folder / "compile.log", folder / f"model{EXTENSION}"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", _SCRIPT, folder, executable.name],
-            env=installation.environment() | settings,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            bufsize=0,
-            start_new_session=True,
+def compile_program(installation: Installation, code: str) -> bytes:
+    """The executable's content. The scratch folder also takes the compiler's own temporary files."""
+    with scratch_folder(_folder_for_make()) as folder:
+        source = folder / "model.stan"
+        source.write_text(code, encoding="utf-8")
+        compile_source = partial(
+            subprocess.run,
+            [sys.executable, "-P", "-X", "utf8", "-c", _COMPILE, source],
+            env=installation.environment() | {"TMPDIR": str(folder)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
         )
-    with process:
-        supervise([process.wait], 1, stop=lambda: _abandon(process))
-    if process.returncode != 0:
-        raise _compile_error(installation, log.read_text(encoding="utf-8", errors="replace"))
-    return executable
+        finished = run_interruptibly(compile_source, folder)
+        if finished.returncode != 0:
+            raise _compile_error(installation, finished.stderr.decode(errors="replace"))
+        return source.with_suffix(EXTENSION).read_bytes()
 
 
-def _abandon(process: subprocess.Popen[bytes]) -> None:
-    # Closing the pipe would not do: a forked process may hold it open.
-    if process.stdin is not None and process.returncode is None:
-        with suppress(OSError):
-            process.stdin.write(b"\n")
+def _folder_for_make() -> str:
+    """make cannot name a file with spaces or punctuation in its path. Windows has short names for those."""
+    usual = tempfile.gettempdir()
+    return usual if sys.platform == "win32" or re.fullmatch(r"[\w/.+-]+", usual, re.ASCII) else "/tmp"
 
 
 def _compile_error(installation: Installation, log: str) -> BrmspyError:
     last_lines = "\n".join(line[:300] for line in log.strip().splitlines()[-15:])
     return BrmspyError(
-        f"CmdStan could not compile this model. Check that there is free memory (several GB) and disk, and "
-        f"that `make build` works in {installation.folder}. {OTHER_ENGINE}\n{last_lines}"
+        "CmdStan could not compile this model. Check that there is free memory (several GB) and disk, and "
+        f"that `make build` works in {installation.folder}. On Windows, `install_cxx_toolchain` installs "
+        f"make and the compiler. {OTHER_ENGINE}\n{last_lines}"
     )

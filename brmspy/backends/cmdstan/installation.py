@@ -16,6 +16,7 @@ OLDEST_VERSION = (2, 37)
 OPTIMISATION_LEVEL = "2"
 """CmdStan's own 3 samples our programs no faster, and 1 is clearly slower."""
 _OPTION_VARIABLES = ("O", "CXXFLAGS", "CPPFLAGS", "STANCFLAGS", "STAN_CPP_OPTIMS", "STAN_NO_RANGE_CHECKS")
+_CONDA_COMPILERS = ("*-conda-*-g++", "*-apple-darwin*-clang++")
 OTHER_ENGINE = "Or pass backend='embedded', which needs neither CmdStan nor a compiler."
 HOW_TO_INSTALL = "Install CmdStan with `conda install -c conda-forge cmdstan` or `install_cmdstan`."
 
@@ -29,7 +30,8 @@ class Installation:
         """Ours, plus conda's compiler: a notebook's kernel often runs with its environment not activated."""
         environment = {"O": OPTIMISATION_LEVEL, **os.environ, "CMDSTAN": str(self.folder)}
         programs = self.folder.parent
-        if compiler := min(programs.glob("*-conda-*-g++"), default=None):
+        compilers = (path for pattern in _CONDA_COMPILERS for path in sorted(programs.glob(pattern)))
+        if compiler := next(compilers, None):
             environment["PATH"] = f"{programs}{os.pathsep}{environment.get('PATH', os.defpath)}"
             environment.setdefault("CXX", compiler.name)
             environment.setdefault("CPPFLAGS", "-DNDEBUG")

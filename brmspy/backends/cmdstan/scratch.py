@@ -1,48 +1,37 @@
-"""Temporary folders that make can work in, and that do not outlive a killed process for long."""
+"""A temporary folder for one compile or run, and a way to end the programs that work in it."""
 
 from __future__ import annotations
 
-import re
-import shutil
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
+import psutil
 
-PREFIX = "brmspy-scratch-"
-_GRACE_SECONDS = 60
-"""A younger folder may belong to a process that is just about to lock it."""
+from brmspy.backends.interrupts import Result, supervise
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    root = _root()
-    _remove_abandoned(root)
-    with (
-        tempfile.TemporaryDirectory(prefix=PREFIX, dir=root, ignore_cleanup_errors=True) as name,
-        _ownership(Path(name)),
-    ):
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="brmspy-", dir=parent, ignore_cleanup_errors=True) as name:
         yield Path(name)
 
 
-def _root() -> Path:
-    """make cannot name a file that has spaces or punctuation in its path."""
-    usual, plain = Path(tempfile.gettempdir()).resolve(), Path("/tmp")
-    return usual if re.fullmatch(r"[\w/.+-]+", str(usual), re.ASCII) or not plain.is_dir() else plain
+def run_interruptibly(task: Callable[[], Result], folder: Path) -> Result:
+    """Run a task whose programs name `folder` in their arguments, and end those on Ctrl-C.
+
+    cmdstanpy cannot stop them. It would start the waiting chains after a terminal's Ctrl-C, and a
+    notebook's interrupt on Windows reaches only Python.
+    """
+    return supervise(task, stop=partial(_end_programs, folder))
 
 
-def _ownership(folder: Path) -> FileLock:
-    """The system drops this lock when its holder dies, however it dies."""
-    return FileLock(folder / "owner.lock", timeout=0, thread_local=False)
-
-
-def _remove_abandoned(root: Path) -> None:
-    for folder in root.glob(f"{PREFIX}*"):
-        with suppress(OSError):  # It is in use, or another user's.
-            if not folder.is_symlink() and time.time() - folder.stat().st_mtime > _GRACE_SECONDS:
-                with _ownership(folder):
-                    pass
-                shutil.rmtree(folder)
+def _end_programs(folder: Path) -> None:
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if folder.name in " ".join(child.cmdline()):
+                for program in (child, *child.children(recursive=True)):
+                    with suppress(psutil.Error):
+                        program.kill()
