@@ -16,7 +16,7 @@ UNNEEDED = {
     *(f"brmspy.{name}" for name in ("criteria", "pruning", "plots", "reports", "classical")),
     *("brmspy.likelihood.fits", "brmspy.posterior.inference"),
     *(f"scipy.{name}" for name in ("stats", "optimize", "interpolate", "ndimage", "sparse.linalg")),
-    *("arviz_base", "arviz_stats", "xarray", "matplotlib", "cmdstanpy", "formulae"),
+    *("arviz", "arviz_base", "arviz_stats", "xarray", "matplotlib", "cmdstanpy", "formulae"),
 }
 TAGS = "import brmspy as bp; from brmspy.posterior.storage.registry import BY_TAG; {}; print(sorted(BY_TAG))"
 

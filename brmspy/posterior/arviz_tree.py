@@ -1,9 +1,10 @@
-"""A posterior as ArviZ's DataTree, with brms's names and labelled coordinates."""
+"""A posterior in the installed ArviZ's container, with brms's names and labelled coordinates."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +34,10 @@ _STATISTICS = {
 
 
 def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArray]]) -> DataTree:
-    """`by_row` holds further groups, such as `log_likelihood`, whose variables are draws x rows."""
+    """`by_row` holds further groups, such as `log_likelihood`, whose variables are draws x rows.
+
+    ArviZ before 1.0 refuses a DataTree, so it gets its own InferenceData.
+    """
     import xarray
 
     model = posterior.model
@@ -50,7 +54,12 @@ def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArra
     datasets = {group: _dataset(posterior, variables) for group, variables in groups.items()}
     safe = _safe_names(response.name for response in model.responses)
     observed = {safe[each.name]: ("__obs__", prediction.observed(each).copy()) for each in model.responses}
-    return xarray.DataTree.from_dict(datasets | {"observed_data": xarray.Dataset(observed, rows)})
+    datasets["observed_data"] = xarray.Dataset(observed, rows)
+    if version("arviz").startswith("0."):
+        import arviz
+
+        return arviz.InferenceData(**datasets)
+    return xarray.DataTree.from_dict(datasets)
 
 
 def log_likelihood_group(posterior: Posterior) -> dict[str, FloatArray]:

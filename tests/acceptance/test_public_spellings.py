@@ -123,7 +123,7 @@ def test_draws_and_facts(fit, data):
     ]
     assert fit.as_draws_df()[[*names, ".chain", ".iteration", ".draw"]].shape == (DRAWS, 10)
     assert fit.idata.posterior.sizes["chain"] == 2
-    assert "log_likelihood" in fit.to_arviz(log_likelihood=True).children
+    assert "log_likelihood" in fit.to_arviz(log_likelihood=True)
     found = fit.diagnostics
     assert found.divergences < 5 and 0.99 < found.max_rhat < 1.1 and found.min_ess_bulk > 50
     assert all(isinstance(problem, str) for problem in found.problems)

@@ -36,7 +36,8 @@ def test_the_recorded_seed_gives_the_same_draws(fit):
 
 def test_a_loaded_or_unpickled_fit_gives_the_same_bits_and_refits_alike(fit, tmp_path):
     for other in (bp.load(fit.save(tmp_path / "fit")), pickle.loads(pickle.dumps(fit))):
-        assert other.to_arviz(True, True).equals(fit.to_arviz(True, True))
+        theirs, ours = other.to_arviz(True, True), fit.to_arviz(True, True)
+        assert all(theirs[group].equals(ours[group]) for group in ours)
         pd.testing.assert_frame_equal(other.coef()["g"], fit.coef()["g"], check_exact=True)
         pd.testing.assert_frame_equal(other.update().as_draws_df(), fit.as_draws_df(), check_exact=True)
 

@@ -71,9 +71,8 @@ def test_loading_derives_neither_priors_nor_coding_again(tmp_path, monkeypatch):
 def test_functions_are_needed_only_for_new_data_and_must_be_the_same(tmp_path):
     fit = made_up_fit("y ~ bend(x)", functions={"bend": lambda x: x**3, "spare": abs})
     bare = bp.load(bp.load(fit.save(tmp_path / "fit")).save(tmp_path / "again"))
-    assert repr(bare) == repr(fit) and bare.to_arviz(log_likelihood=True).equals(
-        fit.to_arviz(log_likelihood=True)
-    )
+    theirs, ours = bare.to_arviz(log_likelihood=True), fit.to_arviz(log_likelihood=True)
+    assert repr(bare) == repr(fit) and all(theirs[group].equals(ours[group]) for group in ours)
     with pytest.raises(bp.BrmspyError, match="functions={'bend'"):
         scores(bare, study(1))
     whole = bp.load(tmp_path / "again", functions={"bend": lambda x: x * x * x})

@@ -1,9 +1,11 @@
+import arviz
 import arviz_plots
 import arviz_stats
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from scipy import stats
 
 import brmspy as bp
@@ -69,7 +71,43 @@ def test_arviz_draws_its_plots(fit):
         plt.close(figure)
 
 
-def test_awkward_names_and_indexes_still_export():
+IS_BEFORE_ARVIZ_1 = arviz.__version__.startswith("0.")
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_the_installed_arviz_summarises_and_compares(fit):
+    table, ours = arviz.summary(fit.idata, round_to="none"), fit.summary().fixed
+    np.testing.assert_allclose(
+        table.loc["b_x", ["mean", "r_hat"]].astype(float), ours.loc["x", ["Estimate", "Rhat"]]
+    )
+    other = made_up_fit("y ~ 1", fit.data, iter=400)
+    fits = {"slopes": fit, "mean": other}
+    trees = {name: each.to_arviz(log_likelihood=True) for name, each in fits.items()}
+    scores = {name: arviz.loo(tree) for name, tree in trees.items()}
+    elpds = {name: score.elpd_loo if IS_BEFORE_ARVIZ_1 else score.elpd for name, score in scores.items()}
+    assert elpds["slopes"] == pytest.approx(arviz_stats.loo(trees["slopes"]).elpd, rel=0.01)
+    assert arviz.compare(trees).index[0] == max(elpds, key=elpds.get)
+
+
+@pytest.mark.parametrize("plot", ["plot_trace", "plot_forest", "plot_energy", "plot_ppc"])
+def test_the_installed_arviz_draws_its_plots(fit, plot):
+    plot = "plot_ppc_dist" if plot == "plot_ppc" and not IS_BEFORE_ARVIZ_1 else plot
+    getattr(arviz, plot)(fit.to_arviz(posterior_predictive=True), backend="matplotlib")
+    assert any(axes.lines or axes.collections for axes in plt.gcf().axes)
+    plt.close("all")
+
+
+def test_every_group_comes_back_from_netcdf(fit, tmp_path):
+    tree, path = fit.to_arviz(log_likelihood=True, posterior_predictive=True), str(tmp_path / "fit.nc")
+    tree.to_netcdf(path)
+    loaded = arviz.from_netcdf(path)
+    assert set(loaded) == set(tree)
+    for group in tree:
+        for name, values in tree[group].data_vars.items():
+            xarray.testing.assert_equal(loaded[group][name], values)
+
+
+def test_awkward_names_and_indexes_still_export(tmp_path):
     data = (
         study()
         .rename(columns={"g": "site/plot", "h": "chain", "y": "draw"})
@@ -79,4 +117,5 @@ def test_awkward_names_and_indexes_still_export():
     fit = made_up_fit("draw ~ I(x/2) + (1 | `site/plot`) + (1 | siteDplot) + (1 | chain)", data)
     tree = fit.to_arviz(log_likelihood=True)
     assert sorted(variable.size // 1000 for variable in tree.posterior.data_vars.values())[-3:] == [3, 5, 6]
+    tree.to_netcdf(str(tmp_path / "fit.nc"))
     assert tree.log_likelihood["draw_"].shape == (2, 500, 60)
