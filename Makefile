@@ -5,14 +5,17 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 OWN_CMDSTAN := $(CURDIR)/.tools/cmdstan/bin/cmdstan
 PYTEST_ARGS ?=
 
-.PHONY: example test lint format docs cmdstan
+.PHONY: example test test-windows lint format docs cmdstan
 
 example: .venv/.examples
-	BRMSPY_BACKEND=embedded $(BIN)/python examples/quickstart.py
+	$(BIN)/python examples/quickstart.py
 
 test: .venv/.dev cmdstan
 	if [ -f "$(OWN_CMDSTAN)/makefile" ]; then export CMDSTAN="$${CMDSTAN:-$(OWN_CMDSTAN)}"; fi; \
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+test-windows: $(BIN)/uv
+	.ci/test-windows $(BIN)/uv "$(or $(CONDA),$(error This needs micromamba or conda))" $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -20,13 +20,17 @@ from brmspy.errors import BrmspyError
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:
-        raise BrmspyError(
-            f"The path {os.fspath(path)!r} starts with a home folder that is not known. Write '~/' for your "
-            "own, give the full path, or put './' before a name that starts with '~'."
-        ) from None
+    given = Path(path)
+    if not os.fspath(path).startswith("~"):
+        return given
+    with suppress(RuntimeError):
+        # Windows makes up a home for any `~name`, so see that it exists.
+        if given.parts[0] == "~" or Path(given.parts[0]).expanduser().is_dir():
+            return given.expanduser()
+    raise BrmspyError(
+        f"The path {os.fspath(path)!r} starts with a home folder that is not known. Write '~/' for your "
+        "own, give the full path, or put './' before a name that starts with '~'."
+    )
 
 
 def cache_folder() -> Path:

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 import brmspy as bp
 from brmspy.backends import embedded, get_backend
 from brmspy.backends.cmdstan.engine import CmdStanBackend
+from brmspy.backends.store import expand_home
 from brmspy.errors import BrmspyError, BrmspyWarning
 
 
@@ -91,3 +94,7 @@ def test_an_engine_that_was_chosen_is_never_replaced(fit_beyond_the_embedded_eng
     fake_cmdstan(".cmdstan/cmdstan-2.39.0")
     with pytest.raises(BrmspyError, match="try backend='cmdstan'.*trace"):
         fit_beyond_the_embedded_engine(backend="embedded")
+
+
+def test_a_tilde_is_a_home_folder_only_at_the_very_start(fake_cmdstan, tmp_path):
+    assert (expand_home("~/fits"), expand_home("./~draft")) == (tmp_path / "fits", Path("~draft"))

@@ -186,6 +186,7 @@ def test_a_result_of_another_kind_is_kept(path):
         reuse_or_compute(path, Other, dict, lambda _: Other())
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
 def test_a_link_and_a_private_mode_survive_saving(path, tmp_path):
     link = tmp_path / "link.brmspy"
     link.symlink_to(path)
