@@ -66,7 +66,7 @@ def _acquire(path: Path, held: ExitStack) -> None:
 def _build(installation: Installation, code: str, key: str) -> Path:
     installation.check_toolchain()
     print(
-        "Compiling the Stan program with CmdStan, which can take a minute or two. It is cached for every "
+        "Compiling the Stan program with CmdStan, which can take a few minutes. It is cached for every "
         "model of this shape. backend='embedded' needs no compile.",
         file=sys.stderr,
         flush=True,
