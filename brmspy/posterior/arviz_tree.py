@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -56,9 +57,7 @@ def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArra
     observed = {safe[each.name]: ("__obs__", prediction.observed(each).copy()) for each in model.responses}
     datasets["observed_data"] = xarray.Dataset(observed, rows)
     if version("arviz").startswith("0."):
-        import arviz
-
-        return arviz.InferenceData(**datasets)
+        return import_module("arviz").InferenceData(**datasets)
     return xarray.DataTree.from_dict(datasets)
 
 

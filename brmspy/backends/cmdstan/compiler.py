@@ -29,10 +29,12 @@ def compile_program(installation: Installation, code: str) -> bytes:
             env=installation.environment() | {"TMPDIR": str(folder)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            encoding="utf-8",
+            errors="replace",
         )
         finished = run_interruptibly(compile_source, folder)
         if finished.returncode != 0:
-            raise _compile_error(installation, finished.stderr.decode(errors="replace"))
+            raise _compile_error(installation, finished.stderr)
         return source.with_suffix(EXTENSION).read_bytes()
 
 
