@@ -9,7 +9,7 @@ from traceback import walk_stack
 
 
 class BrmspyError(Exception):
-    """A fault that the user can mend. The message names the cause and the mend."""
+    """A fault that the user can fix. The message names the cause and the fix."""
 
 
 class BrmspyWarning(UserWarning):
@@ -23,10 +23,10 @@ def warn(message: str) -> None:
     warnings.warn(message, BrmspyWarning, stacklevel=1 + len(list(ours)))
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
     """A sentence that suggests the nearest known name, or nothing if none is near."""
     by_folded = {candidate.strip().casefold(): candidate for candidate in known}
-    nearest = get_close_matches(name.strip().casefold(), by_folded, n=1)
+    nearest = get_close_matches(name.strip().casefold(), by_folded, n=1, cutoff=likeness)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 

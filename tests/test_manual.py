@@ -26,7 +26,7 @@ LIMITS = {
     "Population columns": "design.limits.MAX_COLUMNS",
     "Rows times columns": "design.limits.MAX_CELLS",
     "Categories of a response": "design.limits.MAX_CATEGORIES",
-    "Levels of a text predictor": "design.data.text.MAX_NUMBER_LIKE_LEVELS",
+    "Levels of a text predictor": "design.data.slips.MANY_LEVELS",
     "Degree of `poly`": "design.limits.MAX_DEGREE",
     "`k` of a smooth": "design.limits.MAX_BASIS",
     "Size of a value": "design.limits.MAX_MAGNITUDE",

@@ -25,6 +25,8 @@ _ADVICE = {
     "prior_draws prior_samples": 'With sample_prior="yes", they are the prior_ columns of as_draws_df().',
     "parnames get_variables": "Use variables().",
     "posterior_interval": "Use posterior_summary().",
+    "hdi eti rope describe_posterior": "fixef() gives equal-tailed intervals, and as_draws_df() the draws.",
+    "p_direction pd": "Use hypothesis(), as in hypothesis(fit, 'x > 0').",
     "predictive_interval": "Use predict().",
     "predictive_error": "Use residuals(fit, summary=False).",
     "rhat neff_ratio nuts_params": "See fit.diagnostics, the summary's tables and fit.idata.sample_stats.",
@@ -32,9 +34,10 @@ _ADVICE = {
     "ngrps": "Use fit.ngrps.",
     "ndraws nsamples": "Use fit.ndraws.",
     "nchains": "Use fit.nchains.",
-    "isSingular": "Use fit.is_singular.",
-    "logLik AIC BIC": "Use fit.loglik, fit.aic or fit.bic.",
+    "isSingular": "Use fit.is_singular, of a fit from lmer() or glmer().",
+    "logLik AIC BIC": "Use fit.loglik, fit.aic or fit.bic after lmer() or glmer(), and loo() after brm().",
     "confint": "Use fit.confint() on a fit from lmer() or glmer(), and fixef() on one from brm().",
+    "vcov": "Use fit.vcov() on a fit from lmer() or glmer(), and as_draws_df() on one from brm().",
     "saveRDS readRDS": "Use fit.save(path) and load(path).",
     "nlf set_nl": "Non-linear formulas are not supported.",
     "acat cratio sratio": "The one ordinal family is cumulative.",
@@ -45,4 +48,4 @@ _ADVICE = {
 def absent_name(name: str, known: Iterable[str]) -> AttributeError:
     """An AttributeError, so that `hasattr` works."""
     advice = next((f" {text}" for names, text in _ADVICE.items() if name in names.split()), "")
-    return AttributeError(f"brmspy has no {name!r}.{advice or did_you_mean(name, known)}")
+    return AttributeError(f"brmspy has no {name!r}.{advice or did_you_mean(name, known, likeness=0.8)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from inspect import signature
 
@@ -63,9 +64,17 @@ def refuse_unknown(
     """`advice` is the caller's own, and comes before the general."""
     for name in given:
         if name not in known:
-            mend = {**_ADVICE, **advice}.get(name.replace(".", "_")) or did_you_mean(name, known).strip()
-            mend = mend or f"It takes: {', '.join(known)}."
-            raise BrmspyError(f"{caller}() has no argument {name!r}. {mend}")
+            key = name.replace(".", "_")
+            fix = advice.get(key) or _general_advice(key, known) or did_you_mean(name, known).strip()
+            fix = fix or f"It takes: {', '.join(known)}."
+            raise BrmspyError(f"{caller}() has no argument {name!r}. {fix}")
+
+
+def _general_advice(name: str, known: Collection[str]) -> str:
+    """Only for a caller that takes the argument which it advises, or else a formula."""
+    text = _ADVICE.get(name, "")
+    needed = re.search(r"Pass (\w+)=", text)
+    return text if (needed[1] if needed else "formula") in known else ""
 
 
 def refuse_extras(

@@ -7,6 +7,12 @@ from typing import Any
 from brmspy.errors import BrmspyError
 from brmspy.posterior import Posterior
 
+_MEANS = 'the result of emmeans() or emtrends(), as in {}(emmeans(fit, "condition"))'
+_TAKES = {
+    "pairs": _MEANS.format("pairs") + ". To plot draws against each other, use fit.as_draws_df()",
+    "contrast": _MEANS.format("contrast"),
+}
+
 
 class FitBase:
     posterior: Posterior
@@ -24,5 +30,6 @@ def forward(fit: Any, method: str, /, *args: Any, **options: Any) -> Any:
     # A DataFrame passed by mistake may have a method, or a column, of that name.
     is_ours = any(base.__module__.startswith("brmspy.") for base in type(fit).__mro__)
     if not (is_ours and callable(getattr(fit, method, None))):
-        raise BrmspyError(f"{method}() does not apply to a {type(fit).__name__}. Pass it a fit from brm().")
+        needed = _TAKES.get(method, "a fit from brm()")
+        raise BrmspyError(f"{method}() does not apply to a {type(fit).__name__}. Pass it {needed}.")
     return getattr(fit, method)(*args, **options)

@@ -29,6 +29,7 @@ from brmspy.fitting import fit_model
 from brmspy.formula import Functions
 from brmspy.model import Model
 from brmspy.model.building.rebuilding import updated_model
+from brmspy.model.parameters import count_parameters
 from brmspy.posterior import Posterior
 from brmspy.posterior.storage import FileName, Saveable, digest, fit_inputs, resolve, reuse_or_compute, revise
 from brmspy.posterior.storage.registry import Converter, register
@@ -163,6 +164,7 @@ register(Fit, Converter("fit", Fit.__getstate__, Fit, shared=True))
 
 def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, source: Any) -> Fit:
     """Sample, or take from `file` the fit that sampling would give; and warn of any trouble in its draws."""
+    settings.check_memory(count_parameters(model))
     if file is not None:
         import brmspy.criteria  # noqa: F401 (the file may hold cached criteria, whose types register there)
     fit = reuse_or_compute(

@@ -11,6 +11,7 @@ import pandas as pd
 
 from brmspy import criteria
 from brmspy.api.arguments import refuse_extras
+from brmspy.api.criteria.arguments import REFIT_ADVICE
 from brmspy.api.criteria.runs import cached
 from brmspy.api.fit import Fit
 from brmspy.api.updating import updated_settings
@@ -29,6 +30,11 @@ from brmspy.pruning.rules import RULES
 from brmspy.pruning.search import search
 from brmspy.pruning.summary import CRITERIA
 from brmspy.pruning.trail import Trail
+
+_ADVICE = {
+    **dict.fromkeys(("moment_match", "reloo"), "Where LOO is unreliable, pass criterion='kfold'."),
+    **REFIT_ADVICE,
+}
 
 
 def maximal(
@@ -87,7 +93,7 @@ def prune(
         file: Keep the result here until something that affects it changes. An interrupted run resumes.
         progress: Show progress bars. By default as for the fit.
     """
-    refuse_extras(prune, lacking)
+    refuse_extras(prune, lacking, advice=_ADVICE)
     _check(fit, criterion, K)
     check_choice("rule", rule, RULES)
     posterior, chosen = fit.posterior, RULES[rule]

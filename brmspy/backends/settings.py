@@ -24,6 +24,9 @@ BRMS_ITER = 2000
 MAX_SEED = 2**32 - 1
 MAX_ITER = 10**8
 CONTROLS = ("adapt_delta", "max_treedepth")
+_SAMPLER_COLUMNS = 7
+_COPIES = 3
+"""The engine's table, the named draws and the work of their diagnostics are in memory together."""
 _COUNT_RANGES = {
     "chains": (1, 1000),
     "iter": (1, MAX_ITER),
@@ -89,6 +92,18 @@ class FitSettings:
         total = BRMS_ITER if self.iter is None else self.iter
         warmup = total // 2 if self.warmup is None else self.warmup
         return warmup, total - warmup
+
+    def check_memory(self, n_parameters: int) -> None:
+        """Refuse before sampling a run whose draws the system would have no room for."""
+        draws = self.chains * (self.lengths(default_warmup=0)[1] // self.thin)
+        size = _COPIES * 8 * draws * (n_parameters + _SAMPLER_COLUMNS)
+        try:
+            np.empty(size, np.uint8)  # Reserved but never touched, so it takes no time.
+        except (MemoryError, ValueError):
+            raise BrmspyError(
+                f"{draws:,} draws of {n_parameters:,} parameters need about {size / 1e9:,.0f} GB of memory, "
+                "which this machine lacks. Lower iter or chains: a few thousand draws are usually enough."
+            ) from None
 
     def seeded(self) -> FitSettings:
         """These settings, with a seed drawn if they have none."""

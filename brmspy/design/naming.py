@@ -1,6 +1,8 @@
 """brms's names for coefficients and responses."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 _COEFFICIENT = str.maketrans(
     {"+": "P", "-": "M", "*": "MU", "/": "D", "^": "E", "=": "EQ", "$": "USD"}
@@ -11,6 +13,21 @@ _COEFFICIENT = str.maketrans(
 def coefficient_name(text: str) -> str:
     """`I(x^2)` becomes `IxE2`."""
     return "".join(text.split()).translate(_COEFFICIENT)
+
+
+def level_suffixes(levels: Sequence[str]) -> tuple[str, ...]:
+    """The levels, except that where two would give one name, what a name drops is a dot: `k'` is `k.`."""
+    counts, suffixes = Counter(map(coefficient_name, levels)), []
+    taken = set(counts)
+    for level in levels:
+        suffix = level
+        if counts[name := coefficient_name(level)] > 1 and name != level:
+            suffix = "".join(coefficient_name(character) or "." for character in level)
+            while suffix in taken:
+                suffix += "."
+            taken.add(suffix)
+        suffixes.append(suffix)
+    return tuple(suffixes)
 
 
 def response_name(text: str) -> str:

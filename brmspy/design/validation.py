@@ -1,4 +1,4 @@
-"""Faults that no prior or family can mend. `build_design` refuses them."""
+"""Faults that no prior or family can fix. `build_design` refuses them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -127,7 +127,7 @@ def check_name_collisions(named: Iterable[tuple[str, str]]) -> None:
     for name, source in named:
         if name in seen:
             raise BrmspyError(
-                f"{seen[name]} and {source} would both be named {name!r}. "
+                f"The names clash: {seen[name]} and {source} would both be named {name!r}. "
                 "Rename a column or a level, or remove one of the two if they are the same."
             )
         seen[name] = source
@@ -135,7 +135,7 @@ def check_name_collisions(named: Iterable[tuple[str, str]]) -> None:
 
 def _named_columns(part: PredictorDesign | GroupTerm) -> list[tuple[str, str]]:
     return [
-        (coef, source.text if source.text == source.term else f"{source.term} (its column {source.text})")
+        (coef, source.term if source.text == source.term else f"a coefficient of {source.term}")
         for coef, source in zip(part.coefs, part.sources, strict=True)
     ]
 

@@ -91,5 +91,5 @@ def _check_censoring(distribution: Distribution, observations: Observations, lab
         observations,
         f"The censoring of {label!r} leaves no possible value",
         "A right-censored value is above the one given, a left-censored one is at most that, and an interval "
-        "runs from above it up to its end. Mend those rows' codes in cens().",
+        "runs from above it up to its end. Correct those rows' codes in cens().",
     )

@@ -75,12 +75,12 @@ def _check_effects(bar: Bar, node: Expression) -> None:
 
 
 def _for_each_factor(template: Bar, grouping: Expression, node: Expression) -> list[Bar]:
-    mend = f"In {node}, the groups must be columns, as in (1 | g), (1 | a + b), (1 | a:b) or (1 | a/b)."
+    fix = f"In {node}, the groups must be columns, as in (1 | g), (1 | a + b), (1 | a:b) or (1 | a/b)."
     if isinstance(unwrap(grouping), Constant):
-        raise BrmspyError(mend)
+        raise BrmspyError(fix)
     groups = expand(grouping, as_written=True)
-    if groups.offsets or not groups.terms or not groups.intercept:
-        raise BrmspyError(mend)
+    if groups.offsets or groups.idle or not groups.terms or not groups.intercept:
+        raise BrmspyError(fix)
     bars = []
     for term in groups.terms:
         if len(term) == 1 and isinstance(call := term[0], Call) and call.function == "gr":
@@ -89,7 +89,7 @@ def _for_each_factor(template: Bar, grouping: Expression, node: Expression) -> l
         elif all(isinstance(part, Name) or is_call(part, "factor", "as.factor") for part in term):
             bars.append(replace(template, factors=term))
         else:
-            raise BrmspyError(mend)
+            raise BrmspyError(fix)
     return bars
 
 

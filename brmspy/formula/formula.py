@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -10,7 +10,19 @@ from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.formula.arguments import bind
 from brmspy.formula.bars import Bar, is_bar, read_bars
 from brmspy.formula.limits import MAX_GROUP_TERMS
-from brmspy.formula.nodes import Call, Chain, Expression, Name, is_call, is_chain, names_in, unwrap, walk
+from brmspy.formula.nodes import (
+    Call,
+    Chain,
+    Expression,
+    Name,
+    Parentheses,
+    Unary,
+    is_call,
+    is_chain,
+    names_in,
+    unwrap,
+    walk,
+)
 from brmspy.formula.parser import parse_expression, parse_sides
 from brmspy.formula.scanner import RScanner
 from brmspy.formula.terms import Term, Terms, expand, term_text
@@ -65,19 +77,22 @@ class Formula:
     def with_groups(self, groups: Iterable[Bar | str]) -> Formula:
         """The same formula with these group terms, such as `"(1 + x || g)"`, in place of its own."""
         population = _add(self._population_summands())
-        return parse_formula(" + ".join([f"{self.left} ~ {population}", *map(str, groups)]))
+        return _parse_cached(" + ".join([f"{self.left} ~ {population}", *map(str, groups)]))
 
     def update(self, change: str | Formula) -> Formula:
         """R's `update`: in `. ~ . + z - (1 | g)`, a dot stands for that side of this formula."""
-        left, right = parse_sides(str(change))
-        new_left = self._updated_left(left or _DOT)
+        return update_each([self], change)[0]
+
+    def _with_dots_filled(self, left: Expression, right: Expression) -> Formula:
+        start = f"{self._updated_left(left)} ~"
         if _DOT not in walk(right):
-            return parse_formula(f"{new_left} ~ {right}")
+            return parse_formula(f"{start} {right}")
+        # Only the population terms take part in a product: offsets and group terms stay as they are.
+        terms = " + ".join(self._written_terms())
+        others = list(map(str, (*self.population.offsets, *self.groups)))
         if next(_summands(right)) == ("+", _DOT) and list(walk(right)).count(_DOT) == 1:
-            return parse_formula(f"{new_left} ~ {_fill_dots(right, str(self.right))}")._simplified()
-        filled = _fill_dots(right, f"({_add(self._population_summands())})")
-        bars = "".join(f"{bar} + " for bar in self.groups)
-        return parse_formula(f"{new_left} ~ {bars}{filled}")._simplified()
+            return _parse_cached(f"{start} {_fill_dots(right, ' + '.join([terms, *others]))}")
+        return _parse_cached(f"{start} {' + '.join([*others, _fill_dots(right, f'({terms})')])}")
 
     def _updated_left(self, left: Expression) -> str:
         """Response terms stay with a response that is kept or transformed, unless given anew."""
@@ -93,11 +108,13 @@ class Formula:
         distinct = tuple(map(parse_expression, dict.fromkeys(filled)))
         return Formula(distinct, tuple(additions.values()), self.right).left
 
+    def _written_terms(self) -> list[str]:
+        terms = list(map(term_text, self.population.terms))
+        return (terms or ["1"]) if self.population.intercept else ["0", *terms]
+
     def _simplified(self) -> Formula:
-        population = self.population
-        parts = [*map(term_text, population.terms), *map(str, population.offsets)]
-        parts = (parts or ["1"]) if population.intercept else ["0", *parts]
-        return parse_formula(f"{self.left} ~ {' + '.join([*parts, *map(str, dict.fromkeys(self.groups))])}")
+        parts = [*self._written_terms(), *self.population.offsets, *dict.fromkeys(self.groups)]
+        return _parse_cached(f"{self.left} ~ {' + '.join(map(str, parts))}")
 
     def _population_summands(self) -> list[_Summand]:
         return [(sign, node) for sign, node in _summands(self.right) if not is_bar(node)]
@@ -110,7 +127,33 @@ class Formula:
 
 def parse_formula(text: str) -> Formula:
     """Parse and check a formula. No data are needed, and nothing is evaluated."""
-    return _parse_cached(text) if isinstance(text, str) else _parse(text)
+    formula = _parse_cached(text) if isinstance(text, str) else _parse(text)
+    for node in _idle_terms(formula):
+        if any(is_call(part, "offset") for part in walk(node)):
+            raise _absent_term(node)
+    return formula
+
+
+def update_each(formulas: Sequence[Formula], change: str | Formula) -> list[Formula]:
+    """`Formula.update` for several responses. What the change removes must be in at least one."""
+    left, right = parse_sides(str(change))
+    updated = [formula._with_dots_filled(left or _DOT, right) for formula in formulas]
+    if _DOT not in walk(right):
+        return updated
+    for node in _idle_terms(updated[0]):
+        if all(node in _idle_terms(formula) for formula in updated):
+            raise _absent_term(node)
+    return [formula._simplified() for formula in updated]
+
+
+def _idle_terms(formula: Formula) -> list[Expression]:
+    parts = (formula.population, *(bar.terms for bar in formula.groups))
+    return [node for terms in parts for node in terms.idle]
+
+
+def _absent_term(node: Expression) -> BrmspyError:
+    fix = "For a negative offset, write + offset(-x)." if is_call(node, "offset") else "Check its spelling."
+    return BrmspyError(f"Cannot remove {node}: the formula has no such term. {fix}")
 
 
 def _parse(text: str) -> Formula:
@@ -164,12 +207,14 @@ def _read_additions(node: Expression) -> tuple[Call, ...]:
 
 def _summands(node: Expression) -> Iterator[_Summand]:
     """The parts of a sum with their signs, looking into parentheses that hold group terms."""
-    if not isinstance(node, Chain) or not is_chain(node, "+", "-"):
-        yield "+", node
-        return
-    for sign, operand in [("+", node.operands[0]), *node.steps()]:
-        inner = unwrap(operand)
-        if sign == "+" and is_chain(inner, "+") and any(is_bar(part) for _, part in _summands(inner)):
+    chain = node if isinstance(node, Chain) and is_chain(node, "+", "-") else Chain((node,), ())
+    for sign, operand in [("+", chain.operands[0]), *chain.steps()]:
+        inner = operand
+        while isinstance(inner := unwrap(inner), Unary) and inner.operator == "+":
+            inner = inner.operand
+        if is_bar(inner):
+            yield sign, Parentheses(inner)
+        elif sign == "+" and is_chain(inner, "+", "-") and any(is_bar(part) for _, part in _summands(inner)):
             yield from _summands(inner)
         else:
             yield sign, operand

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from brmspy.errors import BrmspyError
 from brmspy.formula.limits import MAX_PRODUCTS, MAX_TERMS
@@ -22,6 +22,8 @@ class Terms:
     terms: tuple[Term, ...]
     """Main effects first, then interactions by their order."""
     offsets: tuple[Call, ...] = ()
+    idle: tuple[Expression, ...] = field(default=(), compare=False)
+    """The terms that follow a minus sign and remove nothing."""
 
 
 def term_text(term: Term) -> str:
@@ -43,13 +45,13 @@ def expand(node: Expression, *, as_written: bool = False) -> Terms:
         term = tuple(variables[i] for i in (product if keep_order else sorted(product)))
         alone = [variable for variable in term if is_call(variable, "offset", "s")]
         if alone and len(term) > 1:
-            mend = " Write s(x, by = f) for a smooth at each level." if is_call(alone[0], "s") else ""
-            raise BrmspyError(f"{alone[0]} cannot be part of the interaction {term_text(term)}.{mend}")
+            fix = " Write s(x, by = f) for a smooth at each level." if is_call(alone[0], "s") else ""
+            raise BrmspyError(f"{alone[0]} cannot be part of the interaction {term_text(term)}.{fix}")
         if isinstance(term[0], Call) and term[0].function == "offset":
             offsets.append(term[0])
         else:
             terms.append(term)
-    return Terms(algebra.intercept, tuple(terms), tuple(offsets))
+    return Terms(algebra.intercept, tuple(terms), tuple(offsets), tuple(algebra.idle))
 
 
 def indicator_coded(
@@ -82,6 +84,7 @@ class _Algebra:
         self.variables: dict[Expression, int] = {}
         self.intercept = True
         self.products = 0
+        self.idle: list[Expression] = []
 
     def expand(self, node: Expression, adding: bool = True) -> _Sum:
         match node:
@@ -90,7 +93,7 @@ class _Algebra:
             case Parentheses(inner) | Unary("+", inner):
                 return self.expand(inner, adding)
             case Unary("-", inner):
-                self.expand(inner, not adding)
+                self.idle += [inner] * bool(self.expand(inner, not adding))
                 return {}
             case Constant(float(value)) if value in (0, 1):
                 self.intercept = bool(value) == adding
@@ -108,7 +111,10 @@ class _Algebra:
     def _sum(self, node: Chain, adding: bool) -> _Sum:
         total = self.expand(node.operands[0], adding)
         for operator, operand in node.steps():
-            for key, product in self.expand(operand, adding == (operator == "+")).items():
+            terms = self.expand(operand, adding == (operator == "+"))
+            if operator == "-" and terms and terms.keys().isdisjoint(total):
+                self.idle.append(unwrap(operand))
+            for key, product in terms.items():
                 if operator == "+":
                     total.setdefault(key, product)
                 else:

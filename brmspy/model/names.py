@@ -6,17 +6,23 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from brmspy.design import coefficient_name, response_name
-from brmspy.design.records import ResponseDesign
+from brmspy.design import Design, coefficient_name, response_name
+from brmspy.design.naming import level_suffixes
 from brmspy.model.records import Correlation, GroupBlock, Model, Predictor
 from brmspy.priors import Target
 
 
-def canonical_target(responses: Sequence[ResponseDesign], target: Target) -> Target:
+def canonical_target(design: Design, target: Target) -> Target:
     """A prior may name a coefficient or a response as the formula does, and a lone response or not."""
     resp = target.resp and response_name(target.resp)
-    is_lone = len(responses) == 1 and resp == responses[0].name
-    return target._replace(coef=coefficient_name(target.coef) or target.coef, resp="" if is_lone else resp)
+    is_lone = len(design.responses) == 1 and resp == design.responses[0].name
+    names = {
+        factor + level: factor + suffix
+        for factor, contrast in (design.recipe.contrasts.items() if target.coef else ())
+        for level, suffix in zip(contrast.levels, level_suffixes(contrast.levels), strict=True)
+    }
+    coef = coefficient_name(":".join(names.get(part, part) for part in target.coef.split(":")))
+    return target._replace(coef=coef or target.coef, resp="" if is_lone else resp)
 
 
 def prefix_of(dpar: str, resp: str) -> str:

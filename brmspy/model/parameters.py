@@ -22,6 +22,13 @@ class NamedMatrix(NamedTuple):
         return [correlation_name(self.stem, self.labels[i], self.labels[j]) for i, j in pairs]
 
 
+def count_parameters(model: Model) -> int:
+    """The scalars, correlations and group effects."""
+    scalars = sum(len(members) for _, members in parameter_classes(model))
+    correlations = sum(len(matrix.names()) for matrix in correlation_matrices(model))
+    return scalars + correlations + sum(len(block.levels) * len(block.coefs) for block in model.blocks)
+
+
 def improper_parameters(model: Model) -> list[str]:
     """The names of the parameters with flat priors."""
     covered = {

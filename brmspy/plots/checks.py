@@ -60,6 +60,7 @@ def predictive_check(
     known = kinds(response, prob, "mean" if stat is None else stat, x)
     chosen = _choose(type, response, groups, stat is not None, x is not None)
     check_kind(chosen, known, response, callable(stat))
+    _check_arguments(str(type), chosen, groups is not None, stat is not None, x is not None)
     if ndraws is None and options.get("draw_ids") is None:
         affordable = max(_FEWEST_DRAWS, _MOST_VALUES // len(counted_rows(response)[0]))
         ndraws = min(posterior.n_draws, known[chosen].ndraws, affordable)
@@ -81,14 +82,16 @@ def _choose(type: Any, response: Response, groups: pd.Categorical | None, has_st
         if has_stat or (is_crowded and response.family.kind != "categorical" and not has_x):
             return "stat"
         return "intervals" if has_x else default_kind(response)
-    name = str(type).removesuffix("_grouped").removesuffix("_vs_x")
-    if str(type).endswith("_grouped") and groups is None:
+    return str(type).removesuffix("_grouped").removesuffix("_vs_x")
+
+
+def _check_arguments(type: str, name: str, has_groups: bool, has_stat: bool, has_x: bool) -> None:
+    if type.endswith("_grouped") and not has_groups:
         raise BrmspyError(f"type={type!r} needs group=, the name of a column.")
     if has_stat and name != "stat":
         raise BrmspyError("stat= belongs to type='stat'. Leave out one of the two.")
     if has_x and name not in ("intervals", "error_scatter_avg"):
         raise BrmspyError("x= belongs to the types 'intervals' and 'error_scatter_avg'.")
-    return name
 
 
 def _column(model: Model, source: Any, name: str) -> pd.Series:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from math import nan
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,8 @@ Stage = Literal["design", "correlations", "slopes", "intercepts", "correlations 
 Outcome = Literal["removed", "kept", "restored", "confirmed", "rejected", "undecided"]
 
 _EVIDENCE_FORMATS = {"chisq": ".2f", "df": ".0f", "p": ".3g"}
+_OWN_ADVICE = re.compile(r"(?<=is unreliable\. ).*")
+_USE_KFOLD = "To check the result, prune with criterion='kfold'."
 
 
 @storable("pruning_step")
@@ -138,4 +141,8 @@ class Pruning(Saveable, Displayable):
         return [Heading("Population-level effects"), Table(shown)]
 
     def comparison_blocks(self) -> list[Block]:
-        return [] if self.comparison is None else [Heading("Comparison"), *self.comparison.blocks()]
+        if self.comparison is None:
+            return []
+        # A criterion's own advice is for loo(), whose options prune() lacks.
+        notes = tuple(_OWN_ADVICE.sub(_USE_KFOLD, note) for note in self.comparison.notes)
+        return [Heading("Comparison"), *replace(self.comparison, notes=notes).blocks()]

@@ -82,8 +82,10 @@ def terms_of(model: Model) -> list[Term]:
             together[formula_key(model, column.predictor), _unit(column.source, columns)].append(k)
         for (key, text), members in together.items():
             predictors = frozenset(columns[k].predictor for k in members)
-            label = f"{_owner(model, *key)}{text} | {block.group}"
-            terms.append(Term(position, predictors, tuple(members), columns[members[0]].source, label))
+            source = columns[members[0]].source
+            name = text if text == source.term else block.coefs[members[0]]
+            label = f"{_owner(model, *key)}{name} | {block.group}"
+            terms.append(Term(position, predictors, tuple(members), source, label))
     return terms
 
 

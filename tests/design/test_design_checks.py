@@ -60,7 +60,7 @@ def test_effects_that_fit_every_row_are_confounded_with_the_residual(bars, expec
         ("y ~ (1 | lab)", "lab has only one level"),
         ("y ~ (1 | g) + (x | g)", "'Intercept' of g is duplicated"),
         ("y ~ (1 | g:c) + (1 | c:g)", "duplicated"),
-        ("y ~ q + q2", r"q \(its column col\(q, 1\)\) and q2 would both be named 'q2'"),
+        ("y ~ q + q2", "a coefficient of q and q2 would both be named 'q2'"),
         ("y ~ I((x + z) * k) + I(x + z * k)", "both be named"),
         ("mvbind(a_b, ab) ~ 1", "a_b and ab would both be named 'ab'"),
         ("y ~ x__1", "'__'"),

@@ -86,6 +86,10 @@ def test_a_syntax_error_points_at_its_token(before, after, message):
         ("y ~ (s(x)|g)", "not supported inside"),
         ("y ~ s(x):f", "by = f"),
         ("y ~ offset(x):z", "interaction"),
+        ("y ~ x - offset(z)", r"\+ offset\(-x\)"),
+        ("y ~ -offset(z) + x", "Cannot remove offset"),
+        ("y ~ x + -(w + offset(z))", "Cannot remove"),
+        ("y ~ (1 | g - h)", "must be columns"),
         ("y ~ (1|gr(g, by = f))", "'by' is not supported"),
         ("y ~ (1|gr(g, dist = 'cauchy'))", "gaussian, student"),
         ("y ~ (1|p|gr(g, id = 'q'))", "another id"),
@@ -140,6 +144,9 @@ def test_a_long_formula_within_the_limits_parses():
         ("(1 | a/b/c)", ["(1 | a)", "(1 | a:b)", "(1 | a:b:c)"]),
         ("(1 | b) + (1 | a:b)", ["(1 | b)", "(1 | a:b)"]),
         ("(x || g) + ((0 + z | g) + w)", ["(x || g)", "(0 + z | g)"]),
+        ("x + + (1 | g)", ["(1 | g)"]),
+        ("+(1 | g) + +(+(1 | h))", ["(1 | g)", "(1 | h)"]),
+        ("(x - 1 + (1 | g))", ["(1 | g)"]),
         ("(1 + x |p| g)", ["(1 + x |p| g)"]),
         ("(x | gr(g, cor = FALSE))", ["(x || g)"]),
         ("(x | gr(g, id = 'p', dist = 'student'))", ['(x |p| gr(g, dist = "student"))']),
@@ -174,6 +181,26 @@ def test_a_slope_is_named_like_its_population_term():
 )
 def test_update_fills_in_the_dots(change, expected):
     assert str(parse_formula("y | se(s) ~ a * b + (1 | g + h)").update(change)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (". ~ . * b", "y ~ x + b + x:b + offset(z) + (1 | g)"),
+        (". ~ b:.", "y ~ b:x + offset(z) + (1 | g)"),
+        (". ~ (. + b)^2", "y ~ x + b + x:b + offset(z) + (1 | g)"),
+        (". ~ . - offset(z)", "y ~ x + (1 | g)"),
+        (". ~ . + + (1 | h) - x", "y ~ 1 + offset(z) + (1 | g) + (1 | h)"),
+    ],
+)
+def test_an_update_keeps_an_offset_out_of_interactions(change, expected):
+    assert str(parse_formula("y ~ x + offset(z) + (1 | g)").update(change)) == expected
+
+
+@pytest.mark.parametrize("change", [". ~ . - w", ". ~ . + -x", ". ~ . - offset(x)", ". ~ . - x:z"])
+def test_an_update_that_removes_nothing_is_refused(change):
+    with pytest.raises(BrmspyError, match="Cannot remove"):
+        parse_formula("y ~ x + z").update(change)
 
 
 variables = st.sampled_from(

@@ -9,14 +9,16 @@ from typing import Any
 from brmspy.api.arguments import refuse_unknown
 from brmspy.api.base import FitBase
 from brmspy.backends import FitSettings
+from brmspy.backends.settings import CONTROLS
 from brmspy.errors import BrmspyError
 from brmspy.posterior.options import listed
 
-_SAMPLER = "Refits inherit the fit's sampler settings: change them with fit.update(...) first."
+REFIT_ADVICE = dict.fromkeys(
+    ("chains", "iter", "warmup", "thin", "control", "cores", "backend", "progress", *CONTROLS),
+    "Refits inherit the fit's sampler settings: change them with fit.update(...) first.",
+)
 _ADVICE = {
-    **dict.fromkeys(
-        ("chains", "iter", "warmup", "thin", "control", "cores", "backend", "progress"), _SAMPLER
-    ),
+    **REFIT_ADVICE,
     "compare": "Leave it out: several fits are always compared, and .criteria holds each one's result.",
     "k": "Pass K=.",
     "k_threshold": "Leave it out: the threshold follows from the number of draws.",

@@ -13,8 +13,7 @@ from brmspy.arrays import BoolArray, IntArray
 from brmspy.design.data.columns import read_column
 from brmspy.design.data.factors import Column, Factor, Origin, as_factor
 from brmspy.design.data.frames import column_of, match_name
-from brmspy.design.data.spreadsheets import check_cells, check_no_total, check_no_units
-from brmspy.design.data.text import check_group_labels, check_spellings
+from brmspy.design.data.slips import check_no_total, check_no_units, check_spellings
 from brmspy.display import counted
 from brmspy.errors import BrmspyError, listing
 
@@ -68,8 +67,6 @@ def read_columns(
         series = column_of(frame, name)
         known = trained.get(name)
         read[name] = read_column(series, name, *((known.levels, known.precision) if known else ()))
-        if not (known and known.levels):
-            check_cells(read[name][0], name)
     return read
 
 
@@ -91,10 +88,8 @@ def clean_column(series: pd.Series, name: str) -> Column:
         # As floats, which can have gaps, they would be labelled 0 and 1.
         return Factor(np.where(missing, -1, column), ("FALSE", "TRUE"))
     column = with_gaps(column, missing)
-    check_cells(column, name)
     if isinstance(column, Factor) and column.origin == "text" and (column.codes >= 0).any():
-        check_spellings(column[column.codes >= 0], name)
-        check_group_labels(column, name, "make the column a Categorical")
+        check_spellings(column, name)
     return column
 
 

@@ -1,7 +1,6 @@
 """One pandas column, of any type, as plain numbers, booleans or a factor."""
 
 import sys
-from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from numbers import Integral, Rational, Real
@@ -13,7 +12,7 @@ import pandas as pd
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design.data.factors import Column, Factor, from_labels, label_of
 from brmspy.design.data.floats import plain_number, widened
-from brmspy.design.data.text import MISSING_MARKS, drop_missing_marks
+from brmspy.design.data.slips import MISSING_MARKS, drop_missing_marks
 from brmspy.errors import BrmspyError
 
 _TYPES = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_}
@@ -94,11 +93,11 @@ def _read_categorical(values: pd.Categorical, precision: str | None) -> Factor:
         widened(categories.to_numpy(), precision) if categories.dtype.kind == "f" else categories
     ).tolist()
     labels, codes = [label_of(category) for category in given], values.codes.astype(np.int64)
-    factor = from_labels(codes, labels, ordered=bool(values.ordered))
+    is_measured = categories.inferred_type in ("floating", "mixed", "mixed-integer", "mixed-integer-float")
+    origin = "numbers" if is_measured else "declared"
+    factor = from_labels(codes, labels, ordered=bool(values.ordered), origin=origin)
     if labels != given and all(isinstance(category, str) for category in given):
         factor = factor.with_levels(_order_without_spaces(given, labels))
-    if not factor.ordered and np.array_equal(pd.unique(codes[codes >= 0]), np.arange(len(labels))):
-        return replace(factor, origin="appearance")
     return factor
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,9 +14,11 @@ import pandas as pd
 from brmspy.arrays import IntArray
 from brmspy.design.data.floats import plain_number
 
-Origin = Literal["declared", "appearance", "text", "dates"]
-"""`declared` where the user said that it is a factor, and so chose its levels. `appearance` is a Categorical
-whose order is that of its first rows, which polars and Arrow give unasked."""
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+Origin = Literal["declared", "numbers", "text", "dates"]
+"""`declared` where the user said that it is a factor, and so chose its levels. `numbers` is a Categorical of
+floats, or of numbers and labels, as SPSS and Stata files give unasked."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +35,14 @@ class Factor:
     def __getitem__(self, rows: Any) -> Factor:
         return replace(self, codes=self.codes[rows])
 
-    def present(self) -> tuple[str, ...]:
-        """The levels that some row has."""
+    def counts(self) -> dict[str, int]:
+        """The number of rows of each level that has any."""
         counts = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
-        return self.levels if counts.all() else tuple(self.levels[i] for i in np.flatnonzero(counts))
+        return {level: count for level, count in zip(self.levels, counts.tolist(), strict=True) if count}
+
+    def present(self) -> tuple[str, ...]:
+        present = tuple(self.counts())
+        return self.levels if len(present) == len(self.levels) else present
 
     def codes_in(self, levels: Sequence[str]) -> IntArray:
         """Each row's position among other levels, or -1."""
@@ -69,16 +76,8 @@ def label_of(value: object) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
-def text_order(level: str) -> tuple[str, str]:
-    return level.casefold(), level
-
-
-def are_rising_numbers(labels: Sequence[str]) -> bool:
-    try:
-        numbers = [float(label) for label in labels]
-    except ValueError:
-        return False
-    return numbers == sorted(numbers)
+def are_numbers(labels: Iterable[str]) -> bool:
+    return all(map(_NUMBER.fullmatch, labels))
 
 
 def from_labels(codes: IntArray, labels: Sequence[str], **options: Any) -> Factor:
@@ -87,7 +86,7 @@ def from_labels(codes: IntArray, labels: Sequence[str], **options: Any) -> Facto
     levels = dict.fromkeys(labels)
     levels.pop("", None)
     if given.origin == "text":
-        return given.with_levels(tuple(sorted(levels, key=text_order)))
+        return given.with_levels(tuple(sorted(levels, key=lambda level: (level.casefold(), level))))
     return given if len(levels) == len(labels) else given.with_levels(tuple(levels))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design.data.factors import label_of
-from brmspy.design.data.spreadsheets import header_advice
 from brmspy.errors import BrmspyError, did_you_mean, listing
 
 
@@ -22,9 +21,9 @@ def as_frame(data: Any, needed: Collection[str] | None = None) -> pd.DataFrame:
         return _from_arrow(data)
     if isinstance(data, Mapping):
         return _from_mapping(data)
-    mend = " Read the file first, as with pd.read_csv." if isinstance(data, str) else ""
+    fix = " Read the file first, as with pd.read_csv." if isinstance(data, str) else ""
     raise BrmspyError(
-        f"The data must be a pandas or polars frame, or a dict of arrays, not {type(data).__name__}.{mend}"
+        f"The data must be a pandas or polars frame, or a dict of arrays, not {type(data).__name__}.{fix}"
     )
 
 
@@ -129,13 +128,14 @@ def missing_column(frame: pd.DataFrame, name: str) -> BrmspyError:
     if name == ".":
         return BrmspyError("A '.' for all other columns is not supported. List the predictors by name.")
     if name in frame.index.names:
-        mend = " It is in the index: use data.reset_index()."
-    elif advice := header_advice(frame, name):
-        mend = f"{did_you_mean(name, known)} The columns are {listing(known, 20)}.{advice}"
+        fix = " It is in the index: use data.reset_index()."
+    # Under a title with few separators, pandas makes an index of the first columns.
+    elif name in map(label_of, [*frame.head(20).to_numpy().flat, *np.ravel(frame.index[:20].tolist())]):
+        fix = " That name is among the first cells: leave out any lines above the header with skiprows=."
     elif len(known) == 1 and any(separator in known[0] for separator in ";\t, |"):
-        mend = f" The only column is {known[0][:80]!r}: read the file with the right separator (sep=)."
+        fix = f" The only column is {known[0][:80]!r}: read the file with the right separator (sep=)."
     elif name in ("T", "F"):
-        mend = " Write TRUE or FALSE in full."
+        fix = " Write TRUE or FALSE in full."
     else:
-        mend = f"{did_you_mean(name, known)} The columns are {listing(known, 20)}."
-    return BrmspyError(f"The data have no column {name!r}.{mend}")
+        fix = f"{did_you_mean(name, known)} The columns are {listing(known, 20)}."
+    return BrmspyError(f"The data have no column {name!r}.{fix}")

@@ -12,7 +12,7 @@ from brmspy.design.data.cleaning import Table, read_columns, with_gaps
 from brmspy.design.data.columns import is_categorical_text
 from brmspy.design.data.factors import Column, Factor, as_factor
 from brmspy.design.data.frames import as_frame, column_of, find_column
-from brmspy.design.data.text import conversion_advice
+from brmspy.design.data.slips import conversion_advice
 from brmspy.design.recipe import ColumnType, Recipe
 from brmspy.errors import BrmspyError, listing
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from brmspy.arrays import IntArray
 from brmspy.design.data.factors import Factor, label_of
-from brmspy.design.data.text import fold_spelling
+from brmspy.design.data.slips import visible_form
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import Expression, names_in
 
@@ -52,19 +52,26 @@ def refuse_respelled(
         return
     unseen = sorted(set(labels).difference(levels, [""]), reverse=True)
     by_form = {form: label for label in unseen for form in _forms(label, is_known=False)}
-    for level in levels if unseen else ():
-        for form in _forms(level, is_known=True):
-            if form in by_form:
-                raise BrmspyError(
-                    f"{node} has the level {by_form[form]!r} in the new data, and had {level!r} when the "
-                    "model was fitted. If they are the same, give the column the type and spelling that it "
-                    "had then; if it is a new level, make the column a pd.Categorical of text."
-                )
+    pairs = [
+        (by_form[form], level)
+        for level in (levels if unseen else ())
+        for form in _forms(level, is_known=True)
+        if form in by_form
+    ]
+    # Among many new words, a few differ from known ones in case alone, as "aids" does from "AIDS".
+    if 10 * len(pairs) < len(unseen):
+        pairs = [(label, level) for label, level in pairs if label.casefold() != level.casefold()]
+    if pairs:
+        raise BrmspyError(
+            f"{node} has the level {pairs[0][0]!r} in the new data, and had {pairs[0][1]!r} when the "
+            "model was fitted. If they are the same, give the column the type and spelling that it "
+            "had then; if it is a new level, make the column a pd.Categorical of text."
+        )
 
 
 def _forms(label: str, is_known: bool) -> list[Hashable]:
     """What is left of a label without its case, padding and notation."""
-    text = fold_spelling(label)
+    text = visible_form(label).casefold()
     text = _TRUTH.get(text, text)
     if _LONG_FRACTION.fullmatch(text) and label_of(float(narrow := np.float32(text))) == text:
         text = label_of(narrow)

@@ -2,49 +2,56 @@
 
 import numpy as np
 
-from brmspy.design.data.factors import Column, Factor, are_rising_numbers, text_order
-from brmspy.design.data.text import conversion_advice, is_misread
+from brmspy.arrays import IntArray
+from brmspy.design.data.factors import Factor, are_numbers, as_factor
+from brmspy.design.data.slips import conversion_advice, is_misread
+from brmspy.design.expressions.levels import known_codes
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import MAX_CATEGORIES
 from brmspy.errors import BrmspyError, listing
-from brmspy.formula import Expression
+from brmspy.formula import Call, Expression, bind, is_call
 
 
 def scale_of(variables: Variables, node: Expression, subject: str, lowest: float = np.inf) -> tuple[str, ...]:
-    """A factor's declared levels, or every whole number from the least, or `lowest`, to the greatest."""
+    """A factor's levels in order, or every whole number from the least, or `lowest`, to the greatest."""
     value = variables.value(node)
     if isinstance(value, Factor):
-        if is_misread(value):
-            raise BrmspyError(f"{subject} was read as text. {conversion_advice(value)}")
-        if not has_order(value):
-            raise BrmspyError(
-                f"{subject} needs an order, but its levels ({listing(value.levels)}) are alphabetical. "
-                "Use whole numbers, or pd.Categorical(column, categories=[...], ordered=True)."
-            )
         _check_count(len(value.levels), subject)
-        return value.levels
+        return _ordered_levels(value, node, subject)
     if np.ndim(value) == 1 and value.dtype.kind == "b":
         return "FALSE", "TRUE"
-    numbers = variables.vector(node)
+    numbers = variables.counts(node)
     variables.refuse(numbers != np.floor(numbers), node, "is not a whole number, as an ordered scale needs,")
     first, last = int(min(numbers.min(), lowest)), int(numbers.max())
     _check_count(last - first + 1, subject)
     return tuple(map(str, range(first, last + 1)))
 
 
-def has_order(factor: Factor) -> bool:
-    """Whether the order of the levels is the user's or the numbers' own, and not just the alphabet's."""
-    if factor.ordered or are_rising_numbers(factor.levels):
-        return True
-    return list(factor.levels) not in (sorted(factor.levels), sorted(factor.levels, key=text_order))
+def codes_on_scale(variables: Variables, node: Expression, levels: tuple[str, ...]) -> IntArray:
+    value = variables.value(node)
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    factor = as_factor(variables.counts(node)) if is_float else variables.factor(node)
+    return known_codes(variables, node, factor, levels)
 
 
-def check_order_is_chosen(value: Column, subject: str) -> None:
-    if isinstance(value, Factor) and value.origin == "appearance" and not are_rising_numbers(value.levels):
-        raise BrmspyError(
-            f"{subject} needs an order, but its levels ({listing(value.levels)}) are in the order in which "
-            "they first occur, which may be chance. Use pd.Categorical(column, [...], ordered=True)."
-        )
+def _ordered_levels(factor: Factor, node: Expression, subject: str) -> tuple[str, ...]:
+    """An unordered Categorical has its categories in whatever order the library that made it left them."""
+    if factor.ordered or _lists_levels(node):
+        return factor.levels
+    if are_numbers(factor.levels):
+        return tuple(sorted(factor.levels, key=float))
+    if is_misread(factor):
+        raise BrmspyError(f"{subject} was read as text. {conversion_advice(factor)}")
+    raise BrmspyError(
+        f"{subject} needs an order, and its levels ({listing(factor.levels)}) have none. Use whole numbers, "
+        "or list the levels from lowest to highest in pd.Categorical(column, [...], ordered=True) or pl.Enum."
+    )
+
+
+def _lists_levels(node: Expression) -> bool:
+    if not (isinstance(node, Call) and is_call(node, "factor", "as.factor")):
+        return False
+    return "levels" in bind(node, ("x", "levels", "ordered"))
 
 
 def _check_count(count: int, subject: str) -> None:

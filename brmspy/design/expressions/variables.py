@@ -11,7 +11,7 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design.data.cleaning import Table, with_gaps
 from brmspy.design.data.columns import read_column
 from brmspy.design.data.factors import Column, Factor, as_factor, label_of
-from brmspy.design.data.text import conversion_advice
+from brmspy.design.data.slips import conversion_advice
 from brmspy.design.expressions.levels import known_codes, refuse_respelled
 from brmspy.design.expressions.supplied import call_supplied
 from brmspy.design.expressions.transforms import TRANSFORMS, listed_labels
@@ -33,6 +33,7 @@ from brmspy.formula.nodes import is_chain
 
 Learned = TypeVar("Learned")
 
+_FLOAT32_ERROR = 2.0**-22
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _CONDITIONS = (*_COMPARISONS, "&", "|")
 _TWINS = {"TRUE": "1", "1": "TRUE", "FALSE": "0", "0": "FALSE"}
@@ -79,6 +80,12 @@ class Variables(Evaluator):
         if finite:
             self.check_finite(values, node)
         return values
+
+    def counts(self, node: Expression) -> FloatArray:
+        """As `vector`, less the rounding error of whole numbers: 0.07 * 100 is 7, not 7.000000000000001."""
+        values = self.vector(node)
+        whole = np.rint(values) + 0.0
+        return np.where(np.isclose(values, whole, rtol=_FLOAT32_ERROR, atol=1e-9), whole, values)
 
     def factor(self, node: Expression) -> Factor:
         value = self.value(node)

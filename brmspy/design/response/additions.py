@@ -29,7 +29,7 @@ def add_term(variables: Variables, observations: Observations, call: Call) -> Ob
 def _trials(
     variables: Variables, observations: Observations, call: Call, arguments: Arguments
 ) -> Observations:
-    trials = variables.vector(arguments["x"])
+    trials = variables.counts(arguments["x"])
     variables.refuse((trials < 0) | (trials != np.floor(trials)), call, "is not a whole number of 0 or more")
     return replace(observations, trials=trials)
 

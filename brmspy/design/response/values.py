@@ -5,7 +5,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.design.data.factors import Factor
 from brmspy.design.expressions.levels import known_codes
-from brmspy.design.expressions.scales import check_order_is_chosen, scale_of
+from brmspy.design.expressions.scales import codes_on_scale, scale_of
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import MAX_CATEGORIES
 from brmspy.design.records import ResponseKind
@@ -26,13 +26,15 @@ def read_response(
     if not observed:
         return np.full(len(variables.table), np.nan), categories
     if not categories:
-        return _numbers(variables, node), categories
+        return _numbers(variables, node, kind), categories
+    if kind == "ordinal":
+        return codes_on_scale(variables, node, categories).astype(float), categories
     return known_codes(variables, node, variables.factor(node), categories).astype(float), categories
 
 
-def _numbers(variables: Variables, node: Expression) -> FloatArray:
+def _numbers(variables: Variables, node: Expression, kind: ResponseKind) -> FloatArray:
     try:
-        return variables.vector(node)
+        return variables.counts(node) if kind == "count" else variables.vector(node)
     except BrmspyError as error:
         if isinstance(variables.value(node), Factor):
             families = "For categories, use the bernoulli, cumulative or categorical family."
@@ -44,9 +46,7 @@ def _categories(variables: Variables, node: Expression, kind: ResponseKind) -> t
     if kind == "binary":
         return _two_categories(variables.factor(node), node)
     if kind == "ordinal":
-        subject = f"The ordinal response {node}"
-        categories = scale_of(variables, node, subject, lowest=1)
-        check_order_is_chosen(variables.value(node), subject)
+        categories = scale_of(variables, node, f"The ordinal response {node}", lowest=1)
     else:
         categories = variables.factor(node).present()
     if not 2 <= len(categories) <= MAX_CATEGORIES:
@@ -65,12 +65,12 @@ def _two_categories(factor: Factor, node: Expression) -> tuple[str, ...]:
     for pair in (_ZERO_ONE, _FALSE_TRUE):
         if set(present) <= set(pair):
             return pair
-    mend = (
+    fix = (
         "Code it as 0 and 1, so that it is clear whether that is the event."
         if len(present) == 1
         else "For successes out of n, write y | trials(n) with the binomial family; for more categories, "
         "use cumulative or categorical."
     )
     raise BrmspyError(
-        f"A bernoulli response has two values, but {node} has {len(present)}: {listing(present)}. {mend}"
+        f"A bernoulli response has two values, but {node} has {len(present)}: {listing(present)}. {fix}"
     )

@@ -11,10 +11,11 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.data.factors import Factor, label_of
-from brmspy.design.data.text import check_usable_as_factor
+from brmspy.design.data.slips import check_usable_as_factor
 from brmspy.design.expressions.levels import known_codes
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import check_size
+from brmspy.design.naming import level_suffixes
 from brmspy.design.terms.contrasts import Contrast, make_contrast
 from brmspy.display import joined
 from brmspy.errors import BrmspyError, listing
@@ -104,7 +105,7 @@ class Coder:
         contrast = contrasts[text]
         codes = known_codes(self.variables, node, factor, contrast.levels)
         if indicators:
-            names = tuple(text + level for level in contrast.levels)
+            names = tuple(text + suffix for suffix in level_suffixes(contrast.levels))
             texts = tuple(f"col({text}, {Constant(level)})" for level in contrast.levels)
             return Piece(text, "indicators", names, texts, np.eye(len(names)), codes)
         self.contrasted.add(text)
@@ -113,11 +114,14 @@ class Coder:
         return Piece(text, "contrasts", names, texts, contrast.matrix, codes)
 
     def _learn_contrast(self, node: Expression, factor: Factor) -> Contrast:
-        levels = factor.present()
-        check_usable_as_factor(factor, levels, str(node))
+        levels, keys = factor.present(), [key for key in self._keys(node) if key in self.requested]
+        if not keys:  # Contrasts declare a factor.
+            check_usable_as_factor(factor, str(node))
         check_levels(levels, str(node), self.variables.table.dropped.count)
         check_size(len(factor), len(levels), len(factor) * len(levels), str(node))
-        keys = [key for key in self._keys(node) if key in self.requested]
+        for level, suffix in zip(levels, level_suffixes(levels), strict=True):
+            if suffix != level:
+                self.remarks[str(node)].add(f"; in names, {level!r} is {suffix!r}")
         self.used_requests.update(keys)
         return make_contrast(str(node), levels, self.requested[keys[0]] if keys else "treatment")
 

@@ -13,6 +13,7 @@ from brmspy.arrays import FloatArray, is_counter
 from brmspy.design.data.factors import label_of
 from brmspy.design.expressions.polynomials import Polynomials
 from brmspy.design.limits import MAX_DEGREE, MAX_MAGNITUDE
+from brmspy.design.naming import level_suffixes
 from brmspy.errors import BrmspyError, did_you_mean, listing
 
 _LEVELS_SPELLED_OUT = 6
@@ -83,7 +84,7 @@ def make_contrast(name: str, levels: tuple[str, ...], requested: Any) -> Contras
 def _suffixes(scheme: str, levels: tuple[str, ...]) -> tuple[str, ...]:
     numbers = range(1, len(levels))
     if scheme == "treatment":
-        return levels[1:]
+        return level_suffixes(levels)[1:]
     if scheme == "poly":
         return tuple("." + "LQC"[k - 1] if k <= 3 else f"^{k}" for k in numbers)
     return tuple(f"{k + 1}-{k}" if scheme == "sdif" else str(k) for k in numbers)

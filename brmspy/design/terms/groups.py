@@ -8,11 +8,10 @@ import pandas as pd
 
 from brmspy.arrays import IntArray
 from brmspy.design.data.factors import Factor
-from brmspy.design.data.text import check_group_labels
 from brmspy.design.expressions.levels import refuse_respelled, why_unknown
 from brmspy.design.expressions.variables import Variables
 from brmspy.errors import BrmspyError, listing
-from brmspy.formula import Bar, Call, Expression, Name, bind
+from brmspy.formula import Bar, Call, Expression, bind
 
 Keys = tuple[tuple[str, ...], ...]
 """For each of a group's factors, its label in every level."""
@@ -21,9 +20,6 @@ _UNNAMED = "NA"
 
 
 def learn_groups(variables: Variables, bar: Bar) -> tuple[tuple[str, ...], IntArray]:
-    for node in bar.factors:
-        if isinstance(node, Name) and isinstance(column := variables.value(node), Factor):
-            check_group_labels(column, str(node), f"write factor({node})")
     keys, index = _combine([variables.factor(_column(node)) for node in bar.factors])
     return variables.remember(f"levels of {bar.group}", lambda: (keys, _labels(keys)))[1], index
 

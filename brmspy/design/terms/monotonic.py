@@ -6,8 +6,7 @@ import numpy as np
 
 from brmspy.arrays import IntArray
 from brmspy.design.data.factors import Factor
-from brmspy.design.expressions.levels import known_codes
-from brmspy.design.expressions.scales import scale_of
+from brmspy.design.expressions.scales import codes_on_scale, scale_of
 from brmspy.design.expressions.variables import Variables
 from brmspy.design.naming import coefficient_name
 from brmspy.design.records import Monotonic
@@ -52,9 +51,10 @@ def _codes(variables: Variables, call: Call) -> tuple[IntArray, int]:
     def learn() -> tuple[str, ...]:
         value = variables.value(node)
         scale = scale_of(variables, node, f"In {call}, {node}")
-        levels = value.present() if isinstance(value, Factor) else scale
+        present = value.present() if isinstance(value, Factor) else scale
+        levels = tuple(level for level in scale if level in present)
         check_levels(levels, str(node), variables.table.dropped.count)
         return levels
 
     levels = variables.remember(str(call), learn)
-    return known_codes(variables, node, variables.factor(node), levels), len(levels) - 1
+    return codes_on_scale(variables, node, levels), len(levels) - 1

@@ -114,10 +114,9 @@ def _check_links(sets: Sequence[LinkedTerms]) -> None:
         if first.link_id is not None:
             by_id[first.link_id].append(terms)
     for link_id, uses in by_id.items():
-        joins_nothing = all(len(terms) == 1 for terms in uses)
-        if joins_nothing and len({terms[0].predictor for terms in uses}) > 1:
+        if len(uses) > 1 and all(len(terms) == 1 for terms in uses):
             groups = " and ".join(repr(terms[0].term.group) for terms in uses)
             raise BrmspyError(
                 f"|{link_id}| joins terms of {groups}, but only effects of one grouping factor can be "
-                "correlated. Give each factor its own id."
+                "correlated. Remove the id, or give each factor a term and an id of its own."
             )

@@ -68,7 +68,7 @@ def _check_names(model: Model) -> None:
 
 
 def _assemble(specification: Specification, design: Design, drop_unmatched: bool) -> Model:
-    matcher = PriorMatcher(specification.priors, partial(canonical_target, design.responses))
+    matcher = PriorMatcher(specification.priors, partial(canonical_target, design))
     try:
         model = _with_priors(specification, design, matcher)
     except ScaleSizeError as error:

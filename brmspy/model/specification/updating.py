@@ -8,6 +8,7 @@ from typing import Any
 
 from brmspy.design.validation import read_functions
 from brmspy.formula import Formula, Functions, Name, parse_formula, walk
+from brmspy.formula.formula import update_each
 from brmspy.formula.parser import parse_sides
 from brmspy.model.specification import specifying
 from brmspy.model.specification.formulas import BrmsFormula, FormulaPart, as_brms_formula
@@ -79,7 +80,8 @@ def _main_formulas(
         bases = old if position is None else [_predecessor(old, "", position)]
         if left == _DOT == right:
             return [(base, base.formulas["mu"]) for base in bases]
-        return [(base, main) for base in bases for main in base.formulas["mu"].update(text).split()]
+        updated = update_each([base.formulas["mu"] for base in bases], text)
+        return [(base, main) for base, each in zip(bases, updated, strict=True) for main in each.split()]
     found = []
     for offset, response in enumerate(parse_formula(f"{left} ~ 1").split()):
         base = _predecessor(old, str(response.responses[0]), (position or 0) + offset)

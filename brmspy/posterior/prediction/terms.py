@@ -36,8 +36,8 @@ def _bars(re_formula: Any) -> tuple[Bar, ...]:
     text = str(re_formula).strip()
     if text.lower() in _NONE:
         return ()
-    formula = parse_formula(text if "~" in text else f"~ {text}") if text else None
-    if formula is None or formula.population.terms:
+    formula = parse_formula(f"~ {text.split('~', 1)[-1]}") if text else None  # R ignores the left side too.
+    if formula is None or formula.population.terms or formula.population.offsets:
         raise BrmspyError(
             f're_formula takes group terms, as in "~ (1 | subj)", or "NA" for none, not {text!r}.'
         )

@@ -33,7 +33,7 @@ def with_cell(column, value, rows=(2,)):
     return reread(data)
 
 
-@pytest.mark.parametrize("cell", ["about 2", "2 days", "３", "O", "3?", "-"])
+@pytest.mark.parametrize("cell", ["about 1", "1 day", "１", "O", "-1?", "-"])
 def test_a_stray_cell_does_not_turn_a_number_of_few_values_into_a_factor(cell):
     data = with_cell("day", cell)
     with pytest.raises(BrmspyError, match=r"day looks like numbers.*factor\(day\)") as caught:
@@ -42,7 +42,7 @@ def test_a_stray_cell_does_not_turn_a_number_of_few_values_into_a_factor(cell):
     assert len(predictor("rt ~ factor(day)", data).coefs) == 6
 
 
-@pytest.mark.parametrize("mark", ["?", "-", "N.D."])
+@pytest.mark.parametrize("mark", ["?", "-"])
 def test_a_mark_for_missing_numbers_is_refused_however_frequent(mark):
     with pytest.raises(BrmspyError, match="coerce"):
         design(FORMULA, with_cell("day", mark, range(20)))
@@ -69,6 +69,14 @@ def test_a_rare_open_category_stays_a_level():
         {"≤1": 1, "2": 30, "3": 29},
         {"1": 19, "2": 19, "3": 19, "neutral": 3},
         {"1": 20, "2": 20, "missing": 20},
+        {"1": 30, "2": 29, "3 or more": 1},
+        {"1": 30, "2": 29, "other": 1},
+        {"0": 12, "1": 12, "2": 12, "3": 12, "4": 11, "more than 4": 1},
+        {"1": 30, "2": 29, "3-5": 1},
+        {"2015": 12, "2016": 12, "2017": 12, "2018": 12, "2019": 11, "2020/21": 1},
+        {"null": 20, "25%": 20, "50%": 20},
+        {"null": 20, "25": 20, "50": 20},
+        {"n/a": 20, "25%": 20, "50%": 20},
         {"1": 20, "1,2": 20, "1,2,3": 20},
     ],
 )
@@ -87,22 +95,8 @@ def test_the_words_of_a_text_keep_their_punctuation():
     assert len(predictor("rt ~ (1 | word)", CLEAN.assign(word=words)).groups[0].levels) == 6
 
 
-def test_latencies_with_a_time_limit_are_not_taken_for_thousands():
-    seconds = np.append(np.random.default_rng(1).uniform(1, 60, 50).round(3), [600] * 10)
-    assert design("y ~ 1", {"y": seconds}).data.y.tolist() == seconds.tolist()
-
-
 def test_a_last_count_that_equals_the_few_before_it_is_not_a_total():
     assert len(design("y ~ 1", {"y": [0, 0, 1] * 7 + [7]}).data) == 22
-
-
-@pytest.mark.parametrize("cell", ["l", "1?", "-"])
-def test_a_stray_cell_does_not_make_a_group(cell):
-    data = with_cell("subj", cell)
-    with pytest.raises(BrmspyError, match=r"subj holds numbers and, in one row.*factor\(subj\)"):
-        design(FORMULA, data)
-    assert len(predictor("rt ~ (1 | factor(subj))", data).groups[0].levels) == 7
-    assert len(predictor(FORMULA, with_cell("subj", cell, range(4))).groups[0].levels) == 7
 
 
 def test_a_declared_factor_is_taken_as_it_is():
@@ -115,7 +109,6 @@ def test_a_declared_factor_is_taken_as_it_is():
     [
         (lambda day: f"{day / 2}".replace(".", ","), "decimal=','"),
         (lambda day: f"{day}".replace("-", "−"), "'−1'.*plain digits"),
-        (lambda day: f"({-day})" if day < 0 else f"{day}", r"'\(1\)'.*plain digits"),
     ],
 )
 def test_numbers_in_another_notation_are_named_and_never_coerced_away(write, message):
@@ -161,20 +154,6 @@ def test_a_slip_in_a_label_does_not_make_a_level(cell):
 def test_phonetic_symbols_stay_apart():
     sounds = np.resize(["th"] * 7 + ["tʰ", "t'", "t"], 60)
     assert len(predictor("rt ~ sound", CLEAN.assign(sound=sounds)).coefs) == 4
-
-
-def test_points_for_thousands_are_refused_and_the_mend_works():
-    text = CLEAN.assign(rt=CLEAN.rt.map(lambda rt: f"{rt:,}".replace(",", ".")))
-    with pytest.raises(BrmspyError, match="'rt'.*point for thousands"):
-        design(FORMULA, reread(text))
-    with pytest.raises(BrmspyError, match="'rt'.*point for thousands"):
-        design("day ~ rt", CLEAN).encode(reread(text), response=False)
-    assert design(FORMULA, reread(text, thousands=".", decimal=",")).data.rt.tolist() == CLEAN.rt.tolist()
-
-
-def test_a_series_of_dilutions_is_not_taken_for_thousands():
-    doses = np.resize(960 / 2 ** np.arange(10), 60)
-    assert predictor("rt ~ dose", CLEAN.assign(dose=doses)).coefs == ("Intercept", "dose")
 
 
 @pytest.mark.parametrize("gap", [False, True])

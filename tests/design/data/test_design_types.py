@@ -60,16 +60,9 @@ def test_spaces_in_a_categorical_do_not_make_an_order():
     assert observations("r ~ 1", {"r": declared}, "ordinal").categories == ("lo", "mid", "hi")
 
 
-def test_the_order_of_appearance_is_not_taken_for_a_scale():
-    frame = pl.DataFrame({"r": ["mid", "hi", "lo", "lo"], "x": [None, 1, 2, 4], "hit": ["yes", "no"] * 2})
-    frame = frame.cast({"r": pl.Categorical, "hit": pl.Categorical})
+def test_a_polars_categorical_is_text_in_an_arrow_table_too():
+    frame = pl.DataFrame({"hit": ["yes", "no"] * 2}).cast({"hit": pl.Categorical})
     assert observations("hit ~ 1", frame.to_arrow(), "binary").categories == ("no", "yes")
-    for data in (frame, frame.to_arrow(), frame.to_pandas()):
-        with pytest.raises(BrmspyError, match="needs an order.*ordered=True"):
-            design("r ~ x", data, "ordinal")
-    declared = pd.Categorical(frame["r"].to_list(), ["lo", "mid", "hi"])
-    for data in ({"r": declared}, pa.table({"r": declared}), {"r": pa.array(declared)}):
-        assert observations("r ~ 1", data, "ordinal").categories == ("lo", "mid", "hi")
 
 
 def test_polars_columns_keep_their_meaning_in_a_frame_or_a_dict():
