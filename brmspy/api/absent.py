@@ -9,6 +9,7 @@ _ADVICE = {
     "lf": 'Put the formula inside bf, as in bf("y ~ x", "sigma ~ x").',
     "mvbf mvbrmsformula": "Add the formulas, as in bf(...) + bf(...).",
     "brmsformula": "Use bf().",
+    "mo s gr trials cens trunc se offset": 'Write it in the formula, as in "y | trials(n) ~ mo(x)".',
     "mvbind": 'Write it in the formula, as in "mvbind(y1, y2) ~ x".',
     "prior_string": "Use set_prior().",
     "make_stancode": "Use stancode().",
@@ -39,7 +40,9 @@ _ADVICE = {
     "confint": "Use fit.confint() on a fit from lmer() or glmer(), and fixef() on one from brm().",
     "vcov": "Use fit.vcov() on a fit from lmer() or glmer(), and as_draws_df() on one from brm().",
     "saveRDS readRDS": "Use fit.save(path) and load(path).",
-    "nlf set_nl": "Non-linear formulas are not supported.",
+    "ranova": "Compare fits with and without a group term by anova(m1, m2), or use prune().",
+    "normal": "Use gaussian().",
+    "nlf set_nl nlmer": "Non-linear formulas are not supported.",
     "acat cratio sratio": "The one ordinal family is cumulative.",
     "brm_multiple custom_family mixture stanvar": "It is not supported.",
 }

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from inspect import getfullargspec, signature
 from typing import Any
 
+from brmspy.api.arguments import refuse_extras
 from brmspy.errors import BrmspyError
 from brmspy.posterior import Posterior
 
@@ -32,4 +34,7 @@ def forward(fit: Any, method: str, /, *args: Any, **options: Any) -> Any:
     if not (is_ours and callable(getattr(fit, method, None))):
         needed = _TAKES.get(method, "a fit from brm()")
         raise BrmspyError(f"{method}() does not apply to a {type(fit).__name__}. Pass it {needed}.")
-    return getattr(fit, method)(*args, **options)
+    function = getattr(fit, method)
+    if not getfullargspec(function).varkw:
+        refuse_extras(function, options.keys() - signature(function).parameters.keys())
+    return function(*args, **options)

@@ -24,10 +24,18 @@ class PlotMethods(FitBase):
 
     _source: Any
 
-    def plot(self, variable: str | Collection[str] | None = None, regex: bool = False) -> Plot:
-        """Densities and traces, by default of the parameters that the summary prints."""
+    def plot(
+        self, variable: str | Collection[str] | None = None, regex: bool = False, **lacking: Any
+    ) -> Plot:
+        """Densities and traces of the draws, as in `fit.plot("^b_", regex=True)`.
+
+        Args:
+            variable: The parameters' names. By default those that the summary prints.
+            regex: Read `variable` as regular expressions.
+        """
         from brmspy.plots import trace_plot
 
+        refuse_extras(self.plot, lacking, advice={"pars": "Pass variable=."})
         check_flags(regex=regex)
         return _opened(trace_plot(self.posterior, variable, regex))
 

@@ -31,6 +31,8 @@ def test_no_call_advises_an_argument_that_it_lacks(fit):
     for call, lacked in (
         (lambda: fit.pp_check(draws=10), "iter="),
         (lambda: fit.predict(silent=True), "progress="),
+        (lambda: fit.plot(tune=5), "warmup="),
+        (lambda: bp.fixef(fit, priors=1), "prior="),
         (lambda: fit.loo(weights=1), "formula"),
         (lambda: bp.lmer("y ~ (1 | g)", DATA, tune=5), "warmup="),
         (lambda: bp.prune(fit, adapt_delta=0.9), "control="),

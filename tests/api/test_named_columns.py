@@ -73,6 +73,6 @@ def test_a_check_by_truth_values_with_gaps_labels_them_as_such():
 
 
 def test_the_summary_states_the_order_of_a_monotonic_factor():
-    text = str(made_up_fit("y ~ mo(b) + mo(o)", DATA).summary())
+    text = str(made_up_fit("y ~ mo(b) + mo(o)", DATA.assign(b=DATA.b.cat.as_ordered())).summary())
     assert "mo(b): levels in the order lo < mid < hi" in text
     assert "mo(o):" not in text

@@ -69,8 +69,8 @@ def check_spellings(factor: Factor, name: str) -> None:
     for common, twin in twins:
         if are_slips or visible_form(common) == visible_form(twin):
             raise BrmspyError(
-                f"Column {name!r} has the levels {common!r} and, in {rows[twin]} of its rows, {twin!r}, "
-                "which differ only in case, spaces or marks. If they are the same, use "
+                f"Column {name!r} has the levels {twin!r} and {common!r}, in {rows[twin]} and {rows[common]} "
+                "rows, which differ only in case or spaces, or in marks. If they are the same, use "
                 f"data[{name!r}].str.strip().replace({twin!r}, {common!r}); "
                 f"if not, data[{name!r}].astype('category')."
             )
@@ -85,7 +85,7 @@ def check_usable_as_factor(factor: Factor, name: str) -> None:
         )
     if is_misread(factor):
         raise BrmspyError(
-            f"{name} looks like numbers that were read as labels. {conversion_advice(factor)} "
+            f"{name} looks like numbers that were read as text or labels. {conversion_advice(factor)} "
             f"If it is a factor, write factor({name})."
         )
 

@@ -44,7 +44,9 @@ def _ordered_levels(factor: Factor, node: Expression, subject: str) -> tuple[str
         raise BrmspyError(f"{subject} was read as text. {conversion_advice(factor)}")
     raise BrmspyError(
         f"{subject} needs an order, and its levels ({listing(factor.levels)}) have none. Use whole numbers, "
-        "or list the levels from lowest to highest in pd.Categorical(column, [...], ordered=True) or pl.Enum."
+        f"or list the levels from lowest to highest: as ordered({node}, levels = c(...)) in the formula, in "
+        "a polars Enum, or in a Categorical, with .astype('category').cat.reorder_categories([...], "
+        "ordered=True)."
     )
 
 

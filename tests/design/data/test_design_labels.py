@@ -68,6 +68,11 @@ def test_an_order_comes_from_numbers_or_a_declaration(written, column):
         assert mu(each).monotonics[0].codes.tolist() == ranks
 
 
+def test_a_partly_labelled_scale_can_be_ordered_as_the_message_shows_its_levels():
+    left = "ordered(r, levels = c('1 Not at all', '2', '3', '4', '5 Very much'))"
+    assert observations(f"{left} ~ 1", {"r": SPSS}, "ordinal").y.tolist() == [0, 1, 2, 3, 4, 1]
+
+
 def test_a_stata_file_keeps_the_order_of_its_codes():
     file = io.BytesIO()
     labels = {"r": {1: "Never", 4: "Always"}, "age": {99: "Refused"}}

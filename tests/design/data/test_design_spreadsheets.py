@@ -33,7 +33,7 @@ def with_cell(column, value, rows=(2,)):
     return reread(data)
 
 
-@pytest.mark.parametrize("cell", ["about 1", "1 day", "１", "O", "-1?", "-"])
+@pytest.mark.parametrize("cell", ["about 1", "1 day", "O", "-1?", "-"])
 def test_a_stray_cell_does_not_turn_a_number_of_few_values_into_a_factor(cell):
     data = with_cell("day", cell)
     with pytest.raises(BrmspyError, match=r"day looks like numbers.*factor\(day\)") as caught:

@@ -156,7 +156,7 @@ def test_whole_terms_are_written_by_name():
 
 
 def test_monotonic_terms_and_their_interactions():
-    built = predictor("y ~ mo(o) * a + x:mo(b)", DATA)
+    built = predictor("y ~ mo(o) * a + x:mo(b)", DATA.assign(b=DATA.b.cat.as_ordered()))
     main, by_factor, by_number = built.monotonics
     assert built.coefs == ("Intercept", "aa2")
     assert [(term.name, term.steps) for term in built.monotonics] == [
