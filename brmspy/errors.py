@@ -23,7 +23,7 @@ def warn(message: str) -> None:
     warnings.warn(message, BrmspyWarning, stacklevel=1 + len(list(ours)))
 
 
-def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.65) -> str:
     """A sentence that suggests the nearest known name, or nothing if none is near."""
     by_folded = {candidate.strip().casefold(): candidate for candidate in known}
     nearest = get_close_matches(name.strip().casefold(), by_folded, n=1, cutoff=likeness)

@@ -65,7 +65,7 @@ def refuse_unknown(
     for name in given:
         if name not in known:
             key = name.replace(".", "_")
-            fix = advice.get(key) or _general_advice(key, known) or did_you_mean(name, known).strip()
+            fix = advice.get(key) or _general_advice(key, known) or did_you_mean(name, known, 0.75).strip()
             fix = fix or f"It takes: {', '.join(known)}."
             raise BrmspyError(f"{caller}() has no argument {name!r}. {fix}")
 
