@@ -103,7 +103,7 @@ def is_misread(factor: Factor) -> bool:
     if not any(character.isalnum() for stray in strays for character in stray):
         return True  # A dash or a question mark for a missing number.
     count = sum(rows[stray] for stray in strays)
-    if len(numbers) < _LEAST_SERIES or count > min(_FEW_ROWS, median(map(rows.get, numbers)) / _RARITY):
+    if len(numbers) < _LEAST_SERIES or count > min(_FEW_ROWS, median(rows[n] for n in numbers) / _RARITY):
         return False
     # "6 or more", ">5" and "2020/21" extend a series. "3?" and "about 3" respell a number within it.
     inner = sorted((number for number in numbers if are_numbers([number])), key=float)[1:-1]
