@@ -15,7 +15,8 @@ from brmspy.arrays import FloatArray
 from brmspy.posterior import prediction
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.extractors import Layout
-from brmspy.posterior.options import Names, check_flags
+from brmspy.posterior.options import Names, check_choice, check_flags
+from brmspy.posterior.prediction.terms import included_columns
 
 if TYPE_CHECKING:
     from brmspy.posterior.inference import Hypotheses, MarginalMeans
@@ -48,6 +49,7 @@ class InferenceMethods(FitBase):
 
         A name is a coefficient of `class_` (and `group`), or any full name, such as "sd_subj__Intercept".
         `scope="ranef"` or `"coef"` tests each level of `group`. An equality needs proper priors.
+        `alpha` sets the intervals, `robust` gives medians, and `seed` fixes any draws from the priors.
         """
         from brmspy.posterior.inference import assess
 
@@ -77,13 +79,20 @@ class InferenceMethods(FitBase):
     ) -> pd.DataFrame:
         """The share of variance explained, with the group effects unless `re_formula` leaves them out.
 
-        The unexplained variance is the "model"'s own (the default for gaussian and bernoulli) or the
-        "residual" one. Other arguments are those of `fitted`.
+        method: the unexplained variance is by default the "residual" one, as in brms, or the "model"'s own.
+        Other arguments are those of `fitted`. For example, `fit.bayes_R2(re_formula="NA")`.
         """
         from brmspy.posterior.inference import r_squared
 
-        with forecast_for(self.bayes_R2, self, newdata, re_formula, allow_new_levels, options, True) as rows:
-            return _table(r_squared(rows, method), Layout(summary, robust, probs))
+        if method is not None:
+            check_choice("method", method, ("model", "residual"))
+        # The model's own variance is around the means with every group effect.
+        bound, kept = (
+            None if method == "model" else re_formula,
+            included_columns(self.posterior.model, re_formula),
+        )
+        with forecast_for(self.bayes_R2, self, newdata, bound, allow_new_levels, options, True) as rows:
+            return _table(r_squared(rows, kept, method), Layout(summary, robust, probs))
 
     def icc(
         self,
@@ -111,6 +120,7 @@ class InferenceMethods(FitBase):
         var: str | None = None,
         dpar: str | None = None,
         resp: str | None = None,
+        nesting: bool = True,
         **unknown: Any,
     ) -> MarginalMeans:
         """The mean at each level of `specs` within `by`, averaged over the other factors.
@@ -121,11 +131,17 @@ class InferenceMethods(FitBase):
         average: "typical" sets the group effects to zero; "population" averages over their distribution.
         weights: of the other factors' levels: "equal", "proportional", "outer" or "cells".
         var: a numeric predictor, to get its slopes and not the means.
+        dpar, resp: a distributional parameter, and one of several responses.
+        nesting: find the factors that are nested in others, and use only their cells that occur.
+
+        For example, `fit.emmeans("condition", by="group").pairs()`.
         """
         from brmspy.posterior.inference import marginal_means
 
         refuse_extras(self.emmeans, unknown, advice=_FROM_R)
-        return marginal_means(self.posterior, specs, by, at, scale, average, weights, var, dpar, resp)
+        return marginal_means(
+            self.posterior, specs, by, at, scale, average, weights, var, dpar, resp, nesting
+        )
 
     def emtrends(self, specs: Names = None, by: Names = None, *, var: str, **options: Any) -> MarginalMeans:
         """The slope in `var` at each level of `specs`: `emmeans` with `var`."""

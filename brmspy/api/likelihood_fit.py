@@ -106,7 +106,10 @@ class LikelihoodFit(Maximum, Displayable):
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the population-level coefficients."""
         names = list(self.model.predictors[0].design.coefs)
-        return pd.DataFrame(self.estimates.covariance, index=names, columns=names, copy=True)
+        unknown = self.estimates.untestable
+        return pd.DataFrame(
+            np.where(np.outer(unknown, unknown), np.nan, self.estimates.covariance), names, names
+        )
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Wald intervals for the population-level coefficients."""

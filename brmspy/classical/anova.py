@@ -11,10 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from brmspy.classical.pairs import boundaries_between, have_same_fixed_part, require_same_data
+from brmspy.classical.pairs import (
+    adds_untestable_columns,
+    boundaries_between,
+    have_same_fixed_part,
+    require_same_data,
+)
 from brmspy.classical.record import Maximum
-from brmspy.classical.summary import P_FORMAT
-from brmspy.classical.terms import TYPES, term_tests
+from brmspy.classical.summary import P_FORMAT, identification_problems
+from brmspy.classical.terms import term_tests
 from brmspy.display import Block, Displayable, Fields, Paragraph, Table
 from brmspy.errors import BrmspyError
 from brmspy.likelihood.inference.nesting import boundary_p_value
@@ -57,6 +62,8 @@ def compare_fits(named: Mapping[str, Maximum], formulas: Mapping[str, str], refi
     if table["Pr(boundary)"].notna().any():
         notes.append("Pr(boundary) allows for testing a variance at zero, where Pr(>Chisq) is too large.")
     notes += [f"Warning: {name} did not converge." for name, fit in ordered.items() if not fit.converged]
+    for name, fit in ordered.items():
+        notes += [f"Warning ({name}): {each}" for each in identification_problems(fit.model, fit.estimates)]
     formulas = {name: formulas[name] for name in ordered}
     return Anova(table, formulas, ("Each model is tested against the one above it.", *notes))
 
@@ -66,8 +73,10 @@ def anova_of_terms(fit: Maximum, formula: str, type_: Any) -> Anova:
     if number is None:
         raise BrmspyError(f"type must be 1, 2 or 3, not {type_!r}.")
     method = "F tests with Satterthwaite's degrees of freedom." if fit.estimates.has_sigma else "Wald tests."
-    notes = (method, TYPES[number], *["Warning: the fit did not converge."] * (not fit.converged))
-    return Anova(term_tests(fit.model, fit.estimates, number), {"Formula": formula}, notes)
+    table, notes = term_tests(fit.model, fit.estimates, number)
+    notes += ["Warning: the fit did not converge."] * (not fit.converged)
+    notes += [f"Warning: {problem}" for problem in identification_problems(fit.model, fit.estimates)]
+    return Anova(table, {"Formula": formula}, (method, *notes))
 
 
 def _comparable(fits: Mapping[str, Maximum], refit: bool | None) -> tuple[Mapping[str, Maximum], list[str]]:
@@ -90,17 +99,31 @@ def _comparable(fits: Mapping[str, Maximum], refit: bool | None) -> tuple[Mappin
     ]
 
 
+def _n_identified(fit: Maximum) -> int:
+    return len(fit.estimates.coefficients) + fit.estimates.identification.n_parameters
+
+
 def _test(fits: Mapping[str, Maximum], smaller: str, larger: str, notes: list[str]) -> list[float]:
     small, large = fits[smaller], fits[larger]
-    boundaries, freedom = boundaries_between(small, large), large.npar - small.npar
+    boundaries, freedom = boundaries_between(small, large), _n_identified(large) - _n_identified(small)
     if boundaries is None:
         notes.append(
             f"{smaller} is not nested in {larger}, so there is no p-value. Compare their AIC or BIC."
         )
         return [np.nan] * len(_TESTS)
-    if not freedom:
-        notes.append(f"{larger} has no more parameters than {smaller}, so there is nothing to test.")
+    if adds_untestable_columns(small, large):
+        notes.append(
+            f"What {larger} adds to {smaller} cannot be told from group effects, so there is no test."
+        )
         return [np.nan] * len(_TESTS)
+    if freedom <= 0:
+        notes.append(
+            f"{larger} has no more identified parameters than {smaller}, so there is nothing to test."
+        )
+        return [np.nan] * len(_TESTS)
+    if freedom != large.npar - small.npar:
+        notes.append(f"The Df of {larger} counts only the parameters that the design identifies.")
+        boundaries = 0  # Other variances can stand in for these, so zero need not be a boundary.
     gain = small.deviance - large.deviance
     if gain < -0.01:
         notes.append(

@@ -46,6 +46,14 @@ def boundaries_between(small: Maximum, large: Maximum) -> int | None:
     )
 
 
+def adds_untestable_columns(small: Maximum, large: Maximum) -> bool:
+    """Whether the test of what `large` adds to the fixed part rests on an unidentified variance."""
+    inner, outer = (fit.model.predictors[0].design.matrix for fit in (small, large))
+    basis, triangle = np.linalg.qr(outer)
+    added = np.linalg.qr(basis.T @ inner, mode="complete")[0][:, inner.shape[1] :]
+    return large.estimates.identification.affects(added.T @ triangle)
+
+
 def _fixed_part_within(small: Model, large: Model) -> bool:
     inner, outer = small.predictors[0].design, large.predictors[0].design
     return spans(outer.matrix, np.column_stack([inner.matrix, inner.offset - outer.offset]))

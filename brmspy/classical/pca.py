@@ -9,6 +9,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray
 from brmspy.classical.record import Maximum
+from brmspy.classical.summary import identification_problems
 from brmspy.display import Block, Paragraph, Table
 from brmspy.likelihood.inference.pca import principal_components, principal_sds, variance_shares
 from brmspy.posterior import Posterior
@@ -47,7 +48,10 @@ def components_of_estimates(fit: Maximum) -> RePCA:
         result[block.group] = table = _table(dict(zip(_MEASURES, _measures(sds), strict=True)))
         result.rotation[block.group] = pd.DataFrame(axes, index=list(block.coefs), columns=table.index)
         result.units[block.group] = _units(fit.estimates.has_sigma)
-    result.note = "A component with no variance is a dimension that the data do not support."
+    notes = [f"Warning: {problem}" for problem in identification_problems(fit.model, fit.estimates)]
+    result.note = (
+        "\n".join(notes) or "A component with no variance is a dimension that the data do not support."
+    )
     return result
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import BoolArray, FloatArray
 from brmspy.classical.inputs import read_precisions
 from brmspy.classical.record import Maximum
 from brmspy.classical.tables import flat_table
@@ -102,7 +102,19 @@ def predicted(
         predictor += np.einsum("nk,nk->n", factor.matrix, padded[factor.index])
     precisions = _precisions(fit, model, newdata) if needs_noise else np.ones(1)
     noise = estimates.sigma**2 / precisions if estimates.has_sigma else None
-    return Predicted(model, predictor, estimates.predictor_errors(population.matrix, effects), noise)
+    errors = estimates.predictor_errors(population.matrix, effects)
+    return Predicted(model, predictor, np.where(_is_unknown(fit, model, masks), np.nan, errors), noise)
+
+
+def _is_unknown(fit: Maximum, model: Model, masks: Sequence[BoolArray]) -> BoolArray:
+    """Rows whose error rests on an unidentified variance. It cancels with a group's own effects."""
+    identification, lacks_effects = fit.estimates.identification, np.zeros(model.n_rows, dtype=bool)
+    for old, new, mask, unknown in zip(
+        fit.model.blocks, model.blocks, masks, identification.unknown, strict=False
+    ):
+        if unknown.any():
+            lacks_effects |= (new.index >= len(old.levels)) | ~mask[unknown.any(axis=0)].all()
+    return lacks_effects & identification.affects_each(model.predictors[0].design.matrix)
 
 
 def _precisions(fit: Maximum, model: Model, newdata: Any) -> FloatArray:

@@ -7,7 +7,7 @@ import math
 import pandas as pd
 
 from brmspy.arrays import FloatArray
-from brmspy.classical.summary import convergence_problems
+from brmspy.classical.summary import convergence_problems, identification_problems
 from brmspy.errors import warn
 from brmspy.families import Family
 from brmspy.fitting.blas import single_threaded_blas
@@ -25,7 +25,10 @@ class Maximum:
         self.model, self.precisions = model, precisions
         with single_threaded_blas():
             self.estimates = _estimate(model, reml, precisions)
-        for problem in convergence_problems(model, self.estimates):
+            problems = convergence_problems(model, self.estimates)
+            if self.estimates.untestable.any():
+                problems += identification_problems(model, self.estimates)
+        for problem in problems:
             warn(problem)
 
     @property

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtr
 
 from brmspy.arrays import FloatArray
-from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
+from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format, joined
 from brmspy.errors import listing
 from brmspy.likelihood.fits import Estimates, LinearEstimates
 from brmspy.likelihood.inference.wald import correlation_limits, normal_limits, sd_limits
@@ -24,10 +24,6 @@ _FORMATS = {"df": ".1f", "Pr(>|t|)": P_FORMAT, "Pr(>|z|)": P_FORMAT}
 _SINGULAR = (
     "The fit is singular: some group-level variance, of a coefficient or a combination of them, is\n"
     "estimated as zero. That is a valid maximum; rePCA() shows how many dimensions the data support."
-)
-_UNIDENTIFIED = (
-    "The design does not identify some SDs or correlations, which have no error above: other values fit as\n"
-    "well. Look for a slope that does not vary within its groups, or two factors that make the same groups."
 )
 
 
@@ -44,6 +40,7 @@ class LikelihoodSummary(Displayable):
     is_singular: bool
     problems: tuple[str, ...]
     digits: int | None = None
+    is_identified: bool = True
 
     def blocks(self) -> Sequence[Block]:
         blocks: list[Block] = [Fields(self.heading)]
@@ -60,7 +57,7 @@ class LikelihoodSummary(Displayable):
         tests = "\nt tests use Satterthwaite's df; Pr(>|z|) reads the same ratio as a Wald z." * has_t
         notes = [
             f"Est.Error is the standard error, and CI the Wald interval.{tests}",
-            *[_SINGULAR] * self.is_singular,
+            *[_SINGULAR] * (self.is_singular and self.is_identified),
         ]
         return [*blocks, *map(Paragraph, notes), *(Paragraph(f"Warning: {each}") for each in self.problems)]
 
@@ -90,6 +87,7 @@ def summarise(
         f"{name} = {value:{fixed_format(digits) or '.2f'}}" for name, value in criteria.items()
     )
     weighted = [("Weights", f"{weights} (a row's residual variance is sigma^2 / weight)")] if weights else []
+    unidentified = identification_problems(model, estimates)
     return LikelihoodSummary(
         heading=(*model_fields(model), *weighted, ("Method", _method(estimates)), ("Fit", values)),
         fixed=table(dict(zip(model.predictors[0].design.coefs, fixed, strict=True))).assign(
@@ -102,8 +100,9 @@ def summarise(
         ngrps=model.level_counts,
         nobs=model.n_rows,
         is_singular=estimates.is_singular,
-        problems=(*convergence_problems(model, estimates), *[_UNIDENTIFIED] * (not estimates.is_identified)),
+        problems=(*convergence_problems(model, estimates), *unidentified),
         digits=digits,
+        is_identified=not unidentified,
     )
 
 
@@ -123,6 +122,33 @@ def convergence_problems(model: Model, estimates: Estimates) -> list[str]:
     ]
 
 
+def identification_problems(model: Model, estimates: Estimates) -> list[str]:
+    *groups, residual = estimates.unidentified
+    names = [
+        f"{name} of {block.group}"
+        for block, unknown in zip(model.blocks, groups, strict=True)
+        for name, (i, k) in _entries(block).items()
+        if unknown[i, k]
+    ] + ["sigma"] * (estimates.has_sigma and bool(residual.any()))
+    if not names:
+        return []
+    problem = f"The design does not identify {_some(names)}: any such value is arbitrary, and has no error. "
+    if untestable := np.array(model.predictors[0].design.coefs)[estimates.untestable].tolist():
+        return [
+            f"{problem}The population-level terms absorb some group effects, as when each group has its own "
+            f"treatment. So there is no error or test of {listing(untestable)}. Remove the group term only "
+            "if these very groups are all that you want to speak of."
+        ]
+    return [
+        f"{problem}Look for a slope that does not vary within its groups, a group with one row for each "
+        "of its effects, or two terms that make the same groups."
+    ]
+
+
+def _some(names: Sequence[str]) -> str:
+    return joined([*names[:6], *[f"{len(names) - 6} more"] * (len(names) > 6)])
+
+
 def _method(estimates: Estimates) -> str:
     if estimates.has_sigma:
         return "REML" if estimates.reml else "maximum likelihood"
@@ -134,16 +160,19 @@ def _tests(estimates: Estimates) -> dict[str, FloatArray]:
     tests = {"z value": ratios, "Pr(>|z|)": 2 * ndtr(-abs(ratios))}
     if not isinstance(estimates, LinearEstimates):
         return tests
-    freedom = estimates.satterthwaite.freedom(np.eye(len(ratios)))
+    freedom = np.where(estimates.untestable, np.nan, estimates.satterthwaite.freedom(np.eye(len(ratios))))
     return {"df": freedom, "t value": ratios, "Pr(>|t|)": 2 * stdtr(freedom, -abs(ratios))} | tests
 
 
 def _hyperparameters(
     block: GroupBlock, matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]
 ) -> dict[str, FloatArray]:
-    rows = {
-        f"sd({coef})": row for coef, row in zip(block.coefs, sd_limits(matrix, shifts, probs), strict=True)
-    }
-    correlations = correlation_limits(matrix, shifts, probs)
+    sds, correlations = sd_limits(matrix, shifts, probs), correlation_limits(matrix, shifts, probs)
+    return {name: sds[i] if i == k else correlations[i, k] for name, (i, k) in _entries(block).items()}
+
+
+def _entries(block: GroupBlock) -> dict[str, tuple[int, int]]:
+    """Each SD's and correlation's place in the covariance matrix."""
     pairs = (pair for correlation in block.correlations for pair in correlation_pairs(correlation))
-    return rows | {f"cor({block.coefs[i]},{block.coefs[k]})": correlations[i, k] for i, k in pairs}
+    sds = {f"sd({coef})": (k, k) for k, coef in enumerate(block.coefs)}
+    return sds | {f"cor({block.coefs[i]},{block.coefs[k]})": (i, k) for i, k in pairs}

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,3 +159,23 @@ def test_terms_of_counts_are_adjusted_by_their_information():
 def test_terms_of_a_separated_fit_come_with_a_warning(data, type_):
     fit = bp.glmer("k ~ a * b + (1 | g)", data.assign(k=data["k"] * (data["a"] != "p")), "poisson")
     assert "did not converge" in repr(bp.anova(fit, type=type_))
+
+
+@pytest.mark.parametrize("type_", [1, 2, 3])
+@pytest.mark.parametrize("right", ["a", "a * b", "x + a + a:x"])
+def test_a_factor_is_tested_alike_without_an_intercept(data, right, type_):
+    for fit in (bp.lmer, partial(bp.glmer, family="poisson")):
+        plain, cells = (fit(f"k ~ {start} + {right} + (1 | g)", data).anova(type=type_) for start in "10")
+        pd.testing.assert_frame_equal(cells.table, plain.table, rtol=1e-3)
+    assert "as if there were an intercept" in repr(cells)
+
+
+@pytest.mark.parametrize("type_", [1, 2, 3])
+@pytest.mark.parametrize("coding", ["sum", "helmert", "poly"])
+def test_denominator_df_do_not_depend_on_the_coding(data, coding, type_):
+    effects = np.random.default_rng(1).normal(size=(12, 3))[data["g"], pd.factorize(data["a"])[0]]
+    fits = (
+        bp.lmer("y ~ a * b + (a | g)", data.assign(y=data["y"] + effects), contrasts={"a": each, "b": each})
+        for each in ("treatment", coding)
+    )
+    pd.testing.assert_frame_equal(*(fit.anova(type=type_).table for fit in fits), rtol=1e-3)

@@ -67,3 +67,53 @@ def test_a_hypothesis_is_marked_unless_the_data_estimate_it():
     result = fit.hypothesis(["x > 0", "x + 10 * mm > 0", "exp(x + 10 * mm) > 1", "x > mm"])
     assert marks(result) == [True, False, False, True]
     assert "prior alone" in repr(result)
+
+
+@pytest.mark.parametrize("coding", ["treatment", "sum"])
+@pytest.mark.parametrize(("left", "family"), [("y", "gaussian"), ("acc", "bernoulli")])
+@pytest.mark.parametrize("scale", ["link", "response"])
+def test_an_empty_cell_and_all_that_rests_on_it_are_marked(left, family, scale, coding):
+    fit = made_up_fit(f"{left} ~ a * b", cells("pu"), prior=PROPER, family=family, contrasts={"a": coding})
+    each = fit.emmeans("a", by="b", scale=scale)
+    assert marks(each) == [True, False, False, False, False, False]
+    assert marks(each.pairs()) == [True, True, False, False, False, False]
+    assert marks(fit.emmeans("a", scale=scale)) == [True, False, False]
+    assert marks(fit.emmeans(["a", "b"], scale=scale).contrast("pairwise", interaction=True)) == [
+        True,
+        True,
+        False,
+    ]
+    assert not any(marks(fit.emmeans("a", scale=scale, weights="cells")))
+    assert "prior alone" in repr(each) and "prior alone" in each.pairs()._repr_html_()
+
+
+def test_slopes_ratios_and_other_parameters_are_marked():
+    fit = made_up_fit("dose ~ a * b * x", cells("qv"), prior=PROPER, family="poisson")
+    assert marks(fit.emtrends("a", var="x")) == [False, True, False]
+    assert marks(fit.emmeans("a", scale="response").pairs(ratio=True)) == [True, False, True]
+    fit = made_up_fit(
+        bp.bf("y ~ a", "sigma ~ a * b"), cells("qv"), prior=bp.set_prior("normal(0, 1)", dpar="sigma")
+    )
+    assert not any(marks(fit.emmeans("a")))
+    assert marks(fit.emmeans("a", dpar="sigma")) == [False, True, False]
+
+
+def test_a_contrast_that_the_model_makes_zero_is_exactly_zero():
+    result = made_up_fit("y ~ a + b", cells()).emmeans(["a", "b"]).contrast("pairwise", interaction=True)
+    assert not result.draws.any()
+
+
+@pytest.mark.parametrize(
+    ("left", "family", "options"),
+    [
+        ("y", "gaussian", {}),
+        ("y", "gaussian", {"method": "predict", "re_formula": None}),
+        ("rating", "cumulative", {}),
+    ],
+)
+@pytest.mark.parametrize("empty", ["pu", "qv"])
+def test_conditional_effects_mark_an_empty_cell(left, family, options, empty):
+    fit = made_up_fit(f"{left} ~ a * b + (1 | h)", cells(empty), prior=PROPER, family=family)
+    with pytest.warns(bp.BrmspyWarning, match="prior alone"):
+        (table,) = fit.conditional_effects("a:b", **options).tables.values()
+    assert marks(table) == ((table.a == empty[0]) & (table.b == empty[1])).tolist()

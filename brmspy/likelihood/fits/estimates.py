@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray
+from brmspy.likelihood.fits.identification import Identification, identify
 from brmspy.likelihood.fits.new_rows import given_effects, joined
 from brmspy.likelihood.fits.submodel import Submodel
 from brmspy.likelihood.fits.whitening import Columns
 from brmspy.likelihood.search.derivatives import Evaluation
 from brmspy.likelihood.search.quadratic import flat_directions, inverse_root
-from brmspy.likelihood.solver.crossproducts import Effects, Rows
+from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
 from brmspy.likelihood.solver.dense import flatten, sandwich
 
 
@@ -49,6 +50,10 @@ class Estimates(ABC):
     def _working_weights(self) -> FloatArray: ...
 
     @abstractmethod
+    def _design(self) -> tuple[CrossProducts, float | None]:
+        """The working columns' cross-products, and the count of rows if they have a residual."""
+
+    @abstractmethod
     def _differences(self) -> tuple[FloatArray, FloatArray]:
         """The deviance's Hessian, and the derivatives of `_measure`."""
 
@@ -71,9 +76,19 @@ class Estimates(ABC):
     def n_parameters(self) -> int:
         return len(self.coefficients) + self._submodel.n_parameters + self.has_sigma
 
+    @cached_property
+    def identification(self) -> Identification:
+        cross, n_rows = self._design()
+        return identify(cross, self._submodel, self._columns.to_user, n_rows)
+
+    @property
+    def untestable(self) -> BoolArray:
+        """The coefficients whose errors rest on a variance that the design cannot identify."""
+        return self.identification.affects_each(np.eye(len(self.coefficients)))
+
     @property
     def standard_errors(self) -> FloatArray:
-        return np.sqrt(self.covariance.diagonal())
+        return np.where(self.untestable, np.nan, np.sqrt(self.covariance.diagonal()))
 
     @property
     def group_covariances(self) -> list[FloatArray]:
@@ -94,6 +109,7 @@ class Estimates(ABC):
         for factor, blocks in zip(self._submodel.active, self._standardised_variances(), strict=True):
             root = self.sigma * self.relative_factors[factor].T
             sds[factor] = np.sqrt(sandwich(root, blocks, root).diagonal(axis1=1, axis2=2))
+            sds[factor][:, self.identification.unknown[factor].diagonal()] = np.nan
         return sds
 
     @cached_property
@@ -102,16 +118,23 @@ class Estimates(ABC):
 
         The squared Wald error of any function of a matrix is the sum of its squared changes.
         """
-        widths = [*map(len, self.relative_factors), 1]
-        ends = np.cumsum(np.square(widths))
-        shifts = np.where(self._unidentified, np.nan, self._shifts[:, : ends[-1]])
-        parts = zip(np.split(shifts, ends[:-1], axis=1), widths, strict=True)
-        return [part.reshape(len(shifts), width, width) for part, width in parts]
+        matrices = self._as_matrices(self._shifts)
+        return [
+            np.where(unknown, np.nan, each) for unknown, each in zip(self.unidentified, matrices, strict=True)
+        ]
 
-    @property
-    def is_identified(self) -> bool:
-        """False if other values of some variances or correlations fit just as well."""
-        return not self._unidentified.any()
+    @cached_property
+    def unidentified(self) -> list[BoolArray]:
+        """In each of those matrices, the entries of which other values fit just as well."""
+        if not self.converged:
+            return self.identification.unknown
+        hessian, jacobian = self._curvature
+        sds = [np.sqrt(matrix.diagonal()) for matrix in self.group_covariances] + [np.array([self.sigma])]
+        changes = self._as_matrices(flat_directions(hessian) @ jacobian)
+        return [
+            by_design | ((abs(change) > 0.01 * np.outer(own, own)).any(axis=0) & (np.outer(own, own) > 0))
+            for by_design, change, own in zip(self.identification.unknown, changes, sds, strict=True)
+        ]
 
     def predictor_errors(self, fixed: FloatArray, effects: Sequence[Effects]) -> FloatArray:
         """The error of each new row's linear predictor, with the variances at their estimates.
@@ -148,15 +171,11 @@ class Estimates(ABC):
         # Along the profile, the residual variance is independent of the other variances, and scales them all.
         return 2**0.5 * np.vstack([inverse_root(hessian) @ jacobian, values / self._residual_freedom**0.5])
 
-    @cached_property
-    def _unidentified(self) -> BoolArray:
-        variances = [matrix.diagonal() for matrix in self.group_covariances] + [np.array([self.sigma**2])]
-        scales = flatten([np.sqrt(np.outer(each, each)) for each in variances])
-        if not self.converged:
-            return np.zeros(len(scales), dtype=bool)
-        hessian, jacobian = self._curvature
-        changes = abs(flat_directions(hessian) @ jacobian[:, : len(scales)]).max(axis=0, initial=0)
-        return (changes > 0.01 * scales) & (scales > 0)
+    def _as_matrices(self, rows: FloatArray) -> list[FloatArray]:
+        """Rows of `_measure`, as a stack of matrices for each factor, then for the residual."""
+        widths = [*map(len, self.relative_factors), 1]
+        parts = np.split(rows, np.cumsum(np.square(widths)), axis=1)
+        return [part.reshape(len(rows), width, width) for part, width in zip(parts, widths, strict=False)]
 
     def _zeros(self) -> list[FloatArray]:
         return [np.zeros((factor.n_levels, factor.matrix.shape[1])) for factor in self._columns.user_effects]

@@ -16,7 +16,7 @@ from brmspy.likelihood.fits.whitening import Columns, Structure
 from brmspy.likelihood.search.descent import Optimum
 from brmspy.likelihood.search.quadratic import differences, inverse_root
 from brmspy.likelihood.search.starts import minimise
-from brmspy.likelihood.solver.crossproducts import Effects, Rows
+from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
 from brmspy.likelihood.solver.system import factorise
 
 
@@ -91,6 +91,12 @@ class LaplaceEstimates(Estimates):
             problem.columns, submodel, self._state, optimum.converged and not self.separating_columns
         )
         self.coefficients = problem.columns.to_user @ self._state.point.coefficients
+
+    def _design(self) -> tuple[CrossProducts, float | None]:
+        """A two-valued row hides its latent residual's scale, so that residual is as good as free."""
+        objective = self._state.objective
+        counted = np.isfinite(objective.response.open_ends()).astype(float)
+        return objective.rows.cross(counted), counted.sum() if objective.response.is_binary else None
 
     def _differences(self) -> tuple[FloatArray, FloatArray]:
         return differences(self._state, self._measure, central=False)

@@ -18,7 +18,7 @@ from brmspy.likelihood.fits.whitening import Columns, Structure
 from brmspy.likelihood.search.descent import Optimum
 from brmspy.likelihood.search.quadratic import differences
 from brmspy.likelihood.search.starts import minimise
-from brmspy.likelihood.solver.crossproducts import Effects, Rows
+from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
 from brmspy.likelihood.solver.dense import multiply
 from brmspy.likelihood.solver.layout import Layout
 
@@ -140,6 +140,9 @@ class LinearEstimates(Estimates):
 
     def _measure(self, state: Profiled) -> FloatArray:
         return np.append(super()._measure(state), state.covariance)
+
+    def _design(self) -> tuple[CrossProducts, float]:
+        return self._state.objective.cross, self._residual_freedom + self.reml * len(self.coefficients)
 
     def _differences(self) -> tuple[FloatArray, FloatArray]:
         return differences(self._state, self._measure, central=True)

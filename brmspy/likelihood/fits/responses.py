@@ -24,6 +24,10 @@ class Terms:
 
 
 class CountResponse(Protocol):
+    @property
+    def is_binary(self) -> bool:
+        """Whether no row has more than one trial."""
+
     def terms(self, predictor: FloatArray) -> Terms: ...
 
     def rough_predictor(self) -> FloatArray:
@@ -34,6 +38,8 @@ class CountResponse(Protocol):
 
 
 class Poisson:
+    is_binary = False
+
     def __init__(self, counts: FloatArray, weights: FloatArray) -> None:
         self._counts, self._weights, self._weighted = counts, weights, weights * counts
         self._constant = -float(weights @ gammaln(counts + 1))
@@ -59,6 +65,10 @@ class Binomial:
         )
         self._trials, self._shares = weights * trials, (successes + 0.5) / (trials + 1)
         self._constant = float(weights @ log_choose(trials, successes))
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(self._trials.max() <= 1)
 
     def terms(self, predictor: FloatArray) -> Terms:
         if self._link == "logit":

@@ -33,17 +33,9 @@ def marginal_hypotheses(matrix: FloatArray, sources: Sequence[ColumnSource]) -> 
         others = [
             position for position, source in enumerate(sources) if not variables <= set(source.variables)
         ]
-        hypotheses[term] = _after(triangle, others, own)
+        is_last = len(others) + len(own) == len(sources)
+        hypotheses[term] = np.eye(len(sources))[own] if is_last else _after(triangle, others, own)
     return hypotheses
-
-
-def averaged_hypotheses(
-    matrix: FloatArray, centred: FloatArray, centred_sources: Sequence[ColumnSource]
-) -> dict[str, FloatArray]:
-    """Type III: each term's coefficients in `centred`, the same model with contrasts that sum to zero."""
-    basis, triangle = np.linalg.qr(centred)
-    recoded = np.linalg.solve(triangle, basis.T @ matrix)
-    return {term: recoded[own] for term, own in term_columns(centred_sources).items()}
 
 
 def _after(triangle: FloatArray, earlier: Sequence[int], own: Sequence[int]) -> FloatArray:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from brmspy.errors import BrmspyError
+from brmspy.arrays import BoolArray
+from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Name
 from brmspy.model import Model, Response
 from brmspy.posterior import prediction
+from brmspy.posterior.estimability import PRIOR_ONLY, is_prior_only, marked, probe_of
 from brmspy.posterior.estimates import tails
 from brmspy.posterior.inference.conditions import Conditions, choose_effects, effect_grid, read_conditions
 from brmspy.posterior.inference.grids import Variable, per_trial, variables_of
@@ -71,7 +73,7 @@ def conditional_tables(
     positions = prediction.choose_responses(model, resp)
     variables = {position: variables_of(model, position) for position in positions}
     everything = {name: each for own in variables.values() for name, each in own.items()}
-    held, found = read_conditions(conditions, everything), {}
+    held, probe, found = read_conditions(conditions, everything), probe_of(posterior), {}
     for position, own in variables.items():
         response = model.responses[position]
         by_category = _is_by_category(response, categorical, method, dpar)
@@ -87,9 +89,13 @@ def conditional_tables(
             summary = prediction.summarise(single or rows, output, probs, robust)
             on_data_scale = dpar is None and method != "posterior_linpred" and not by_category
             name = ":".join([*names, *["cats__"] * by_category])
+            table = _table(grid, names, summary, response, by_category)
+            if probe is not None:
+                probed = replace(single or rows, draws=probe.draws)
+                table = marked(table, _is_prior_only(probed, method, dpar, by_category))
             found[name if len(model.responses) == 1 else f"{response.name}.{response.name}_{name}"] = (
                 ConditionalEffect(
-                    _table(grid, names, summary, response, by_category),
+                    table,
                     names,
                     tuple(own[each].is_discrete for each in names),
                     _label(response, method, dpar, by_category),
@@ -99,7 +105,20 @@ def conditional_tables(
             )
     if not found:
         raise BrmspyError("There is no effect to show: no formula has such a population-level predictor.")
+    if names := tuple(name for name, effect in found.items() if PRIOR_ONLY in effect.table):
+        warn(
+            f"The prior alone sets some predictions for {', '.join(names)}: they rest on an empty cell or on "
+            f"aliased columns, so the data cannot estimate them. The column {PRIOR_ONLY} marks them."
+        )
     return found
+
+
+def _is_prior_only(probed: Forecast, method: str, dpar: str | None, by_category: bool) -> BoolArray:
+    """In the order of `_table`. Group effects and simulated noise are left out, as they differ by draw."""
+    probed = replace(probed, include=[np.zeros_like(mask) for mask in probed.include])
+    method = "posterior_epred" if method == "posterior_predict" else method
+    values = prediction.collect(probed, _output(probed, method, dpar, by_category))
+    return is_prior_only(values, values.std(axis=0)).T.ravel()
 
 
 def _with_one_trial(

@@ -55,6 +55,11 @@ class Variable:
             return self.column.cat.categories[np.unique(self.column.cat.codes)].tolist()
         return np.unique(self.column).tolist()
 
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each row's place among the levels."""
+        return pd.Index(self.levels).get_indexer(pd.Index(self.column))
+
     @property
     def reference(self) -> Any:
         """A factor's first level, or a number's mean; its median where only whole numbers will do."""
@@ -145,13 +150,18 @@ def by_variable(variables: Mapping[str, Variable], given: Mapping[Any, Any]) -> 
     return found
 
 
-def cross(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """Each variable's position in every combination. The first varies fastest, as in R."""
-    if (count := math.prod(sizes.values())) > MAX_CELLS:
+def check_cell_count(count: int, sizes: Mapping[str, int]) -> None:
+    if count > MAX_CELLS:
         varying = listing(name for name, size in sizes.items() if size > 1)
         raise BrmspyError(
-            f"Crossing {varying} makes {count:,} rows; the limit is {MAX_CELLS:,}. Hold some at fewer values."
+            f"Crossing {varying} makes at least {count:,} rows; the limit is {MAX_CELLS:,}. "
+            "Hold some at fewer values."
         )
+
+
+def cross(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """Each variable's position in every combination. The first varies fastest, as in R."""
+    check_cell_count(count := math.prod(sizes.values()), sizes)
     strides = np.cumprod([1, *sizes.values()])
     pairs = zip(sizes.items(), strides, strict=False)
     return {name: np.arange(count) // stride % size for (name, size), stride in pairs}

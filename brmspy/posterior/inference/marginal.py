@@ -13,15 +13,18 @@ from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import predictor_columns
+from brmspy.display import joined
 from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.model import Model
 from brmspy.posterior import prediction
+from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.inference.grids import Variable, by_variable, find, per_trial, variables_of
 from brmspy.posterior.inference.means import MarginalMeans
-from brmspy.posterior.inference.reference_grid import ReferenceGrid, reference_grid
+from brmspy.posterior.inference.nesting import find_nesting, is_within, with_parents
+from brmspy.posterior.inference.reference_grid import ReferenceGrid, factors_of, reference_grid
 from brmspy.posterior.inference.scales import Measure, measure
-from brmspy.posterior.options import Names, check_choice, check_names, listed
+from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
 from brmspy.posterior.prediction.tables import check_size
 from brmspy.posterior.record import Posterior
 
@@ -39,37 +42,53 @@ def marginal_means(
     var: str | None,
     dpar: str | None,
     resp: str | None,
+    nesting: bool,
 ) -> MarginalMeans:
     check_choice("average", average, ("typical", "population"))
     check_names(var=var, dpar=dpar)
+    check_flags(nesting=nesting)
     if not isinstance(at, Mapping | None):
         raise BrmspyError(f"at takes a dict of values, as in at={{'x': [0, 1]}}, not {at!r:.80}.")
     model, position = posterior.model, _one_response(posterior.model, resp)
     response, known = model.responses[position], variables_of(model, position)
-    at, var = by_variable(known, at or {}), None if var is None else find(known, var).name
+    at = {
+        name: [*dict.fromkeys(known[name].read(each))] for name, each in by_variable(known, at or {}).items()
+    }
+    var, row_weights = None if var is None else find(known, var).name, prediction.row_weights(response)
     primary, by = _read_specs(specs, by, known)
-    names = [*primary, *by]
-    kept, integrated, variables = _group_effects(model, position, known, {*names, *at, var}, average)
-    grid = reference_grid(variables, at, prediction.row_weights(response))
+    named, has_weight = {*primary, *by, *at, var}, row_weights > 0
+    if nesting:
+        named |= _enclosing_groups(known, named, has_weight)
+    kept, integrated, variables = _group_effects(model, position, known, named, average)
+    # A slope is taken between a number's values, so they are no levels.
+    factors = {name: each for name, each in factors_of(variables, at).items() if name != var}
+    nested = find_nesting(model, position, factors, has_weight) if nesting else {}
+    by = list(dict.fromkeys([*(parent for name in by for parent in nested.get(name, ())), *by]))
+    primary = [name for name in with_parents(primary, nested) if name not in by]
+    names, grid = [*primary, *by], reference_grid(variables, at, nested, row_weights)
     averaging = grid.averaging(names, weights)
     groups = [
         block.group for block, *masks in zip(model.blocks, kept, integrated, strict=True) if np.any(masks)
     ]
 
-    def means(frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
-        rows = prediction.forecast(posterior, frame, None, True, resp=response.name, seed=0, groups=groups)
+    def means(source: Posterior, frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
+        rows = prediction.forecast(source, frame, None, True, resp=response.name, seed=0, groups=groups)
         _require_seen(model, rows.model, kept)
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
         chosen = measure(rows, scale, dpar, integrated)
         return chosen, _average(rows, chosen, averaging)
 
-    frame = grid.frame()
-    if var is None:
-        chosen, draws = means(frame)
-    else:
+    def results(source: Posterior) -> tuple[Measure, FloatArray]:
+        frame = grid.frame()
+        if var is None:
+            return means(source, frame)
         step = _slope_step(find(variables, var))
-        (chosen, above), (_, below) = (means(frame.assign(**{var: frame[var] + h})) for h in (step, -step))
-        draws = (above - below) / (2 * step)
+        shifted = (frame.assign(**{var: frame[var] + h}) for h in (step, -step))
+        (chosen, above), (_, below) = (means(source, each) for each in shifted)
+        return chosen, (above - below) / (2 * step)
+
+    chosen, draws = results(posterior)
+    probed = None if (probe := probe_of(posterior)) is None else results(probe)[1]
     cells = grid.margins(names)
     if layers := chosen.cell.layers:
         column = response.label if response.label not in names else "category"
@@ -82,8 +101,9 @@ def marginal_means(
         ("Quantity", quantity),
         *_describe_groups(model, position, kept, average),
         *_describe(grid, names, weights),
+        *[("Note", "These draws are from the prior alone.")] * (model.sample_prior == "only"),
     ]
-    return MarginalMeans(cells, draws, tuple(by), tuple(about), None if var is None else 0.0)
+    return MarginalMeans(cells, draws, tuple(by), tuple(about), None if var is None else 0.0, probed)
 
 
 def _one_response(model: Model, resp: str | None) -> int:
@@ -113,6 +133,15 @@ def _read_specs(specs: Names, by: Names, variables: Mapping[str, Variable]) -> t
 def _split(text: str) -> list[str]:
     parts = (part.strip().strip("`") for part in re.findall(r"\s*`[^`]+`|[^*+:`]+", text))
     return [part for part in parts if part not in ("", "1")]
+
+
+def _enclosing_groups(
+    known: Mapping[str, Variable], named: Collection[str | None], rows: BoolArray
+) -> set[str]:
+    """A class's own mean includes the effect of its school."""
+    groups = [each for each in known.values() if each.is_group and not each.is_predictor]
+    asked = [each for each in groups if each.name in named]
+    return {outer.name for outer in groups if any(is_within(inner, outer, rows) for inner in asked)}
 
 
 def _group_effects(
@@ -183,7 +212,9 @@ def _describe_groups(
 def _describe(grid: ReferenceGrid, names: Sequence[str], weights: str) -> list[tuple[str, str]]:
     averaged = grid.averaged(names)
     held = grid.held(names)
+    nested = [f"{name} is nested in {joined(parents)}" for name, parents in grid.nesting.items()]
     return [
+        *([("Nesting", "; ".join(nested) + " (only the cells that occur are used)")] if nested else []),
         *([("Averaged over", f"{', '.join(averaged)} ({weights} weights)")] if averaged else []),
         *([("Held at", ", ".join(held))] if held else []),
     ]

@@ -15,6 +15,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.data.frames import match_name
 from brmspy.display import Block, Displayable, Fields, Table
 from brmspy.errors import BrmspyError, did_you_mean, listing
+from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked
 from brmspy.posterior.estimates import (
     Interval,
     Point,
@@ -43,6 +44,8 @@ class MarginalMeans(Displayable):
     """The scale, the groups and the averaging, in words."""
     null: float | None = None
     """The value that means no difference: 0, or 1 for ratios. Means have none."""
+    probed: FloatArray | None = None
+    """The rows' values in the draws of `probe_of`, which tell those that the prior alone sets."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -58,7 +61,12 @@ class MarginalMeans(Displayable):
         if self.null is not None:
             columns[f"P(>{self.null:g})"] = (self.draws > self.null).mean(axis=0)
             columns["Tail.Prob"] = tail_probability(self.draws - self.null)
-        return pd.concat([self.grid, pd.DataFrame(columns)], axis=1)
+        table = pd.concat([self.grid, pd.DataFrame(columns)], axis=1)
+        return (
+            table
+            if self.probed is None
+            else marked(table, is_prior_only(self.probed, self.draws.std(axis=0)))
+        )
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
@@ -79,7 +87,11 @@ class MarginalMeans(Displayable):
         formats = dict.fromkeys(self.grid.columns, ".6g") | dict.fromkeys(
             ("P(>0)", "P(>1)", "Tail.Prob"), ".3f"
         )
-        return [Fields(self.about), Table(self.table, "", formats, is_precise=True)]
+        return [
+            Fields(self.about),
+            Table(self.table, "", formats, is_precise=True),
+            *legend_of_marks(self.table),
+        ]
 
     def pairs(self, *, by: Names = None, reverse: bool = False, ratio: bool = False) -> MarginalMeans:
         """Each row less each later one, or with `reverse` each earlier one."""
@@ -107,16 +119,24 @@ class MarginalMeans(Displayable):
         primary = [name for name in self.grid.columns if name not in within]
         if ratio and not np.all(self.draws > 0):
             raise BrmspyError("Ratios need positive values. Use scale='response', or take differences.")
-        result = replace(self, draws=np.log(self.draws)) if ratio else self
+        values = self.draws if self.probed is None else np.vstack([self.draws, self.probed])
+        result = replace(self, draws=np.log(values) if ratio else values)
         for names in [[name] for name in reversed(primary)] if interaction else [primary]:
             label = (
                 f"{names[0]}_{method if isinstance(method, str) else 'custom'}" if interaction else "contrast"
             )
             result = result._contrasted(names, label, method, ref, "/" if ratio else "-")
         line = ("Contrasts", ("ratios" if ratio else "differences") + f" over {', '.join(primary)}")
-        draws = np.exp(result.draws) if ratio else result.draws
+        draws, probed = np.split(np.exp(result.draws) if ratio else result.draws, [len(self.draws)])
         columns = [*(name for name in result.grid if name not in within), *within]
-        return MarginalMeans(result.grid[columns], draws, within, (*self.about, line), float(ratio))
+        return MarginalMeans(
+            result.grid[columns],
+            draws,
+            within,
+            (*self.about, line),
+            float(ratio),
+            probed if len(probed) else None,
+        )
 
     def _column(self, name: str) -> str:
         if not isinstance(name, str) or (key := match_name(name, self.grid.columns)) is None:
@@ -129,17 +149,25 @@ class MarginalMeans(Displayable):
         others = self.grid.drop(columns=names)
         labels: list[str] = []
         examples, parts = [], []
-        for rows in _sets(others):
+        # A nested factor may have a lone level in some sets, which leaves nothing to compare there.
+        sets = list(_sets(others))
+        for rows in [each for each in sets if len(each) > 1] or sets:
             found = contrasts_of(method, _labels(self.grid[names].iloc[rows]), ref, sign)
             check_size(len(self.draws), len(labels) + len(found))
             labels += [name for name, _ in found]
             examples += [rows[0]] * len(found)
-            parts.append(self.draws[:, rows] @ np.column_stack([weights for _, weights in found]))
+            parts.append(_weighted_sums(self.draws[:, rows], np.column_stack([each for _, each in found])))
         grid = others.iloc[examples].reset_index(drop=True)
         while label in grid:
             label += "_"
         grid.insert(0, label, labels)
         return replace(self, grid=grid, draws=np.hstack(parts))
+
+
+def _weighted_sums(draws: FloatArray, weights: FloatArray) -> FloatArray:
+    """A contrast that the model makes zero is exactly zero, so that rounding gives it no sign."""
+    sums = draws @ weights
+    return np.where(abs(sums).max(axis=0) > 1e-13 * abs(draws).max(axis=0) @ abs(weights), sums, 0)
 
 
 def _sets(frame: pd.DataFrame) -> Iterator[IntArray]:
