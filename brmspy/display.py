@@ -129,11 +129,11 @@ def _legible_formats(frame: pd.DataFrame, is_precise: bool) -> dict[int, list[st
             sets.setdefault((outer, found["model"]), {})[found["statistic"]] = place
         else:
             sets[place] = {"": place}
-    formats = {}
+    formats: dict[int, list[str]] = {}
     for places in sets.values():
         values = frame.iloc[:, list(places.values())].to_numpy(float, na_value=np.nan)
         values = np.where(np.isfinite(values), values, 0)
-        sizes = abs(values[:, 0])
+        sizes: FloatArray = np.abs(values[:, 0])
         if "" in places:
             errors = sizes = np.full(len(values), sizes.max(initial=0))
         elif "Est.Error" in places:
