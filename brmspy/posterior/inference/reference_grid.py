@@ -98,7 +98,7 @@ def _combinations(places: pd.DataFrame, names: Sequence[str]) -> IntArray:
     """Each row's number among the combinations that occur. The first variable varies fastest, as in R."""
     if not names:
         return np.zeros(len(places), dtype=np.int64)
-    return places.groupby(list(reversed(names))).ngroup().to_numpy(np.int64)
+    return np.asarray(places.groupby(list(reversed(names))).ngroup(), dtype=np.int64)
 
 
 def factors_of(variables: Mapping[str, Variable], at: Mapping[str, Sequence[Any]]) -> dict[str, Variable]:
