@@ -22,7 +22,7 @@ from scipy import stats
 import brmspy as bp
 from benchmarks.calibration_designs import DESIGNS
 from benchmarks.harness import Results, log, parser_for, print_table
-from brmspy.stan import translate
+from brmspy.stan.fast import program_for
 
 CONTROL, CONTROL_DESIGN = "without_jacobian", "gaussian_crossed"
 JACOBIAN = "for (b in 1:M) log_jacobian += (swept[b] - J) * log_C[b];"
@@ -30,7 +30,7 @@ RANKS, BINS, LEVEL, LOW_ESS = 100, 10, 0.005, 400
 
 
 def without_jacobian(*arguments):
-    program = translate(*arguments)
+    program = program_for(*arguments)
     if program.code.count(JACOBIAN) != 1:
         raise LookupError(f"The program no longer has the statement {JACOBIAN}")
     return replace(program, code=program.code.replace(JACOBIAN, ""))
@@ -48,7 +48,7 @@ def fit_one(name, number):
     ]
     warnings.simplefilter("ignore", bp.BrmspyWarning)
     started, settings = time.process_time(), {"cores": 1, "backend": "embedded", "progress": False}
-    with patch("brmspy.stan.translate", without_jacobian) if name == CONTROL else nullcontext():
+    with patch("brmspy.stan.program_for", without_jacobian) if name == CONTROL else nullcontext():
         fit = bp.brm(bp.bf(*formulas), data, family, prior, seed=number + 1, **settings)
     draws, true = fit.as_draws_df()[list(truth)].to_numpy(), np.array(list(truth.values()))
     thinned = draws[np.linspace(0, len(draws) - 1, RANKS - 1).astype(int)]

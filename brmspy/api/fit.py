@@ -182,4 +182,6 @@ def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, sourc
     fit._file = None if file is None else resolve(file)
     for problem in fit.diagnostics.problems:
         warn(problem)
+    if fit.posterior.has_several_modes:
+        warn(" ".join(fit.diagnostics.notes))
     return fit

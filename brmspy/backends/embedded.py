@@ -14,7 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.backends.encoding import locate_variables, to_json
 from brmspy.backends.failures import BuildError, start_error
 from brmspy.backends.interrupts import supervise
-from brmspy.backends.native import NativeRun, log_densities, random_starts
+from brmspy.backends.native import NativeRun, constrained_values, log_densities, random_starts
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
 from brmspy.backends.store import Entry, cache_folder, key_of
@@ -51,6 +51,13 @@ class EmbeddedBackend:
         with _building():
             densities = log_densities(_compile(code), to_json(data), points)
         return np.fmax(densities, -np.inf)  # fmax drops NaN.
+
+    def constrain(
+        self, code: str, data: StanValues, points: FloatArray, keep: Sequence[str]
+    ) -> dict[str, FloatArray]:
+        """The variables in `keep` at rows of unconstrained values, as the draws of one chain."""
+        columns, table = constrained_values(_compile(code), to_json(data), points)
+        return {name: span.extract(table[None]) for name, span in locate_variables(columns, keep).items()}
 
     def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
         """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""

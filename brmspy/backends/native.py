@@ -25,6 +25,9 @@ from brmspy.backends.protocol import SamplerSettings
 _construct = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p)(
     ("bs_model_construct", _lib)
 )
+_parameter_names = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p, ctypes.c_bool, ctypes.c_bool)(
+    ("bs_param_names", _lib)
+)
 
 
 START_ATTEMPTS = 100
@@ -37,6 +40,17 @@ def log_densities(form: str, data: bytes, points: FloatArray) -> FloatArray:
         if points.shape[1:] != (size := _lib.bs_param_unc_num(model),):
             raise ValueError(f"Points of shape {points.shape} do not suit a program of {size} parameters.")
         return np.array([_log_density(model, point) for point in points])
+
+
+def constrained_values(form: str, data: bytes, points: FloatArray) -> tuple[list[str], FloatArray]:
+    """The names of the parameters and transformed parameters, and their values; NaN where they fail."""
+    with _bridgestan_model(form, data) as model:
+        columns = _parameter_names(model, True, False).decode().split(",")
+        table = np.empty((len(points), len(columns)))
+        for point, row in zip(np.ascontiguousarray(points, dtype=float), table, strict=True):
+            if _lib.bs_param_constrain(model, True, False, _dptr(point), _dptr(row), None, None):
+                row[:] = np.nan
+    return columns, table
 
 
 def random_starts(form: str, data: bytes, radius: float, settings: SamplerSettings) -> FloatArray:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.posterior.convergence import MINIMUM_DRAWS, effective_size, split_chains
+from brmspy.posterior.convergence import relative_efficiency
 
 SHORTEST_TAIL = 5
 # Log ratios this close together are one weight: nothing is left to smooth or to doubt.
@@ -39,15 +39,6 @@ def log_mean_exp(values: FloatArray) -> FloatArray:
     scaled, top = _scaled(values)
     with np.errstate(divide="ignore"):
         return np.log(scaled.mean(axis=-1)) + top
-
-
-def relative_efficiency(values: FloatArray, chains: int) -> FloatArray:
-    """Effective draws for each series' mean, as a share of its draws."""
-    if values.shape[1] < chains * MINIMUM_DRAWS:
-        return np.ones(len(values))
-    # Single precision halves the time, and is ample once the mean is out.
-    centred: np.ndarray = (values - values.mean(axis=1, keepdims=True)).astype(np.float32)
-    return effective_size(split_chains(centred.reshape(len(values), chains, -1))) / values.shape[1]
 
 
 def likelihood_efficiency(log_likelihood: FloatArray, chains: int) -> FloatArray:

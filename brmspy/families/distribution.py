@@ -52,6 +52,10 @@ class Distribution:
     models_log: bool = False
     """Whether mu and sigma describe log(y)."""
     allows_rescor: bool = False
+    has_heavy_tails: bool = False
+    """Whether it can write a row off as an outlier, and so have a mode with the row and one without."""
+    rival_values: tuple[tuple[str, float], ...] = ()
+    """Values of its parameters near which another mode may lie. The first best tolerates outliers."""
 
     def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
         raise NotImplementedError

@@ -4,19 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from brmspy.backends import EngineDraws, FitSettings, SamplerSettings
-from brmspy.posterior.diagnostics import diagnose
+from brmspy.posterior.diagnostics import EFFECTIVE_DRAWS_A_CHAIN, RHAT_LIMIT, diagnose
 from brmspy.posterior.record import Posterior
 
 CAREFUL_ADAPT_DELTA, CAREFUL_ITERATIONS = 0.99, 1000
 # Where the full fit was easy, long steps and the pilot's own scales do. The time saved goes to more draws,
 # which keep the Monte Carlo error of k-fold scores as low as brms's.
 BRISK_WARMUP, BRISK_DRAWS, BRISK_ADAPT_DELTA = 100, 1500, 0.8
+MANY_DIVERGENCES = 0.01
+"""The share of transitions that counts as much as an R-hat of 1.02."""
 
 
 def deserves_smaller_steps(settings: FitSettings, sampler: SamplerSettings, draws: EngineDraws) -> bool:
     """Whether to do what the user would be told to do next."""
     return _are_steps_ours(settings) and sampler.warmup > 0 and bool(draws.statistics["divergent__"].any())
+
+
+def shortfall(posterior: Posterior) -> float:
+    """How far a run is from clean diagnostics, to choose between it and its repeat. Zero if it is clean."""
+    found = diagnose(posterior)
+    fewest = np.fmin(found.min_ess_bulk, found.min_ess_tail)
+    ratios = [(found.max_rhat - 1) / (RHAT_LIMIT - 1), EFFECTIVE_DRAWS_A_CHAIN * posterior.n_chains / fewest]
+    return float(
+        np.fmax(np.subtract(ratios, 1), 0).sum() + found.divergences / posterior.n_draws / MANY_DIVERGENCES
+    )
 
 
 def was_easy(posterior: Posterior) -> bool:

@@ -19,17 +19,19 @@ RANDOM_RADIUS = 2.0
 """Stan's own default: uniform within this distance of zero, on the unconstrained scale."""
 
 
-def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> Inits:
+def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> list[Inits]:
+    """To be tried in turn, since a start may be outside the support."""
     if isinstance(init, str):
-        return RANDOM_RADIUS
+        return [RANDOM_RADIUS]
     if isinstance(init, int | float):
-        return float(init)
+        return [float(init)]
     rng = np.random.default_rng(derive_seed(sampler.seed, "starting values"))
     defaults = program.initial_values(rng, sampler.chains)
     if init is None:
-        return defaults
+        # The textbook program is a cross-check, so its chains start far apart, as brms's do.
+        return [RANDOM_RADIUS, defaults] if program.centre is None else [defaults, RANDOM_RADIUS]
     given = [init] * sampler.chains if isinstance(init, Mapping) else init
-    return [_overlay(default, values) for default, values in zip(defaults, given, strict=True)]
+    return [[_overlay(default, values) for default, values in zip(defaults, given, strict=True)]]
 
 
 def _overlay(defaults: StanValues, given: StanValues) -> StanValues:

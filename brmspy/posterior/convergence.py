@@ -57,6 +57,15 @@ def effective_size(series: FloatArray) -> FloatArray:
     return total / np.maximum(time, 1 / np.log10(total))
 
 
+def relative_efficiency(values: FloatArray, chains: int) -> FloatArray:
+    """Effective draws for each series' mean, as a share of its draws."""
+    if values.shape[1] < chains * MINIMUM_DRAWS:
+        return np.ones(len(values))
+    # Single precision halves the time, and is ample once the mean is out.
+    centred: np.ndarray = (values - values.mean(axis=1, keepdims=True)).astype(np.float32)
+    return effective_size(split_chains(centred.reshape(len(values), chains, -1))) / values.shape[1]
+
+
 def _varies(series: FloatArray) -> BoolArray:
     lowest, highest = series.min(axis=(1, 2)), series.max(axis=(1, 2))
     # A constant that went through a change of variables may wobble in its last digits.

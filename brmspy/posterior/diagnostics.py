@@ -13,6 +13,7 @@ from brmspy.backends.protocol import SamplerSettings
 from brmspy.display import Block, Displayable, Fields, Paragraph
 from brmspy.model.draws.quantities import Quantity, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
+from brmspy.posterior.modes import mode_notes
 from brmspy.posterior.record import Posterior
 
 RHAT_LIMIT = 1.01
@@ -33,6 +34,8 @@ class Diagnostics(Displayable):
     min_ebfmi: float
     problems: list[str]
     """Empty if all is well."""
+    notes: tuple[str, ...] = ()
+    """On several modes, and on priors that the data contradict: no fault of the sampling, but to be told."""
 
     @property
     def max_rhat(self) -> float:
@@ -60,7 +63,10 @@ class Diagnostics(Displayable):
             ("Smallest tail ESS", f"{self.min_ess_tail:.0f}"),
             ("Smallest E-BFMI", f"{self.min_ebfmi:.2f}"),
         ]
-        return [Fields(fields), *map(Paragraph, self.problems or ["No sampling problems were found."])]
+        return [
+            Fields(fields),
+            *map(Paragraph, [*(self.problems or ["No sampling problems were found."]), *self.notes]),
+        ]
 
 
 def printed_quantities(posterior: Posterior) -> list[Quantity]:
@@ -71,13 +77,15 @@ def printed_quantities(posterior: Posterior) -> list[Quantity]:
 def diagnose(posterior: Posterior) -> Diagnostics:
     printed, statistics = printed_quantities(posterior), posterior.statistics
     series = np.array([each.values for each in printed]).reshape(len(printed), *statistics["lp__"].shape)
+    modes, has_own_priors = posterior.modes, bool(posterior.model.priors.stated)
     found = Diagnostics(
         names=tuple(each.name for each in printed),
-        measures=convergence(series),
+        measures=convergence(series) if modes is None else modes.convergence(series),
         divergences=int(np.sum(statistics.get("divergent__", 0))),
         treedepth_hits=int(np.sum(statistics.get("treedepth__", 0) >= posterior.sampler.max_treedepth)),
         min_ebfmi=_energy_fraction(statistics["energy__"]) if "energy__" in statistics else np.nan,
         problems=[],
+        notes=tuple(mode_notes(modes, posterior.conflicts, has_own_priors, printed)),
     )
     problems = [
         *_broken_draws(found, series, posterior),
@@ -143,6 +151,11 @@ def _transition_problems(found: Diagnostics, posterior: Posterior) -> Iterator[s
 
 def _mixing_problems(found: Diagnostics, posterior: Posterior) -> Iterator[str]:
     longer = _longer(posterior.sampler)
+    if posterior.modes is not None and not posterior.modes.are_weighed:
+        yield (
+            f"The chains found {len(posterior.modes.shares)} separate modes, which could not be weighed, "
+            "so the results may be wrong. Look for stray values in the data, or set tighter priors."
+        )
     if found.max_rhat > RHAT_LIMIT:
         yield (
             f"The chains have not converged: R-hat is above {RHAT_LIMIT} for "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from brmspy.backends.settings import FitSettings
     from brmspy.model.draws.records import Draws
     from brmspy.model.records import Model
+    from brmspy.posterior.modes import Modes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +37,10 @@ class Posterior:
     """The Stan program that was sampled."""
     prior_draws: Mapping[str, FloatArray] | None = None
     """brms's `prior_*` columns. They are drawn here, once, so that a saved fit keeps the same ones."""
+    modes: Modes | None = None
+    """Where the chains found several."""
+    conflicts: Mapping[str, float] = field(default_factory=dict)
+    """By parameter, what the data alone say where its prior all but rules that out."""
 
     def __post_init__(self) -> None:
         # Nearly all later work reads one level's draws at a time, several times faster if they are adjacent.
@@ -54,6 +59,11 @@ class Posterior:
     def n_draws(self) -> int:
         """Over all chains."""
         return self.statistics["lp__"].size
+
+    @property
+    def has_several_modes(self) -> bool:
+        """Whether the draws are a mixture in which the lesser modes matter."""
+        return self.modes is not None and self.modes.matter
 
     def refit_settings(self) -> FitSettings:
         """`settings`, on the embedded engine if the fit came from CmdStan and this machine lacks it."""

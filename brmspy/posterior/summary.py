@@ -40,6 +40,7 @@ class Summary(Displayable):
     digits: int | None = None
     prior_only: tuple[str, ...] = ()
     """The rows of `fixed` and `mo` that the data cannot estimate."""
+    notes: tuple[str, ...] = ()
 
     @property
     def rescor_pars(self) -> pd.DataFrame:
@@ -62,6 +63,7 @@ class Summary(Displayable):
             *self._section("Further Distributional Parameters", self.spec_pars),
             *self._section("Residual Correlations", self.rescor),
             Paragraph(self.footer),
+            *(Paragraph(f"Note: {note}") for note in self.notes),
             *(Paragraph(f"Warning: {problem}") for problem in self.problems),
         ]
 
@@ -111,6 +113,7 @@ def summarise(
         prior=model.priors if priors else None,
         footer=_footer(interval, point),
         problems=tuple(diagnostics.problems),
+        notes=diagnostics.notes,
         digits=digits,
         prior_only=tuple(each.label for each in printed if each.name in prior_only),
     )

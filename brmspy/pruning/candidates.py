@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from brmspy.criteria import Criterion
-from brmspy.fitting import FitSettings, careful_settings, fit_model, run_jobs
+from brmspy.fitting import FitSettings, careful_settings, fit_model, run_jobs, shortfall
 from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import ENERGY_FRACTION_LIMIT, diagnose
 from brmspy.posterior.storage import Checkpoint, storable
@@ -32,16 +32,18 @@ class Candidate:
     score: Criterion | None = None
 
     @staticmethod
-    def of(posterior: Posterior, first_trouble: str = "") -> Candidate:
-        return Candidate(posterior, sampling_trouble(posterior), first_trouble)
+    def of(posterior: Posterior) -> Candidate:
+        return Candidate(posterior, sampling_trouble(posterior), "")
 
     def remark(self, name: str) -> str:
         if not self.first_trouble:
             return f"The {name} model sampled badly ({self.trouble})." if self.trouble else ""
         settings = self.posterior.settings
         how = f"iter={settings.iter}, warmup={settings.warmup}, control={settings.control}"
-        ending = f", and sampled badly again ({self.trouble})" if self.trouble else ""
-        return f"The {name} model sampled badly ({self.first_trouble}), was refitted with {how}{ending}."
+        start = f"The {name} model sampled badly ({self.first_trouble}), was refitted with"
+        if self.trouble:
+            return f"{start} more care, and sampled badly again. The better run is kept ({self.trouble})."
+        return f"{start} {how}."
 
 
 def sampling_trouble(posterior: Posterior) -> str:
@@ -88,7 +90,7 @@ class Candidates:
                 for text, structure in wanted.items()
                 if text != self._maximal and text not in self._found
             },
-            lambda text: "",
+            {},
         )
         tried = {text: self[structure] for text, structure in wanted.items()}
         self._run(
@@ -99,7 +101,7 @@ class Candidates:
                 for text, each in tried.items()
                 if each.trouble and not each.first_trouble
             },
-            lambda text: tried[text].trouble,
+            tried,
         )
 
     def score(self, structure: Structure) -> Criterion:
@@ -110,9 +112,13 @@ class Candidates:
             self._keep(self._writer.text(structure), replace(candidate, score=score))
         return score
 
-    def _run(self, jobs: Mapping[str, Callable[[], Posterior]], first_trouble: Callable[[str], str]) -> None:
+    def _run(self, jobs: Mapping[str, Callable[[], Posterior]], earlier: Mapping[str, Candidate]) -> None:
         def keep(text: str, posterior: Posterior) -> None:
-            self._keep(text, Candidate.of(posterior, first_trouble(text)))
+            found = Candidate.of(posterior)
+            if first := earlier.get(text):
+                is_worse = found.trouble and shortfall(posterior) > shortfall(first.posterior)
+                found = replace(first if is_worse else found, first_trouble=first.trouble)
+            self._keep(text, found)
 
         if jobs:
             caption = self.settings.progress and "Pruning: sampling"

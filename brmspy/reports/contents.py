@@ -124,7 +124,7 @@ def _model_section(name: str, fit: Any, pictures: Sequence[Part]) -> Section:
 
 def _summary(fit: Any) -> list[Block]:
     """Its warnings are left to the diagnostics."""
-    return [_legible(block) for block in replace(fit.summary(), problems=()).blocks()]
+    return [_legible(block) for block in replace(fit.summary(), problems=(), notes=()).blocks()]
 
 
 def _legible(block: Block) -> Block:
@@ -143,9 +143,10 @@ def _priors(fit: Any) -> list[Block]:
 
 def _warnings(fits: Fits) -> list[Block]:
     return [
-        Paragraph(f"Warning{f' ({name})' * bool(name)}: {problem}")
+        Paragraph(f"{kind}{f' ({name})' * bool(name)}: {text}")
         for name, fit in fits.items()
-        for problem in fit.diagnostics.problems
+        for kind, texts in (("Warning", fit.diagnostics.problems), ("Note", fit.diagnostics.notes))
+        for text in texts
     ]
 
 

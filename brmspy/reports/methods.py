@@ -65,6 +65,7 @@ def _shared_account(fits: Fits) -> Iterator[str]:
         yield from _once_or_each({name: describe(model) for name, model in models.items()})
     yield from _once_or_each({name: _sampling(fit.posterior) for name, fit in fits.items()})
     yield from _convergence({name: fit.diagnostics for name, fit in fits.items()})
+    yield from _once_or_each({name: _modes(fit) for name, fit in fits.items()})
 
 
 def _once_or_each(texts: Mapping[str, str]) -> Iterator[str]:
@@ -134,6 +135,11 @@ def _sampling(posterior: Posterior) -> str:
         f"warm-up of {sampler.warmup:,}{thinning} ({counted(posterior.n_draws, 'draw')} in all) and a target "
         f"acceptance rate of {sampler.adapt_delta:g}."
     )
+
+
+def _modes(fit: Any) -> str:
+    method = "Each mode was sampled on its own, and weighted by bridge sampling (Meng & Wong, 1996)."
+    return " ".join([*fit.diagnostics.notes, *[method] * fit.posterior.has_several_modes])
 
 
 def _convergence(found: Mapping[str, Diagnostics]) -> Iterator[str]:

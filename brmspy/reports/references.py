@@ -14,6 +14,10 @@ _WORKS = {
         "Hoffman, M. D., & Gelman, A. (2014). The No-U-Turn sampler: Adaptively setting path lengths in "
         "Hamiltonian Monte Carlo. Journal of Machine Learning Research, 15, 1593–1623."
     ),
+    "Meng & Wong, 1996": (
+        "Meng, X.-L., & Wong, W. H. (1996). Simulating ratios of normalizing constants via a simple "
+        "identity: A theoretical exploration. Statistica Sinica, 6(4), 831–860."
+    ),
     "Spiegelhalter et al., 2002": (
         "Spiegelhalter, D. J., Best, N. G., Carlin, B. P., & van der Linde, A. (2002). Bayesian measures of"
         " model complexity and fit. Journal of the Royal Statistical Society B, 64(4), 583–639."

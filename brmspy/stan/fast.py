@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.likelihood.pilot import Plan, make_plan
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.pilot import Plan
 from brmspy.likelihood.pilot.integration import can_integrate
 from brmspy.likelihood.pilot.rows import RowDesign, row_design
 from brmspy.model import GroupBlock, Model
 from brmspy.stan.fast_data import coordinate_data, correlation_kinds, integration_data, spread_priors
 from brmspy.stan.fast_rows import predictor_rows
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
-from brmspy.stan.names import all_smooth_names
+from brmspy.stan.names import all_smooth_names, simplex_names
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
 from brmspy.stan.shared import (
     NO_LIKELIHOOD,
     block_context,
     shared_context,
     shared_data,
-    simplex_starts,
 )
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
@@ -35,10 +35,6 @@ MANY_DIMENSIONS = 200
 """From here on, Stan's own adapt_delta gives steps as short as ours gives a small model."""
 JITTER = 1.5
 """Chains start within this many posterior SDs of the pilot, so that R-hat still means something."""
-
-
-def fast_program(original: Model) -> Program:
-    return program_for(original, make_plan(original))
 
 
 def program_for(original: Model, plan: Plan) -> Program:
@@ -67,7 +63,10 @@ def program_for(original: Model, plan: Plan) -> Program:
     shapes = _coordinate_shapes(plan, slots)
     is_bent = "z_spreads" in shapes and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
     adapt_delta = ADAPT_DELTA if is_bent else STAN_ADAPT_DELTA
-    return Program(code, data, WARMUP, adapt_delta, original, plan.placements, partial(_start, model, shapes))
+    simplexes = dict(zip(simplex_names(model), plan.simplexes, strict=True))
+    start = partial(_start, shapes, simplexes)
+    centre = {name: np.zeros(shape) for name, shape in shapes.items()} | simplexes
+    return Program(code, data, WARMUP, adapt_delta, original, plan.placements, start, centre)
 
 
 def _sampled(design: RowDesign, plan: Plan) -> RowDesign:
@@ -104,7 +103,9 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
     return shapes
 
 
-def _start(model: Model, shapes: dict[str, tuple[int, ...]], rng: np.random.Generator) -> dict[str, Any]:
-    return {name: rng.uniform(-JITTER, JITTER, shape) for name, shape in shapes.items()} | simplex_starts(
-        model, rng
-    )
+def _start(
+    shapes: dict[str, tuple[int, ...]], simplexes: dict[str, FloatArray], rng: np.random.Generator
+) -> dict[str, Any]:
+    shaken = {name: shares * rng.uniform(0.7, 1.3, len(shares)) for name, shares in simplexes.items()}
+    starts = {name: rng.uniform(-JITTER, JITTER, shape) for name, shape in shapes.items()}
+    return starts | {name: shares / shares.sum() for name, shares in shaken.items()}

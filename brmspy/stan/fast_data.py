@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ def coordinate_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], 
             chosen, data["P"], data["n_spreads"], data["n_scalars"]
         )
         own |= _sweep_data(chosen, n_swept) | {"J": len(chosen.score)}
+        if block.dist == "student":
+            own["level_scale"] = plan.level_scales.get(number - 1, np.ones(len(block.levels)))
+            log_determinant += len(block.coefs) * np.log(own["level_scale"]).sum()
         for parent in range(number - 1):
             links = _link_data(chosen, parent, len(model.blocks[parent].coefs))
             data |= {f"{name}_{number}_{parent + 1}": value for name, value in links.items()}
@@ -96,13 +100,22 @@ def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     priors = spread_priors(slots)
     if not priors:
         return {}
-    shapes = [block.shape.prior for block in plan.model.blocks if block.shape]
+    shapes = [
+        _heavy(block.shape.prior) if i in plan.level_scales else block.shape.prior
+        for i, block in enumerate(plan.model.blocks)
+        if block.shape
+    ]
     warps = [
         *(block.sd_warps for block in plan.coordinates.blocks),
         *(smooth.sd_warp for smooth in plan.coordinates.smooths),
         *(spread_warp(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
     ]
     return {"n_spreads": len(priors), "spread_warp": np.vstack(warps).T, "spread_bounds": bounds_of(priors)}
+
+
+def _heavy(prior: Density) -> Density:
+    """Degrees of freedom, given a level some 50 SDs out: each one costs its density a factor of 50."""
+    return prior if prior.is_constant else replace(prior, name="exponential", args=(np.log(50),))
 
 
 def _term_data(plan: Plan) -> dict[str, Any]:
@@ -114,13 +127,15 @@ def _term_data(plan: Plan) -> dict[str, Any]:
             f"score_{name}": smooth.score,
             f"effect_{name}": smooth.effect,
         }
+    simplexes = iter(plan.simplexes)
     for position, predictor in enumerate(model.predictors):
         intercept = population.intercepts.get(position)
         for name, term in zip(monotonic_names(model, position), predictor.design.monotonics, strict=True):
             data[f"balance_{name}"] = balance = np.zeros((population.size, term.steps))
+            simplex = next(simplexes)
             if intercept is not None and intercept not in plan.coordinates.bounded:
                 reached = np.bincount(term.codes, term.multiplier, term.steps + 1)[:0:-1].cumsum()[::-1]
-                balance[intercept] = term.steps * reached / model.n_rows
+                balance[intercept] = term.steps * (reached - reached @ simplex) / model.n_rows
     return data
 
 

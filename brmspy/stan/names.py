@@ -36,3 +36,7 @@ def threshold_name(model: Model, position: int) -> str:
 
 def all_smooth_names(model: Model) -> list[str]:
     return [name for position in range(len(model.predictors)) for name in smooth_names(model, position)]
+
+
+def simplex_names(model: Model) -> list[str]:
+    return [f"simo_{name}" for at in range(len(model.predictors)) for name in monotonic_names(model, at)]

@@ -11,11 +11,11 @@ import numpy as np
 from brmspy.likelihood.pilot.arrangement import Placement
 from brmspy.likelihood.pilot.bounds import constrain, inside, unconstrain
 from brmspy.likelihood.pilot.population import Population, centred_thresholds, lay_out
-from brmspy.likelihood.pilot.rows import RowDesign, row_design
+from brmspy.likelihood.pilot.rows import RowDesign, even_simplexes, row_design
 from brmspy.likelihood.pilot.start import first_guess
 from brmspy.model import GroupBlock, Model
 from brmspy.stan.likelihood import render_likelihood
-from brmspy.stan.names import predictor_tag, smooth_names
+from brmspy.stan.names import predictor_tag, simplex_names, smooth_names
 from brmspy.stan.places import slot_places
 from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
 from brmspy.stan.shared import (
@@ -23,7 +23,6 @@ from brmspy.stan.shared import (
     block_context,
     shared_context,
     shared_data,
-    simplex_starts,
 )
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render_program
@@ -78,7 +77,7 @@ def _block_data(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
 def _start(
     model: Model, slots: Sequence[Slot], population: Population, design: RowDesign, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Near a model with no effects, which is inside the support."""
+    """Near a model with no effects: for where Stan's random starts all fall outside the support."""
     guess, scales = first_guess(model, population, design)
     linear, latent = np.split(guess, [population.n_linear])
     for span, columns, scale in zip(population.of_predictor, design.fixed, scales, strict=False):
@@ -90,7 +89,8 @@ def _start(
         "scalars": np.array(list(map(constrain, latent, population.scalar_priors)), dtype=float),
         "spreads": _small_spreads(model, scales) * rng.uniform(0.5, 1.5),
     }
-    places, values = slot_places(model, population, slots), simplex_starts(model, rng)
+    places = slot_places(model, population, slots)
+    values: dict[str, Any] = dict(zip(simplex_names(model), even_simplexes(model), strict=True))
     for slot in slots:
         start = sources[slot.source][places[f"{slot.name}_place"]]
         if slot.is_ordered:

@@ -14,6 +14,7 @@ from brmspy.model import Draws, Model
 from brmspy.stan.reading import output_names, read_draws
 
 STAN_WARMUP, STAN_ADAPT_DELTA = 1000, 0.8
+DRAWN_AFTERWARDS = "integrated_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +29,35 @@ class Program:
     placements: tuple[Placement, ...]
     start: Callable[[np.random.Generator], dict[str, Any]]
     """Draws one chain's value of each variable in the parameters block."""
+    centre: Mapping[str, Any] | None = None
+    """The pilot, in the same variables. The textbook program has none."""
 
     @property
     def outputs(self) -> list[str]:
         return output_names(self.model)
 
     @property
+    def landmarks(self) -> list[str]:
+        """The outputs that the parameters decide, without those that are drawn afterwards."""
+        return [name for name in self.outputs if not name.startswith(DRAWN_AFTERWARDS)]
+
+    @property
     def parameters(self) -> list[str]:
         return list(self.start(np.random.default_rng(0)))
+
+    @property
+    def dimensions(self) -> int:
+        return sum(map(np.size, self.start(np.random.default_rng(0)).values()))
 
     def initial_values(self, rng: np.random.Generator, chains: int) -> list[dict[str, Any]]:
         return [self.start(rng) for _ in range(chains)]
 
+    def natural(self, variables: Mapping[str, FloatArray]) -> dict[str, FloatArray]:
+        """The `outputs`, under names that do not depend on whether a block was integrated out."""
+        return {
+            name.removeprefix(DRAWN_AFTERWARDS): variables[name] for name in self.outputs if name in variables
+        }
+
     def read(self, variables: Mapping[str, FloatArray]) -> Draws:
         """From chains x draws x ... of the `outputs`."""
-        return read_draws(self.model, self.placements, variables)
+        return read_draws(self.model, self.placements, self.natural(variables))

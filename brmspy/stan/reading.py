@@ -88,7 +88,7 @@ def _block(block: GroupBlock, placement: Placement, values: _Variables, number: 
     correlation = np.tile(np.eye(len(back)), (values.n_draws, 1, 1))
     if block.correlations:
         correlation = _correlation(values[f"L_{number}"]).take(back, axis=1).take(back, axis=2)
-    drawn = values.arrays.get(f"integrated_r_{number}", values[f"r_{number}"])
+    drawn = values[f"r_{number}"]
     effects = np.empty(drawn.shape, order="F")  # As a Posterior keeps them.
     effects[:, :, placement.columns] = drawn
     return BlockDraws(

@@ -104,11 +104,3 @@ def shared_data(
         if model.rescor.prior.scale:
             data["rescor_scale"] = np.array(model.rescor.prior.scale)
     return data
-
-
-def simplex_starts(model: Model, rng: np.random.Generator) -> dict[str, Any]:
-    return {
-        f"simo_{name}": rng.dirichlet(np.full(term.steps, 10.0))
-        for position, predictor in enumerate(model.predictors)
-        for name, term in zip(monotonic_names(model, position), predictor.design.monotonics, strict=True)
-    }

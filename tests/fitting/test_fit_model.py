@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from brmspy.backends import StartError
+import brmspy as bp
+from brmspy.backends import StartError, get_backend
 from brmspy.errors import BrmspyError
 from brmspy.fitting import FitSettings, derive_seed, fit_model, run_jobs, sample_model
 from brmspy.model import build_model, specify
@@ -54,25 +55,26 @@ def test_fits_are_the_same_alone_on_threads_and_in_processes(model):
 
 
 def test_the_parameters_block_gives_back_the_samplers_log_density(model):
-    sample = sample_model(model, SHORT)
+    (sample,) = sample_model(model, SHORT).runs
     variables = sample.draws.variables
     kept = [variables[name] for name in sample.program.parameters if name in variables]
     points = np.hstack([values.reshape(SHORT.chains * 150, -1) for values in kept])
-    densities = sample.backend.evaluate(sample.program.code, sample.program.data, points)
+    densities = get_backend().evaluate(sample.program.code, sample.program.data, points)
     np.testing.assert_allclose(densities, sample.draws.statistics["lp__"].ravel(), rtol=1e-9)
 
 
 ON_ANOTHER_THREAD = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
+from brmspy.backends import get_backend
 from brmspy.fitting import FitSettings, sample_model
 from tests.fitting.test_fit_model import make_model
 
 def run(**changes):
     settings = FitSettings(seed=1, iter=100, **changes)
-    sample = sample_model(make_model("y ~ x + (1 + x | g)"), settings)
-    size = sum(np.size(value) for value in sample.program.start(np.random.default_rng(0)).values())
-    assert np.isfinite(sample.backend.evaluate(sample.program.code, sample.program.data, np.zeros((1, size))))
+    (sample,) = sample_model(make_model("y ~ x + (1 + x | g)"), settings).runs
+    centre = np.zeros((1, sample.program.dimensions))
+    assert np.isfinite(get_backend().evaluate(sample.program.code, sample.program.data, centre))
     return sample.draws.statistics["lp__"]
 
 for init in (None, "random"):
@@ -89,7 +91,7 @@ def test_one_chain_or_core_gives_the_same_draws_on_any_thread():
         assert (process.communicate()[1], process.wait()) == ("", 0)
 
 
-@pytest.mark.parametrize("init", ["random", 0, "0", 0.5, {"sigma": 3}, [{"sigma": 3}, {}]])
+@pytest.mark.parametrize("init", [0, "0", 0.5, {"sigma": 3}, [{"sigma": 3}, {}]])
 def test_every_kind_of_init_changes_the_start_but_not_the_posterior(model, init):
     default = slopes(fit_model(model, replace(SHORT, iter=1000, parameterization="plain")))
     draws = slopes(fit_model(model, replace(SHORT, iter=1000, parameterization="plain", init=init)))
@@ -108,6 +110,19 @@ def test_every_kind_of_init_changes_the_start_but_not_the_posterior(model, init)
 def test_a_bad_init_names_the_mend(model, init, message):
     with pytest.raises(BrmspyError, match=message):
         fit_model(model, replace(SHORT, init=init, parameterization="plain"))
+
+
+def test_the_textbook_program_starts_as_brms_does_unless_that_is_impossible(model):
+    plain = replace(SHORT, parameterization="plain")
+    np.testing.assert_array_equal(
+        *(slopes(fit_model(model, replace(plain, init=init))) for init in (None, "random"))
+    )
+
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 30), "y": np.arange(30) + 70, "exposure": -500})
+    counts = build_model(specify("y ~ x + offset(exposure)", bp.poisson(link="identity")), frame)
+    with pytest.raises(StartError):
+        fit_model(counts, replace(plain, init="random"))
+    assert 10 < slopes(fit_model(counts, plain)).mean() < 50
 
 
 def test_chains_start_at_random_if_our_own_start_fails_but_never_instead_of_the_users(model, monkeypatch):

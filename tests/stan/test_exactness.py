@@ -50,7 +50,10 @@ def misled(plan, rng):
         is_linear = ~chosen.root[plan.population.n_linear :].any(axis=0)
         weights = np.outer(0.2 * is_linear, np.ones(len(plan.model.blocks[-1].coefs)))
         changes["stretch"] = Stretch(1 - 0.5 * is_linear, wrong(weights))
-    return replace(plan, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes))
+    scales = {i: wrong(np.ones(len(block.levels))) for i, block in enumerate(plan.model.blocks)}
+    return replace(
+        plan, level_scales=scales, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes)
+    )
 
 
 def programs(name, balanced):

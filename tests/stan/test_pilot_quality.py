@@ -30,7 +30,7 @@ from tests.stan.test_exactness import density_error
     ],
 )
 def test_the_samplers_coordinates_are_nearly_standard_normal(name):
-    sample = sample_model(structure(name, balanced=False), FitSettings(seed=1))
+    (sample,) = sample_model(structure(name, balanced=False), FitSettings(seed=1)).runs
     variables = [sample.draws.variables.get(name) for name in sample.program.parameters]
     z = np.column_stack([values.reshape(4000, -1) for values in variables if values is not None])
     assert np.abs(z.mean(axis=0)).max() < 1.5
@@ -76,9 +76,11 @@ def test_only_evenly_measured_levels_are_swept_whether_or_not_they_have_a_peak(f
 def test_the_intercepts_scale_follows_the_sd_of_few_unbalanced_groups():
     g = np.repeat(np.arange(6), [1, 2, 3, 5, 60, 90])
     frame = pd.DataFrame({"g": g, "y": np.random.default_rng(0).normal(size=len(g))})
-    variables = sample_model(
-        build_model(specify("y ~ 1 + (1 | g)"), frame), FitSettings(seed=1)
-    ).draws.variables
+    variables = (
+        sample_model(build_model(specify("y ~ 1 + (1 | g)"), frame), FitSettings(seed=1))
+        .runs[0]
+        .draws.variables
+    )
     order = np.argsort(variables["sd_1"], axis=None)
 
     def growth(name):

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
-from brmspy.arrays import FloatArray
 from brmspy.backends import FitSettings
-from brmspy.criteria.evidence.bridge import bridge
 from brmspy.criteria.evidence.records import MarginalLikelihood
 from brmspy.criteria.scored import formula_of, require_data
 from brmspy.errors import BrmspyError, listing
-from brmspy.fitting import Sample, derive_seed, sample_model
+from brmspy.fitting import Exploration, derive_seed, log_masses, sample_model
+from brmspy.fitting.runs import Run
 from brmspy.model import Model, improper_parameters
 from brmspy.posterior import Posterior
 from brmspy.posterior.convergence import convergence
@@ -62,37 +61,30 @@ def marginal_likelihood(posterior: Posterior, seed: int, model: Model) -> Margin
 
 
 def _estimate(model: Model, settings: FitSettings) -> tuple[MarginalLikelihood, int]:
-    from brmspy.backends.embedded import EmbeddedBackend  # Here, so that loading a fit needs no engine.
-
-    sample = sample_model(model, settings)
-    engine, program = EmbeddedBackend(), sample.program
-    points = engine.unconstrain(program.code, program.data, _parameter_values(sample))
-    points = points.reshape(*sample.draws.statistics["lp__"].shape, -1)
-    log_density = partial(engine.evaluate, program.code, program.data)
-    logml, error = bridge(points, log_density, np.random.default_rng(sample.sampler.seed))
-    logml -= sum(
+    found = sample_model(model, settings)
+    masses, errors = log_masses(found)
+    error = float(np.linalg.norm(softmax(masses) * errors)) if np.isfinite(masses).all() else math.inf
+    logml = float(logsumexp(masses)) - sum(
         log_ordered_mass([each.prior for each in response.thresholds]) for response in model.responses
     )
-    return MarginalLikelihood(logml, error, points[..., 0].size, _problems(sample, error)), points.shape[2]
+    run = found.runs[np.argmax(masses)]
+    size = run.program.dimensions
+    return MarginalLikelihood(
+        logml, error, run.draws.statistics["lp__"].size, _problems(found, run, error)
+    ), size
 
 
-def _parameter_values(sample: Sample) -> list[dict[str, FloatArray]]:
-    program, shape = sample.program, sample.draws.statistics["lp__"].shape
-    # A parameter of size zero has no draws, yet must be named.
-    start = program.initial_values(np.random.default_rng(0), 1)[0]
-    drawn = {name: values for name, values in sample.draws.variables.items() if name in start}
-    return [start | {name: values[at] for name, values in drawn.items()} for at in np.ndindex(shape)]
-
-
-def _problems(sample: Sample, error: float) -> tuple[str, ...]:
-    statistics, problems = sample.draws.statistics, []
+def _problems(found: Exploration, run: Run, error: float) -> tuple[str, ...]:
+    statistics, problems = run.draws.statistics, []
+    if found.unweighed:
+        problems.append("The posterior has more modes than could be weighed, so the result may be too low.")
     # The bridge barely feels a region that holds under a thousandth of the mass.
     if (share := statistics["divergent__"].mean()) > 1e-3:
         problems.append(
             f"{share:.1%} of the transitions diverged, so the result may be off by more than its "
             "error. Refit with control={'adapt_delta': 0.99}."
         )
-    if (rhat := convergence(statistics["lp__"][None]).rhat[0]) > 1.05:
+    if found.regions is None and (rhat := convergence(statistics["lp__"][None]).rhat[0]) > 1.05:
         problems.append(f"The chains disagree (R-hat {rhat:.2f}), so the marginal likelihood is unreliable.")
     if error > LARGE_ERROR:
         problems.append(f"The log marginal likelihood has a large Monte Carlo error, {error:.2f}.")

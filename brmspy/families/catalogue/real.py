@@ -70,6 +70,8 @@ class Student(_LocationScale):
     )
     terms = ("weights", "se", "cens", "trunc")
     allows_rescor = True
+    has_heavy_tails = True
+    rival_values = (("nu", 1.2), ("nu", 50.0))
 
     def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
         nu = p["nu"]
@@ -120,6 +122,7 @@ class SkewNormal(_LocationScale):
         ),
     )
     terms = ("weights", "se", "cens", "trunc")
+    rival_values = (("alpha", -4.0), ("alpha", 4.0))
 
     def _direct(self, p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The usual location and scale, and the mean in that scale's units."""

@@ -1,5 +1,5 @@
 """The pilot: a cheap approximate fit, and the sampling coordinates that follow from it."""
 
-from brmspy.likelihood.pilot.plan import Plan, make_plan
+from brmspy.likelihood.pilot.plan import Plan, Search, make_plan, search_modes
 
-__all__ = ["Plan", "make_plan"]
+__all__ = ["Plan", "Search", "make_plan", "search_modes"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -118,6 +118,8 @@ def choose_coordinates(
     )
     smooth_priors = [sd.prior for predictor in model.predictors for sd in predictor.smooth_sds]
     sizes = noise_sizes(population, estimate)
+    distance = values - np.pad(estimate.prior_mean, (0, n_scalars))
+    from_priors = _swept_evidence(estimate, sweeps, is_informative * ridge, distance)
     moves = np.column_stack(
         [root, effect[:, leading] / np.sqrt(np.abs(marginal.diagonal()[leading]) + 1e-300)]
     )
@@ -136,7 +138,9 @@ def choose_coordinates(
         ),
         blocks=tuple(
             _block(*parts, kept, values, moves, sizes)
-            for parts in zip(model.blocks, conditionals, estimate.covariances, sweeps, strict=True)
+            for parts in zip(
+                model.blocks, conditionals, estimate.covariances, sweeps, from_priors, strict=True
+            )
         ),
         prior_mean=np.pad(estimate.prior_mean, (0, n_scalars)),
         prior_precision=ridge if is_informative else None,
@@ -164,6 +168,24 @@ def _split_swept(
         absorbed.append((sweep.absorption @ factor)[:, sweep.mask > 0])
         values += absorbed[-1] @ swept[sweep.mask > 0]
     return kept, np.column_stack(absorbed), values
+
+
+def _swept_evidence(
+    estimate: Estimate, sweeps: Sequence[Sweep], ridge: FloatArray, distance: FloatArray
+) -> Iterator[FloatArray]:
+    """By block, the information and score that the coefficients' priors give each swept direction and column.
+
+    They count as further levels, which tell an SD to grow where it takes up a coefficient's misfit.
+    """
+    sds = [np.sqrt(covariance.diagonal()) for covariance in estimate.covariances]
+    moves = [(s.absorption * s.mask * sd).reshape(len(ridge), -1) for s, sd in zip(sweeps, sds, strict=True)]
+    absorbed = np.column_stack([np.zeros((len(ridge), 0)), *moves])
+    conditional = np.linalg.inv(np.eye(absorbed.shape[1]) + absorbed.T * ridge @ absorbed)
+    variances, end = conditional.diagonal(), 0
+    evidence = np.array([1 / variances - 1, conditional @ absorbed.T @ (ridge * distance) / variances])
+    for sweep, sd in zip(sweeps, sds, strict=True):
+        end += sweep.mask.size
+        yield evidence[:, end - sweep.mask.size : end].reshape(2, *sweep.mask.shape) / [[sd**2], [sd]]
 
 
 def _given(information: FloatArray, leading: IntArray) -> tuple[FloatArray, FloatArray, float]:
@@ -201,6 +223,7 @@ def _block(
     conditional: Conditional,
     covariance: FloatArray,
     sweep: Sweep,
+    from_priors: FloatArray,
     kept: Sequence[FloatArray],
     values: FloatArray,
     moves: FloatArray,
@@ -208,7 +231,8 @@ def _block(
 ) -> BlockCoordinates:
     sds = np.sqrt(covariance.diagonal())
     evidence, scores = column_evidence(conditional.information, conditional.score, covariance)
-    warps = [spread_warp(sd.prior, sds[k], evidence[:, k], scores[:, k]) for k, sd in enumerate(block.sds)]
+    levels = np.concatenate([[evidence, scores], from_priors], axis=1)
+    warps = [spread_warp(sd.prior, sds[k], *levels[:, :, k]) for k, sd in enumerate(block.sds)]
 
     spread = level_covariances(conditional.information, covariance)
     information, reweight = _shared_if_balanced(conditional.information, spread, covariance)

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.likelihood.pilot.curvature import positive_part
+from brmspy.likelihood.pilot.curvature import positive_definite, positive_part
 from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.noise import NoiseShares
 from brmspy.likelihood.pilot.partners import Link, find_partners
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.rows import level_sums
 from brmspy.likelihood.pilot.spreads import level_covariances, missing_curvature
-from brmspy.likelihood.pilot.sweeps import Sweep
+from brmspy.likelihood.pilot.sweeps import Sweep, no_sweep
 from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model.records import GroupBlock, Model
 
@@ -51,6 +51,17 @@ def eliminate(
     elimination = _Elimination(model, population, estimate)
     conditionals = [elimination.remove(i, sweeps[i], kept[i]) for i in reversed(range(len(model.blocks)))]
     return conditionals[::-1], elimination.marginal
+
+
+def marginal_information(model: Model, population: Population, estimate: Estimate) -> FloatArray:
+    """Of the population vector, under its priors, with the group effects integrated out."""
+    unswept = [no_sweep(block, population) for block in model.blocks]
+    ridge = np.r_[estimate.prior_precision, np.ones(len(population.scalar_priors))]
+    smooths = (places for of_predictor in population.smooths for places in of_predictor)
+    for places, sd in zip(smooths, estimate.smooth_sds, strict=True):
+        ridge[places] = sd**-2
+    information = eliminate(model, population, estimate, unswept, estimate.effects)[1]
+    return positive_definite(information + np.diag(ridge))
 
 
 class _Elimination:

@@ -19,6 +19,8 @@ from brmspy.model.records import Model
 
 SETTLED, CREEPING = 0.02, 0.1
 """The largest change of a log SD or a scalar at which the rounds stop; and after the usual rounds."""
+SAME_SPREAD, SAME_FIT = 0.4, 2.0
+"""How far two pilots of one mode may differ: in a log SD or a scalar, and in standard errors of the fit."""
 PINNED = 1e8
 """A coefficient held at a value has this many times the information that the data give it."""
 
@@ -92,6 +94,24 @@ class Estimator(ABC):
                 break
         self._solve()
         return self.estimate(*self.curvature())
+
+    def resume(self, earlier: Estimator) -> None:
+        """Start where the pilot of a variant of this model ended."""
+        self.values = self.population.adopt(earlier.values, earlier.population)
+        self.effects, self.covariances = earlier.effects, earlier.covariances
+        self.smooth_sds, self.variance, self.rescor = earlier.smooth_sds, earlier.variance, earlier.rescor
+
+    def agrees_with(self, other: Estimator, estimates: tuple[Estimate, Estimate]) -> bool:
+        """Whether two pilots ended in the same place, but for their stopping early."""
+        n = len(self.offsets)
+        weights = np.maximum(*(each.information[:, range(n), range(n)].T for each in estimates))
+        squares = np.maximum(weights, 0) * (self.eta() - other.eta()) ** 2
+        n_effects = sum(effects.size for effects in self.effects)
+        return bool(
+            np.abs(self._summary() - other._summary()).max(initial=0) < SAME_SPREAD
+            and squares.max() < SAME_FIT**2
+            and squares.sum() < SAME_FIT**2 + (SAME_SPREAD / 2) ** 2 * n_effects
+        )
 
     def estimate(self, score: FloatArray, information: FloatArray, trust: tuple[FloatArray, ...]) -> Estimate:
         return Estimate(

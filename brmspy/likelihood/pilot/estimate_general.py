@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.bounds import is_bounded, latent_log_prior
+from brmspy.likelihood.pilot.bounds import constrain, is_bounded, latent_log_prior
 from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.likelihood.pilot.estimate import Estimator
 from brmspy.likelihood.pilot.population import Population
@@ -38,14 +38,32 @@ class GeneralEstimator(Estimator):
         variance = np.minimum(self.variance, 4 * self.scales[: len(self.variance), None] ** 2)
         return Point(self.eta(), variance, self.values[self.linear.stop :], self.rescor)
 
+    def _units(self) -> FloatArray:
+        """For finite differences. One wild response can make the first guess far coarser than the noise."""
+        units, population = self.scales.copy(), self.population
+        for position, response in enumerate(self.model.responses):
+            if (
+                noise := response.family.noise or ""
+            ) in response.scalars and response.observations.se is None:
+                place, mean = (
+                    population.n_linear + population.scalars[position, noise],
+                    response.predictors["mu"],
+                )
+                units[mean] = min(
+                    units[mean], 10 * float(constrain(self.values[place], population.priors[place]))
+                )
+        return units
+
     def has_settled(self) -> bool:
         return self.gain < 0.5
 
     def weighted_response(self) -> tuple[CrossProducts, FloatArray]:
         point, channels = self.point(), np.arange(self.working.n_predictors)
-        score, information = self.working.derivatives(point, channels, self.scales, crossed=False)
+        score, information = self.working.derivatives(point, channels, self._units(), crossed=False)
         weights = information.diagonal(axis1=1, axis2=2).T
-        weights = np.maximum(weights, 1e-3 * np.abs(weights).mean(axis=1, keepdims=True))
+        least = 1e-3 * np.abs(weights).mean(axis=1, keepdims=True)
+        # A far outlier is flat. With more weight than its slope calls for, it would stall each step.
+        weights = np.where(weights <= 0, np.minimum(score.T**2, least), np.maximum(weights, least))
         return self.rows.cross(weights.ravel()), (weights * (point.eta - self.offsets) + score.T).ravel()
 
     def move(
@@ -85,7 +103,7 @@ class GeneralEstimator(Estimator):
         places = np.array([*intercepts, *range(self.linear.stop, self.population.size)])
         point, ridge = self.point(), self.prior_precision()[intercepts]
         distance = self.values[intercepts] - self.prior_mean[intercepts]
-        score, information = self.working.derivatives(point, channels, self.scales)
+        score, information = self.working.derivatives(point, channels, self._units())
         slope, bend = latent_prior_slopes(point.scalars, priors)
         hessian = positive_definite(information.sum(axis=0) + np.diag(np.r_[ridge, bend]))
         step = np.linalg.solve(hessian, score.sum(axis=0) + np.r_[-ridge * distance, slope])
@@ -110,7 +128,9 @@ class GeneralEstimator(Estimator):
 
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
         point = self.point()
-        score, information = self.working.derivatives(point, np.arange(self.working.n_channels), self.scales)
+        score, information = self.working.derivatives(
+            point, np.arange(self.working.n_channels), self._units()
+        )
         return score, information, self._trust(replace(point, variance=0 * point.variance))
 
     def _trust(self, point: Point) -> tuple[FloatArray, ...]:

@@ -1,19 +1,27 @@
-"""From a model to everything that its fast program takes as data."""
+"""From a model to everything that its fast program takes as data: once for each mode that it may have."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 
 import numpy as np
 
+from brmspy.arrays import FloatArray
 from brmspy.distinct import Distinct
-from brmspy.likelihood.pilot.arrangement import Placement, arrange, column_order
+from brmspy.likelihood.pilot.arrangement import Placement
 from brmspy.likelihood.pilot.bounds import latent_mode
-from brmspy.likelihood.pilot.compression import NormalRows, compress, is_normal_linear
+from brmspy.likelihood.pilot.compression import NormalRows
+from brmspy.likelihood.pilot.conflicts import (
+    clear_conflicts,
+    conflict_detours,
+    contradicted,
+    lifted_priors,
+    natural_values,
+)
 from brmspy.likelihood.pilot.coordinates import BlockCoordinates, Coordinates, choose_coordinates
 from brmspy.likelihood.pilot.estimate import Estimate, Estimator
-from brmspy.likelihood.pilot.estimate_general import GeneralEstimator
 from brmspy.likelihood.pilot.estimate_normal import NormalEstimator
 from brmspy.likelihood.pilot.integration import (
     can_integrate,
@@ -21,12 +29,15 @@ from brmspy.likelihood.pilot.integration import (
     pays_to_integrate,
     sorted_by_last_block,
 )
-from brmspy.likelihood.pilot.population import Population, lay_out
-from brmspy.likelihood.pilot.rows import RowDesign, count_repeats, informative_rows, row_design
-from brmspy.likelihood.pilot.start import first_guess
-from brmspy.likelihood.pilot.sweeps import MANY_LEVELS, Sweep, find_sweep, no_sweep, without_harmful
-from brmspy.model import design_cells
+from brmspy.likelihood.pilot.monotonic import promising_simplexes
+from brmspy.likelihood.pilot.outliers import outlier_detours
+from brmspy.likelihood.pilot.population import Population
+from brmspy.likelihood.pilot.problem import DIRECT, Detour, Problem
+from brmspy.likelihood.pilot.rows import Simplexes, even_simplexes
+from brmspy.likelihood.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
 from brmspy.model.records import Model
+
+_FAILURES = (np.linalg.LinAlgError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +48,10 @@ class Plan:
     population: Population
     cells: Distinct
     normal: NormalRows | None
+    simplexes: Simplexes
     coordinates: Coordinates
+    level_scales: Mapping[int, FloatArray] = field(default_factory=dict)
+    """By block of Student-t effects. The coordinates are those of the effects over these."""
     is_integrated: bool = False
     """Whether the last block's effects are integrated out."""
 
@@ -51,37 +65,87 @@ class Plan:
         return replace(self, normal=sorted_by_last_block(self.normal), is_integrated=True)
 
 
-def make_plan(original: Model) -> Plan:
-    population, cells = lay_out(original), design_cells(original)
-    design = row_design(original, cells.first)
-    rows = informative_rows(original, cells)
-    informative = design if len(rows) == cells.size else row_design(original, rows)
-    placements, sweeps = _place_blocks(original, population, informative)
-    model = arrange(original, placements)
-    has_likelihood = model.sample_prior != "only"
-    normal = compress(model, cells) if has_likelihood and is_normal_linear(model) else None
+@dataclass(frozen=True, eq=False)
+class Search:
+    plans: list[Plan]
+    """One for each place that a pilot reached, the usual pilot's first."""
+    may_have_modes: bool
+    conflicts: Mapping[str, float]
+    """By parameter, what the data alone say where its prior all but rules that out."""
 
-    with np.errstate(all="ignore"):
-        start = first_guess(model, population, design)
 
-        def estimator() -> Estimator:
-            if normal is not None:
-                return NormalEstimator(model, population, normal, *start)
-            counted = arrange(count_repeats(original, cells), placements)
-            return GeneralEstimator(counted, population, row_design(counted), *start)
+def make_plan(model: Model) -> Plan:
+    return search_modes(model).plans[0]
 
-        if has_likelihood:
-            with suppress(np.linalg.LinAlgError, ValueError):
-                pilot = estimator()
-                estimate = pilot.run()
-                harmless = without_harmful(sweeps, model, population, estimate)
-                coordinates = choose_coordinates(model, population, estimate, harmless)
-                if _is_finite(coordinates):
-                    plan = Plan(model, placements, population, cells, normal, coordinates)
-                    return plan.integrated() if _should_integrate(pilot, estimate) else plan
-        unswept = [no_sweep(block, population) for block in model.blocks]
-        coordinates = choose_coordinates(model, population, _uninformed(estimator()), unswept)
-    return Plan(model, placements, population, cells, normal, coordinates)
+
+@np.errstate(all="ignore")
+def search_modes(model: Model) -> Search:
+    """Run the pilot from its usual start, and by any detours that the priors, rows and terms call for."""
+    problem, even = Problem(model), even_simplexes(model)
+    pilots = _Pilots(problem)
+    if problem.has_likelihood:
+        choices = [even]
+        with suppress(*_FAILURES):
+            choices = promising_simplexes(problem) if even else choices
+        for simplexes in choices:
+            pilots.explore(simplexes)
+    if not pilots.plans:
+        unswept = [no_sweep(block, problem.population) for block in problem.model.blocks]
+        pilots.plans.append(_plan(problem, even, _uninformed(problem.estimator()), unswept))
+    return Search(pilots.plans, pilots.took_detours or bool(even), pilots.conflicts)
+
+
+class _Pilots:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.took_detours = problem, False
+        self.ends: list[tuple[Estimator, Estimate]] = []
+        self.plans: list[Plan] = []
+        self.conflicts: dict[str, float] = {}
+
+    def explore(self, simplexes: Simplexes) -> None:
+        with suppress(*_FAILURES):
+            for detour in self._detours(simplexes, self._follow(simplexes, DIRECT)):
+                self.took_detours = True
+                with suppress(*_FAILURES):
+                    self._follow(simplexes, detour)
+
+    def _detours(self, simplexes: Simplexes, usual: Estimate) -> Iterator[Detour]:
+        problem, free = self.problem, usual
+        yield from outlier_detours(problem, usual)
+        # Default priors are too weak to have moved the usual pilot far from the data.
+        if problem.model.priors.stated:
+            pilot = problem.estimator(simplexes, Detour(lifted_priors(problem)))
+            free = pilot.run()
+            free = replace(free, values=problem.population.adopt(free.values, pilot.population))
+        values = natural_values(problem, free)
+        places = contradicted(problem, values)
+        yield from conflict_detours(problem, values, places)
+        self.conflicts = self.conflicts or clear_conflicts(problem, free, places)
+
+    def _follow(self, simplexes: Simplexes, detour: Detour) -> Estimate:
+        problem, scales = self.problem, detour.level_scales
+        pilot = problem.estimator(simplexes, Detour(level_scales=scales))
+        if detour is not DIRECT:
+            earlier = problem.estimator(simplexes, detour)
+            earlier.run()
+            pilot.resume(earlier)
+        estimate = pilot.run()
+        if any(pilot.agrees_with(other, (estimate, theirs)) for other, theirs in self.ends):
+            return estimate
+        self.ends.append((pilot, estimate))
+        sweeps = list(without_harmful(problem.sweeps, problem.model, problem.population, estimate))
+        for i in scales:
+            sweeps[i] = no_sweep(problem.model.blocks[i], problem.population)
+        plan = replace(_plan(problem, simplexes, estimate, sweeps), level_scales=scales)
+        if _is_finite(plan.coordinates):
+            self.plans.append(plan.integrated() if _should_integrate(pilot, estimate) else plan)
+        return estimate
+
+
+def _plan(problem: Problem, simplexes: Simplexes, estimate: Estimate, sweeps: Sequence[Sweep]) -> Plan:
+    model, population = problem.model, problem.population
+    coordinates = choose_coordinates(model, population, estimate, sweeps)
+    return Plan(model, problem.placements, population, problem.cells, problem.normal, simplexes, coordinates)
 
 
 def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:
@@ -92,19 +156,6 @@ def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:
         and pays_to_integrate(estimate)
         and outlasts_rounding(pilot)
     )
-
-
-def _place_blocks(
-    model: Model, population: Population, design: RowDesign
-) -> tuple[tuple[Placement, ...], list[Sweep]]:
-    """Fewest levels first, which puts each block after those that it is nested in."""
-    order = sorted(range(len(model.blocks)), key=lambda i: len(model.blocks[i].levels))
-    placements, sweeps = [], []
-    for i in order:
-        sweep = find_sweep(model, i, design, population, is_last=i == order[-1])
-        placements.append(Placement(i, column_order(model.blocks[i], sweep.counts)))
-        sweeps.append(sweep.reordered(placements[-1].columns))
-    return tuple(placements), sweeps
 
 
 def _is_finite(value: object) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.likelihood.pilot.bounds import constrain, inside, unconstrain
 from brmspy.model.records import Model, Predictor, Response
 from brmspy.priors import Density
 
@@ -45,6 +46,15 @@ class Population:
     @property
     def scalar_priors(self) -> tuple[Density, ...]:
         return self.priors[self.n_linear :]
+
+    def adopt(self, values: FloatArray, other: Population) -> FloatArray:
+        """The vector of a population with other priors, whose bounds may map its scalars otherwise."""
+        adopted = values.copy()
+        for place in range(self.n_linear, self.size):
+            if (prior := self.priors[place]) != other.priors[place]:
+                value = float(constrain(values[place], other.priors[place]))
+                adopted[place] = unconstrain(inside(value, prior, 0.01 * abs(value) or 0.01), prior)
+        return adopted
 
 
 def lay_out(model: Model) -> Population:

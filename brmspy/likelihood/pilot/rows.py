@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 
@@ -15,6 +15,9 @@ from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model import Model, Predictor, Response, identical_rows, take_rows
 
 MANY_ROWS = 5000
+
+Simplexes = tuple[FloatArray, ...]
+"""Of every monotonic term, predictor by predictor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,30 +49,45 @@ def count_repeats(model: Model, cells: Distinct) -> Model:
     kinds = identical_rows(model, cells)
     if kinds.size > model.n_rows / 2:
         return model
-    counts, taken = np.bincount(kinds.of_row).astype(float), take_rows(model, kinds.first)
+    return scale_weights(take_rows(model, kinds.first), np.bincount(kinds.of_row).astype(float))
 
-    def counted(position: int, response: Response) -> Response:
-        weights = taken.row_weights(position)
-        weights = counts if weights is None else counts * weights
+
+def scale_weights(model: Model, factors: FloatArray) -> Model:
+    def scaled(position: int, response: Response) -> Response:
+        weights = model.row_weights(position)
+        weights = factors if weights is None else factors * weights
         return replace(response, observations=replace(response.observations, weights=weights))
 
-    return replace(taken, responses=tuple(starmap(counted, enumerate(taken.responses))))
+    return replace(model, responses=tuple(starmap(scaled, enumerate(model.responses))))
 
 
-def row_design(model: Model, rows: IntArray | slice = slice(None)) -> RowDesign:
+def even_simplexes(model: Model) -> Simplexes:
+    terms = (term for predictor in model.predictors for term in predictor.design.monotonics)
+    return tuple(np.full(term.steps, 1 / term.steps) for term in terms)
+
+
+def row_design(
+    model: Model, rows: IntArray | slice = slice(None), simplexes: Simplexes | None = None
+) -> RowDesign:
+    remaining = iter(simplexes or even_simplexes(model))
     return RowDesign(
-        tuple(_fixed_columns(model, predictor, rows) for predictor in model.predictors),
+        tuple(_fixed_columns(model, predictor, rows, remaining) for predictor in model.predictors),
         tuple(predictor.design.offset[rows] for predictor in model.predictors),
         tuple(Effects(block.index[rows], block.matrix[rows], len(block.levels)) for block in model.blocks),
     )
 
 
-def _fixed_columns(model: Model, predictor: Predictor, rows: IntArray | slice) -> FloatArray:
+def _fixed_columns(
+    model: Model, predictor: Predictor, rows: IntArray | slice, simplexes: Iterator[FloatArray]
+) -> FloatArray:
     design = predictor.design
     matrix = design.matrix[rows] - design.centres
     shift = [np.ones(len(matrix))] if has_thresholds(model, predictor) else []
-    # With equal steps, a monotonic term is linear in its codes.
-    monotonic = [term.codes[rows] * term.multiplier[rows] for term in design.monotonics]
+    # Given its simplex, a monotonic term is one more column.
+    monotonic = [
+        term.steps * np.r_[0, next(simplexes).cumsum()][term.codes[rows]] * term.multiplier[rows]
+        for term in design.monotonics
+    ]
     return np.column_stack([*shift, matrix, *monotonic, *(smooth.matrix[rows] for smooth in design.smooths)])
 
 

@@ -7,14 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import BoolArray, FloatArray
 from brmspy.likelihood.pilot.bounds import inside, unconstrain
 from brmspy.model.records import Correlation, GroupBlock
 from brmspy.priors import Density
 
 EM_STEPS = 3
+BINDING = 0.8
+"""A prior binds if it shrinks an SD to less than this share."""
 STEEPEST = 3.0
 """How many of its own SDs a level's likelihood may peak from the pilot."""
+DEEP = 2.0
+"""The fall in log density from which a valley parts two modes."""
 _LOG_STEPS = 0.04 * np.sinh(np.linspace(-6.3, 6.3, 127))
 """A grid of log ratios, fine near zero and reaching 11."""
 _LOG_WIDTHS = np.gradient(_LOG_STEPS)
@@ -53,17 +57,20 @@ def update_covariance(
     # so it would creep to one.
     pattern[np.not_equal.outer(block.predictors, block.predictors)] *= n_levels / (n_levels + 1)
     scores = (information + np.linalg.inv(covariance)) @ effects[:, :, None]
+    steps = [covariance]
     for _ in range(EM_STEPS):
-        conditional = level_covariances(information, covariance)
+        conditional = level_covariances(information, steps[-1])
         means = (conditional @ scores)[:, :, 0]
-        covariance = pattern * (means.T @ means + conditional.sum(axis=0)) / n_levels
-    sds, typical = np.sqrt(covariance.diagonal()), information.diagonal(axis1=1, axis2=2).mean(axis=0)
+        steps.append(pattern * (means.T @ means + conditional.sum(axis=0)) / n_levels)
+    typical = information.diagonal(axis1=1, axis2=2).mean(axis=0)
     unresolved = np.sqrt(0.3 / np.sqrt(n_levels) / np.where(typical > 0, typical, np.inf))
-    moved = [
-        under_prior(sd, n_levels, p.prior)
-        for sd, p in zip(np.maximum(sds, unresolved), block.sds, strict=True)
-    ]
-    return covariance * np.outer(moved / sds, moved / sds)
+    sds = np.maximum(np.sqrt(steps[-1].diagonal()), unresolved)
+    moved = np.array([under_prior(sd, n_levels, p.prior) for sd, p in zip(sds, block.sds, strict=True)])
+    # The further steps ignore the prior. Where it binds, they would leap out of the mode that it makes.
+    for k in np.flatnonzero(moved < BINDING * sds):
+        moved[k] = under_prior(float(steps[1][k, k]) ** 0.5, n_levels, block.sds[k].prior)
+    ratios = moved / np.sqrt(steps[-1].diagonal())
+    return steps[-1] * np.outer(ratios, ratios)
 
 
 def under_prior(sd: float, count: float, prior: Density) -> float:
@@ -89,6 +96,7 @@ def spread_warp(prior: Density, guess: float, information: FloatArray, score: Fl
         log_likelihood += np.log(widening).mean(axis=1) / 2
     log_mass = log_likelihood + prior.log_density(grid) + np.log(grid * _LOG_WIDTHS)
     allowed = np.isfinite(log_mass) & (grid > prior.lower) & (grid < prior.upper)
+    allowed[allowed] = _basin((log_mass - np.log(_LOG_WIDTHS))[allowed], np.abs(_LOG_STEPS[allowed]).argmin())
     mass = np.exp(log_mass[allowed] - log_mass[allowed].max())
     below = (np.cumsum(mass) - mass / 2) / mass.sum()
     quantiles = np.interp(ndtr(_ANCHORS), below, unconstrain(grid[allowed], prior))
@@ -97,6 +105,15 @@ def spread_warp(prior: Density, guess: float, information: FloatArray, score: Fl
     c = np.clip(c, 0, 1)
     b = max(width - c * np.ptp(_WARP_TERMS[:, 2]) / np.ptp(_ANCHORS), 0.15 * width)
     return np.array([quantiles[1] - c * _WARP_TERMS[1, 2], b, c])
+
+
+def _basin(log_density: FloatArray, start: int) -> BoolArray:
+    """The points that no deep valley parts from `start`. Another mode gets coordinates of its own."""
+    behind = np.maximum.accumulate(log_density)
+    ahead = np.maximum.accumulate(log_density[::-1])[::-1]
+    is_floor = np.r_[False, np.diff(np.sign(np.diff(log_density))) > 0, False]
+    valleys = np.cumsum(is_floor & (log_density < np.minimum(behind, ahead) - DEEP))
+    return np.asarray(valleys == valleys[start])
 
 
 def column_evidence(

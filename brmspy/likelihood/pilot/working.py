@@ -18,6 +18,7 @@ from brmspy.model.records import Model
 
 STEP = 1e-3
 """Of a finite difference, in units of the channel's scale."""
+ROUNDING = 4e-15
 MOST_CROSSED = 12
 """With more channels than this, the scores' outer products stand in for second differences."""
 CHUNK = 250_000
@@ -71,11 +72,13 @@ class Working:
         centre, up, down = values[0], values[1 : n + 1], values[n + 1 : 2 * n + 1]
         score = ((up - down) / (2 * steps[:, None])).T
         information = np.zeros((len(centre), n, n))
-        information[:, range(n), range(n)] = ((2 * centre - up - down) / steps[:, None] ** 2).T
+        bends = 2 * centre - up - down
+        bends[np.abs(bends) < ROUNDING * np.abs(centre)] = 0  # A stray predictor would magnify this noise.
+        information[:, range(n), range(n)] = (bends / steps[:, None] ** 2).T
         for (a, b), both in zip(pairs, values[2 * n + 1 :], strict=True):
-            information[:, a, b] = information[:, b, a] = (
-                (up[a] + up[b] - both - centre) / steps[a] / steps[b]
-            )
+            bend = up[a] + up[b] - both - centre
+            bend[np.abs(bend) < ROUNDING * np.abs(centre)] = 0
+            information[:, a, b] = information[:, b, a] = bend / steps[a] / steps[b]
         if crossed and n > MOST_CROSSED:
             weights = self.model.row_weights(0)
             unit_score = score if weights is None else score / np.where(weights > 0, weights, 1)[:, None]

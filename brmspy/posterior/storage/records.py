@@ -10,6 +10,7 @@ from brmspy.families import Family
 from brmspy.formula.splines import ThinPlate
 from brmspy.posterior.convergence import Convergence
 from brmspy.posterior.diagnostics import Diagnostics
+from brmspy.posterior.modes import Modes
 from brmspy.posterior.record import Posterior
 from brmspy.posterior.storage.registry import storable
 from brmspy.priors.density import Density
@@ -65,6 +66,7 @@ RECORDS: dict[str, type] = {
     "fit_settings": FitSettings,
     "sampler_settings": SamplerSettings,
     "posterior": Posterior,
+    "modes": Modes,
     "convergence": Convergence,
     "diagnostics": Diagnostics,
 }

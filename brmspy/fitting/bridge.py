@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from brmspy.arrays import FloatArray
-from brmspy.criteria.psis import relative_efficiency
+from brmspy.posterior.convergence import relative_efficiency
 
 MOST_ROTATED = 1000
 _MOST_ITERATIONS = 1000
@@ -59,7 +59,7 @@ def bridge(
 def _whitening(points: FloatArray) -> Whitening:
     flat = points.reshape(-1, points.shape[2])
     mean, spreads = flat.mean(axis=0), flat.std(axis=0)
-    if len(mean) > MOST_ROTATED:
+    if len(mean) > min(MOST_ROTATED, len(flat) / 4):
         return Whitening(mean, spreads, None, np.ones(len(mean)))
     # Axes from some draws and variances from the others: from the same ones, noise would pass for structure.
     first, second = np.split((flat - mean) / spreads, [len(flat) * 2 // 3])

@@ -1,0 +1,72 @@
+"""One run of an engine on one program, repeated with smaller steps if it diverges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from brmspy.backends import Backend, EngineDraws, FitSettings, Inits, SamplerSettings, StartError
+from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
+from brmspy.fitting.jobs import within_job
+from brmspy.fitting.starts import starting_values
+from brmspy.posterior.record import Posterior
+
+if TYPE_CHECKING:
+    from brmspy.stan import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """In the Stan program's own terms."""
+
+    program: Program
+    sampler: SamplerSettings
+    draws: EngineDraws
+
+
+@dataclass(frozen=True, eq=False)
+class Runner:
+    backend: Backend
+    settings: FitSettings
+    """With a seed."""
+    keeps_parameters: bool
+    """Whether to keep the variables of the parameters block, as well as those that a fit needs."""
+
+    def sampler_for(self, program: Program) -> SamplerSettings:
+        return within_job(self.settings.for_sampler(program.warmup, program.adapt_delta))
+
+    def run(self, program: Program, sampler: SamplerSettings, inits: Inits | None = None) -> Run:
+        first = self.run_once(program, sampler, inits)
+        if not deserves_smaller_steps(self.settings, sampler, first.draws):
+            return first
+        second = self.run_once(program, replace(sampler, adapt_delta=CAREFUL_ADAPT_DELTA), inits)
+        return min(second, first, key=lambda run: shortfall(self.posterior(run)))
+
+    def run_once(self, program: Program, sampler: SamplerSettings, inits: Inits | None = None) -> Run:
+        keep = [*program.outputs, *(program.parameters if self.keeps_parameters else ())]
+
+        def start_from(inits: Inits) -> Run:
+            return Run(
+                program, sampler, self.backend.sample(program.code, program.data, inits, sampler, keep)
+            )
+
+        *choices, last = starting_values(program, self.settings.init, sampler) if inits is None else [inits]
+        for choice in choices:
+            try:
+                return start_from(choice)
+            except StartError:
+                continue
+        return start_from(last)
+
+    def posterior(self, run: Run) -> Posterior:
+        # The engine is named only now, since the default one hands CmdStan a program that it cannot build.
+        return Posterior(
+            model=run.program.model,
+            draws=run.program.read(run.draws.variables),
+            statistics=run.draws.statistics,
+            settings=replace(self.settings, backend=self.backend.name),
+            sampler=run.sampler,
+            engine=self.backend.name,
+            engine_version=self.backend.version(),
+            code=run.program.code,
+        )
