@@ -178,7 +178,10 @@ def _swept_evidence(
     They count as further levels, which tell an SD to grow where it takes up a coefficient's misfit.
     """
     sds = [np.sqrt(covariance.diagonal()) for covariance in estimate.covariances]
-    moves = [(s.absorption * s.mask * sd).reshape(len(ridge), -1) for s, sd in zip(sweeps, sds, strict=True)]
+    moves = [
+        (s.absorption * s.mask * sd).reshape(len(ridge), s.mask.size)
+        for s, sd in zip(sweeps, sds, strict=True)
+    ]
     absorbed = np.column_stack([np.zeros((len(ridge), 0)), *moves])
     conditional = np.linalg.inv(np.eye(absorbed.shape[1]) + absorbed.T * ridge @ absorbed)
     variances, end = conditional.diagonal(), 0
