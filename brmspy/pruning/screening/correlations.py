@@ -10,7 +10,7 @@ import numpy as np
 from brmspy.model.names import column_labels
 from brmspy.pruning.rules import Rule
 from brmspy.pruning.screening.screen import Evidence, Tests
-from brmspy.pruning.screening.slopes import NO_FIT, Link
+from brmspy.pruning.screening.slopes import Link
 from brmspy.pruning.structure import Members, Structure
 from brmspy.pruning.trail import Trail
 
@@ -27,7 +27,7 @@ def remove_correlations(trail: Trail, tests: Tests, rule: Rule) -> None:
             continue
         evidence, threshold = tests.compare(before, after), _threshold(trail, rule, block, columns, columns)
         if evidence.is_missing:
-            trail.note("correlations", label, "undecided", NO_FIT, evidence)
+            trail.note("correlations", label, "undecided", evidence.why_missing, evidence)
             continue
         rank = np.count_nonzero(np.any(tests.fit(before).relative_factors[block], axis=0))
         dimensions = f"rePCA finds variance in {rank} of {len(columns)} dimensions."
@@ -93,7 +93,7 @@ def _settle(
             "correlations again",
             f"correlations of {_names(trail, block, kept)}",
             "undecided" if evidence.is_missing else "kept" if was_there else "restored",
-            NO_FIT if evidence.is_missing else f"{finding} ({evidence}).",
+            evidence.why_missing if evidence.is_missing else f"{finding} ({evidence}).",
             evidence,
         )
     trail.structure = found

@@ -25,7 +25,7 @@ FEW_EFFECTS = 200
 
 
 class Evidence(NamedTuple):
-    """A test of a smaller structure against a larger one. `p` is NaN if either could not be fitted."""
+    """A test of a smaller structure against a larger one. `p` is NaN if there is no test."""
 
     chisq: float = nan
     df: float = nan
@@ -34,6 +34,12 @@ class Evidence(NamedTuple):
     @property
     def is_missing(self) -> bool:
         return isnan(self.p)
+
+    @property
+    def why_missing(self) -> str:
+        if self.df == 0:
+            return "The design does not identify it, so the data are no evidence of a zero, and it stays."
+        return "A likelihood fit did not converge, which is no evidence of a zero, so it stays."
 
     def __str__(self) -> str:
         return f"chi-square {self.chisq:.2f} on {self.df:.0f} df, p = {self.p:.2g}"
@@ -57,6 +63,8 @@ class Tests:
         df = larger.n_parameters - smaller.n_parameters
         if not (large.converged and small.converged):
             return Evidence(df=df)
+        if (df := large.identification.n_parameters - small.identification.n_parameters) <= 0:
+            return Evidence(df=0)
         rise = small.deviance - large.deviance
         rise = rise if rise > NEGLIGIBLE else 0.0
         return Evidence(rise, df, boundary_p_value(rise, df, larger.n_sds - smaller.n_sds))

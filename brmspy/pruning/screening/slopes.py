@@ -15,8 +15,6 @@ from brmspy.pruning.trail import Trail
 Link = tuple[int, Members]
 """Columns of a block that are to be correlated."""
 
-NO_FIT = "A likelihood fit did not converge, which is no evidence of a zero, so it stays."
-
 
 def remove_unidentified(trail: Trail) -> None:
     for term, reason in unidentified(trail.model, trail.terms):
@@ -49,7 +47,7 @@ def remove_sds(trail: Trail, tests: Tests, rule: Rule) -> list[Link]:
 def _decide(trail: Trail, tests: Tests, rule: Rule, term: Term, stage: Stage) -> list[Link]:
     alone = _alone(trail, tests, term)
     if alone.is_missing:
-        trail.note(stage, term.label, "undecided", NO_FIT, alone)
+        trail.note(stage, term.label, "undecided", alone.why_missing, alone)
         return []
     if alone.p < rule.sd:
         finding = "The data support this SD" if alone.p < 0.05 else "The data do not speak against this SD"
@@ -58,7 +56,7 @@ def _decide(trail: Trail, tests: Tests, rule: Rule, term: Term, stage: Stage) ->
     links = list(_intercept_links(trail, term))
     joint = _with_links(trail, tests, term, links) if links else alone
     if joint.is_missing:
-        trail.note(stage, term.label, "undecided", NO_FIT, joint)
+        trail.note(stage, term.label, "undecided", joint.why_missing, joint)
         return []
     if links and joint.p < rule.correlated_sd:
         reason = (
