@@ -141,7 +141,7 @@ def _enclosing_groups(
     """A class's own mean includes the effect of its school."""
     groups = [each for each in known.values() if each.is_group and not each.is_predictor]
     asked = [each for each in groups if each.name in named]
-    return {outer.name for outer in groups if any(is_within(inner, outer, rows) for inner in asked)}
+    return {outer.name for outer in groups if any(is_within([inner], outer, rows) for inner in asked)}
 
 
 def _group_effects(

@@ -85,3 +85,21 @@ def test_two_separate_nestings_weigh_each_parent_equally():
     fit = made_up_fit("y ~ a + b + u + e", data, prior=PROPER, iter=8)
     shares = np.kron([[1 / 2, 1 / 2, 0], [0, 0, 1]], [1 / 2, 1 / 6, 1 / 6, 1 / 6])
     assert_allclose(fit.emmeans("a").draws, fit.posterior_epred() @ shares.T)
+
+
+@pytest.mark.parametrize(
+    "groups", ["(1 | school/seat)", "(1 | school:seat)", "(1 | school) + (1 | seat:school)"]
+)
+def test_a_group_whose_label_repeats_is_held_at_its_own_treatment(pupils, groups):
+    data = pupils.assign(method=np.array(list("pqr"))[pupils.room % 3])
+    fit = made_up_fit(f"y ~ method + task + {groups}", data, iter=8)
+    means = fit.emmeans(["seat", "school"]).table.set_index(["seat", "school"])
+    assert_allclose(
+        means["Estimate"].sort_index(), fit.fitted()["Estimate"].groupby([data.seat, data.school]).mean()
+    )
+
+
+def test_phases_of_different_lengths_are_compared_at_one_exposure():
+    data = pd.DataFrame({"y": [30, 9, 34, 8], "phase": ["base", "post"] * 2, "weeks": [8, 2] * 2})
+    fit = made_up_fit("y ~ phase + offset(log(weeks))", data, family="poisson", iter=8)
+    assert_allclose(fit.emmeans("phase").pairs(reverse=True).draws[:, 0], fit.as_draws_df()["b_phasepost"])
