@@ -53,27 +53,42 @@ def drop_missing_marks(factor: Factor, name: str) -> Factor:
 
 
 def check_spellings(factor: Factor, name: str) -> None:
-    """Refuse levels that look the same, and rare twins of common levels, such as one "Yes" among "yes"."""
+    """Refuse levels that look the same, and twins that took some of a level's rows, as "Yes" from "yes"."""
     rows, spellings = factor.counts(), defaultdict(list)
     for level in sorted(rows, key=rows.__getitem__, reverse=True):
         spellings[visible_form(level).casefold().rstrip(".,;")].append(level)
     twins = [(common, twin) for common, *others in spellings.values() for twin in others]
     usual = median(rows[common] for common, *_ in spellings.values())
+    coded = {levels[0] for levels in spellings.values() if levels[1:] and _has_mixed_case(*levels)}
 
     def is_rare(common: str, twin: str) -> bool:
-        is_symbol = len(twin) <= 2  # A phoneme or an allele may well be rare.
+        # A phoneme or a genotype may well be rare.
+        is_symbol = len(twin) <= 2 or common in coded
         return _RARITY * rows[twin] <= min(rows[common], usual) and (rows[twin] <= _FEW_ROWS or not is_symbol)
 
+    def is_split(common: str, twin: str) -> bool:
+        """Where case is a condition, as in "word" and "WORD", the twin has as many rows as other levels."""
+        is_word = len(twin) > 2 and len(spellings) <= MANY_LEVELS  # A long list has "Bill" and "bill".
+        is_identifier = len(spellings) > 2 and any(map(str.isdigit, twin))
+        is_recased = common not in coded and twin.casefold() == common.casefold()
+        return (is_word or is_identifier) and is_recased and rows[twin] < 0.75 * usual
+
     # Case is meant if one twin is common, or if nothing else tells the levels apart, as with AA, Aa and aa.
-    are_slips = len(spellings) > 1 and all(is_rare(*pair) for pair in twins)
+    are_rare = all(is_rare(*pair) for pair in twins)
     for common, twin in twins:
-        if are_slips or visible_form(common) == visible_form(twin):
+        is_slip = len(spellings) > 1 and (are_rare or is_split(common, twin))
+        if is_slip or visible_form(common) == visible_form(twin):
             raise BrmspyError(
                 f"Column {name!r} has the levels {twin!r} and {common!r}, in {rows[twin]} and {rows[common]} "
                 "rows, which differ only in case or spaces, or in marks. If they are the same, use "
                 f"data[{name!r}].str.strip().replace({twin!r}, {common!r}); "
                 f"if not, data[{name!r}].astype('category')."
             )
+
+
+def _has_mixed_case(*labels: str) -> bool:
+    """As "AaBb" and "bIt" have, but not "Yes", "YES" or "New York"."""
+    return not all(word.isupper() or word[1:] == word[1:].lower() for word in " ".join(labels).split())
 
 
 def check_usable_as_factor(factor: Factor, name: str) -> None:
@@ -103,7 +118,9 @@ def is_misread(factor: Factor) -> bool:
     if not any(character.isalnum() for stray in strays for character in stray):
         return True  # A dash or a question mark for a missing number.
     count = sum(rows[stray] for stray in strays)
-    if len(numbers) < _LEAST_SERIES or count > min(_FEW_ROWS, median(rows[n] for n in numbers) / _RARITY):
+    # A word that is no rarer than some of the numbers is a level too, as "rotary" is among cylinders.
+    typical = median if any(map(str.isdigit, "".join(strays))) else min
+    if len(numbers) < _LEAST_SERIES or count > min(_FEW_ROWS, typical([rows[n] for n in numbers]) / _RARITY):
         return False
     # "6 or more", ">5" and "2020/21" extend a series. "3?" and "about 3" respell a number within it.
     inner = sorted((number for number in numbers if are_numbers([number])), key=float)[1:-1]

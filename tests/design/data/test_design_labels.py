@@ -109,6 +109,9 @@ def test_a_categorical_of_many_identifiers_is_a_factor(ids):
         {"n": 300, "N": 10, "t": 250, "k": 100},
         {"AIDS": 4, "aids": 4, "nan": 4, "null": 4, **{f"word{i}": 4 for i in range(300)}},
         {"bill": 30, "Bill": 1, **{f"word{i}": 1 + 100 // (i + 1) for i in range(300)}},
+        {"AABB": 90, "AaBb": 9, "aabb": 1, "unknown": 40},
+        {"word": 40, "WORD": 37, "nonword": 41},
+        {"3": 3, "4": 49, "5": 2, "6": 31, "8": 7, "rotary": 1},
         {"k": 20, "k'": 2, "t": 20, "t'": 9},
         {"low freq": 9, "lowfreq": 9, "high": 9},
     ],
@@ -119,6 +122,22 @@ def test_labels_that_resemble_each_other_stay_apart(rows):
         built = design(text, data)
         assert len(set(mu(built).coefs)) == len(rows)
         assert_same(built.encode(data, response=True).responses, built.responses)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"yes": 25, "Yes": 25, "no": 50},
+        {"yes": 50, "Yes": 1, "no": 30, "No": 20},
+        {"male": 40, "MALE": 12, "female": 45},
+        {**{f"s{i}": 10 for i in range(40)}, "s1": 5, "S1": 5},
+    ],
+)
+def test_a_level_that_two_spellings_split_is_refused(rows):
+    for text in ("y ~ f", "y ~ (1 | f)"):
+        with pytest.raises(BrmspyError, match="differ only in case"):
+            design(text, repeated(rows))
+        design(text, pd.DataFrame(repeated(rows)).astype({"f": "category"}))
 
 
 def test_a_few_new_words_may_differ_from_known_ones_in_case():
