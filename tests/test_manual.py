@@ -31,6 +31,8 @@ LIMITS = {
     "`k` of a smooth": "design.limits.MAX_BASIS",
     "Size of a value": "design.limits.MAX_MAGNITUDE",
     "`iter`": "backends.settings.MAX_ITER",
+    "Draws kept": "backends.settings.MAX_DRAWS",
+    "GiB of draws": "backends.settings.MAX_DRAWN_BYTES",
     "`seed`": "backends.settings.MAX_SEED",
     "In `lmer` and `glmer`": "likelihood.solver.remainder.LARGEST_DENSE",
     "Values in an array": "posterior.prediction.tables.MAX_VALUES",

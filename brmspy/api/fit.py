@@ -164,7 +164,7 @@ register(Fit, Converter("fit", Fit.__getstate__, Fit, shared=True))
 
 def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, source: Any) -> Fit:
     """Sample, or take from `file` the fit that sampling would give; and warn of any trouble in its draws."""
-    settings.check_memory(count_parameters(model))
+    settings.check_size(count_parameters(model))
     if file is not None:
         import brmspy.criteria  # noqa: F401 (the file may hold cached criteria, whose types register there)
     fit = reuse_or_compute(

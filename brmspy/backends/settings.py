@@ -23,10 +23,9 @@ DEFAULT_TREE_DEPTH = 10
 BRMS_ITER = 2000
 MAX_SEED = 2**32 - 1
 MAX_ITER = 10**8
+MAX_DRAWS = 10**7
+MAX_DRAWN_BYTES = 2**35
 CONTROLS = ("adapt_delta", "max_treedepth")
-_SAMPLER_COLUMNS = 7
-_COPIES = 3
-"""The engine's table, the named draws and the work of their diagnostics are in memory together."""
 _COUNT_RANGES = {
     "chains": (1, 1000),
     "iter": (1, MAX_ITER),
@@ -93,17 +92,14 @@ class FitSettings:
         warmup = total // 2 if self.warmup is None else self.warmup
         return warmup, total - warmup
 
-    def check_memory(self, n_parameters: int) -> None:
-        """Refuse before sampling a run whose draws the system would have no room for."""
+    def check_size(self, n_parameters: int) -> None:
+        """Refuse, before sampling, a run that would keep too many draws."""
         draws = self.chains * (self.lengths(default_warmup=0)[1] // self.thin)
-        size = _COPIES * 8 * draws * (n_parameters + _SAMPLER_COLUMNS)
-        try:
-            np.empty(size, np.uint8)  # Reserved but never touched, so it takes no time.
-        except (MemoryError, ValueError):
+        if draws > (most := min(MAX_DRAWS, MAX_DRAWN_BYTES // (8 * max(n_parameters, 1)))):
             raise BrmspyError(
-                f"{draws:,} draws of {n_parameters:,} parameters need about {size / 1e9:,.0f} GB of memory, "
-                "which this machine lacks. Lower iter or chains: a few thousand draws are usually enough."
-            ) from None
+                f"{draws:,} draws of {n_parameters:,} parameters would take too much memory; the limit is "
+                f"{most:,}. Lower iter or chains, or raise thin: a few thousand draws are usually enough."
+            )
 
     def seeded(self) -> FitSettings:
         """These settings, with a seed drawn if they have none."""

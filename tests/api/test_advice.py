@@ -1,5 +1,6 @@
 """A message gives advice that can be followed, or none."""
 
+import numpy as np
 import pytest
 
 import brmspy as bp
@@ -64,9 +65,12 @@ def test_an_absent_name_is_not_matched_with_an_unrelated_one(name):
     assert "Did you mean" not in str(caught.value)
 
 
-def test_draws_that_cannot_fit_in_memory_are_refused(fit):
-    with pytest.raises(BrmspyError, match="GB of memory.*Lower iter"):
-        fit.update(iter=10**8, chains=1000)
+def test_too_many_draws_are_refused_before_sampling(fit):
+    with pytest.raises(BrmspyError, match="limit is 10,000,000. Lower iter"):
+        fit.update(iter=10**8, chains=1)
+    groups = {"y": np.sin(np.arange(4000)), "g": np.arange(4000) // 2}
+    with pytest.raises(BrmspyError, match="4,000,000 draws of 2,003 parameters.*memory"):
+        bp.brm("y ~ (1 | g)", groups, iter=2 * 10**6)
 
 
 @pytest.mark.parametrize("text", ["1 ~ 1", "~ 1", "y ~ 0"])
