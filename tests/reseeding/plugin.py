@@ -1,6 +1,7 @@
 """`--reseed N` runs the tests on other draws, and notes which use any. `--sampled` selects those."""
 
 import os
+import sys
 from functools import cache, partialmethod, wraps
 from pathlib import Path
 
@@ -38,7 +39,8 @@ def pytest_configure(config):
         return
     os.environ["BRMSPY_TEST_RESEED"] = str(shift)
     if shift:
-        os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+        sys.path.insert(0, str(Path(__file__).parent))  # Some tests hand this list to their children.
+        os.environ["PYTHONPATH"] = sys.path[0]
     from tests.reseeding.sitecustomize import ENGINES
 
     for engine in ENGINES:
