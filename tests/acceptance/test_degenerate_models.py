@@ -7,7 +7,8 @@ import pytest
 import brmspy as bp
 from brmspy.model import build_model, specify
 from brmspy.stan import translate
-from tests.acceptance.users import experiment, quick
+from tests.acceptance.users import LONG, experiment, quick
+from tests.monte_carlo import assert_means, assert_mixes, assert_sds
 from tests.stan.structures import study
 from tests.stan.test_exactness import density_error
 
@@ -58,29 +59,23 @@ def test_a_lone_smooth_is_the_same_model_however_it_is_written():
     pd.testing.assert_frame_equal(written, implied)
 
 
-def assert_mixes(fit):
-    found = fit.diagnostics
-    assert found.divergences == 0 and found.max_rhat < 1.05 and found.min_ess_bulk > 100
-
-
 @pytest.mark.parametrize("scale", [range(1, 7), range(-1, 5), range(7)])
 def test_unused_ends_of_a_rating_scale_do_not_stall_the_chains(scale):
     data = DATA.assign(rating=pd.Categorical(DATA.rating, scale, ordered=True))
-    assert_mixes(quick("rating ~ x", data, family="cumulative", iter=650))
+    assert_mixes(quick("rating ~ x", data, family="cumulative", **LONG))
 
 
 def test_a_level_with_no_trials_follows_the_others_distribution():
-    fit = quick("hits | trials(n) ~ x + (1 | g)", DATA, family="binomial", iter=650)
+    fit = quick("hits | trials(n) ~ x + (1 | g)", DATA, family="binomial", **LONG)
     draws = fit.as_draws_df()
-    assert (draws["r_g[g0,Intercept]"] / draws.sd_g__Intercept).std() == pytest.approx(1, abs=0.15)
+    assert_sds(draws["r_g[g0,Intercept]"] / draws.sd_g__Intercept, 1)
     assert_mixes(fit)
 
 
 def test_prior_draws_do_not_depend_on_a_placeholder_responses_units():
     prior = bp.prior("normal(600, 50)", class_="Intercept") + bp.prior("normal(1000, 1)", class_="sigma")
-    fit = quick("y ~ 1", DATA, prior=prior, sample_prior="only", iter=650)
-    draws = fit.as_draws_df()[["b_Intercept", "sigma"]]
-    np.testing.assert_allclose((draws.mean() - [600, 1000]) / [50, 1], 0, atol=0.25)
+    fit = quick("y ~ 1", DATA, prior=prior, sample_prior="only", **LONG)
+    assert_means(fit.as_draws_df()[["b_Intercept", "sigma"]], [600, 1000])
     assert_mixes(fit)
 
 

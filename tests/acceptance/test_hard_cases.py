@@ -7,7 +7,8 @@ from matplotlib import pyplot as plt
 from scipy import special, stats
 
 import brmspy as bp
-from tests.acceptance.users import assert_same_posterior, experiment, quick, warnings_of
+from tests.acceptance.users import LONG, experiment, quick, warnings_of
+from tests.monte_carlo import assert_means, assert_same_posterior, assert_sds
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 DATA = experiment()
@@ -23,7 +24,7 @@ def relabelled(*labels):
 )
 def test_categories_keep_their_labels_and_stay_out_of_the_program(labels):
     data = DATA.assign(ans=relabelled(*labels)).drop(DATA.index[DATA.f == "a"][:8])
-    fit = quick("ans ~ x", data, family="categorical")
+    fit = quick("ans ~ x", data, family="categorical", **LONG)
     assert bp.stancode(fit) == bp.stancode("f ~ x", DATA, family="categorical")
     assert all(label in repr(fit.fitted()) + " ".join(map(str, fit.predict().columns)) for label in labels)
     shares = data.ans.value_counts(normalize=True)[sorted(labels)]
@@ -50,7 +51,7 @@ def test_signs_in_levels_change_no_number():
 
 def test_responses_are_chosen_by_their_own_names():
     data = DATA.rename(columns={"y": "first_fix", "y2": "total_time"})
-    fit = quick("mvbind(first_fix, total_time) ~ x", data)
+    fit = quick("mvbind(first_fix, total_time) ~ x", data, **LONG)
     for name in ("first_fix", "total_time"):
         assert fit.fitted(resp=name).Estimate.mean() == pytest.approx(data[name].mean(), abs=0.1)
     assert fit.loo(resp="first_fix").elpd > fit.loo().elpd
@@ -59,7 +60,7 @@ def test_responses_are_chosen_by_their_own_names():
 def test_an_unused_rating_keeps_its_place():
     data = pd.DataFrame({"r": pd.Categorical([1, 3, 4, 5] * 10, range(1, 6), ordered=True)})
     assert "2" in warnings_of("r ~ 1", data, family="cumulative")
-    shares = quick("r ~ 1", data, family="cumulative").posterior_epred().mean(axis=(0, 1))
+    shares = quick("r ~ 1", data, family="cumulative", **LONG).posterior_epred().mean(axis=(0, 1))
     np.testing.assert_allclose(shares, [0.25, 0, 0.25, 0.25, 0.25], atol=0.04)
 
 
@@ -94,8 +95,8 @@ def median_log_odds(hits, misses):
 def test_a_binary_response_that_never_varies_keeps_its_meaning(value, sign):
     data = {"hit": [value] * 12}
     assert "hit" in warnings_of("hit ~ 1", data, family="bernoulli")
-    draws = quick("hit ~ 1", data, family="bernoulli").as_draws_df().b_Intercept
-    assert (sign * draws < median_log_odds(12, 0)).mean() == pytest.approx(0.5, abs=0.15)
+    draws = quick("hit ~ 1", data, family="bernoulli", **LONG).as_draws_df().b_Intercept
+    assert_means(sign * draws < median_log_odds(12, 0), 0.5)
 
 
 def test_the_summary_names_the_event():
@@ -105,8 +106,8 @@ def test_the_summary_names_the_event():
 
 
 def test_one_binomial_row():
-    draws = quick("k | trials(n) ~ 1", {"k": [3], "n": [9]}, family="binomial").as_draws_df().b_Intercept
-    assert (draws < median_log_odds(3, 6)).mean() == pytest.approx(0.5, abs=0.15)
+    draws = quick("k | trials(n) ~ 1", {"k": [3], "n": [9]}, family="binomial", **LONG).as_draws_df()
+    assert_means(draws.b_Intercept < median_log_odds(3, 6), 0.5)
 
 
 def test_only_gaps_in_used_columns_drop_rows():
@@ -125,9 +126,10 @@ def test_rows_lost_to_another_response_are_reported():
 
 def test_names_follow_the_columns_when_a_response_lacks_a_level():
     data = DATA.assign(y2=DATA.y2.mask(DATA.f == "b"))
-    estimates = quick(bp.bf("y ~ f") + bp.bf("y2 ~ f") + bp.set_rescor(False), data).fixef().Estimate
+    draws = quick(bp.bf("y ~ f") + bp.bf("y2 ~ f") + bp.set_rescor(False), data, **LONG).as_draws_df()
     means = data.groupby("f").y2.mean()
-    assert "y2_fb" not in estimates and estimates.y2_fc == pytest.approx(means.c - means.a, abs=0.15)
+    assert "b_y2_fb" not in draws
+    assert_means(draws.b_y2_fc, means.c - means.a)
 
 
 @pytest.mark.parametrize(
@@ -150,10 +152,10 @@ def test_a_faulty_model_is_refused_by_name(formula, data, options, named):
 def test_aliased_columns_share_their_effect_under_proper_priors():
     data = DATA.assign(cm=DATA.x, mm=10 * DATA.x)
     assert "mm" in warnings_of("y ~ cm + mm + (1 | g)", data, prior=WIDE)
-    draws = quick("y ~ cm + mm + (1 | g)", data, prior=WIDE).as_draws_df()
-    alone = quick("y ~ x + (1 | g)", data, prior=bp.prior(f"normal(0, {5 * 101**0.5})")).as_draws_df()
+    draws = quick("y ~ cm + mm + (1 | g)", data, prior=WIDE, **LONG).as_draws_df()
+    alone = quick("y ~ x + (1 | g)", data, prior=bp.prior(f"normal(0, {5 * 101**0.5})"), **LONG).as_draws_df()
     assert_same_posterior((draws.b_cm + 10 * draws.b_mm).to_frame(), alone[["b_x"]])
-    assert (10 * draws.b_cm - draws.b_mm).std() == pytest.approx(5 * 101**0.5, rel=0.2)
+    assert_sds(10 * draws.b_cm - draws.b_mm, 5 * 101**0.5)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +183,7 @@ def test_training_rows_predict_their_fitted_values(terms):
 def test_the_parameterizations_give_one_posterior_under_tight_priors():
     prior = [bp.prior("normal(0, 0.3)", class_=name) for name in ("b", "Intercept", "sd")]
     fits = [
-        quick("y ~ x + (1 + x | g)", DATA, prior=prior, parameterization=form, warmup=300, iter=1000)
+        quick("y ~ x + (1 + x | g)", DATA, prior=prior, parameterization=form, **LONG)
         for form in ("auto", "plain")
     ]
     assert_same_posterior(*(fit.as_draws_df().filter(regex="^(b_|sd_|cor_|sigma|r_)") for fit in fits))
@@ -190,13 +192,13 @@ def test_the_parameterizations_give_one_posterior_under_tight_priors():
 def test_an_intercept_prior_applies_at_the_mean_unless_centring_is_off():
     data, slope = DATA.assign(year=1990 + DATA.index % 31), bp.prior("normal(0, 1)", class_="b")
     centred = quick(
-        "y ~ year", data, prior=slope + bp.prior("normal(0, 1)", "Intercept"), sample_prior="only"
+        "y ~ year", data, prior=slope + bp.prior("normal(0, 1)", "Intercept"), sample_prior="only", **LONG
     )
     assert "mean" in repr(centred.prior_summary())
-    assert centred.posterior_epred({"year": [data.year.mean()]}).std() == pytest.approx(1, rel=0.2)
+    assert_sds(centred.posterior_epred({"year": [data.year.mean()]}), 1)
     for formula in ("y ~ 0 + Intercept + year", bp.bf("y ~ year", center=False)):
-        fit = quick(formula, data, prior=slope, sample_prior="only")
-        assert fit.posterior_epred({"year": [0]}).std() == pytest.approx(1, rel=0.2)
+        fit = quick(formula, data, prior=slope, sample_prior="only", **LONG)
+        assert_sds(fit.posterior_epred({"year": [0]}), 1)
 
 
 def test_counts_compare_across_dtypes_but_not_across_kinds_of_likelihood():

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brmspy as bp
-from tests.acceptance.users import assert_same_posterior, experiment, quick
+from tests.acceptance.users import LONG, experiment, quick
+from tests.monte_carlo import assert_same_posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 DATA = experiment(groups=8).assign(
@@ -32,7 +33,7 @@ def fitted(model, data, unit=1.0):
         bp.prior(f"normal(0, {0.2 / unit})", class_="b", coef="x"),
         bp.prior(f"exponential({4 * unit})", class_="sd", group="g", coef="x"),
     ]
-    fit = quick(f"{model[0]} ~ x + f + (1 + x | g)", data, family=model[1], prior=prior)
+    fit = quick(f"{model[0]} ~ x + f + (1 + x | g)", data, family=model[1], prior=prior, **LONG)
     draws = fit.as_draws_df()
     means = fit.posterior_linpred(data.loc[DATA.index[::7]])
     return np.column_stack([means, draws[["b_x", "sd_g__x"]] * unit, draws.cor_g__Intercept__x])

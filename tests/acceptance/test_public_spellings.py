@@ -8,7 +8,8 @@ import pytest
 from matplotlib import pyplot as plt
 
 import brmspy as bp
-from tests.acceptance.users import SHORT, STATISTICS, quick
+from tests.acceptance.users import LONG, SHORT, STATISTICS, quick
+from tests.monte_carlo import assert_mixes
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 FORMULA = "log(rt) ~ so + (1 + so | subj + item)"
@@ -125,7 +126,9 @@ def test_draws_and_facts(fit, data):
     assert fit.idata.posterior.sizes["chain"] == 2
     assert "log_likelihood" in fit.to_arviz(log_likelihood=True)
     found = fit.diagnostics
-    assert found.divergences < 5 and 0.99 < found.max_rhat < 1.1 and found.min_ess_bulk > 50
+    assert found.divergences == fit.idata.sample_stats["diverging"].sum()
+    assert (found.max_rhat, found.min_ess_bulk) == (found.table.Rhat.max(), found.table.Bulk_ESS.min())
+    assert_mixes(quick(FORMULA, data, **LONG))
     assert all(isinstance(problem, str) for problem in found.problems)
     assert (fit.nobs, fit.formula, fit.backend) == (ROWS, FORMULA, "embedded")
     assert fit.update(formula="log(rt) ~ so", data=data[:40]).nobs == 40

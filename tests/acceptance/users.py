@@ -9,6 +9,8 @@ import pandas as pd
 import brmspy as bp
 
 SHORT = {"chains": 2, "cores": 1, "warmup": 150, "iter": 400, "seed": 1, "progress": False}
+LONG = {"chains": 4, "warmup": 200, "iter": 1200}
+"""For `quick`, where a test compares moments."""
 STATISTICS = ["Estimate", "Est.Error", "Q2.5", "Q97.5"]
 
 
@@ -49,13 +51,3 @@ def warnings_of(formula, data, **options):
         warnings.simplefilter("always")
         bp.stancode(formula, data, **options)
     return " ".join(str(each.message) for each in caught)
-
-
-def assert_same_posterior(first, second):
-    """Columns of draws have the same means and SDs, within five Monte Carlo errors."""
-    from arviz_stats.base import array_stats
-
-    for a, b in zip(np.asarray(first).T, np.asarray(second).T, strict=True):
-        for values in ((a, b), (np.abs(a - a.mean()), np.abs(b - a.mean()))):
-            errors = [x.std() / np.sqrt(array_stats.ess(x.reshape(2, -1), method="mean")) for x in values]
-            assert abs(values[0].mean() - values[1].mean()) <= 5 * np.hypot(*errors)

@@ -7,6 +7,7 @@ from scipy import stats
 
 import brmspy as bp
 from brmspy.backends import get_backend
+from tests.monte_carlo import assert_means, assert_sds
 from tests.posterior.handmade import study
 
 FORMULA = "y ~ x + f + (1 + x | g)"
@@ -21,11 +22,12 @@ def fit():
 @pytest.mark.filterwarnings("error")
 def test_a_known_sigma_gives_the_normal_posterior_and_no_warning():
     data = study()
-    fit = bp.brm("y ~ x", data, prior=[bp.set_prior("constant(2)", class_="sigma")], seed=1)
-    line, row = stats.linregress(data["x"], data["y"]), fit.summary().fixed.loc["x"]
-    error = 2 / (data["x"].std(ddof=0) * len(data) ** 0.5)
-    assert row["Estimate"] == pytest.approx(line.slope, abs=4 * error / row["Bulk_ESS"] ** 0.5)
-    assert row["Est.Error"] == pytest.approx(error, rel=0.1)
+    # With an ESS of many thousands, R-hat cannot reach the warning's limit by chance.
+    fit = bp.brm("y ~ x", data, prior=[bp.set_prior("constant(2)", class_="sigma")], iter=8000, seed=1)
+    slopes, row = fit.as_draws_df()["b_x"], fit.summary().fixed.loc["x"]
+    assert_means(slopes, stats.linregress(data["x"], data["y"]).slope)
+    assert_sds(slopes, 2 / (data["x"].std(ddof=0) * len(data) ** 0.5))
+    assert [row["Estimate"], row["Est.Error"]] == pytest.approx([slopes.mean(), slopes.std()])
     assert fit.summary().spec_pars.loc["sigma", ["Estimate", "Est.Error"]].tolist() == [2, 0]
 
 

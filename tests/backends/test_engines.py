@@ -12,6 +12,7 @@ from scipy import stats
 from brmspy.backends import SamplingError, StartError, get_backend, progress
 from brmspy.backends.native import NativeRun
 from tests.backends.programs import CENTRE, CODE, DATA, SETTINGS, START, Y, sample
+from tests.monte_carlo import assert_means, assert_sds
 from tests.processes import is_alive, python_process, wait_until
 
 
@@ -26,9 +27,9 @@ def test_draws_follow_the_known_posterior_in_their_declared_shapes(backend):
     variables = sample(backend, ["mu", "rate", "table", "twice", "empty"], draws=2000).variables
     assert list(variables) == ["mu", "rate", "table", "twice"]
     assert variables["table"].shape == (2, 2000, 2, 2, 3)
-    np.testing.assert_allclose(variables["table"].mean(axis=(0, 1)), CENTRE, atol=0.1)
-    np.testing.assert_allclose([variables["mu"].mean(), variables["mu"].std()], [3, 1], atol=0.1)
-    np.testing.assert_allclose(variables["rate"].mean(), 1.5, atol=0.1)
+    for name, mean in {"table": CENTRE, "mu": 3, "rate": 1.5}.items():
+        assert_means(np.concatenate(variables[name]), mean)
+    assert_sds(variables["mu"].ravel(), 1)
     np.testing.assert_allclose(variables["twice"], 2 * variables["mu"])
 
 
@@ -61,7 +62,7 @@ def test_each_chain_starts_where_it_is_told(backend):
 
 @pytest.mark.parametrize("radius", [0.0, 2.0])
 def test_chains_can_start_within_a_radius(backend, radius):
-    assert sample(backend, inits=radius, draws=1000).variables["mu"].mean() == pytest.approx(3, abs=0.15)
+    assert_means(sample(backend, inits=radius, draws=1000).variables["mu"].ravel(), 3)
 
 
 @pytest.mark.parametrize("radius", [0.0, 2.0])
@@ -244,7 +245,9 @@ def test_infinities_inside_arrays_reach_the_embedded_engine():
     """
     backend, data = get_backend("embedded"), {"bound": np.array([np.inf, 0, -np.inf])}
     assert backend.evaluate(code, data, np.array([[6.0]])) == pytest.approx(stats.norm.logpdf([0]))
-    assert backend.sample(code, data, 2.0, SETTINGS, ["x"]).variables["x"].mean() == pytest.approx(6, abs=0.5)
+    assert_means(
+        backend.sample(code, data, 2.0, replace(SETTINGS, draws=1000), ["x"]).variables["x"].ravel(), 6
+    )
 
 
 def test_constrained_values_map_to_the_points_that_evaluate_takes():

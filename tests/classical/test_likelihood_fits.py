@@ -28,7 +28,7 @@ def fit(data):
 
 @pytest.fixture(scope="module")
 def bayesian(data):
-    return bp.brm("y ~ x + f + (x | g)", data, seed=1, progress=False, chains=2)
+    return bp.brm("y ~ x + f + (x | g)", data, seed=1, progress=False, iter=5000, warmup=500)
 
 
 def test_tables_have_the_labels_of_a_bayesian_fit_and_nearly_its_values(fit, bayesian):
@@ -48,7 +48,9 @@ def test_tables_have_the_labels_of_a_bayesian_fit_and_nearly_its_values(fit, bay
 
     for ours, theirs in zip(tables(fit), tables(bayesian), strict=True):
         assert (list(ours.index), list(ours.columns)) == (list(theirs.index), list(theirs.columns))
-        assert (abs(ours.iloc[:, 0] - theirs.iloc[:, 0]) <= theirs.iloc[:, 1]).all()
+        assert ours.iloc[:, 0].tolist() == [
+            pytest.approx(mean, abs=sd) for mean, sd in theirs.iloc[:, :2].to_numpy()
+        ]
     np.testing.assert_allclose(
         fit.coef()["g"]["x"]["Est.Error"], bayesian.coef()["g"]["x"]["Est.Error"], rtol=0.15
     )

@@ -11,14 +11,14 @@ from scipy import special, stats
 import brmspy as bp
 from brmspy import criteria
 from tests.criteria.exact import ALL, DATA, MODELS, gaussian_evidence, gaussian_fit, predictive, rows_of
+from tests.monte_carlo import assert_near
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 each_model = pytest.mark.parametrize(("fit", "evidence"), MODELS.values(), ids=MODELS)
 
 
 def assert_within_error(result, expected):
-    errors = result.pointwise.to_numpy() - expected
-    assert np.all(np.abs(errors) < 4 * result.pointwise_mcse.to_numpy() + 0.005)
+    assert_near(result.pointwise, expected, result.pointwise_mcse, slack=0.005)
     assert result.pointwise_mcse.max() < 0.1
 
 

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import brmspy as bp
 from brmspy.plots.density import densities
+from tests.monte_carlo import assert_near, mean_of
 from tests.plots.subjects import fit_of, small_fit, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
@@ -160,8 +161,9 @@ def test_shrinkage_follows_the_normal_closed_form():
         bp.set_prior("constant(2)", "sigma"),
         bp.set_prior("constant(0)", "Intercept"),
     ]
-    found = bp.brm("y ~ 1 + (1 | g)", data, prior=known, seed=1).plot_shrinkage().table
-    assert_allclose(found["Estimate"], found["raw"] * found["n"] / (found["n"] + 4), atol=0.05)
+    fit = bp.brm("y ~ 1 + (1 | g)", data, prior=known, iter=8000, seed=1)
+    found, (_, errors, _) = fit.plot_shrinkage().table, mean_of(fit.as_draws_df().filter(like="r_g"))
+    assert_near(found["Estimate"], found["raw"] * found["n"] / (found["n"] + 4), errors.max())
 
 
 def test_calibration_bins_predictions_with_wilson_intervals():
@@ -180,7 +182,8 @@ def test_calibration_bins_predictions_with_wilson_intervals():
 def test_held_out_predictions_follow_the_conjugate_form():
     """Under a uniform prior, the rows that remain in a cell predict (hits + 1) / (rows + 2)."""
     data = pd.DataFrame({"f": ["a"] * 12 + ["b"] * 12, "hit": [1] * 3 + [0] * 9 + [1] * 10 + [0] * 2})
-    fit = bp.brm("hit ~ 0 + f", data, "bernoulli", bp.set_prior("logistic(0, 1)"), seed=1)
+    # A posterior SD of 0.15 over the root of an ESS of 25,000 is an eighth of the tolerance.
+    fit = bp.brm("hit ~ 0 + f", data, "bernoulli", bp.set_prior("logistic(0, 1)"), iter=20_000, seed=1)
     found = fit.plot_calibration(bins=100).table.query("prediction == 'Leave-one-out'")
     # Sorted by their leave-one-out predictions, the rows would make bins of only hits and only misses.
     assert_allclose(found["observed"], [3 / 12, 10 / 12])

@@ -5,6 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 
 import brmspy as bp
+from tests.monte_carlo import assert_mixes
 from tests.shared import read_data, read_reference
 
 CASES = {case["id"]: case for case in read_reference("cases.json")}
@@ -33,7 +34,7 @@ def assert_agrees(fit, name):
         values = draws[parameter].to_numpy()
         error = array_stats.mcse(values.reshape(draws[".chain"].nunique(), -1))
         allowed = 4 * np.hypot(error, expected["mcse_mean"]) + 0.02 * expected["sd"]
-        assert abs(values.mean() - expected["mean"]) < allowed, parameter
+        assert values.mean() == pytest.approx(expected["mean"], abs=allowed), parameter
         width = np.ptp(np.quantile(values, [0.025, 0.975]))
         assert width == pytest.approx(expected["q97.5"] - expected["q2.5"], rel=0.15), parameter
     if "loo" in reference and not reference["loo"]["high_k"]:
@@ -45,7 +46,7 @@ def assert_agrees(fit, name):
 def test_the_default_agrees_with_brms(name):
     fit = fit_case(name)
     assert_agrees(fit, name)
-    assert fit.diagnostics.max_rhat < 1.01
+    assert_mixes(fit, divergent=0.02)
 
 
 @pytest.mark.parametrize(

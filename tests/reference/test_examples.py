@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.criteria.test_published_criteria import LOOIC_ERROR
+from tests.monte_carlo import assert_near
 from tests.shared import shared_path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -31,8 +33,7 @@ def test_gibson_and_wu(capsys):
         np.testing.assert_allclose(fit.fixef()["Estimate"], [intercept, so], atol=0.01)
         for group, sds in {"item": item, "subj": subj}.items() if item else ():
             np.testing.assert_allclose(spreads[group]["sd"]["Estimate"], sds, atol=0.01)
-        # Each side's LOOIC has a Monte Carlo error of about 1.
-        assert fit.loo().ic == pytest.approx(looic, abs=3)
+        assert_near(fit.loo().ic, looic, LOOIC_ERROR)
         assert 2 * fit.loo().se == pytest.approx(se, abs=1)
     assert comparison.table.index[-1] == "FE"
     assert pruning.formula in capsys.readouterr().out
@@ -50,6 +51,10 @@ def test_gibson_and_wu_compiles_twice_and_then_never(monkeypatch):
     assert first.stdout == second.stdout
 
 
+def assert_within_half_an_sd(table, published):
+    np.testing.assert_allclose((table["Estimate"] - published) / table["Est.Error"], 0, atol=0.5)
+
+
 def test_vowels_to_half_a_posterior_sd():
     first, joint = run("vowels.py", shared_path("data", "pb52_male_wedge.csv"))
     rows = [first.fixed.iloc[0], first.random["speaker"].iloc[0], first.spec_pars.iloc[0]]
@@ -59,7 +64,7 @@ def test_vowels_to_half_a_posterior_sd():
     for table, published in zip(
         tables, [(628.4, 1190.7), (42.5, 98.8, -0.03), (17.1, 39.7), (0.29,)], strict=True
     ):
-        assert (np.abs(table["Estimate"].to_numpy() - published) < table["Est.Error"] / 2).all()
+        assert_within_half_an_sd(table, published)
 
 
 def test_dative_alternation():
@@ -67,7 +72,7 @@ def test_dative_alternation():
     sizes = [2.32, 1.31, 1.17, 2.14, 0.92, 1.33, 1.76, 1.54, 2.20, 0.80, 1.09]
     published = np.multiply(sizes, [1, 1, -1, 1, -1, 1, -1, -1, 1, 1, -1])
     np.testing.assert_allclose(laplace.fixef()["Estimate"], published, atol=0.02)
-    assert (np.abs(fit.fixef()["Estimate"] - published) < fit.fixef()["Est.Error"] / 2).all()
+    assert_within_half_an_sd(fit.fixef(), published)
 
 
 def test_the_quick_start_ends_with_a_report(tmp_path, capsys):

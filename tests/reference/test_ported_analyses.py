@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
+from tests.monte_carlo import assert_near, log_spread_of, mean_of
 from tests.reference.test_examples import run
 from tests.shared import shared_path
 
@@ -68,7 +69,7 @@ AGGRESSION_INTERVALS = {  # Estimate and 95% interval, from the text
     ("graded", "Anger"): (0.07, 0.04, 0.11),
 }
 ROUNDING = 0.005
-LEAST_ESS = 400  # Ours, and the paper's where it prints none.
+LEAST_ESS = 400  # Where the paper prints none.
 QUANTILE_ERROR = 2.7  # The Monte Carlo error of a normal's 2.5% point, over that of its mean.
 
 
@@ -79,26 +80,26 @@ def figures(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def monte_carlo(sd, ess=LEAST_ESS):
-    """Four errors of the difference between the two runs' means."""
-    return 4 * sd * np.sqrt(1 / ess + 1 / LEAST_ESS)
+def assert_mean_as_printed(draws, printed, their_ess=LEAST_ESS):
+    mean, error, ess = mean_of(draws)
+    assert_near(mean, printed, error * np.sqrt(1 + ess / their_ess), ROUNDING, ess)
 
 
 def assert_as_printed(fits, printed):
     for model, rows in printed.items():
-        table = fits[model].posterior_summary()
-        for name, (mean, sd, ess) in rows.items():
-            assert table.loc[name, "Estimate"] == pytest.approx(mean, abs=ROUNDING + monte_carlo(sd, ess))
-            assert table.loc[name, "Est.Error"] == pytest.approx(sd, abs=ROUNDING + 0.15 * sd)
+        draws, (means, sds, their_ess) = fits[model].as_draws_df()[list(rows)], np.transpose([*rows.values()])
+        assert_mean_as_printed(draws, means, their_ess)
+        log_sds, errors, ess = log_spread_of(draws)
+        assert_near(log_sds, np.log(sds), errors * np.sqrt(1 + ess / their_ess), ROUNDING / sds, ess)
 
 
 def test_blue_tits():
     fits, explained, comparison = run("blue_tits.py", shared_path("data", "BTdata.csv"))
     assert_as_printed(fits, BLUE_TITS)
-    np.testing.assert_allclose(explained["Estimate"], [0.434, 0.199], atol=monte_carlo(0.025))
+    assert_near(explained["Estimate"], [0.434, 0.199], explained["Est.Error"] * np.sqrt(2 / LEAST_ESS))
     # Some Pareto k are high on both sides, and each elpd has a Monte Carlo error of about 1.
     table = comparison.table.loc[["shared", "separate"]]
-    np.testing.assert_allclose(table["elpd"], [-2127.2, -2124.5], atol=4)
+    assert_near(table["elpd"], [-2127.2, -2124.5], np.sqrt(2))
     np.testing.assert_allclose(table["se"], [33.7, 33.6], atol=0.5)
 
 
@@ -106,9 +107,12 @@ def test_verbal_aggression():
     fits, spread = run("verbal_aggression.py")
     assert_as_printed(fits, AGGRESSION)
     for (model, name), printed in AGGRESSION_INTERVALS.items():
-        row = fits[model].fixef().loc[name]
-        allowed = ROUNDING + monte_carlo(row["Est.Error"]) * np.array([1, QUANTILE_ERROR, QUANTILE_ERROR])
-        assert (np.abs(row[["Estimate", "Q2.5", "Q97.5"]].to_numpy() - printed) < allowed).all()
-    found = spread.table.iloc[0]
-    assert found["Estimate"] == pytest.approx(0.2, abs=ROUNDING + monte_carlo(found["Est.Error"]))
-    assert found["Post.Prob"] == pytest.approx(0.97, abs=ROUNDING + monte_carlo(np.sqrt(0.97 * 0.03)))
+        row, (_, error, ess) = fits[model].fixef().loc[name], mean_of(fits[model].as_draws_df()[f"b_{name}"])
+        errors = error * np.sqrt(1 + ess / LEAST_ESS) * np.array([1, QUANTILE_ERROR, QUANTILE_ERROR])
+        assert_near(row[["Estimate", "Q2.5", "Q97.5"]], printed, errors, ROUNDING, ess)
+    gap = np.ravel(spread.draws)
+    assert spread.table.iloc[0][["Estimate", "Post.Prob"]].tolist() == pytest.approx(
+        [gap.mean(), np.mean(gap > 0)]
+    )
+    assert_mean_as_printed(gap, 0.2)
+    assert_near(np.mean(gap > 0), 0.97, np.sqrt(0.97 * 0.03 * 2 / LEAST_ESS), ROUNDING)

@@ -12,6 +12,7 @@ from brmspy.backends import get_backend
 from brmspy.likelihood.pilot import make_plan
 from brmspy.model import build_model, specify, take_rows
 from brmspy.stan.fast import program_for
+from tests.monte_carlo import CHANCE, assert_near
 from tests.stan.probe import bound, dimension
 
 LEVELS = 30
@@ -106,9 +107,10 @@ def test_drawn_effects_follow_their_conditional_posterior_independently(backend)
     fit = bp.brm("y ~ f + (1 + f | g)", frame, iter=200, seed=1, backend=backend)
     assert bp.standata(fit)["J_integrated"] == 300
     z = np.hstack(list(standardised_effects(fit, frame)))
-    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
+    assert stats.kstest(z.ravel(), "norm").pvalue > CHANCE
     # No two draws share their noise, whether in one chain or in two.
-    assert np.abs(np.corrcoef(z) - np.eye(len(z))).max() < 6 / np.sqrt(z.shape[1])
+    correlations = np.corrcoef(z)[np.triu_indices(len(z), 1)]
+    assert_near(np.arctanh(correlations), 0, 1 / np.sqrt(z.shape[1] - 3), ess=np.inf)
 
 
 @pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")

@@ -12,6 +12,7 @@ from brmspy.fitting import sample_model
 from brmspy.likelihood.pilot import plan
 from brmspy.model import build_model, specify
 from brmspy.stan import translate
+from tests.monte_carlo import assert_mixes, assert_same_posterior
 from tests.stan.probe import dimension
 from tests.stan.structures import structure, study
 from tests.stan.test_exactness import density_error
@@ -46,7 +47,7 @@ def unequal_noise(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_groups_of_very_unequal_noise_sample_cleanly(seed):
-    assert not bp.brm(*unequal_noise(seed), seed=1).diagnostics.problems
+    assert_mixes(bp.brm(*unequal_noise(seed), seed=1))
 
 
 def test_a_block_with_a_dominant_level_is_left_unswept_and_exact():
@@ -98,9 +99,8 @@ def test_the_intercepts_scale_follows_the_sd_of_few_unbalanced_groups():
 def test_a_predictors_units_change_only_its_coefficient(formula, family, unit):
     frame = study()
     usual, scaled = (bp.brm(formula, frame.assign(x=frame.x * k), family=family, seed=1) for k in (1, unit))
-    assert not scaled.diagnostics.problems
-    expected = usual.fixef().loc["x"]
-    np.testing.assert_allclose(scaled.fixef().loc["x"] * unit, expected, atol=0.25 * expected["Est.Error"])
+    assert_mixes(scaled)
+    assert_same_posterior(scaled.as_draws_df()["b_x"] * unit, usual.as_draws_df()["b_x"])
 
 
 def test_a_failed_pilot_leaves_an_exact_program(monkeypatch):

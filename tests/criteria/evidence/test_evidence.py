@@ -17,10 +17,17 @@ from tests.criteria.exact import (
     gaussian_evidence,
     gaussian_fit,
 )
+from tests.monte_carlo import assert_near
 from tests.posterior.handmade import made_up_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 QUIET = {"seed": 1, "progress": False}
+
+
+def assert_estimates(estimate, error, exact, exact_error=0.0):
+    """The error is small by design, and honest to 30% by the next test. The slack is for quadrature."""
+    assert np.max(error) < 0.025
+    assert_near(estimate, exact, np.hypot(1.3 * error, exact_error), slack=0.002)
 
 
 def test_the_bridge_is_unbiased_and_its_error_is_honest():
@@ -38,14 +45,13 @@ def test_the_bridge_is_unbiased_and_its_error_is_honest():
 @pytest.mark.parametrize(("fit", "evidence"), MODELS.values(), ids=MODELS)
 def test_marginal_likelihoods(fit, evidence, settings):
     found = fit(**settings).bridge_sampler()
-    assert found.logml == pytest.approx(evidence(), abs=0.05) and found.error < 0.02
+    assert_estimates(found.logml, found.error, evidence())
 
 
 @pytest.mark.cmdstan
 def test_marginal_likelihood_on_cmdstan():
-    assert bernoulli_fit(backend="cmdstan").bridge_sampler().logml == pytest.approx(
-        bernoulli_evidence(), abs=0.05
-    )
+    found = bernoulli_fit(backend="cmdstan").bridge_sampler()
+    assert_estimates(found.logml, found.error, bernoulli_evidence())
 
 
 @pytest.mark.parametrize("parameterization", ["auto", "plain"])
@@ -74,7 +80,8 @@ def test_correlated_slopes_with_unknown_variances(parameterization):
         heights.append(
             -(np.linalg.slogdet(2 * np.pi * whole)[1] + np.linalg.solve(whole, residual) @ residual) / 2
         )
-    assert fit.bridge_sampler().logml == pytest.approx(special.logsumexp(heights) - np.log(size), abs=0.05)
+    found, relative_error = fit.bridge_sampler(), stats.variation(np.exp(heights), axis=None) / np.sqrt(size)
+    assert_estimates(found.logml, found.error, special.logsumexp(heights) - np.log(size), relative_error)
 
 
 @pytest.mark.parametrize("locations", [(0, 0), (1, -1)])
@@ -90,9 +97,8 @@ def test_ordinal_threshold_priors_are_normalised(locations):
     likelihood = (
         special.expit(low) ** 5 * (special.expit(high) - special.expit(low)) ** 8 * special.expit(-high) ** 4
     )
-    assert fit.bridge_sampler().logml == pytest.approx(
-        np.log((mass * likelihood).sum() / mass.sum()), abs=0.05
-    )
+    found = fit.bridge_sampler()
+    assert_estimates(found.logml, found.error, np.log((mass * likelihood).sum() / mass.sum()))
 
 
 def test_the_orders_of_unequal_priors_share_all_the_mass():
@@ -105,12 +111,12 @@ def test_the_orders_of_unequal_priors_share_all_the_mass():
 def test_bayes_factor_and_its_sensitivity(tmp_path):
     effect, null = gaussian_fit(), gaussian_fit(slope=0)
     found = bp.bayes_factor(effect, null)
-    assert found.log_bf == pytest.approx(gaussian_evidence() - gaussian_evidence(slope=0), abs=0.05)
+    assert_estimates(found.log_bf, found.error, gaussian_evidence() - gaussian_evidence(slope=0))
     assert float(found) == pytest.approx(1 / bp.bayes_factor(null, effect).bf)
     assert "in favour of effect over null" in repr(found)
     varied = bp.bayes_factor(effect, null, prior_scales=[0.05, 5])
     expected = [gaussian_evidence(slope=scale) - gaussian_evidence(slope=0) for scale in (0.05, 5)]
-    assert varied.table["log_bf"].to_numpy() == pytest.approx(expected, abs=0.05)
+    assert_estimates(varied.table["log_bf"], varied.table["error"], expected)
     assert list(varied.table["prior"]) == ["normal(0, 0.05)", "normal(0, 5)"]
     for result in (found, varied):
         assert repr(bp.load(result.save(tmp_path / type(result).__name__))) == repr(result)
@@ -120,7 +126,8 @@ def test_a_transformed_response_has_its_jacobian():
     frame = DATA.assign(rt=np.exp(DATA.y + 4))
     logged, direct = bp.brm("log(rt) ~ 1", frame, **QUIET), bp.brm("rt ~ 1", frame, "lognormal", **QUIET)
     found = bp.bayes_factor(logged, direct)
-    assert found.log_bf == pytest.approx(0, abs=0.05) and "Jacobian" in repr(found)
+    assert_estimates(found.log_bf, found.error, 0)
+    assert "Jacobian" in repr(found)
 
 
 def test_a_point_null_with_no_parameters():
@@ -129,7 +136,8 @@ def test_a_point_null_with_no_parameters():
         bp.brm("k | trials(n) ~ 1", frame, "binomial", prior=bp.set_prior(text, class_="Intercept"), **QUIET)
         for text in ("logistic(0, 1)", "constant(0)")
     )
-    assert bp.bayes_factor(free, chance).bf == pytest.approx(1 / 21 / stats.binom(20, 0.5).pmf(14), rel=0.03)
+    found = bp.bayes_factor(free, chance)
+    assert_estimates(np.log(found.bf), found.error, -np.log(21 * stats.binom(20, 0.5).pmf(14)))
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,8 @@ def test_ordered_thresholds_and_constants_get_no_ratio():
 def test_a_sampled_bayes_factor_is_the_conjugate_one():
     data = study()
     priors = [bp.set_prior("normal(0, 0.5)"), bp.set_prior("constant(1)", class_="sigma")]
-    fit = bp.brm("y2 ~ 0 + z", data, prior=priors, seed=1, progress=False)
+    # The density at a point has a relative error near 1.5 / sqrt(ESS): here a tenth of the tolerance.
+    fit = bp.brm("y2 ~ 0 + z", data, prior=priors, iter=20_000, seed=1, progress=False)
     with_slope = stats.multivariate_normal.logpdf(data.y2, cov=np.eye(60) + 0.25 * np.outer(data.z, data.z))
     assert ratio(fit, "z = 0") == pytest.approx(
         np.exp(stats.norm.logpdf(data.y2).sum() - with_slope), rel=0.15
