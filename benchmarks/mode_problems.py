@@ -187,8 +187,8 @@ def one_way_sd(y, group, intercept_prior=None, sd_prior=None):
     means = np.bincount(group, y) / each
     within = np.sum((y - means[group]) ** 2)
     noise, reach = np.sqrt(within / (len(y) - levels)), abs(y.mean() - intercept_prior[0]) + y.std()
-    sds = np.geomspace(noise / 1000, 30 * reach, 500)[:, None]
-    sigmas = np.geomspace(noise / 2, 4 * y.std(), 200)
+    sds = np.geomspace(noise / 1000, 30 * reach, 3000)[:, None]
+    sigmas = np.geomspace(noise / 2, 4 * y.std(), 400)
     of_mean = sds**2 + sigmas**2 / each
     table = normal_strata(
         (within, len(y) - levels, sigmas**2),

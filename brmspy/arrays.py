@@ -15,7 +15,10 @@ Record = TypeVar("Record")
 
 
 def map_arrays(change: Callable[[np.ndarray], Any], record: Record, keep: Collection[str] = ()) -> Record:
-    """Nested dataclasses, mappings and tuples, with every array changed but those in the fields `keep`."""
+    """Nested dataclasses, mappings and tuples, with every array changed.
+
+    Fields that `keep` names stay as they are, and so do those that their class lists in `whole`.
+    """
 
     def visit(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -25,7 +28,8 @@ def map_arrays(change: Callable[[np.ndarray], Any], record: Record, keep: Collec
         if isinstance(value, tuple) and value and not isinstance(value[0], str):  # Labels can be many.
             return tuple(map(visit, value))
         if is_dataclass(value) and not isinstance(value, type):
-            names = (field.name for field in fields(value) if field.name not in keep)
+            kept = (*keep, *getattr(value, "whole", ()))
+            names = (field.name for field in fields(value) if field.name not in kept)
             return replace(value, **{name: visit(getattr(value, name)) for name in names})
         return value
 

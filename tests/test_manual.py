@@ -28,7 +28,7 @@ LIMITS = {
     "Categories of a response": "design.limits.MAX_CATEGORIES",
     "Levels of a text predictor": "design.data.slips.MANY_LEVELS",
     "Degree of `poly`": "design.limits.MAX_DEGREE",
-    "`k` of a smooth": "design.limits.MAX_BASIS",
+    "`k` of a smooth": "terms.smooth.MAX_BASIS",
     "Size of a value": "design.limits.MAX_MAGNITUDE",
     "`iter`": "backends.settings.MAX_ITER",
     "Draws kept": "backends.settings.MAX_DRAWS",

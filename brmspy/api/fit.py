@@ -29,7 +29,7 @@ from brmspy.fitting import fit_model
 from brmspy.formula import Functions
 from brmspy.model import Model
 from brmspy.model.building.rebuilding import updated_model
-from brmspy.model.parameters import count_parameters
+from brmspy.model.draws import count_parameters
 from brmspy.posterior import Posterior
 from brmspy.posterior.storage import FileName, Saveable, digest, fit_inputs, resolve, reuse_or_compute, revise
 from brmspy.posterior.storage.registry import Converter, register

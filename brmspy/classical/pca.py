@@ -84,7 +84,7 @@ def _noise(posterior: Posterior, predictors: set[int]) -> FloatArray | None:
     name = posterior.model.responses[predictor.response].family.noise
     if len(predictors) > 1 or predictor.dpar != "mu" or name is None:
         return None
-    draws = posterior.draws.responses[predictor.response].scalars.get(name)
+    draws = posterior.scalars(predictor.response).get(name)
     return draws if draws is not None and draws.all() else None
 
 

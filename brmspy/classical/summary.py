@@ -14,7 +14,7 @@ from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
 from brmspy.errors import listing
 from brmspy.likelihood.fits import Estimates, LinearEstimates
 from brmspy.likelihood.inference.wald import correlation_limits, normal_limits, sd_limits
-from brmspy.model import GroupBlock, Model, correlation_pairs
+from brmspy.model import GroupBlock, Model
 from brmspy.posterior.estimates import percent, tails
 from brmspy.posterior.heading import model_fields
 from brmspy.posterior.options import check_digits
@@ -173,6 +173,6 @@ def _hyperparameters(
 
 def _entries(block: GroupBlock) -> dict[str, tuple[int, int]]:
     """Each SD's and correlation's place in the covariance matrix."""
-    pairs = (pair for correlation in block.correlations for pair in correlation_pairs(correlation))
+    pairs = (pair for correlation in block.correlations for pair in correlation.pairs)
     sds = {f"sd({coef})": (k, k) for k, coef in enumerate(block.coefs)}
     return sds | {f"cor({block.coefs[i]},{block.coefs[k]})": (i, k) for i, k in pairs}

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from brmspy.design.data.factors import Column, Factor, Origin, are_numbers
+from brmspy.design.data.factors import Column, Factor, Origin
 from brmspy.design.records import ResponseKind
 from brmspy.design.terms.contrasts import Contrast
+from brmspy.design.terms.special import KINDS
 from brmspy.formula import Formula
 
 
@@ -51,11 +52,5 @@ class Recipe:
     has_index: bool = True
     """Whether the user's data labelled their rows. A fit saved without this is taken for one of pandas's."""
 
-    def describe_orders(self) -> tuple[str, ...]:
-        """One line for each `mo()` whose order is not that of rising numbers."""
-        scales = {text: levels for text, levels in self.learned.items() if text.startswith("mo(")}
-        return tuple(
-            f"{text}: levels in the order {' < '.join(levels)}"
-            for text, levels in scales.items()
-            if not are_numbers(levels) or sorted(levels, key=float) != list(levels)
-        )
+    def describe_terms(self) -> tuple[str, ...]:
+        return tuple(line for kind in KINDS.values() for line in kind.describe(self.learned))

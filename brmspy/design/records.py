@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+
+if TYPE_CHECKING:
+    from brmspy.design.terms.special import EncodedTerm
 
 ResponseKind = Literal["real", "count", "binary", "ordinal", "categorical"]
 GroupDistribution = Literal["gaussian", "student", "lognormal"]
@@ -56,32 +61,6 @@ class GroupTerm:
 
 
 @dataclass(frozen=True, eq=False)
-class Smooth:
-    """The penalised part of `s(x)`: columns whose coefficients are independent with one SD.
-
-    The unpenalised part is among the population columns, with class `bs`.
-    """
-
-    name: str
-    """As in brms's draws: `sx` for `sds_sx_1`."""
-    label: str
-    """As a prior's `coef` names it: `s(x)`."""
-    matrix: FloatArray
-
-
-@dataclass(frozen=True, eq=False)
-class Monotonic:
-    """One `mo(x)` column: its coefficient times `steps * sum(simplex[:code]) * multiplier`."""
-
-    name: str
-    codes: IntArray
-    """From 0 to `steps`."""
-    steps: int
-    multiplier: FloatArray
-    """The rest of an interaction; ones for a main effect."""
-
-
-@dataclass(frozen=True, eq=False)
 class PredictorDesign:
     """The right-hand side of one formula."""
 
@@ -89,13 +68,12 @@ class PredictorDesign:
     """Uncentred population columns."""
     coefs: tuple[str, ...]
     classes: tuple[str, ...]
-    """Each column's prior class: `Intercept` (only ever the first), `b` or `bs`."""
+    """Each column's prior class: `Intercept` (only ever the first), `b`, or a term's own."""
     centres: FloatArray
     """The means at which an `Intercept` prior applies. Zero for the intercept; all zero if none."""
     offset: FloatArray
     groups: tuple[GroupTerm, ...] = ()
-    smooths: tuple[Smooth, ...] = ()
-    monotonics: tuple[Monotonic, ...] = ()
+    terms: tuple[EncodedTerm, ...] = ()
     sources: tuple[ColumnSource, ...] = ()
     """One a column."""
 
@@ -116,6 +94,12 @@ class Observations:
     interval_end: FloatArray | None = None
     lower: FloatArray | None = None
     upper: FloatArray | None = None
+
+    def has_only(self, *extras: str) -> bool:
+        """Whether no array but these comes with the response. A shortcut names those that it can handle."""
+        return all(
+            name in ("y", *extras) for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -141,9 +141,7 @@ def _named_columns(part: PredictorDesign | GroupTerm) -> list[tuple[str, str]]:
 
 
 def check_coefficient_names(predictor: PredictorDesign) -> None:
-    monotonics = [(term.name, f"the monotonic term {term.name}") for term in predictor.monotonics]
-    check_name_collisions(_named_columns(predictor) + monotonics)
-    check_name_collisions((smooth.name, smooth.label) for smooth in predictor.smooths)
+    check_name_collisions(_named_columns(predictor))
     for term in predictor.groups:
         check_name_collisions(_named_columns(term))
 

@@ -29,7 +29,6 @@ from brmspy.families.constructors import (
 )
 from brmspy.families.evaluate import expected_value, log_likelihood, response_variance, simulate
 from brmspy.families.family import DISTRIBUTIONS, Family
-from brmspy.families.joint import joint_log_likelihood, joint_simulate
 from brmspy.families.links import LINKS, Link
 from brmspy.families.parameters import Dpar, DparValues
 
@@ -55,8 +54,6 @@ __all__ = [
     "gamma",
     "gaussian",
     "hurdle_lognormal",
-    "joint_log_likelihood",
-    "joint_simulate",
     "log_likelihood",
     "lognormal",
     "negbinomial",

@@ -35,7 +35,10 @@ def brmsfamily(family: str, link: str | None = None, **links: str) -> Family:
             raise BrmspyError(
                 f"The {name} family has no argument {argument!r}; it takes {', '.join(arguments)}.{advice}"
             )
-    return Family(name, tuple(_choose_link(name, dpar, given.get(key)) for key, dpar in arguments.items()))
+    return Family(
+        DISTRIBUTIONS[name],
+        tuple(_choose_link(name, dpar, given.get(key)) for key, dpar in arguments.items()),
+    )
 
 
 def _choose_link(family: str, dpar: Dpar, link: str | None) -> str:

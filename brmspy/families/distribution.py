@@ -35,7 +35,7 @@ COUNTS = Support("a whole number, 0 or more", 0, closed=True, advice="Mend them,
 
 
 class Distribution:
-    """One family's facts and formulas. Its Stan side is `stan_templates/families/<name>.stan.j2`.
+    """One family's facts and formulas. Its Stan side is its `template`.
 
     Only a family that allows `cens` or `trunc` needs `log_tail`, and only one that allows `trunc` needs
     `log_deficit` or its own `truncated_mean`.
@@ -56,6 +56,16 @@ class Distribution:
     """Whether it can write a row off as an outlier, and so have a mode with the row and one without."""
     rival_values: tuple[tuple[str, float], ...] = ()
     """Values of its parameters near which another mode may lie. The first best tolerates outliers."""
+
+    @property
+    def template(self) -> str:
+        return f"families/{self.name}"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
         raise NotImplementedError

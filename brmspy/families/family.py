@@ -26,9 +26,9 @@ DISTRIBUTIONS: dict[str, Distribution] = {
 
 @dataclass(frozen=True, repr=False)
 class Family:
-    """Plain data. `brmsfamily` makes one, and checks it."""
+    """`brmsfamily` makes one, and checks it."""
 
-    name: str
+    distribution: Distribution
     links: tuple[str, ...]
     """One for each of `dpars`."""
 
@@ -44,8 +44,8 @@ class Family:
         return f"{self.name}({', '.join(chosen)})"
 
     @property
-    def distribution(self) -> Distribution:
-        return DISTRIBUTIONS[self.name]
+    def name(self) -> str:
+        return self.distribution.name
 
     @property
     def kind(self) -> ResponseKind:

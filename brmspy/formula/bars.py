@@ -7,7 +7,7 @@ from functools import cached_property
 
 from brmspy.errors import BrmspyError
 from brmspy.formula.arguments import bind, option
-from brmspy.formula.nodes import Call, Chain, Constant, Expression, Name, is_call, is_chain, unwrap, walk
+from brmspy.formula.nodes import Call, Chain, Constant, Expression, Name, is_call, is_chain, unwrap
 from brmspy.formula.terms import Terms, expand
 
 DISTRIBUTIONS = ("gaussian", "student", "lognormal")
@@ -64,12 +64,6 @@ def _label(node: Expression) -> str:
 
 
 def _check_effects(bar: Bar, node: Expression) -> None:
-    for part in walk(bar.effects):
-        if is_call(part, "mo", "s", "offset"):
-            raise BrmspyError(
-                f"{part} is not supported inside the group term {node}. "
-                "Keep it among the population terms, and let a plain predictor vary by group."
-            )
     if not bar.terms.intercept and not bar.terms.terms:
         raise BrmspyError(f"The group term {node} has no effects. Remove it, or write (1 | g).")
 

@@ -43,10 +43,9 @@ def expand(node: Expression, *, as_written: bool = False) -> Terms:
     for product in products:
         keep_order = as_written or any(is_call(variables[i], "col") for i in product)
         term = tuple(variables[i] for i in (product if keep_order else sorted(product)))
-        alone = [variable for variable in term if is_call(variable, "offset", "s")]
+        alone = [variable for variable in term if is_call(variable, "offset")]
         if alone and len(term) > 1:
-            fix = " Write s(x, by = f) for a smooth at each level." if is_call(alone[0], "s") else ""
-            raise BrmspyError(f"{alone[0]} cannot be part of the interaction {term_text(term)}.{fix}")
+            raise BrmspyError(f"{alone[0]} cannot be part of the interaction {term_text(term)}.")
         if isinstance(term[0], Call) and term[0].function == "offset":
             offsets.append(term[0])
         else:

@@ -1,15 +1,18 @@
-"""brms's names for parameters."""
+"""Names of a model's parts: brms's, and the keys of draws and Stan programs, which hold no label."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import cast
 
 from brmspy.design import Design, coefficient_name, response_name
 from brmspy.design.naming import level_suffixes
-from brmspy.model.records import Correlation, GroupBlock, Model, Predictor
+from brmspy.model.records import GroupBlock, Model, Predictor, Response
+from brmspy.parameters.naming import Owner
 from brmspy.priors import Target
+from brmspy.terms.protocol import BoundTerm, SpecialTerm
 
 
 def canonical_target(design: Design, target: Target) -> Target:
@@ -23,15 +26,6 @@ def canonical_target(design: Design, target: Target) -> Target:
     }
     coef = coefficient_name(":".join(names.get(part, part) for part in target.coef.split(":")))
     return target._replace(coef=coef or target.coef, resp="" if is_lone else resp)
-
-
-def prefix_of(dpar: str, resp: str) -> str:
-    return "".join(f"{part}_" for part in (dpar, resp) if part not in ("", "mu"))
-
-
-def suffix_of(prefix: str) -> str:
-    """`sigma_y1_` as it ends a name: `_sigma_y1`."""
-    return f"_{prefix[:-1]}" if prefix else ""
 
 
 def category_dpars(categories: Sequence[str]) -> tuple[str, ...]:
@@ -61,15 +55,52 @@ def column_labels(model: Model, block: GroupBlock) -> list[str]:
     return [model.predictors[position].prefix + coef for position, coef in pairs]
 
 
-def correlation_pairs(correlation: Correlation) -> list[tuple[int, int]]:
-    """In brms's order: (1, 2), (1, 3), (2, 3), (1, 4), ..."""
-    members = correlation.members
-    return [(first, second) for count, second in enumerate(members) for first in members[:count]]
-
-
-def correlation_name(stem: str, first: str, second: str) -> str:
-    return f"{stem}__{first}__{second}"
-
-
 def is_centred(predictor: Predictor) -> bool:
     return predictor.design.classes[:1] == ("Intercept",)
+
+
+def owner_of(model: Model, position: int) -> Owner:
+    predictor = model.predictors[position]
+    return Owner(predictor.prefix, predictor.dpar, model.responses[predictor.response].name)
+
+
+def response_suffix(model: Model, position: int) -> str:
+    return f"_{position + 1}" if len(model.responses) > 1 else ""
+
+
+def predicted_dpars(response: Response) -> tuple[str, ...]:
+    """A categorical response's predictors are numbered, since their names hold labels."""
+    if response.family.kind == "categorical":
+        return tuple(f"mu{number + 1}" for number in range(len(response.predictors)))
+    return tuple(response.predictors)
+
+
+def predictor_tag(model: Model, position: int) -> str:
+    """Such as `mu` or `sigma_2`. Its coefficients' key is `b_` and this."""
+    owner = model.predictors[position].response
+    response = model.responses[owner]
+    dpar = predicted_dpars(response)[list(response.predictors.values()).index(position)]
+    return dpar + response_suffix(model, owner)
+
+
+def scalar_key(model: Model, position: int, dpar: str) -> str:
+    """A parameter that responses share is named after the first."""
+    own = model.responses[position].scalars[dpar]
+    first = next(at for at, each in enumerate(model.responses) if each.scalars.get(dpar) == own)
+    return dpar + response_suffix(model, first)
+
+
+def threshold_key(model: Model, position: int) -> str:
+    return f"thresholds{response_suffix(model, position)}"
+
+
+def bound_terms(model: Model, position: int | None = None) -> list[BoundTerm]:
+    """Of one predictor, or of all."""
+    if position is None:
+        return [each for at in range(len(model.predictors)) for each in bound_terms(model, at)]
+    predictor, counts, found = model.predictors[position], Counter[str](), []
+    for term, parameters in zip(predictor.design.terms, predictor.term_parameters, strict=True):
+        counts[term.function] += 1
+        tag = f"{term.function}{counts[term.function]}_{predictor_tag(model, position)}"
+        found.append(BoundTerm(cast(SpecialTerm, term), parameters, owner_of(model, position), tag))
+    return found

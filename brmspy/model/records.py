@@ -9,44 +9,16 @@ from typing import TYPE_CHECKING, Literal
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.records import GroupDistribution, Observations, PredictorDesign
 from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.priors.scope import Correlation, Parameter
 
 if TYPE_CHECKING:
     from brmspy.design import Design
     from brmspy.families import Family
+    from brmspy.model.residuals import Residuals
     from brmspy.model.specification.records import Specification
-    from brmspy.priors import Density, PriorTable
+    from brmspy.priors import PriorTable
 
 SamplePrior = Literal["no", "yes", "only"]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """One scalar under its brms name. Its density holds its bounds, natural or the user's."""
-
-    name: str
-    prior: Density
-    has_own_prior: bool = False
-    """Whether the user set a prior for this very coefficient."""
-
-
-@dataclass(frozen=True)
-class MatrixPrior:
-    """`lkj` with `(eta,)`, or `inv_wishart` with `(df,)` and a scale matrix.
-
-    An inverse-Wishart covers the SDs too, whose own priors are then flat.
-    """
-
-    name: Literal["lkj", "inv_wishart"]
-    args: tuple[float, ...]
-    scale: tuple[tuple[float, ...], ...] = ()
-
-
-@dataclass(frozen=True)
-class Correlation:
-    """One correlation matrix, over some columns of a block or over the responses."""
-
-    members: tuple[int, ...]
-    prior: MatrixPrior
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +33,8 @@ class Predictor:
     """An ordinal `mu` has no intercept column, and its `centres` apply to the thresholds."""
     coefficients: tuple[Parameter, ...]
     """One a column. An `Intercept` class prior is on the centred intercept."""
-    monotonic_coefficients: tuple[Parameter, ...] = ()
-    simplex_priors: tuple[tuple[float, ...], ...] = ()
-    """The Dirichlet concentrations of each monotonic term."""
-    smooth_sds: tuple[Parameter, ...] = ()
+    term_parameters: tuple[tuple[Parameter, ...], ...] = ()
+    """For each of the design's terms."""
 
     @property
     def free_columns(self) -> FloatArray:
@@ -120,7 +90,7 @@ class Model:
     responses: tuple[Response, ...]
     predictors: tuple[Predictor, ...]
     blocks: tuple[GroupBlock, ...]
-    rescor: Correlation | None
+    residuals: Residuals
     priors: PriorTable
     sample_prior: SamplePrior = "no"
 
@@ -133,8 +103,8 @@ class Model:
         return {block.group: len(block.levels) for block in self.blocks}
 
     def row_weights(self, response: int) -> FloatArray | None:
-        """Responses with residual correlations share the weights that any of them has."""
-        sharing = self.responses if self.rescor else [self.responses[response]]
+        """Responses that depend on each other share the weights that any of them has."""
+        sharing = [self.responses[response]] if self.residuals.has_independent_responses else self.responses
         stated = (each.observations.weights for each in sharing)
         return next((weights for weights in stated if weights is not None), None)
 

@@ -1,15 +1,20 @@
-"""The same model over other rows."""
+"""The same model over other rows; and the rows that it cannot tell apart, whose work is done once."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from operator import itemgetter
+from typing import Any
+
+import numpy as np
 
 from brmspy.arrays import IntArray, map_arrays
 from brmspy.design import Design
 from brmspy.design.records import Observations
+from brmspy.distinct import Distinct, distinct_rows
 from brmspy.model.building.blocks import LinkedTerms, arrange_terms, block_matrix
 from brmspy.model.building.responses import predictor_designs
+from brmspy.model.names import bound_terms
 from brmspy.model.records import GroupBlock, Model
 
 
@@ -47,3 +52,24 @@ def _with_terms(block: GroupBlock, sets: list[LinkedTerms]) -> GroupBlock:
 
 def take_observations(observations: Observations, rows: slice | IntArray) -> Observations:
     return map_arrays(itemgetter(rows), observations)
+
+
+def design_cells(model: Model) -> Distinct:
+    """Rows with the same linear predictors, whatever the parameters. A silent term keeps all apart."""
+    columns: list[Any] = [block.index for block in model.blocks]
+    for position, predictor in enumerate(model.predictors):
+        columns += [*predictor.design.matrix.T, predictor.design.offset]
+        for each in bound_terms(model, position):
+            keys = each.term.row_keys()
+            columns.extend([np.arange(model.n_rows)] if keys is None else keys)
+    return distinct_rows(
+        [*columns, *(column for block in model.blocks for column in block.matrix.T)], model.n_rows
+    )
+
+
+def identical_rows(model: Model, cells: Distinct) -> Distinct:
+    """Rows with the same likelihood, whatever the parameters."""
+    observed = [vars(response.observations).values() for response in model.responses]
+    columns = [value for values in observed for value in values if isinstance(value, np.ndarray)]
+    columns += [] if model.residuals.has_independent_rows else [np.arange(model.n_rows)]
+    return distinct_rows([cells.of_row, *columns], model.n_rows)

@@ -17,9 +17,6 @@ from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import printed_quantities
 from brmspy.posterior.draws_table import draws_columns, select_columns
 from brmspy.posterior.estimates import estimate_table, percent, tails
-from brmspy.posterior.extractors import COEFFICIENT_CLASSES
-
-_TITLES = {"sd": "Group-level SDs", "cor": "Correlations", "rescor": "Correlations", "simo": "Simplexes"}
 
 
 def interval_note(prob: float) -> str:
@@ -51,14 +48,12 @@ def estimates_plot(
 
 
 def kind_of(quantity: Quantity, by_response: bool) -> str:
-    if quantity.class_ not in COEFFICIENT_CLASSES:
-        title = _TITLES.get(
-            quantity.class_, quantity.dpar if quantity.is_family_parameter else quantity.class_
-        )
+    if not quantity.is_coefficient:
+        title = quantity.kind.caption or quantity.class_
         if quantity.class_ != "sd":
             return title
     else:
-        title = "Intercepts" if quantity.coef.partition("[")[0] == "Intercept" else "Coefficients"
+        title = "Intercepts" if quantity.is_intercept else "Coefficients"
     owners = [quantity.resp] * by_response + [quantity.dpar] * (not quantity.dpar.startswith("mu"))
     return f"{title}: {', '.join(owners)}" if owners else title
 

@@ -23,7 +23,6 @@ from brmspy.plots.figure import (
 )
 from brmspy.plots.intervals import MOST_NAMED, draw_intervals, name_rows, names_width, rows_height
 from brmspy.posterior.diagnostics import printed_quantities
-from brmspy.posterior.extractors import COEFFICIENT_CLASSES
 from brmspy.pruning import Pruning
 from brmspy.pruning.record import FINAL, MAXIMAL
 from brmspy.pruning.structure import Structure
@@ -77,7 +76,7 @@ def side_by_side_plot(pruning: Pruning) -> Plot:
     kinds = {
         each.label: kind_of(each, len(posterior.model.responses) > 1)
         for each in printed_quantities(posterior)
-        if each.class_ in COEFFICIENT_CLASSES
+        if each.is_coefficient
     }
     titles = np.array([kinds[name] for name in table.index])
     parts = {title: table[titles == title] for title in dict.fromkeys(titles)}

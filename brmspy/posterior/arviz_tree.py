@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.model.draws.quantities import named_draws
+from brmspy.model import declarations, named_draws
 from brmspy.model.records import Model
+from brmspy.parameters.declarations import Normals
 from brmspy.posterior import prediction
 from brmspy.posterior.effects import GroupEffects, group_effects
 from brmspy.posterior.record import Posterior
@@ -89,10 +90,9 @@ def _parameters(posterior: Posterior) -> Variables:
             f"{name.removeprefix('r_')}__coef": [effects.coef for effects in columns],
         }
         variables[name] = np.stack([effects.values for effects in columns], axis=-1), labels
-    for predictor, drawn in zip(model.predictors, draws.predictors, strict=True):
-        for smooth, values in zip(predictor.design.smooths, drawn.smooth_coefficients, strict=True):
-            name = f"s_{predictor.prefix}{smooth.name}_1"
-            variables[name] = values.copy(), {f"{name}__basis": np.arange(values.shape[1]) + 1}
+    for each in (each for each in declarations(model) if isinstance(each, Normals)):
+        name = each.entries[0].name.rpartition("[")[0]
+        variables[name] = draws[each.key].copy(), {f"{name}__basis": np.arange(each.shape[0]) + 1}
     return variables
 
 

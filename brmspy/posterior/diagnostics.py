@@ -11,7 +11,7 @@ import pandas as pd
 from brmspy.arrays import FloatArray
 from brmspy.backends.protocol import SamplerSettings
 from brmspy.display import Block, Displayable, Fields, Paragraph
-from brmspy.model.draws.quantities import Quantity, quantities
+from brmspy.model import Quantity, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
 from brmspy.posterior.modes import mode_notes
 from brmspy.posterior.record import Posterior
@@ -71,7 +71,7 @@ class Diagnostics(Displayable):
 
 def printed_quantities(posterior: Posterior) -> list[Quantity]:
     found = quantities(posterior.model, posterior.draws, effects=False)
-    return [quantity for quantity in found if quantity.class_ not in ("Intercept", "lprior")]
+    return [quantity for quantity in found if quantity.kind.section is not None]
 
 
 def diagnose(posterior: Posterior) -> Diagnostics:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.model.draws.quantities import named_draws
+from brmspy.model import named_draws
 from brmspy.posterior.options import check_flags, listed
 from brmspy.posterior.record import Posterior
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from brmspy.arrays import FloatArray
-from brmspy.model.names import suffix_of
+from brmspy.parameters.naming import Owner
 from brmspy.posterior.record import Posterior
 
 
@@ -24,7 +24,7 @@ class GroupEffects:
 
     @property
     def variable(self) -> str:
-        return f"r_{self.group}_{suffix_of(self.prefix)}" if self.prefix else f"r_{self.group}"
+        return f"r_{self.group}_{Owner(self.prefix).suffix}" if self.prefix else f"r_{self.group}"
 
 
 def group_effects(posterior: Posterior) -> list[GroupEffects]:

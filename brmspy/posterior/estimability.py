@@ -15,8 +15,10 @@ import pandas as pd
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import aliased_columns
 from brmspy.display import Block, Paragraph
-from brmspy.model import Model, Predictor, PredictorDraws, quantities, select_draws
+from brmspy.model import Draws, Model, Predictor, bound_terms, quantities, select_draws
+from brmspy.model.names import predictor_tag, threshold_key
 from brmspy.posterior.record import Posterior
+from brmspy.terms.protocol import BoundTerm
 
 PRIOR_ONLY = "Prior.Only"
 """The column that marks such rows. A table has it only if it has such a row."""
@@ -34,25 +36,18 @@ def probe_of(posterior: Posterior) -> Posterior | None:
     model = posterior.model
     if model.sample_prior == "only":
         return None
-    directions = [_null_directions(_informed_columns(model, each)) for each in model.predictors]
+    directions = [_null_directions(_informed_columns(model, at)) for at in range(len(model.predictors))]
     if not any(map(len, directions)):
         return None
     chosen = np.linspace(0, posterior.n_draws - 1, _PROBED_DRAWS).astype(np.int64)
     draws = select_draws(posterior.draws, np.tile(chosen, 2))
-    predictors, responses = list(draws.predictors), list(draws.responses)
-    for position, (predictor, found) in enumerate(zip(model.predictors, directions, strict=True)):
-        if not found:
-            continue
-        values = _as_linear(predictor, predictors[position], _has_thresholds(model, predictor))
-        # Each dependent coefficient takes its value in another draw, which is a move of a plausible size.
-        own = values[:_PROBED_DRAWS, list(found)]
-        values[_PROBED_DRAWS:] += (np.roll(own, 1, axis=0) - own) @ np.array([*found.values()])
-        if _has_thresholds(model, predictor):
-            response, constant, values = responses[predictor.response], values[:, :1], values[:, 1:]
-            assert response.thresholds is not None
-            responses[predictor.response] = replace(response, thresholds=response.thresholds - constant)
-        predictors[position] = _from_linear(predictor, predictors[position], values)
-    draws = replace(draws, predictors=tuple(predictors), responses=tuple(responses))
+    for position, found in enumerate(directions):
+        if found:
+            values = _as_linear(model, position, draws)
+            # Each dependent coefficient takes its value in another draw, which is a move of a plausible size.
+            own = values[:_PROBED_DRAWS, list(found)]
+            values[_PROBED_DRAWS:] += (np.roll(own, 1, axis=0) - own) @ np.array([*found.values()])
+            draws = _from_linear(model, position, draws, values)
     return replace(posterior, draws=draws, statistics={"lp__": np.zeros((2, _PROBED_DRAWS))})
 
 
@@ -83,13 +78,17 @@ def _has_thresholds(model: Model, predictor: Predictor) -> bool:
     return predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
 
 
-def _informed_columns(model: Model, predictor: Predictor) -> FloatArray:
-    """X, in the rows that bear on it: the thresholds' constant, the coefficients, each monotonic step."""
+def _spans(model: Model, position: int) -> list[tuple[BoundTerm, FloatArray]]:
+    return [(each, span) for each in bound_terms(model, position) if (span := each.term.span()) is not None]
+
+
+def _informed_columns(model: Model, position: int) -> FloatArray:
+    """X, in the rows that bear on it: the thresholds' constant, the coefficients, and each term's span."""
+    predictor = model.predictors[position]
     design, first = predictor.design, int(_has_thresholds(model, predictor))
-    steps = [
-        (term.codes[:, None] > np.arange(term.steps)) * term.multiplier[:, None] for term in design.monotonics
-    ]
-    matrix = np.hstack([np.ones((model.n_rows, first)), design.matrix, *steps])
+    matrix = np.hstack(
+        [np.ones((model.n_rows, first)), design.matrix, *(span for _, span in _spans(model, position))]
+    )
     # A coefficient that the user fixed is known, as if observed. An intercept is fixed at the means.
     known = np.eye(len(design.coefs), matrix.shape[1], first)
     known[:1, first : first + len(design.coefs)] += design.centres * (design.classes[:1] == ("Intercept",))
@@ -126,22 +125,25 @@ def _null_directions(matrix: FloatArray) -> dict[int, FloatArray]:
     return directions
 
 
-def _as_linear(predictor: Predictor, draws: PredictorDraws, has_thresholds: bool) -> FloatArray:
+def _as_linear(model: Model, position: int, draws: Draws) -> FloatArray:
     """The coefficients of `_informed_columns`."""
-    terms = zip(predictor.design.monotonics, draws.monotonic_coefficients.T, draws.simplexes, strict=True)
-    heights = [term.steps * slope[:, None] * simplex for term, slope, simplex in terms]
-    return np.hstack([np.zeros((len(draws.coefficients), int(has_thresholds))), draws.coefficients, *heights])
+    constant = np.zeros((len(draws), int(_has_thresholds(model, model.predictors[position]))))
+    spanned = (each.term.to_span(each.by_role(draws.values)) for each, _ in _spans(model, position))
+    return np.hstack([constant, draws[f"b_{predictor_tag(model, position)}"], *spanned])
 
 
-def _from_linear(predictor: Predictor, draws: PredictorDraws, values: FloatArray) -> PredictorDraws:
-    widths = [len(predictor.coefficients), *(term.steps for term in predictor.design.monotonics)]
-    coefficients, *heights = np.split(values, np.cumsum(widths)[:-1], axis=1)
-    totals = [each.sum(axis=1, keepdims=True) for each in heights]
-    return replace(
-        draws,
-        coefficients=coefficients,
-        monotonic_coefficients=np.hstack([values[:, :0], *totals]) / widths[1:],
-        simplexes=tuple(
-            each / np.where(total, total, 1) for each, total in zip(heights, totals, strict=True)
-        ),
-    )
+def _from_linear(model: Model, position: int, draws: Draws, values: FloatArray) -> Draws:
+    predictor, spans = model.predictors[position], _spans(model, position)
+    widths = [
+        _has_thresholds(model, predictor),
+        len(predictor.coefficients),
+        *(span.shape[1] for _, span in spans),
+    ]
+    constant, coefficients, *spanned = np.split(values, np.cumsum(widths)[:-1], axis=1)
+    changed = {f"b_{predictor_tag(model, position)}": coefficients}
+    for (each, _), own in zip(spans, spanned, strict=True):
+        changed |= each.by_key(each.term.from_span(own))
+    if constant.size:
+        key = threshold_key(model, predictor.response)
+        changed[key] = draws[key] - constant
+    return draws.replacing(changed)

@@ -11,14 +11,12 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
-from brmspy.model.draws.quantities import quantities
+from brmspy.model import quantities
 from brmspy.model.names import column_labels
 from brmspy.posterior.effects import group_effects
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimate_table, estimates
 from brmspy.posterior.options import Names, check_flags, select
 from brmspy.posterior.record import Posterior
-
-COEFFICIENT_CLASSES = ("b", "bs", "bsp")
 
 
 class Tables(Displayable, dict[str, Any]):
@@ -105,19 +103,19 @@ def variance_components(posterior: Posterior, layout: Layout) -> Tables:
         correlation = _block_diagonal([values.correlation for _, values in own]) if correlated else None
         tables[group] = _components(np.hstack([values.sds for _, values in own]), correlation, labels, layout)
     sigmas = {
-        response.name: values.scalars["sigma"]
-        for response, values in zip(model.responses, draws.responses, strict=True)
+        response.name: posterior.scalars(position)["sigma"]
+        for position, response in enumerate(model.responses)
         if "sigma" in response.scalars
     }
     if sigmas:
-        rescor = draws.rescor if len(sigmas) == len(model.responses) else None
+        rescor = draws.values.get("rescor") if len(sigmas) == len(model.responses) else None
         tables["residual__"] = _components(np.column_stack([*sigmas.values()]), rescor, [*sigmas], layout)
     return tables
 
 
 def population(posterior: Posterior) -> dict[str, FloatArray]:
     found = quantities(posterior.model, posterior.draws, effects=False)
-    return {each.label: each.values for each in found if each.class_ in COEFFICIENT_CLASSES}
+    return {each.label: each.values for each in found if each.is_coefficient}
 
 
 def effects_by_group(posterior: Posterior) -> dict[str, tuple[tuple[str, ...], dict[str, FloatArray]]]:

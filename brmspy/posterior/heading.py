@@ -30,7 +30,7 @@ def model_fields(model: Model) -> list[tuple[str, str]]:
         "Formula": "\n".join(model.specification.formula_lines()),
         "Data": f"data (Number of observations: {model.n_rows})",
         "Dropped": _dropped(model),
-        "Coding": "\n".join(model.design.coding + model.design.recipe.describe_orders()),
+        "Coding": "\n".join(model.design.coding + model.design.recipe.describe_terms()),
         "Event": "\n".join(_outcomes(model, "binary")),
         "Order": "\n".join(_outcomes(model, "ordinal")),
         "Base": "\n".join(_outcomes(model, "categorical")),

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.draws.quantities import Quantity
+from brmspy.model import Quantity
 from brmspy.posterior.convergence import Convergence, convergence
 
 NOTABLE_SHARE = 0.01

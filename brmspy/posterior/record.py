@@ -11,12 +11,13 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.backends.cmdstan.installation import find_cmdstan
 from brmspy.errors import warn
-from brmspy.model.draws.prior_sampling import prior_draws
+from brmspy.model import BlockDraws, prior_draws
+from brmspy.model.names import scalar_key
 
 if TYPE_CHECKING:
     from brmspy.backends.protocol import SamplerSettings
     from brmspy.backends.settings import FitSettings
-    from brmspy.model.draws.records import Draws
+    from brmspy.model import Draws
     from brmspy.model.records import Model
     from brmspy.posterior.modes import Modes
 
@@ -44,9 +45,10 @@ class Posterior:
 
     def __post_init__(self) -> None:
         # Nearly all later work reads one level's draws at a time, several times faster if they are adjacent.
-        if not all(block.effects.flags.f_contiguous for block in self.draws.blocks):
-            blocks = (replace(block, effects=np.asfortranarray(block.effects)) for block in self.draws.blocks)
-            object.__setattr__(self, "draws", replace(self.draws, blocks=tuple(blocks)))
+        keys = [BlockDraws.keys(position).effects for position in range(len(self.model.blocks))]
+        if unordered := [key for key in keys if not self.draws[key].flags.f_contiguous]:
+            ordered = {key: np.asfortranarray(self.draws[key]) for key in unordered}
+            object.__setattr__(self, "draws", self.draws.replacing(ordered))
         if self.prior_draws is None and self.model.sample_prior == "yes":
             rng = np.random.default_rng(self.sampler.seed)
             object.__setattr__(self, "prior_draws", prior_draws(self.model, rng, self.n_draws))
@@ -64,6 +66,11 @@ class Posterior:
     def has_several_modes(self) -> bool:
         """Whether the draws are a mixture in which the lesser modes matter."""
         return self.modes is not None and self.modes.matter
+
+    def scalars(self, response: int) -> dict[str, FloatArray]:
+        """The draws of a family's parameters that have no formula."""
+        dpars = self.model.responses[response].scalars
+        return {dpar: self.draws[scalar_key(self.model, response, dpar)] for dpar in dpars}
 
     def refit_settings(self) -> FitSettings:
         """`settings`, on the embedded engine if the fit came from CmdStan and this machine lacks it."""

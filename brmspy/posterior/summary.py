@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
-from brmspy.model.draws.quantities import Quantity
+from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, RESIDUAL, Section
 from brmspy.posterior.diagnostics import Diagnostics, printed_quantities
 from brmspy.posterior.estimability import legend_of_marks, marked, prior_only_parameters
 from brmspy.posterior.estimates import Interval, Point, centre_and_error, interval_bounds, percent
-from brmspy.posterior.extractors import COEFFICIENT_CLASSES
 from brmspy.posterior.heading import heading_fields
 from brmspy.posterior.record import Posterior
 from brmspy.priors import PriorTable
+from brmspy.terms.protocol import term_sections
 
 _FORMATS = {"Bulk_ESS": ".0f", "Tail_ESS": ".0f"}
 
@@ -26,12 +26,9 @@ class Summary(Displayable):
     """Each table holds unrounded values, and is empty where the model has no such parameters."""
 
     heading: tuple[tuple[str, str], ...]
-    fixed: pd.DataFrame
+    tables: Mapping[Section, pd.DataFrame]
+    """Each is also an attribute, such as `fixed`, `spec_pars` or `rescor`."""
     random: Mapping[str, pd.DataFrame]
-    spec_pars: pd.DataFrame
-    rescor: pd.DataFrame
-    splines: pd.DataFrame
-    mo: pd.DataFrame
     ngrps: Mapping[str, int]
     nobs: int
     prior: PriorTable | None
@@ -39,38 +36,38 @@ class Summary(Displayable):
     problems: tuple[str, ...]
     digits: int | None = None
     prior_only: tuple[str, ...] = ()
-    """The rows of `fixed` and `mo` that the data cannot estimate."""
+    """The rows that the data cannot estimate."""
     notes: tuple[str, ...] = ()
 
-    @property
-    def rescor_pars(self) -> pd.DataFrame:
-        return self.rescor
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        wanted = "rescor" if name == "rescor_pars" else name
+        for section, table in vars(self).get("tables", {}).items():
+            if section.attribute == wanted:
+                return table
+        raise AttributeError(f"A summary has no {name!r}.")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(section.attribute for section in self.tables)]
 
     def blocks(self) -> Sequence[Block]:
         priors = [] if self.prior is None else [Heading("Priors"), *self.prior.blocks()]
-        groups: list[Block] = [
-            self._table(table, f"~{group} (Number of levels: {self.ngrps[group]})")
-            for group, table in self.random.items()
-        ]
         return [
             Fields(self.heading),
             *priors,
-            *self._section("Smoothing Spline Hyperparameters", self.splines),
-            *([Heading("Multilevel Hyperparameters")] if groups else []),
-            *groups,
-            *self._section("Regression Coefficients", self.fixed),
-            *self._section("Monotonic Simplex Parameters", self.mo),
-            *self._section("Further Distributional Parameters", self.spec_pars),
-            *self._section("Residual Correlations", self.rescor),
+            *(block for section in sorted([*self.tables, GROUP_LEVEL]) for block in self._section(section)),
             Paragraph(self.footer),
             *(Paragraph(f"Note: {note}") for note in self.notes),
             *(Paragraph(f"Warning: {problem}") for problem in self.problems),
         ]
 
-    def _section(self, title: str, table: pd.DataFrame) -> Iterator[Block]:
-        if len(table):
+    def _section(self, section: Section) -> Iterator[Block]:
+        if section == GROUP_LEVEL:
+            yield from [Heading(section.title)] * bool(self.random)
+            for group, table in self.random.items():
+                yield self._table(table, f"~{group} (Number of levels: {self.ngrps[group]})")
+        elif len(table := self.tables[section]):
             table = marked(table, table.index.isin(self.prior_only))
-            yield from (Heading(title), self._table(table), *legend_of_marks(table))
+            yield from (Heading(section.title), self._table(table), *legend_of_marks(table))
 
     def _table(self, table: pd.DataFrame, caption: str = "") -> Table:
         return Table(table, caption, _FORMATS, fixed_format(self.digits))
@@ -92,22 +89,18 @@ def summarise(
     limits = [f"{side}-{percent(prob)}% CI" for side in "lu"]
     columns = pd.Index(["Estimate", "Est.Error", *limits, "Rhat", "Bulk_ESS", "Tail_ESS"])
 
-    def section(belongs: Callable[[Quantity], bool]) -> pd.DataFrame:
-        rows = [row for row, quantity in enumerate(printed) if belongs(quantity)]
+    def table(section: Section, group: str = "") -> pd.DataFrame:
+        rows = [
+            row for row, each in enumerate(printed) if (each.kind.section, each.group) == (section, group)
+        ]
         return pd.DataFrame(numbers[rows], index=[printed[row].label for row in rows], columns=columns.copy())
 
-    def group_section(group: str) -> pd.DataFrame:
-        return section(lambda quantity: quantity.group == group)
-
+    sections = [COEFFICIENTS, FAMILY, RESIDUAL, *term_sections()]
     levels, prior_only = model.level_counts, prior_only_parameters(posterior)
     return Summary(
         heading=tuple(heading_fields(posterior)),
-        fixed=section(lambda quantity: quantity.class_ in COEFFICIENT_CLASSES),
-        random={group: group_section(group) for group in levels},
-        spec_pars=section(lambda quantity: quantity.is_family_parameter),
-        rescor=section(lambda quantity: quantity.class_ == "rescor"),
-        splines=section(lambda quantity: quantity.class_ == "sds"),
-        mo=section(lambda quantity: quantity.class_ == "simo"),
+        tables={section: table(section) for section in sections},
+        random={group: table(GROUP_LEVEL, group) for group in levels},
         ngrps=levels,
         nobs=model.n_rows,
         prior=model.priors if priors else None,

@@ -16,7 +16,6 @@ MAD_TO_SD = 1.4826
 _LINKS_THAT_SCALE = ("identity", "log", "inverse", "sqrt")
 
 CORRELATION = "lkj(1)"
-SIMPLEX = "dirichlet(1)"
 GROUP_DF = "gamma(2, 0.1)"
 GROUP_SDLOG = "normal(0, 1)"
 

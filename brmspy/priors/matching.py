@@ -12,8 +12,6 @@ from brmspy.priors.parsing import FLAT, ParsedPrior, parse_number, parse_prior
 from brmspy.priors.statements import Bound, Prior, Target
 from brmspy.priors.table import PriorRow, PriorTable, table_order
 
-# What each class with more than one number takes; the first is its example.
-_JOINT_PRIORS = {"cor": ("lkj", "inv_wishart"), "rescor": ("lkj", "inv_wishart"), "simo": ("dirichlet",)}
 _JOINT_CLASSES = {"lkj": "cor or rescor", "inv_wishart": "cor, rescor, sd or sigma", "dirichlet": "simo"}
 # brms lists these only under their own group or coefficient.
 _NO_CLASS_ROW = ("simo", "df", "sdlog")
@@ -65,9 +63,9 @@ class PriorMatcher:
             self.note("An inverse-Wishart prior on an SD is on its square: inv_gamma(df / 2, scale / 2).")
         return density
 
-    def joint(self, target: Target, default: str) -> ParsedPrior:
-        """The prior of a correlation matrix or a simplex."""
-        text, allowed = default, _JOINT_PRIORS[target.class_]
+    def joint(self, target: Target, default: str, allowed: Sequence[str]) -> ParsedPrior:
+        """The prior of several numbers together, such as a correlation matrix."""
+        text = default
         for level, stated, source in self._levels(target):
             if stated:
                 text = stated.text or text

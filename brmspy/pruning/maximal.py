@@ -13,7 +13,7 @@ import pandas as pd
 from brmspy.design import ResponseFormula, as_frame, build_design, write_effects
 from brmspy.design.data.frames import match_name
 from brmspy.design.records import GroupTerm, ResponseDesign, ResponseKind
-from brmspy.design.terms.monotonic import is_monotonic
+from brmspy.design.terms.special import kind_of_term
 from brmspy.design.usage import INTERCEPT
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph
 from brmspy.errors import BrmspyError
@@ -23,7 +23,6 @@ from brmspy.formula import (
     Formula,
     Functions,
     Name,
-    is_call,
     names_in,
     parse_expression,
     parse_formula,
@@ -110,7 +109,7 @@ def _fullest(
 ) -> tuple[Formula, list[Omission]]:
     """`groups` give the grouping factors and their options. The terms of other factors stay as they are."""
     terms = [term for term in formula.population.terms if term != (INTERCEPT,)]
-    special = [term for term in terms if is_monotonic(term) or is_call(term[0], "s")]
+    special = {term: found.function for term in terms if (found := kind_of_term(term))}
     effects = parse_expression(" + ".join(["1", *(term_text(term) for term in terms if term not in special)]))
     trial = [replace(bar, effects=effects, correlated=True) for bar in groups]
     others = [bar for bar in formula.groups if bar.group not in {each.group for each in groups}]
@@ -119,7 +118,7 @@ def _fullest(
     bars, omissions = [], []
     for bar, term in zip(trial, response.predictors["mu"].groups, strict=False):
         faults = _faults(term, response, family)
-        faults |= {term_text(each): "mo() and s() cannot vary by group." for each in special}
+        faults |= {term_text(each): f"{name}() cannot vary by group." for each, name in special.items()}
         omissions += [Omission(name, bar.group, reason) for name, reason in faults.items()]
         if kept := [source for source in term.sources if source.term not in faults]:
             bars.append(replace(bar, effects=parse_expression(write_effects(kept))))

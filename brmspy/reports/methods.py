@@ -89,7 +89,9 @@ def _data(model: Model) -> str:
 def _families(model: Model) -> str:
     clauses = [_family(response, len(model.responses) > 1) for response in model.responses]
     if len(model.responses) > 1:
-        clauses.append(f"residual correlations were {'not ' * (model.rescor is None)}estimated")
+        clauses.append(
+            f"residual correlations were {'not ' * model.residuals.has_independent_responses}estimated"
+        )
     names = {"student": "Student-t", "lognormal": "standardised lognormal"}
     clauses += [
         f"effects by {block.group} in gr() had a {names[block.dist]} distribution"
@@ -115,9 +117,7 @@ def _coding(model: Model) -> str:
     """In the summary's own words."""
     fields = dict(model_fields(model))
     clauses = [f"the factor {line.replace(': ', ' had ', 1)}" for line in model.design.coding]
-    clauses += [
-        f"the term {line.replace(': ', ' had ', 1)}" for line in model.design.recipe.describe_orders()
-    ]
+    clauses += [f"the term {line.replace(': ', ' had ', 1)}" for line in model.design.recipe.describe_terms()]
     openings = {"Event": "the event was", "Order": "the categories were ordered as", "Base": "the outcome"}
     for name, opening in openings.items():
         clauses += [f"{opening} {line}" for line in fields.get(name, "").splitlines()]

@@ -7,8 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from brmspy.display import joined
-from brmspy.model import Correlation, Model, Parameter, Predictor
+from brmspy.model import Correlation, Model, Parameter, Predictor, declarations
+from brmspy.model.draws import covered_sds, stated_parameters
 from brmspy.model.names import is_centred
+from brmspy.parameters.declarations import Correlations, Simplex
+from brmspy.parameters.naming import CENTRED, B
 from brmspy.priors import Density
 from brmspy.priors.distributions import DISTRIBUTIONS
 
@@ -84,52 +87,30 @@ def _kinds(model: Model) -> Iterator[tuple[str, _Assigned]]:
     # Without the mean's among them, "the intercept" would be taken for one that has another prior, or none.
     has_mean = all(is_centred(each) for each in model.predictors if each.dpar.startswith("mu"))
     yield f"intercept(s){_where(centred)}" * has_mean, intercepts
-    slopes = [
-        p
-        for each in model.predictors
-        for p in (*each.coefficients[is_centred(each) :], *each.monotonic_coefficients)
-    ]
-    yield "coefficient(s)", _own(slopes)
+    nouns: dict[str, list[Parameter]] = {}
+    covered, others = covered_sds(model), list[Parameter]()
+    for entry, parameter in stated_parameters(model):
+        if entry.kind != CENTRED and parameter.name not in covered:
+            (nouns.setdefault(entry.kind.noun, []) if entry.kind.noun else others).append(parameter)
+    yield B.noun, _own(nouns.pop(B.noun, []))
     ordinal = [each for each in model.responses if each.thresholds]
     where = _where(model.predictors[each.predictors["mu"]] for each in ordinal)
     thresholds = _own([p for each in ordinal for p in each.thresholds])
     yield f"threshold(s){where}", [(name + where, text) for name, text in thresholds]
-    simplexes = [
-        (f"the simplex of {each.prefix}{term.name}", _call("Dirichlet", concentrations))
-        for each in model.predictors
-        for term, concentrations in zip(each.design.monotonics, each.simplex_priors, strict=True)
-    ]
-    yield "", simplexes
-    yield "smoothing SD(s)", _own([p for each in model.predictors for p in each.smooth_sds])
-    yield from _group_kinds(model)
-    # An inverse-Wishart covers the SDs as well, whose own priors are then placeholders.
-    is_wishart = model.rescor is not None and model.rescor.prior.name != "lkj"
-    yield (
-        "",
-        _own(
-            [
-                p
-                for each in model.responses
-                for dpar, p in each.scalars.items()
-                if not (is_wishart and dpar == "sigma")
-            ]
-        ),
-    )
-    if model.rescor is not None:
-        yield (
-            "",
-            [(f"the residual {'covariance' if is_wishart else 'correlation'} matrix", _matrix(model.rescor))],
-        )
+    yield from ((noun, _own(parameters)) for noun, parameters in nouns.items())
+    yield "", list(dict.fromkeys(_joint_priors(model)))
+    yield "", _own(others)
 
 
-def _group_kinds(model: Model) -> Iterator[tuple[str, _Assigned]]:
-    sds, matrices = [], []
-    for block in model.blocks:
-        covered = {k for each in block.correlations if each.prior.name != "lkj" for k in each.members}
-        sds += [sd for k, sd in enumerate(block.sds) if k not in covered]
-        for each in block.correlations:
-            kind = "correlation" if each.prior.name == "lkj" else "covariance"
-            matrices.append((f"the {kind}s by {block.group}", _matrix(each)))
-    yield "group-level SD(s)", _own(sds)
-    yield "", list(dict.fromkeys(matrices))
-    yield "", _own([block.shape for block in model.blocks if block.shape is not None])
+def _joint_priors(model: Model) -> Iterator[tuple[str, str]]:
+    for each in declarations(model):
+        if isinstance(each, Simplex):
+            name = each.entries[0].label.rpartition("1[")[0]
+            yield f"the simplex of {name}", _call("Dirichlet", each.concentrations)
+        elif isinstance(each, Correlations):
+            for correlation, (entry, *_) in zip(each.sets, each.entries, strict=True):
+                kind = "correlation" if correlation.prior.name == "lkj" else "covariance"
+                yield (
+                    f"the {kind}s by {entry.group}" if entry.group else f"the residual {kind} matrix",
+                    _matrix(correlation),
+                )

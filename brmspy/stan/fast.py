@@ -10,24 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
 from brmspy.likelihood.pilot import Plan
 from brmspy.likelihood.pilot.integration import can_integrate
 from brmspy.likelihood.pilot.rows import RowDesign, row_design
-from brmspy.model import GroupBlock, Model
-from brmspy.stan.fast_data import coordinate_data, correlation_kinds, integration_data, spread_priors
+from brmspy.model import GroupBlock, Model, bound_terms, declarations
+from brmspy.model.names import predictor_tag
+from brmspy.stan.fast_data import coordinate_data, correlation_kinds, integration_data, slot_sources
 from brmspy.stan.fast_rows import predictor_rows
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
-from brmspy.stan.names import all_smooth_names, simplex_names
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
-from brmspy.stan.shared import (
-    NO_LIKELIHOOD,
-    block_context,
-    shared_context,
-    shared_data,
-)
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
+from brmspy.stan.textbook import NO_LIKELIHOOD, block_context, textbook_context, textbook_data, textbook_start
 
 WARMUP, ADAPT_DELTA = 300, 0.9
 """Short, since the chains start in place; and careful, since an SD bends the posterior."""
@@ -38,13 +32,21 @@ JITTER = 1.5
 
 
 def program_for(original: Model, plan: Plan) -> Program:
-    model, slots = plan.model, model_slots(plan.model)
+    model, slots = plan.model, model_slots(plan.model, slot_sources(plan))
     is_merged = model.sample_prior == "only" or can_merge_rows(model)
     rows = plan.cells.first if is_merged else slice(None)
     design = plan.normal.design if plan.normal else row_design(model, rows)
     likelihood = _likelihood(plan, is_merged)
 
-    data = shared_data(model, slots, plan.population, design, rows) | dict(likelihood.data)
+    data = {"N": design.size, **textbook_data(model, slots, None if plan.normal else rows), **likelihood.data}
+    for position, (columns, offset) in enumerate(zip(design.fixed, design.offsets, strict=True)):
+        tag, population = predictor_tag(model, position), plan.population
+        own = {key: at - population.of_predictor[position].start for key, at in population.of_key.items()}
+        data[f"X_{tag}"] = columns[:, own[f"b_{tag}"]]
+        data |= {f"offset_{tag}": offset} if offset.any() else {}
+        if plan.normal:  # Rotated rows are none of the data's, but each term is its columns times a vector.
+            linear = [term.linear for term in bound_terms(model, position)]
+            data |= {f"columns_{each.key}": columns[:, own[each.key]] for each in linear if each}
     data |= predictor_rows(model, _sampled(design, plan), data)
     coordinates, log_determinant = coordinate_data(plan, slots)
     may_integrate = can_integrate(model, plan.normal)
@@ -53,9 +55,12 @@ def program_for(original: Model, plan: Plan) -> Program:
     blocks = [_block(model, block, number) for number, block in enumerate(model.blocks, start=1)]
     if may_integrate:
         blocks[-1]["can_integrate"] = True
+    whitened = [each.key for each in plan.population.penalised]
     code = render_program(
         "fast.stan.j2",
-        **shared_context(model, slots, likelihood, design),
+        **textbook_context(model, slots, likelihood, design.offsets, whitened),
+        is_rotated=plan.normal is not None,
+        whitened=plan.population.penalised,
         blocks=blocks,
         has_bounded=len(plan.coordinates.bounded) > 0,
         has_scalars=len(plan.population.scalar_priors) > 0,
@@ -63,10 +68,12 @@ def program_for(original: Model, plan: Plan) -> Program:
     shapes = _coordinate_shapes(plan, slots)
     is_bent = "z_spreads" in shapes and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
     adapt_delta = ADAPT_DELTA if is_bent else STAN_ADAPT_DELTA
-    simplexes = dict(zip(simplex_names(model), plan.simplexes, strict=True))
-    start = partial(_start, shapes, simplexes)
-    centre = {name: np.zeros(shape) for name, shape in shapes.items()} | simplexes
-    return Program(code, data, WARMUP, adapt_delta, original, plan.placements, start, centre)
+    own = textbook_start(
+        model, slots, {d.key: d.typical() for d in declarations(model)} | dict(plan.held), whitened
+    )
+    centre = {name: np.zeros(shape) for name, shape in shapes.items()} | own
+    orders = [each.source for each in plan.placements], [each.columns for each in plan.placements]
+    return Program(code, data, WARMUP, adapt_delta, original, *orders, partial(_start, shapes, own), centre)
 
 
 def _sampled(design: RowDesign, plan: Plan) -> RowDesign:
@@ -89,13 +96,15 @@ def _block(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
 
 
 def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int, ...]]:
-    """The variables of the parameters block but the simplexes, in its order."""
-    model, coordinates = plan.model, plan.coordinates
-    counts = {"bounded": len(coordinates.bounded), "spreads": len(spread_priors(slots))}
+    """The variables of the parameters block that the pilot whitens, in its order."""
+    coordinates = plan.coordinates
+    counts = {
+        "bounded": len(coordinates.bounded),
+        "spreads": sum(len(slot.priors) for slot in slots if slot.source == "spreads"),
+    }
     shapes = {"z_population": coordinates.root.shape[1:]}
     shapes |= {f"z_{name}": (count,) for name, count in counts.items() if count}
-    for name, smooth in zip(all_smooth_names(model), coordinates.smooths, strict=True):
-        shapes[f"z_{name}"] = smooth.score.shape
+    shapes |= {f"z_{each.key}": each.shape for each in plan.population.penalised}
     for number, block in enumerate(plan.sampled_blocks, start=1):
         shapes |= {f"z_pairs_{number}": block.correlation_centre.shape, f"z_{number}": block.score.shape}
     if coordinates.rescor_warp is not None:
@@ -104,8 +113,6 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
 
 
 def _start(
-    shapes: dict[str, tuple[int, ...]], simplexes: dict[str, FloatArray], rng: np.random.Generator
+    shapes: dict[str, tuple[int, ...]], own: dict[str, Any], rng: np.random.Generator
 ) -> dict[str, Any]:
-    shaken = {name: shares * rng.uniform(0.7, 1.3, len(shares)) for name, shares in simplexes.items()}
-    starts = {name: rng.uniform(-JITTER, JITTER, shape) for name, shape in shapes.items()}
-    return starts | {name: shares / shares.sum() for name, shares in shaken.items()}
+    return {name: rng.uniform(-JITTER, JITTER, shape) for name, shape in shapes.items()} | own

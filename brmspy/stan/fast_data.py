@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,17 +13,17 @@ from brmspy.likelihood.pilot import Plan
 from brmspy.likelihood.pilot.coordinates import BlockCoordinates
 from brmspy.likelihood.pilot.rows import level_sums
 from brmspy.likelihood.pilot.spreads import spread_warp
-from brmspy.model import GroupBlock
+from brmspy.model import GroupBlock, bound_terms
+from brmspy.model.declarations import shape_key
+from brmspy.model.names import predictor_tag, scalar_key, threshold_key
 from brmspy.priors import Density
-from brmspy.stan.names import all_smooth_names, monotonic_names
-from brmspy.stan.places import slot_places
-from brmspy.stan.slots import Slot, bounds_of
+from brmspy.stan.slots import Slot, Source, bounds_of
 
 
 def coordinate_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float]:
     """The data, and the log determinant of the maps in them that no parameter changes."""
-    model, population, coordinates = plan.model, plan.population, plan.coordinates
-    data = {name: np.add(places, 1) for name, places in slot_places(model, population, slots).items()}
+    model, coordinates = plan.model, plan.coordinates
+    data = {name: np.add(places, 1) for name, places in _places(plan, slots).items()}
     data |= _population_data(plan) | _spread_data(plan, slots) | _term_data(plan)
     log_determinant = coordinates.log_determinant
     n_swept = 0
@@ -92,12 +92,49 @@ def _population_data(plan: Plan) -> dict[str, Any]:
     return data
 
 
-def spread_priors(slots: Sequence[Slot]) -> list[Density]:
-    return [prior for slot in slots if slot.source == "spreads" for prior in slot.priors]
+def slot_sources(plan: Plan) -> dict[str, Source]:
+    """By key, the vector that holds each parameter which the pilot whitens."""
+    model, population = plan.model, plan.population
+    scalars = [scalar_key(model, *place) for place in population.scalars]
+    scalars += [threshold_key(model, position) for position in population.gaps]
+    sources: list[tuple[Source, Iterable[str]]] = [
+        ("population", population.of_key),
+        ("scalars", scalars),
+        ("spreads", _spread_keys(plan)),
+    ]
+    return {key: source for source, keys in sources for key in keys}
+
+
+def _spread_keys(plan: Plan) -> list[str]:
+    blocks = list(enumerate(plan.model.blocks))
+    sds = [*(f"sd_{i + 1}" for i, _ in blocks), *(each.sd.key for each in plan.population.penalised)]
+    return sds + [shape_key(block, i) for i, block in blocks if block.shape]
+
+
+def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
+    """Where each slot's entries sit in its source, counted from 0."""
+    model, population, named = plan.model, plan.population, {slot.name: slot for slot in slots}
+    at: dict[str, Any] = dict(population.of_key)
+    at |= {scalar_key(model, *key): place for key, place in population.scalars.items()}
+    taken = 0
+    for key in _spread_keys(plan):
+        at[key] = taken + np.arange(len(named[key].priors))
+        taken += len(at[key])
+    places = {
+        f"{key}_place": np.ravel(own)[0] if key in named and not named[key].size else own
+        for key, own in at.items()
+    }
+    for position, gaps in population.gaps.items():
+        name, mu = threshold_key(model, position), model.responses[position].predictors["mu"]
+        places |= {f"{name}_place": gaps, f"{name}_shift": population.intercepts[mu]}
+        anchors = population.anchors[position]
+        places |= {f"{name}_first": anchors.start, f"{name}_last": anchors.stop - 1}
+    return places
 
 
 def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
-    priors = spread_priors(slots)
+    named = {slot.name: slot for slot in slots}
+    priors = [prior for key in _spread_keys(plan) for prior in named[key].priors]
     if not priors:
         return {}
     shapes = [
@@ -107,7 +144,7 @@ def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     ]
     warps = [
         *(block.sd_warps for block in plan.coordinates.blocks),
-        *(smooth.sd_warp for smooth in plan.coordinates.smooths),
+        *(each.sd_warp for each in plan.coordinates.penalised),
         *(spread_warp(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
     ]
     return {"n_spreads": len(priors), "spread_warp": np.vstack(warps).T, "spread_bounds": bounds_of(priors)}
@@ -121,21 +158,17 @@ def _heavy(prior: Density) -> Density:
 def _term_data(plan: Plan) -> dict[str, Any]:
     model, population = plan.model, plan.population
     data: dict[str, Any] = {}
-    for name, smooth in zip(all_smooth_names(model), plan.coordinates.smooths, strict=True):
-        data |= {
-            f"information_{name}": smooth.information,
-            f"score_{name}": smooth.score,
-            f"effect_{name}": smooth.effect,
-        }
-    simplexes = iter(plan.simplexes)
-    for position, predictor in enumerate(model.predictors):
-        intercept = population.intercepts.get(position)
-        for name, term in zip(monotonic_names(model, position), predictor.design.monotonics, strict=True):
-            data[f"balance_{name}"] = balance = np.zeros((population.size, term.steps))
-            simplex = next(simplexes)
-            if intercept is not None and intercept not in plan.coordinates.bounded:
-                reached = np.bincount(term.codes, term.multiplier, term.steps + 1)[:0:-1].cumsum()[::-1]
-                balance[intercept] = term.steps * (reached - reached @ simplex) / model.n_rows
+    for each, chosen in zip(population.penalised, plan.coordinates.penalised, strict=True):
+        data |= {f"{name}_{each.key}": getattr(chosen, name) for name in ("information", "score", "effect")}
+    for position in range(len(model.predictors)):
+        intercept, terms = population.intercepts.get(position), bound_terms(model, position)
+        for term in terms:
+            data |= term.by_key(term.term.drift_data(term.held_at(plan.held)))
+        if terms:
+            is_free = intercept not in plan.coordinates.bounded
+            data[f"intercept_{predictor_tag(model, position)}"] = (
+                is_free * (np.arange(population.size) == intercept) * 1.0
+            )
     return data
 
 

@@ -12,7 +12,7 @@ from brmspy.distinct import Distinct, distinct_rows
 from brmspy.likelihood.pilot.rows import RowDesign, columns_of
 from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model import Model
-from brmspy.stan.names import predictor_tag
+from brmspy.model.names import predictor_tag
 
 LOOKUP_COST = 3
 """A row's look-up costs about as much as this many of a matrix product's terms."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from brmspy.arrays import IntArray
 from brmspy.families.intervals import is_truncated
+from brmspy.model.names import predicted_dpars, response_suffix
 from brmspy.model.records import Model, Response
 from brmspy.stan.likelihood_data import Request, Subset, Units
 from brmspy.stan.likelihood_rows import ResponseShape, Rows, macros
@@ -26,30 +27,26 @@ class Likelihood:
     data: Mapping[str, Any]
 
 
-def response_suffix(model: Model, response_position: int) -> str:
-    return f"_{response_position + 1}" if len(model.responses) > 1 else ""
-
-
-def predictor_variable(model: Model, predictor_position: int) -> str:
-    """The name of the vector that holds a linear predictor."""
-    position = model.predictors[predictor_position].response
-    response = model.responses[position]
-    dpar = _predicted(response)[list(response.predictors.values()).index(predictor_position)]
-    return f"eta_{dpar}{response_suffix(model, position)}"
-
-
 def can_merge_rows(model: Model) -> bool:
     """Whether the likelihood has a form in which the rows that share their predictors are counted once."""
-    return model.rescor is None and all(
-        macros(f"families/{response.family.name}").merges and response.observations.se is None
-        for response in model.responses
+    residuals = model.residuals
+    return (
+        residuals.has_independent_rows
+        and residuals.has_independent_responses
+        and all(
+            getattr(macros(response.family.distribution.template), "merges", False)
+            and response.observations.has_only(
+                "trials", "weights", "censoring", "interval_end", "lower", "upper"
+            )
+            for response in model.responses
+        )
     )
 
 
 def render_likelihood(model: Model, cells: IntArray | None = None) -> Likelihood:
     """`cells` gives each row's place, from 0, in the linear predictors; None if each row has its own."""
     shapes = tuple(_shape(model, position, cells is not None) for position in range(len(model.responses)))
-    text, requests = _write(shapes, model.rescor is not None)
+    text, requests = _write(shapes, model.residuals.template)
     data = {}
     for position, wanted in enumerate(requests):
         response = _weighted(model, position)
@@ -66,13 +63,6 @@ def _weighted(model: Model, position: int) -> Response:
     return replace(response, observations=replace(response.observations, weights=model.row_weights(position)))
 
 
-def _predicted(response: Response) -> tuple[str, ...]:
-    """A categorical response's predictors are numbered, since labels never enter the text."""
-    if response.family.kind == "categorical":
-        return tuple(f"mu{number + 1}" for number in range(len(response.predictors)))
-    return tuple(response.predictors)
-
-
 def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
     response = model.responses[position]
     observations = _weighted(model, position).observations
@@ -81,7 +71,7 @@ def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
     return ResponseShape(
         response.family,
         response_suffix(model, position),
-        _predicted(response),
+        predicted_dpars(response),
         tuple(response.scalars),
         merged,
         weighted=observations.weights is not None,
@@ -96,15 +86,9 @@ def _kinds(above: bool, below: bool, between: bool) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=128)
-def _write(shapes: tuple[ResponseShape, ...], rescor: bool) -> tuple[Likelihood, list[dict[str, Request]]]:
+def _write(shapes: tuple[ResponseShape, ...], template: str) -> tuple[Likelihood, list[dict[str, Request]]]:
     responses = [Rows.of(shape) for shape in shapes]
-    if rescor:
-        statements = macros("likelihood/correlated").statements(responses)
-    else:
-        write = macros("likelihood/response").statements
-        statements = "".join(
-            write(rows, macros(f"families/{rows.response.family.name}")) for rows in responses
-        )
+    statements = macros(template).statements(responses)
     declare = macros("likelihood/data").declaration
     declarations = "".join(
         declare(name, request, replace(rows, subset=request.subset))

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.arrangement import Placement
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.model import Draws, Model
-from brmspy.stan.reading import output_names, read_draws
+from brmspy.stan.reading import DRAWN_AFTERWARDS, output_names, read_draws
 
 STAN_WARMUP, STAN_ADAPT_DELTA = 1000, 0.8
-DRAWN_AFTERWARDS = "integrated_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +24,10 @@ class Program:
     warmup: int
     adapt_delta: float
     model: Model
-    placements: tuple[Placement, ...]
+    block_order: Sequence[int]
+    """The model's position of each of the program's blocks."""
+    column_orders: Sequence[IntArray]
+    """Likewise, of each block's columns."""
     start: Callable[[np.random.Generator], dict[str, Any]]
     """Draws one chain's value of each variable in the parameters block."""
     centre: Mapping[str, Any] | None = None
@@ -34,7 +35,7 @@ class Program:
 
     @property
     def outputs(self) -> list[str]:
-        return output_names(self.model)
+        return output_names(self.model, self.block_order)
 
     @property
     def landmarks(self) -> list[str]:
@@ -60,4 +61,4 @@ class Program:
 
     def read(self, variables: Mapping[str, FloatArray]) -> Draws:
         """From chains x draws x ... of the `outputs`."""
-        return read_draws(self.model, self.placements, self.natural(variables))
+        return read_draws(self.model, self.block_order, self.column_orders, self.natural(variables))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from brmspy.model.records import Model, Parameter
+from brmspy.model import Model, declarations
+from brmspy.model.names import predictor_tag
+from brmspy.parameters.declarations import Ordered, Scalars
 from brmspy.priors import Density
-from brmspy.stan.names import SHAPE_NAMES, predictor_tag, scalar_names, smooth_names, threshold_name
 
 Source = Literal["population", "scalars", "spreads"]
 
@@ -34,8 +35,8 @@ class Slot:
     """A Stan expression; None for a scalar."""
     meaning: str
     priors: tuple[Density, ...]
-    source: Source
-    """The vector that the fast program takes it from."""
+    source: Source | None
+    """The vector that the fast program takes it from, unless it is a parameter itself."""
     is_ordered: bool = False
 
     @cached_property
@@ -45,7 +46,7 @@ class Slot:
             entries = tuple(i for i, prior in enumerate(self.priors) if prior.name == distribution)
             n_arguments = 0 if distribution == "log_uniform" else len(self.priors[entries[0]].args)
             # Coefficients are always indexed, so that their number stays out of the program's shape.
-            is_indexed = self.source == "population" or len(entries) < len(self.priors)
+            is_indexed = str(self.size).startswith("K_") or len(entries) < len(self.priors)
             kinds.append(
                 PriorKind(f"{self.name}_{distribution}", distribution, n_arguments, is_indexed, entries)
             )
@@ -89,48 +90,19 @@ def bounds_of(priors: Iterable[Density]) -> np.ndarray:
     return np.array([(prior.lower, prior.upper) for prior in priors], dtype=float).reshape(-1, 2).T
 
 
-def model_slots(model: Model) -> list[Slot]:
-    return [*_coefficient_slots(model), *_family_slots(model), *_spread_slots(model)]
-
-
-def _priors(parameters: Iterable[Parameter]) -> tuple[Density, ...]:
-    return tuple(parameter.prior for parameter in parameters)
-
-
-def _coefficient_slots(model: Model) -> Iterator[Slot]:
-    for position, predictor in enumerate(model.predictors):
-        tag = predictor_tag(model, position)
-        yield Slot(
-            f"b_{tag}", f"K_{tag}", f"coefficients of {tag}", _priors(predictor.coefficients), "population"
+def model_slots(model: Model, sources: Mapping[str, Source]) -> list[Slot]:
+    """Those whose keys are not among the `sources` keep the textbook's coordinates."""
+    sizes = {f"b_{(tag := predictor_tag(model, at))}": f"K_{tag}" for at in range(len(model.predictors))}
+    sizes |= {f"sd_{i + 1}": f"M_{i + 1}" for i in range(len(model.blocks))}
+    return [
+        Slot(
+            each.key,
+            sizes.get(each.key, f"n_{each.key}") if each.is_vector else None,
+            each.meaning,
+            tuple(parameter.prior for parameter in each.parameters),
+            sources.get(each.key),
+            isinstance(each, Ordered),
         )
-        if monotonic := _priors(predictor.monotonic_coefficients):
-            yield Slot(
-                f"bsp_{tag}", str(len(monotonic)), "monotonic effects, a step", monotonic, "population"
-            )
-
-
-def _family_slots(model: Model) -> Iterator[Slot]:
-    seen = set()
-    for (position, dpar), name in scalar_names(model).items():
-        parameter = model.responses[position].scalars[dpar]
-        if name not in seen:
-            seen.add(name)
-            yield Slot(name, None, "a parameter of the family", (parameter.prior,), "scalars")
-    for position, response in enumerate(model.responses):
-        if priors := _priors(response.thresholds):
-            name = threshold_name(model, position)
-            yield Slot(
-                name, f"n_{name}", "thresholds, at the columns' means", priors, "scalars", is_ordered=True
-            )
-
-
-def _spread_slots(model: Model) -> Iterator[Slot]:
-    for i, block in enumerate(model.blocks, start=1):
-        yield Slot(f"sd_{i}", f"M_{i}", f"SDs of block {i}", _priors(block.sds), "spreads")
-    for position, predictor in enumerate(model.predictors):
-        for name, sd in zip(smooth_names(model, position), predictor.smooth_sds, strict=True):
-            yield Slot(f"sds_{name}", None, "SD of a smooth's coefficients", (sd.prior,), "spreads")
-    for i, block in enumerate(model.blocks, start=1):
-        if block.shape is not None:
-            name = f"{SHAPE_NAMES[block.dist]}_{i}"
-            yield Slot(name, None, f"shape of the effects of block {i}", (block.shape.prior,), "spreads")
+        for each in declarations(model)
+        if isinstance(each, Scalars)
+    ]

@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 import pandas as pd
 
+import brmspy.terms  # noqa: F401 (each kind registers itself)
 from brmspy.design import ResponseFormula, build_design
 from brmspy.formula import parse_formula
 

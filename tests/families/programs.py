@@ -8,9 +8,11 @@ import stanli
 
 from brmspy.backends.encoding import to_json
 from brmspy.families import DparValues
+from brmspy.model.names import predictor_tag, response_suffix
 from brmspy.model.records import Model, Response
+from brmspy.model.residuals import CorrelatedResponses, Independent, Outcome
 from brmspy.stan.functions import definitions_for
-from brmspy.stan.likelihood import predictor_variable, render_likelihood, response_suffix
+from brmspy.stan.likelihood import render_likelihood
 
 
 def stand_in(families, observations, values, rescor=False):
@@ -20,7 +22,31 @@ def stand_in(families, observations, values, rescor=False):
         places = {dpar: len(predictors) + number for number, dpar in enumerate(given.predicted)}
         predictors += [SimpleNamespace(response=position) for _ in places]
         responses.append(Response("y", "y", family, observed, places, dict.fromkeys(given.scalars)))
-    return Model(None, None, tuple(responses), tuple(predictors), (), rescor or None, None)
+    return Model(
+        None,
+        None,
+        tuple(responses),
+        tuple(predictors),
+        (),
+        CorrelatedResponses(None) if rescor else Independent(),
+        None,
+    )
+
+
+def outcomes(families, observations, values):
+    return [Outcome(k, *each) for k, each in enumerate(zip(families, observations, values, strict=True))]
+
+
+def joint_log_likelihood(families, observations, values, rescor):
+    return CorrelatedResponses(None).log_likelihood(
+        outcomes(families, observations, values), {"rescor": rescor}
+    )
+
+
+def joint_simulate(families, observations, values, rescor, rng):
+    return CorrelatedResponses(None).simulate(
+        outcomes(families, observations, values), {"rescor": rescor}, rng
+    )
 
 
 @dataclass
@@ -39,7 +65,7 @@ class Wrapped:
         for position, (response, given) in enumerate(zip(self.model.responses, self.values, strict=True)):
             suffix = response_suffix(self.model, position)
             for dpar, place in response.predictors.items():
-                self.variables[predictor_variable(self.model, place)] = given.predicted[dpar][first]
+                self.variables[f"eta_{predictor_tag(self.model, place)}"] = given.predicted[dpar][first]
             self.variables |= {dpar + suffix: value[0] for dpar, value in given.scalars.items()}
             if given.thresholds is not None:
                 self.variables["thresholds" + suffix] = given.thresholds

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from brmspy.design.records import Observations
-from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, joint_log_likelihood, log_likelihood
+from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, log_likelihood
 from brmspy.families.special import log_skew_normal_cdf
 from tests.families.cases import CASES, ROWS, observe, term_sets, true_log_likelihood, typical_values
 from tests.families.extremes import EXTREMES, log_integral
+from tests.families.programs import joint_log_likelihood
 
 
 def test_every_family_has_a_case():

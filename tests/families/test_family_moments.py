@@ -13,12 +13,12 @@ from brmspy.families import (
     DparValues,
     brmsfamily,
     expected_value,
-    joint_simulate,
     response_variance,
     simulate,
 )
 from tests.families.cases import CASES, LATENT, log_density, observe, truth, typical_values
 from tests.families.extremes import EXTREMES
+from tests.families.programs import joint_simulate
 
 NUMERIC = [name for name in CASES if DISTRIBUTIONS[name].kind not in ("ordinal", "categorical")]
 TRUNCATABLE = [name for name in CASES if "trunc" in DISTRIBUTIONS[name].terms]

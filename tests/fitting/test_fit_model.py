@@ -31,7 +31,7 @@ def model():
 
 
 def slopes(posterior):
-    return posterior.draws.predictors[0].coefficients[:, 1]
+    return posterior.draws["b_mu"][:, 1]
 
 
 def test_a_default_fit_records_what_is_needed_to_repeat_it(model):

@@ -1,11 +1,12 @@
 """A small data set with a column for every feature, and made-up draws for any model of it."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from brmspy.model import BlockDraws, Draws, PredictorDraws, ResponseDraws, build_model, log_prior, specify
+from brmspy.model import Draws, build_model, declarations, specify
+from brmspy.parameters.declarations import Correlations, Ordered, Simplex
 from brmspy.priors.matrices import sample_lkj
 
 
@@ -35,41 +36,33 @@ def model_of(formula, data=DATA, **arguments):
     return build_model(specify(formula, **arguments), data)
 
 
+def made_up_values(model, rng, count, positive, coefficients, effects):
+    """Some draws of every declaration. Each of the functions takes a shape."""
+
+    def draw(each):
+        shape = (count, *each.shape)
+        if isinstance(each, Correlations):
+            matrices = np.tile(each.typical(), (count, 1, 1))
+            for own in each.sets:
+                matrices[:, *np.ix_(own.members, own.members)] = sample_lkj(rng, count, len(own.members), 4)
+            return matrices
+        if isinstance(each, Simplex):
+            return rng.dirichlet(np.ones(each.shape), count)
+        if each.is_latent:
+            return effects(shape)
+        if isinstance(each, Ordered):
+            return positive(shape).cumsum(axis=1)
+        values = (coefficients if all(entry.is_coefficient for entry in each.entries) else positive)(shape)
+        values += 3 * each.key.startswith("df_")
+        for column, parameter in enumerate(each.parameters):
+            if parameter.prior.is_constant:
+                values.reshape(count, -1)[:, column] = parameter.prior.args[0]
+        return values
+
+    return {each.key: draw(each) for each in declarations(model)}
+
+
 def random_draws(model, count=7):
     rng = np.random.default_rng(2)
-
-    def positive(*shape):
-        return rng.uniform(1.2, 2, (count, *shape))
-
-    def block_draws(block):
-        size = len(block.coefs)
-        correlation = np.tile(np.eye(size), (count, 1, 1))
-        for each in block.correlations:
-            correlation[:, *np.ix_(each.members, each.members)] = sample_lkj(rng, count, len(each.members), 4)
-        effects = rng.normal(0, 0.03, (count, len(block.levels), size))
-        return BlockDraws(positive(size), correlation, effects, positive() if block.shape else None)
-
-    def predictor_draws(design):
-        return PredictorDraws(
-            rng.normal(0, 0.3, (count, len(design.coefs))),
-            rng.normal(size=(count, len(design.monotonics))),
-            tuple(rng.dirichlet(np.ones(term.steps), count) for term in design.monotonics),
-            positive(len(design.smooths)),
-            tuple(rng.normal(size=(count, smooth.matrix.shape[1])) for smooth in design.smooths),
-        )
-
-    scalars = {each.name: positive() for response in model.responses for each in response.scalars.values()}
-    draws = Draws(
-        tuple(predictor_draws(predictor.design) for predictor in model.predictors),
-        tuple(map(block_draws, model.blocks)),
-        tuple(
-            ResponseDraws(
-                {dpar: scalars[each.name] for dpar, each in response.scalars.items()},
-                positive(len(response.thresholds)).cumsum(axis=1) if response.thresholds else None,
-            )
-            for response in model.responses
-        ),
-        sample_lkj(rng, count, len(model.responses), 2) if model.rescor else None,
-        np.zeros(count),
-    )
-    return replace(draws, log_prior=log_prior(model, draws))
+    draws = (partial(rng.uniform, 1.2, 2), partial(rng.normal, 0, 0.3), partial(rng.normal, 0, 0.03))
+    return Draws.of(model, made_up_values(model, rng, count, *draws))

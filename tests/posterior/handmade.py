@@ -1,12 +1,15 @@
 """Fits whose draws are made up, for tests of what is read from draws."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from brmspy.api.fit import Fit
 from brmspy.backends import FitSettings
-from brmspy.model import BlockDraws, Draws, PredictorDraws, ResponseDraws, build_model, specify
+from brmspy.model import Draws, build_model, specify
 from brmspy.posterior import Posterior
+from tests.model.examples import made_up_values
 
 
 def study(seed=0, groups=6, size=10):
@@ -31,53 +34,9 @@ def study(seed=0, groups=6, size=10):
     )
 
 
-def _correlations(rng, size, width, sets):
-    whole = np.tile(np.eye(width), (size, 1, 1))
-    for members in sets:
-        roots = rng.normal(size=(size, len(members), len(members) + 5))
-        roots /= np.linalg.norm(roots, axis=-1, keepdims=True)
-        whole[:, *np.ix_(members, members)] = roots @ roots.transpose(0, 2, 1)
-    return whole
-
-
 def made_up_draws(model, rng, size):
-    def positive(*shape):
-        return rng.lognormal(0, 0.2, (size, *shape))
-
-    def values(parameters, free):
-        for column, parameter in enumerate(parameters):
-            if parameter.prior.name == "constant":
-                free[:, column] = parameter.prior.args[0]
-        return free
-
-    predictors = [
-        PredictorDraws(
-            values(each.coefficients, rng.normal(0.3, 0.1, (size, len(each.coefficients)))),
-            rng.normal(0, 0.1, (size, len(each.design.monotonics))),
-            tuple(rng.dirichlet(np.ones(term.steps), size) for term in each.design.monotonics),
-            positive(len(each.design.smooths)),
-            tuple(rng.normal(0, 0.1, (size, smooth.matrix.shape[1])) for smooth in each.design.smooths),
-        )
-        for each in model.predictors
-    ]
-    blocks = [
-        BlockDraws(
-            values(each.sds, positive(len(each.coefs))),
-            _correlations(rng, size, len(each.coefs), [c.members for c in each.correlations]),
-            rng.normal(0, 0.1, (size, len(each.levels), len(each.coefs))),
-            None if each.shape is None else 3 + positive(),
-        )
-        for each in model.blocks
-    ]
-    responses = [
-        ResponseDraws(
-            {name: values([scalar], positive(1))[:, 0] for name, scalar in each.scalars.items()},
-            positive(len(each.thresholds)).cumsum(axis=1) if each.thresholds else None,
-        )
-        for each in model.responses
-    ]
-    rescor = model.rescor and _correlations(rng, size, len(responses), [model.rescor.members])
-    return Draws(tuple(predictors), tuple(blocks), tuple(responses), rescor, rng.normal(size=size))
+    draws = (partial(rng.lognormal, 0, 0.2), partial(rng.normal, 0.3, 0.1), partial(rng.normal, 0, 0.1))
+    return Draws(made_up_values(model, rng, size, *draws), rng.normal(size=size))
 
 
 def made_up_posterior(model, settings):

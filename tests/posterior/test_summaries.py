@@ -33,9 +33,7 @@ def with_statistics(fit, **statistics):
 
 
 def with_sigma(fit, sigma):
-    draws = fit.posterior.draws
-    responses = (replace(draws.responses[0], scalars={"sigma": np.ravel(sigma)}),)
-    return Fit(replace(fit.posterior, draws=replace(draws, responses=responses)))
+    return Fit(replace(fit.posterior, draws=fit.posterior.draws.replacing({"sigma": np.ravel(sigma)})))
 
 
 def test_draws_have_brms_names_in_brms_order(fit, draws):

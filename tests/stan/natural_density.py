@@ -3,7 +3,9 @@
 import numpy as np
 from scipy import special, stats
 
-from brmspy.model import pointwise_log_likelihood
+from brmspy.model import bound_terms, pointwise_log_likelihood
+from brmspy.model.names import predictor_tag, scalar_key, threshold_key
+from brmspy.parameters.declarations import Normals, Scalars, Simplex
 
 IN_SCIPY = {
     "normal": stats.norm,
@@ -21,21 +23,22 @@ IN_SCIPY = {
 
 def scalars(model, draws):
     """Each scalar parameter with its draws, where its prior applies."""
-    for predictor, values in zip(model.predictors, draws.predictors, strict=True):
-        at_means = values.coefficients @ predictor.design.centres
+    for position, predictor in enumerate(model.predictors):
+        coefficients = draws[f"b_{predictor_tag(model, position)}"]
+        at_means = coefficients @ predictor.design.centres
         shift = np.outer(
             at_means, np.equal(predictor.design.classes, "Intercept") if predictor.coefficients else []
         )
-        yield from zip(predictor.coefficients, (values.coefficients + shift).T, strict=True)
-        yield from zip(predictor.monotonic_coefficients, values.monotonic_coefficients.T, strict=True)
-        yield from zip(predictor.smooth_sds, values.smooth_sds.T, strict=True)
+        yield from zip(predictor.coefficients, (coefficients + shift).T, strict=True)
         response = model.responses[predictor.response]
         if predictor.dpar == "mu" and response.thresholds:
-            thresholds = draws.responses[predictor.response].thresholds
+            thresholds = draws[threshold_key(model, predictor.response)]
             yield from zip(response.thresholds, thresholds.T - at_means, strict=True)
+    for each in of_terms(model, Scalars):
+        yield from zip(each.parameters, np.atleast_2d(draws[each.key].T), strict=True)
     shared = {
-        parameter: values.scalars[dpar]
-        for response, values in zip(model.responses, draws.responses, strict=True)
+        parameter: draws[scalar_key(model, position, dpar)]
+        for position, response in enumerate(model.responses)
         for dpar, parameter in response.scalars.items()
     }
     yield from shared.items()
@@ -45,17 +48,19 @@ def scalars(model, draws):
             yield block.shape, values.shape
 
 
+def of_terms(model, kind):
+    return [each for term in bound_terms(model) for each in term.declared.values() if isinstance(each, kind)]
+
+
 def correlation_sets(model, draws):
     for block, values in zip(model.blocks, draws.blocks, strict=True):
         for each in block.correlations:
             members = list(each.members)
             yield each.prior, values.correlation[:, members][:, :, members], values.sds[:, members]
-    if model.rescor:
-        yield (
-            model.rescor.prior,
-            draws.rescor,
-            np.column_stack([r.scalars.get("sigma") for r in draws.responses]),
-        )
+    if "rescor" in draws.values:
+        ones = np.ones(len(draws))
+        sigmas = [draws.values.get(f"sigma_{k + 1}", ones) for k in range(len(model.responses))]
+        yield model.residuals.correlation.prior, draws["rescor"], np.column_stack(sigmas)
 
 
 def natural_vector(model, draws):
@@ -64,9 +69,8 @@ def natural_vector(model, draws):
         matrix[:, *np.tril_indices(matrix.shape[1], -1)] for _, matrix, _ in correlation_sets(model, draws)
     ]
     parts += [values.effects.reshape(len(values.effects), -1) for values in draws.blocks]
-    for values in draws.predictors:
-        parts += [*values.smooth_coefficients, *(simplex[:, 1:] for simplex in values.simplexes)]
-    return np.column_stack(parts)
+    parts += [draws[each.key] for each in of_terms(model, Normals)]
+    return np.column_stack([*parts, *(draws[each.key][:, 1:] for each in of_terms(model, Simplex))])
 
 
 def log_joint(model, draws):
@@ -83,11 +87,10 @@ def log_joint(model, draws):
         total += matrix_density(prior, matrices[0], sds[0])
     for block, values in zip(model.blocks, draws.blocks, strict=True):
         total += effects_density(block, values)
-    for predictor, values in zip(model.predictors, draws.predictors, strict=True):
-        for concentrations, simplex in zip(predictor.simplex_priors, values.simplexes, strict=True):
-            total += stats.dirichlet(concentrations).logpdf(simplex[0] / simplex[0].sum())
-        for sd, coefficients in zip(values.smooth_sds[0], values.smooth_coefficients, strict=True):
-            total += stats.norm(0, sd).logpdf(coefficients[0]).sum()
+    for each in of_terms(model, Simplex):
+        total += stats.dirichlet(each.concentrations).logpdf(draws[each.key][0] / draws[each.key][0].sum())
+    for each in of_terms(model, Normals):
+        total += stats.norm(0, draws[each.sd.key][0]).logpdf(draws[each.key][0]).sum()
     return total
 
 

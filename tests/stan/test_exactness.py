@@ -42,7 +42,7 @@ def misled(plan, rng):
     chosen = plan.coordinates
     blocks = tuple(map(wrong_block, chosen.blocks, plan.model.blocks))
     smooths = tuple(
-        replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.smooths
+        replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.penalised
     )
     changes = {"centre": wrong(chosen.centre), "prior_precision": wrong(np.ones(len(chosen.centre)))}
     if plan.model.blocks:
@@ -52,7 +52,7 @@ def misled(plan, rng):
         changes["stretch"] = Stretch(1 - 0.5 * is_linear, wrong(weights))
     scales = {i: wrong(np.ones(len(block.levels))) for i, block in enumerate(plan.model.blocks)}
     return replace(
-        plan, level_scales=scales, coordinates=replace(chosen, blocks=blocks, smooths=smooths, **changes)
+        plan, level_scales=scales, coordinates=replace(chosen, blocks=blocks, penalised=smooths, **changes)
     )
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from brmspy.backends import get_backend
-from brmspy.families import DISTRIBUTIONS, brmsfamily, joint_log_likelihood, log_likelihood
+from brmspy.families import DISTRIBUTIONS, brmsfamily, log_likelihood
 from brmspy.stan.functions import definitions_for
 from brmspy.stan.likelihood import can_merge_rows
 from tests.families.cases import CELLS, LATENT, observe, typical_values
 from tests.families.extremes import EXTREMES
-from tests.families.programs import Wrapped, stand_in, wrap
+from tests.families.programs import Wrapped, joint_log_likelihood, stand_in, wrap
 
 RESCOR = np.array([[1, 0.5], [0.5, 1]])
 
@@ -65,7 +65,7 @@ def switching_program(programs):
 def numpy_log_likelihood(program):
     responses = program.model.responses
     families, observations = [each.family for each in responses], [each.observations for each in responses]
-    if program.model.rescor:
+    if not program.model.residuals.has_independent_responses:
         return joint_log_likelihood(families, observations, program.values, RESCOR).sum()
     return log_likelihood(families[0], observations[0], program.values[0]).sum()
 

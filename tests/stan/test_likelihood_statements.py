@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, joint_log_likelihood, log_likelihood
+from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, log_likelihood
 from brmspy.stan.likelihood import can_merge_rows, render_likelihood
 from tests.families.cases import CELLS, ROWS, observe, term_sets, true_log_likelihood, typical_values
 from tests.families.extremes import EXTREMES
-from tests.families.programs import Wrapped, stand_in, wrap
+from tests.families.programs import Wrapped, joint_log_likelihood, stand_in, wrap
 
 
 @pytest.fixture(autouse=True)

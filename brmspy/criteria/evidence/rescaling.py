@@ -45,8 +45,7 @@ def rescaled(model: Model, names: Collection[str], scale: float) -> Model:
         replace(
             each,
             coefficients=change(each.coefficients),
-            monotonic_coefficients=change(each.monotonic_coefficients),
-            smooth_sds=change(each.smooth_sds),
+            term_parameters=tuple(map(change, each.term_parameters)),
         )
         for each in model.predictors
     )
@@ -62,7 +61,10 @@ def prior_text(model: Model, names: Collection[str]) -> list[str]:
 
 def _parameters(model: Model) -> Iterator[Parameter]:
     for predictor in model.predictors:
-        yield from (*predictor.coefficients, *predictor.monotonic_coefficients, *predictor.smooth_sds)
+        yield from predictor.coefficients
+        yield from (
+            each for own in predictor.term_parameters for each in own if each.prior.name != "dirichlet"
+        )
     for block in model.blocks:
         yield from block.sds
 

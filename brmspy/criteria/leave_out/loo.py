@@ -55,7 +55,7 @@ def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None 
 
 def _linked_responses(model: Model, response: int | None) -> set[int]:
     """The scored responses, and those that share parameters with them, directly or through others."""
-    if response is None or model.rescor:
+    if response is None or not model.residuals.has_independent_responses:
         return set(range(len(model.responses)))
     links = []
     for block in model.blocks:

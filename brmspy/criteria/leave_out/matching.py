@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.criteria.leave_out.coordinates import from_coordinates, to_coordinates
 from brmspy.criteria.leave_out.mending import mend
 from brmspy.criteria.pointwise import Pointwise
 from brmspy.criteria.psis import likelihood_efficiency, smooth, weighted_log_mean
 from brmspy.criteria.records import Loo
-from brmspy.model import log_latent_density, log_prior, pointwise_log_likelihood
+from brmspy.model import log_prior, pointwise_log_likelihood
+from brmspy.model.draws import from_coordinates, to_coordinates
 from brmspy.posterior import Posterior
 
 MOST_MOVES = 30
@@ -102,7 +102,7 @@ class _Matcher:
         """The log posterior density, and one row's log-likelihood."""
         model = self._posterior.model
         draws, density = from_coordinates(model, self._posterior.draws, points)
-        density += log_prior(model, draws) + log_latent_density(model, draws)
+        density += log_prior(model, draws.values, with_latent=True)
         density += self._pointwise.total(draws)
         own = pointwise_log_likelihood(model, draws, np.array([row]), self._response)[:, 0]
         return np.fmax(density, -np.inf), np.fmax(own, -np.inf)  # fmax drops NaN.

@@ -10,8 +10,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.criteria.new_levels.latent import Latent
-from brmspy.model import Draws, Model, dpar_values, take_observations
-from brmspy.model.draws.linear import summed_log_likelihood
+from brmspy.model import Draws, Model, outcome
 
 _MOST_NEWTON_STEPS = 60
 _MOST_HALVINGS = 30
@@ -50,29 +49,28 @@ class Conditional:
     def __init__(self, model: Model, draws: Draws, latent: Latent, response: int | None) -> None:
         positions = range(len(model.responses)) if response is None else [response]
         self.draws, self.latent, self.factor = draws, latent, latent.factor(draws)
-        self._responses = [model.responses[position] for position in positions]
-        self._observations = [take_observations(each.observations, latent.rows) for each in self._responses]
-        self._values = [dpar_values(model, draws, position, latent.rows) for position in positions]
-        self._rescor = draws.rescor if response is None else None
+        self._outcomes = [outcome(model, draws, position, latent.rows) for position in positions]
+        self._residuals = model.residuals
         self._targets = [
             (number, dpar, latent.predictors.index(predictor))
-            for number, each in enumerate(self._responses)
-            for dpar, predictor in each.predictors.items()
+            for number, position in enumerate(positions)
+            for dpar, predictor in model.responses[position].predictors.items()
             if predictor in latent.predictors
         ]
         self.offset = -latent.shift(latent.effects(draws))
         for number, dpar, column in self._targets:
-            self.offset[:, :, column] += self._values[number].predicted[dpar]
+            self.offset[:, :, column] += self._outcomes[number].values.predicted[dpar]
 
     @property
     def is_quadratic(self) -> bool:
         """Whether the effects move only the means of normal distributions that are observed in full."""
         return all(
             dpar == "mu"
-            and (family := self._responses[number].family).normal_scale is not None
+            and (family := self._outcomes[number].family).normal_scale is not None
             and family.link("mu").name == "identity"
-            and (seen := self._observations[number]).lower is None
-            and seen.upper is None
+            and (seen := self._outcomes[number].observations).has_only(
+                "weights", "se", "censoring", "interval_end"
+            )
             and (seen.censoring is None or not seen.censoring.any())
             for number, dpar, _ in self._targets
         )
@@ -81,13 +79,12 @@ class Conditional:
         return self.offset + self.latent.shift(times(self.factor, standard))
 
     def by_row(self, predictors: FloatArray) -> FloatArray:
-        values = list(self._values)
+        outcomes = list(self._outcomes)
         for number, dpar, column in self._targets:
-            values[number] = replace(
-                values[number], predicted={**values[number].predicted, dpar: predictors[:, :, column]}
-            )
-        families = [each.family for each in self._responses]
-        return summed_log_likelihood(families, self._observations, values, self._rescor)
+            values = outcomes[number].values
+            moved = replace(values, predicted={**values.predicted, dpar: predictors[:, :, column]})
+            outcomes[number] = outcomes[number]._replace(values=moved)
+        return self._residuals.log_likelihood(outcomes, self.draws.values)
 
     def log_likelihood(self, standard: FloatArray) -> FloatArray:
         return np.fmax(self.by_row(self.predictors(standard)).sum(axis=1), -np.inf)  # fmax drops NaN.

@@ -17,6 +17,7 @@ from brmspy.design.expressions.supplied import call_supplied
 from brmspy.design.expressions.transforms import TRANSFORMS, listed_labels
 from brmspy.design.limits import MAX_MAGNITUDE
 from brmspy.design.recipe import Recipe
+from brmspy.design.terms.special import KINDS
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import (
     RESPONSE_TERMS,
@@ -37,7 +38,7 @@ _FLOAT32_ERROR = 2.0**-22
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _CONDITIONS = (*_COMPARISONS, "&", "|")
 _TWINS = {"TRUE": "1", "1": "TRUE", "FALSE": "0", "0": "FALSE"}
-_WHOLE_TERMS = ("mo", "s", "col", "offset")
+_WHOLE_TERMS = ("col", "offset")
 _UNSUPPORTED = {
     **dict.fromkeys(
         ("t2", "te", "ti", "gp", "bs", "ns"), "For a smooth of one predictor use s(x) or s(x, by = f)."
@@ -200,7 +201,7 @@ class Variables(Evaluator):
             return call_supplied(self, node)
         if name in TRANSFORMS:
             return TRANSFORMS[name](self, node)
-        if name in _WHOLE_TERMS:
+        if name in (*_WHOLE_TERMS, *KINDS):
             raise BrmspyError(
                 f"{node} must be a term of the formula, not part of another call or the response."
             )
@@ -209,7 +210,7 @@ class Variables(Evaluator):
         return super().call(node)
 
     def function_names(self) -> Iterable[str]:
-        return [*super().function_names(), *TRANSFORMS, *_WHOLE_TERMS]
+        return [*super().function_names(), *TRANSFORMS, *_WHOLE_TERMS, *KINDS]
 
     def argument(self, node: Expression) -> Any:
         value = super().argument(node)

@@ -17,6 +17,7 @@ from brmspy.design.expressions.variables import Variables
 from brmspy.design.limits import check_size
 from brmspy.design.naming import level_suffixes
 from brmspy.design.terms.contrasts import Contrast, make_contrast
+from brmspy.design.terms.special import KINDS
 from brmspy.display import joined
 from brmspy.errors import BrmspyError, listing
 from brmspy.formula import Call, Constant, Expression, Name, bind, is_call, names_in, option
@@ -59,7 +60,7 @@ class Coder:
         self._pieces: dict[tuple[Expression, bool], Piece] = {}
 
     def is_factor(self, node: Expression) -> bool:
-        if is_call(node, "col", "mo", "s"):
+        if is_call(node, "col", *KINDS):
             return False
         value = self.variables.value(node)
         return isinstance(value, Factor | str) or (np.ndim(value) == 1 and value.dtype.kind == "b")

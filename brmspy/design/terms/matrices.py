@@ -26,6 +26,10 @@ class Columns:
     coefs: tuple[str, ...]
     sources: tuple[ColumnSource, ...]
 
+    def beside(self, other: Columns) -> Columns:
+        matrix = np.hstack([self.matrix, other.matrix])
+        return Columns(matrix, self.coefs + other.coefs, self.sources + other.sources)
+
 
 def code_terms(coder: Coder, terms: Sequence[Term], intercept: bool) -> list[list[Piece]]:
     factors = {

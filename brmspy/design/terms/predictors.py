@@ -9,14 +9,13 @@ from typing import cast
 import numpy as np
 
 from brmspy.arrays import IntArray
-from brmspy.design.records import GroupDistribution, GroupTerm, PredictorDesign, Smooth
+from brmspy.design.records import GroupDistribution, GroupTerm, PredictorDesign
 from brmspy.design.terms.groups import learn_groups, match_groups, trained_levels
 from brmspy.design.terms.matrices import Columns, MatrixBuilder
-from brmspy.design.terms.monotonic import build_monotonics, is_monotonic
-from brmspy.design.terms.smooths import build_smooth
+from brmspy.design.terms.special import KINDS, EncodedTerm, kind_of_term, special_call
 from brmspy.design.usage import INTERCEPT
 from brmspy.errors import BrmspyError
-from brmspy.formula import Bar, Call, Formula, Terms, bind, is_call
+from brmspy.formula import Bar, Formula, Terms, bind, is_call, term_text, walk
 
 
 class PredictorBuilder:
@@ -29,18 +28,19 @@ class PredictorBuilder:
 
     def build(self, formula: Formula) -> PredictorDesign:
         population = _with_reserved_intercept(formula.population)
-        plain = tuple(
-            term for term in population.terms if not is_monotonic(term) and not is_call(term[0], "s")
-        )
+        _check_special_terms(formula)
+        plain = tuple(term for term in population.terms if kind_of_term(term) is None)
         columns = self.builder.build(plain, population.intercept)
         is_centred = formula.population.intercept and self.variables.recipe.center
         classes = ["Intercept" if is_centred and not source.order else "b" for source in columns.sources]
-        smooths: list[Smooth] = []
-        for call, *_ in population.terms:
-            if isinstance(call, Call) and call.function == "s":
-                free, penalised = build_smooth(self.builder, call, population.terms)
-                columns, smooths = _join(columns, free), smooths + penalised
-                classes += ["bs"] * len(free.coefs)
+        special: list[EncodedTerm] = []
+        for _, kind in sorted(KINDS.items()):
+            if own := [term for term in population.terms if kind_of_term(term) is kind]:
+                encoded = kind.encode(self.builder, own, population.terms)
+                special += encoded.terms
+                if encoded.columns is not None:
+                    columns = columns.beside(encoded.columns)
+                    classes += [encoded.class_] * len(encoded.columns.coefs)
         centres = self.variables.remember(
             f"centres of {formula.right}",
             lambda: columns.matrix.mean(axis=0) * [is_centred and class_ == "b" for class_ in classes],
@@ -53,10 +53,7 @@ class PredictorBuilder:
             centres=centres,
             offset=sum(offsets, np.zeros(self.builder.rows)),
             groups=tuple(self._group_term(formula, bar) for bar in formula.groups),
-            smooths=tuple(smooths),
-            monotonics=build_monotonics(
-                self.builder, [term for term in population.terms if is_monotonic(term)]
-            ),
+            terms=tuple(special),
             sources=columns.sources,
         )
 
@@ -94,6 +91,22 @@ class PredictorBuilder:
         return self._indices[bar.group]
 
 
+def _check_special_terms(formula: Formula) -> None:
+    for term in formula.population.terms:
+        for call in filter(None, map(special_call, term)):
+            if len(term) > 1 and not (kind := KINDS[call.function]).interacts:
+                raise BrmspyError(
+                    f"{call} cannot be part of the interaction {term_text(term)}. {kind.advice}".strip()
+                )
+    for bar in formula.groups:
+        for part in walk(bar.effects):
+            if is_call(part, "offset", *KINDS):
+                raise BrmspyError(
+                    f"{part} is not supported inside the group term {bar}. "
+                    "Keep it among the population terms, and let a plain predictor vary by group."
+                )
+
+
 def _with_reserved_intercept(terms: Terms) -> Terms:
     """In `0 + Intercept + f`, `Intercept` is the column of ones, and factors keep their contrasts."""
     if (INTERCEPT,) not in terms.terms:
@@ -104,9 +117,3 @@ def _with_reserved_intercept(terms: Terms) -> Terms:
             "or rename the column if you meant one."
         )
     return replace(terms, intercept=True, terms=tuple(term for term in terms.terms if term != (INTERCEPT,)))
-
-
-def _join(left: Columns, right: Columns) -> Columns:
-    return Columns(
-        np.hstack([left.matrix, right.matrix]), left.coefs + right.coefs, left.sources + right.sources
-    )

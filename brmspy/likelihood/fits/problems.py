@@ -52,8 +52,7 @@ def _unsupported(model: Model) -> Iterator[str]:
         f'dist="{block.dist}" for {block.group}' for block in model.blocks if block.dist != "gaussian"
     )
     present = {
-        "s()": bool(design.smooths),
-        "mo()": bool(design.monotonics),
+        **{f"{term.function}()": True for term in design.terms},
         "se()": observations.se is not None,
         "cens()": observations.censoring is not None,
         "trunc()": is_truncated(observations),

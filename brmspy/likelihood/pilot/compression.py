@@ -10,7 +10,7 @@ from brmspy.arrays import FloatArray
 from brmspy.distinct import Distinct, distinct_rows
 from brmspy.likelihood.pilot.rows import RowDesign, level_sums, row_design
 from brmspy.likelihood.solver.crossproducts import Effects
-from brmspy.model.records import Model
+from brmspy.model import Model, bound_terms
 
 WORTHWHILE = 0.6
 """Rotate only to under this share of the rows: rotated rows lose the repeats that make a gradient cheap."""
@@ -35,8 +35,9 @@ def is_normal_linear(model: Model) -> bool:
         len(model.predictors) == 1
         and response.family.normal_scale is not None
         and response.family.noise in response.scalars
-        and all(term is None for term in (observed.se, observed.censoring, observed.lower, observed.upper))
-        and not model.predictors[0].design.monotonics
+        and observed.has_only("weights")
+        and model.residuals.has_independent_rows
+        and all(each.term.is_linear for each in bound_terms(model))
     )
 
 

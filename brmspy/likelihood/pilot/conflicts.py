@@ -11,11 +11,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from brmspy.likelihood.pilot.bounds import constrain, latent_log_prior, latent_mode, unconstrain
 from brmspy.likelihood.pilot.elimination import marginal_information
 from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.problem import Detour, Place, Problem
+from brmspy.model import declarations
+from brmspy.parameters.declarations import Scalars
 from brmspy.priors import Density
+from brmspy.priors.bounds import constrain, latent_log_prior, latent_mode, unconstrain
 
 SURPRISING = 4.5
 """The fall in log density that a normal prior has at three SDs."""
@@ -130,14 +132,11 @@ def _resolution(estimate: Estimate, i: int, k: int, problem: Problem) -> float:
 def _names(problem: Problem) -> dict[Place, str]:
     model, population = problem.model, problem.population
     names: dict[Place, str] = {}
-    for predictor, places in zip(model.predictors, population.coefficients, strict=True):
-        for place, each, class_ in zip(
-            places, predictor.coefficients, predictor.design.classes, strict=False
-        ):
-            # As in brms, this is the intercept at the columns' means, where its prior applies.
-            names[int(place)] = each.name.removeprefix("b_") if class_ == "Intercept" else each.name
-        for place, each in zip(places[::-1], predictor.monotonic_coefficients[::-1], strict=False):
-            names[int(place)] = each.name
+    for each in declarations(model):
+        if isinstance(each, Scalars) and each.key in population.of_key:
+            names |= zip(
+                population.of_key[each.key].tolist(), (p.name for _, p in each.stated()), strict=True
+            )
     for (position, dpar), at in population.scalars.items():
         names[population.n_linear + at] = model.responses[position].scalars[dpar].name
     return names | {(i, k): sd.name for i, block in enumerate(model.blocks) for k, sd in enumerate(block.sds)}

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.likelihood.pilot.bounds import inside, is_bounded, unconstrain
 from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.likelihood.pilot.elimination import Conditional, eliminate
 from brmspy.likelihood.pilot.estimate import Estimate
@@ -26,7 +25,9 @@ from brmspy.likelihood.pilot.spreads import (
 from brmspy.likelihood.pilot.stretch import Stretch, find_stretch
 from brmspy.likelihood.pilot.sweeps import Sweep
 from brmspy.model.records import GroupBlock, Model
+from brmspy.model.residuals import CorrelatedResponses
 from brmspy.priors import Density
+from brmspy.priors.bounds import inside, is_bounded, unconstrain
 
 INFORMATIVE = 0.02
 """The priors' precision along a swept direction, relative to the effects' own, from which they are heeded."""
@@ -60,8 +61,8 @@ class BlockCoordinates:
 
 
 @dataclass(frozen=True, eq=False)
-class SmoothCoordinates:
-    """In the eigenvectors of its information, a smooth is like a block with one column."""
+class PenalisedCoordinates:
+    """In the eigenvectors of its information, a penalised term is like a block with one column."""
 
     information: FloatArray
     score: FloatArray
@@ -72,7 +73,7 @@ class SmoothCoordinates:
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """The population is `centre + root z`, plus the effects of smooths and bounded coefficients."""
+    """The population is `centre + root z`, plus the effects of penalised and bounded coefficients."""
 
     centre: FloatArray
     root: FloatArray
@@ -82,7 +83,7 @@ class Coordinates:
     bounded_centre: FloatArray
     bounded_scale: FloatArray
     bounded_effect: FloatArray
-    smooths: tuple[SmoothCoordinates, ...]
+    penalised: tuple[PenalisedCoordinates, ...]
     blocks: tuple[BlockCoordinates, ...]
     prior_mean: FloatArray
     prior_precision: FloatArray | None
@@ -107,16 +108,16 @@ def choose_coordinates(
     scalars = np.arange(population.n_linear, population.size)
     information[scalars, scalars] += latent_prior_slopes(values[scalars], population.scalar_priors)[1]
 
-    smooths = [places for of_predictor in population.smooths for places in of_predictor]
+    penalised = population.penalised_places
     bounded = np.flatnonzero([is_bounded(prior) for prior in population.priors[: population.n_linear]])
-    leading = np.concatenate([bounded, *smooths])
+    leading = np.concatenate([bounded, *penalised])
     root, effect, log_determinant = _given(information, leading)
     marginal = np.zeros(information.shape)
     marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
     latents = np.reshape(
         [_bounded_latent(values[i], marginal[i, i], population.priors[i]) for i in bounded], (-1, 2)
     )
-    smooth_priors = [sd.prior for predictor in model.predictors for sd in predictor.smooth_sds]
+    sd_priors = [each.sd.parameters[0].prior for each in population.penalised]
     sizes = noise_sizes(population, estimate)
     distance = values - np.pad(estimate.prior_mean, (0, n_scalars))
     from_priors = _swept_evidence(estimate, sweeps, is_informative * ridge, distance)
@@ -132,9 +133,9 @@ def choose_coordinates(
         bounded_centre=latents[:, 0],
         bounded_scale=latents[:, 1],
         bounded_effect=effect[:, bounded],
-        smooths=tuple(
-            _smooth(marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior)
-            for places, sd, prior in zip(smooths, estimate.smooth_sds, smooth_priors, strict=True)
+        penalised=tuple(
+            _penalised(marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior)
+            for places, sd, prior in zip(penalised, estimate.penalty_sds, sd_priors, strict=True)
         ),
         blocks=tuple(
             _block(*parts, kept, values, moves, sizes)
@@ -149,11 +150,11 @@ def choose_coordinates(
 
 
 def _rescor_warp(model: Model, estimate: Estimate) -> FloatArray | None:
-    if model.rescor is None or estimate.rescor is None:
+    if not isinstance(model.residuals, CorrelatedResponses):
         return None
     # Each row with any information counts as a level that is measured exactly.
-    evidence = np.outer(estimate.information.any(axis=(1, 2)), np.full(len(estimate.rescor), 1e6))
-    return np.array(correlation_guess([model.rescor], estimate.rescor, evidence))
+    evidence = np.outer(estimate.information.any(axis=(1, 2)), np.full(len(model.responses), 1e6))
+    return np.array(correlation_guess([model.residuals.correlation], estimate.residuals["rescor"], evidence))
 
 
 def _split_swept(
@@ -213,12 +214,12 @@ def _bounded_latent(value: float, precision: float, prior: Density) -> tuple[flo
     return float(unconstrain(value, prior)), min(1.0, sd * slope)
 
 
-def _smooth(
+def _penalised(
     information: FloatArray, values: FloatArray, effect: FloatArray, sd: float, prior: Density
-) -> SmoothCoordinates:
+) -> PenalisedCoordinates:
     strengths, vectors = np.linalg.eigh(information)
     strengths, score = curved_evidence(strengths, vectors.T @ values, sd)
-    return SmoothCoordinates(strengths, score, effect @ vectors, spread_warp(prior, sd, strengths, score))
+    return PenalisedCoordinates(strengths, score, effect @ vectors, spread_warp(prior, sd, strengths, score))
 
 
 def _block(

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.bounds import latent_log_prior
 from brmspy.priors import Density
+from brmspy.priors.bounds import latent_log_prior
 
 _STEP = 1e-3
 _LEAST_BEND = 0.3

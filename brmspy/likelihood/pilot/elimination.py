@@ -57,8 +57,7 @@ def marginal_information(model: Model, population: Population, estimate: Estimat
     """Of the population vector, under its priors, with the group effects integrated out."""
     unswept = [no_sweep(block, population) for block in model.blocks]
     ridge = np.r_[estimate.prior_precision, np.ones(len(population.scalar_priors))]
-    smooths = (places for of_predictor in population.smooths for places in of_predictor)
-    for places, sd in zip(smooths, estimate.smooth_sds, strict=True):
+    for places, sd in zip(population.penalised_places, estimate.penalty_sds, strict=True):
         ridge[places] = sd**-2
     information = eliminate(model, population, estimate, unswept, estimate.effects)[1]
     return positive_definite(information + np.diag(ridge))

@@ -9,13 +9,14 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.bounds import inside, is_bounded
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.rows import RowDesign, columns_of
 from brmspy.likelihood.pilot.spreads import level_covariances, under_prior, update_covariance
 from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
 from brmspy.likelihood.solver.system import factorise
 from brmspy.model.records import Model
+from brmspy.parameters.declarations import Arrays
+from brmspy.priors.bounds import inside, is_bounded
 
 SETTLED, CREEPING = 0.02, 0.1
 """The largest change of a log SD or a scalar at which the rounds stop; and after the usual rounds."""
@@ -32,7 +33,7 @@ class Estimate:
     """The population vector."""
     effects: tuple[FloatArray, ...]
     covariances: tuple[FloatArray, ...]
-    smooth_sds: tuple[float, ...]
+    penalty_sds: tuple[float, ...]
     prior_mean: FloatArray
     prior_precision: FloatArray
     """Of the coefficients, as normal priors with the same pull at `values`."""
@@ -42,7 +43,8 @@ class Estimate:
     """Rows x channels x channels."""
     trust: tuple[FloatArray, ...]
     """By block, levels x columns, from 0 to 1: how far a level's likelihood is like a normal curve."""
-    rescor: FloatArray | None
+    residuals: Arrays
+    """The parameters of the model's residual structure, by key."""
 
 
 class Estimator(ABC):
@@ -62,15 +64,15 @@ class Estimator(ABC):
             np.diag((scales[list(block.predictors)] / _root_mean_squares(block.matrix)) ** 2 / 2)
             for block in model.blocks
         ]
-        self.smooths = [
-            (places, parameter.prior)
-            for predictor, smooths in zip(model.predictors, population.smooths, strict=True)
-            for places, parameter in zip(smooths, predictor.smooth_sds, strict=True)
+        self.penalised = [
+            (population.of_key[each.key], each.sd.parameters[0].prior) for each in population.penalised
         ]
-        self.smooth_sds = [
-            float(scale / _root_mean_squares(smooth.matrix).mean())
-            for predictor, scale in zip(model.predictors, scales, strict=False)
-            for smooth in predictor.design.smooths
+        units = np.zeros(population.n_linear)
+        for span, scale in zip(population.of_predictor, scales, strict=False):
+            units[span] = scale
+        columns = np.hstack(design.fixed) if self.penalised else np.zeros(0)
+        self.penalty_sds = [
+            float(units[at[0]] / _root_mean_squares(columns[:, at]).mean()) for at, _ in self.penalised
         ]
         priors = population.priors[self.linear]
         approximations = np.array([prior.normal_approximation() for prior in priors]).reshape(-1, 2)
@@ -82,7 +84,10 @@ class Estimator(ABC):
         self.pinned = {i: prior.lower for i, prior in enumerate(priors) if prior.is_constant}
         self.values[list(self.pinned)] = list(self.pinned.values())
         self.variance = np.zeros(self.offsets.shape)
-        self.rescor = None if model.rescor is None else np.eye(len(model.responses))
+        self.residuals = {
+            each.key: each.typical()
+            for each in model.residuals.declare([r.name for r in model.responses], ())
+        }
 
     def run(self) -> Estimate:
         for done in range(1, self.most_rounds + 1):
@@ -99,7 +104,11 @@ class Estimator(ABC):
         """Start where the pilot of a variant of this model ended."""
         self.values = self.population.adopt(earlier.values, earlier.population)
         self.effects, self.covariances = earlier.effects, earlier.covariances
-        self.smooth_sds, self.variance, self.rescor = earlier.smooth_sds, earlier.variance, earlier.rescor
+        self.penalty_sds, self.variance, self.residuals = (
+            earlier.penalty_sds,
+            earlier.variance,
+            earlier.residuals,
+        )
 
     def agrees_with(self, other: Estimator, estimates: tuple[Estimate, Estimate]) -> bool:
         """Whether two pilots ended in the same place, but for their stopping early."""
@@ -119,13 +128,13 @@ class Estimator(ABC):
             self.values,
             tuple(self.effects),
             tuple(self.covariances),
-            tuple(self.smooth_sds),
+            tuple(self.penalty_sds),
             self.prior_mean,
             self.prior_precision(),
             score,
             information,
             trust,
-            self.rescor,
+            self.residuals,
         )
 
     @abstractmethod
@@ -159,7 +168,7 @@ class Estimator(ABC):
 
     def _summary(self) -> FloatArray:
         log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]
-        return np.concatenate([*log_sds, np.log(self.smooth_sds), self.values[self.linear.stop :]])
+        return np.concatenate([*log_sds, np.log(self.penalty_sds), self.values[self.linear.stop :]])
 
     def _solve(self) -> CrossProducts:
         cross, response = self.weighted_response()
@@ -178,7 +187,7 @@ class Estimator(ABC):
 
     def _penalty(self, information: FloatArray) -> tuple[FloatArray, FloatArray]:
         ridge, mean = self.prior_precision(), self.prior_mean.copy()
-        for (places, _), sd in zip(self.smooths, self.smooth_sds, strict=True):
+        for (places, _), sd in zip(self.penalised, self.penalty_sds, strict=True):
             ridge[places] = sd**-2
         for place, value in self.pinned.items():
             ridge[place], mean[place] = PINNED * information[place], value
@@ -206,13 +215,13 @@ class Estimator(ABC):
                     products = np.einsum("nl,nl->n", conditional[:, k, own][rows.index], rows.matrix[:, own])
                     self.variance[predictor] += rows.matrix[:, k] * products
             self.covariances[i] = update_covariance(block, self.covariances[i], information, self.effects[i])
-        for i, (places, prior) in enumerate(self.smooths):
+        for i, (places, prior) in enumerate(self.penalised):
             strength = (
-                np.linalg.eigvalsh(cross.fixed_information[np.ix_(places, places)]) * self.smooth_sds[i] ** 2
+                np.linalg.eigvalsh(cross.fixed_information[np.ix_(places, places)]) * self.penalty_sds[i] ** 2
             )
             spent = np.sum(strength / (1 + strength))
-            total = np.sum(self.values[places] ** 2) + (len(places) - spent) * self.smooth_sds[i] ** 2
-            self.smooth_sds[i] = under_prior(np.sqrt(total / len(places)), len(places), prior)
+            total = np.sum(self.values[places] ** 2) + (len(places) - spent) * self.penalty_sds[i] ** 2
+            self.penalty_sds[i] = under_prior(np.sqrt(total / len(places)), len(places), prior)
         np.maximum(self.variance, 0, out=self.variance)
 
 

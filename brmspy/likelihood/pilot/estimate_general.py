@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.bounds import constrain, is_bounded, latent_log_prior
 from brmspy.likelihood.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.likelihood.pilot.estimate import Estimator
 from brmspy.likelihood.pilot.population import Population
@@ -15,6 +14,7 @@ from brmspy.likelihood.pilot.rows import RowDesign, columns_of, level_sums
 from brmspy.likelihood.pilot.working import Point, Working
 from brmspy.likelihood.solver.crossproducts import CrossProducts
 from brmspy.model.records import Model
+from brmspy.priors.bounds import constrain, is_bounded, latent_log_prior
 
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
 FAR = 8.0
@@ -36,7 +36,7 @@ class GeneralEstimator(Estimator):
     def point(self) -> Point:
         # The cap keeps the averaging inside the support, and the first rounds from running away.
         variance = np.minimum(self.variance, 4 * self.scales[: len(self.variance), None] ** 2)
-        return Point(self.eta(), variance, self.values[self.linear.stop :], self.rescor)
+        return Point(self.eta(), variance, self.values[self.linear.stop :], self.residuals)
 
     def _units(self) -> FloatArray:
         """For finite differences. One wild response can make the first guess far coarser than the noise."""
@@ -88,7 +88,7 @@ class GeneralEstimator(Estimator):
 
     def update_scalars(self) -> None:
         """One Newton step on the scalars and the intercepts together, since they are often confounded."""
-        if self.rescor is not None:
+        if "rescor" in self.residuals:
             self._update_rescor()
         n_predictors, priors = self.working.n_predictors, self.population.scalar_priors
         if not priors:
@@ -124,7 +124,7 @@ class GeneralEstimator(Estimator):
         residuals = np.array([response.observations.y for response in responses]) - fitted
         covariance = residuals @ residuals.T + np.diag(point.variance[means].sum(axis=1))
         sds = np.sqrt(covariance.diagonal())
-        self.rescor = 0.98 * covariance / np.outer(sds, sds) + 0.02 * np.eye(len(sds))
+        self.residuals = {"rescor": 0.98 * covariance / np.outer(sds, sds) + 0.02 * np.eye(len(sds))}
 
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
         point = self.point()

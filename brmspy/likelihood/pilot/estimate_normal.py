@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.bounds import constrain, unconstrain
 from brmspy.likelihood.pilot.compression import NormalRows
 from brmspy.likelihood.pilot.estimate import Estimator
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.spreads import under_prior
 from brmspy.likelihood.solver.crossproducts import CrossProducts
 from brmspy.model.records import Model
+from brmspy.priors.bounds import constrain, unconstrain
 
 
 class NormalEstimator(Estimator):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot.bounds import constrain
 from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.population import Population
 from brmspy.model.records import Model
+from brmspy.priors.bounds import constrain
 
 
 class NoiseShares:

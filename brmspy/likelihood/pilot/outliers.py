@@ -8,11 +8,13 @@ from functools import reduce
 import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.likelihood.pilot.bounds import inside
 from brmspy.likelihood.pilot.conflicts import constant, lifted_priors
 from brmspy.likelihood.pilot.estimate import Estimate
 from brmspy.likelihood.pilot.problem import Detour, Place, Problem
+from brmspy.model import bound_terms
+from brmspy.parameters.declarations import Scalars
 from brmspy.priors import Density
+from brmspy.priors.bounds import inside
 from brmspy.priors.defaults import MAD_TO_SD
 
 OUTLYING, STRAY = 3.5, 10.0
@@ -64,9 +66,9 @@ def _rival_values(problem: Problem) -> Iterator[dict[Place, Density]]:
 
 def _leverage_sets(problem: Problem, usual: Estimate, limit: float) -> Iterator[BoolArray]:
     """All outlying rows; those of one column; and all but one, since a fit may pass through that one."""
-    designs = [predictor.design for predictor in problem.counted.predictors]
-    multipliers = [term.multiplier for design in designs for term in design.monotonics]
-    fixed = np.column_stack([*(design.matrix for design in designs), *multipliers])
+    model = problem.counted
+    terms = (each.columns({}) for each in bound_terms(model) if isinstance(each.linear, Scalars))
+    fixed = np.hstack([*(each.design.matrix for each in model.predictors), *terms])
     columns = [*fixed.T, *(column for rows in usual.design.effects for column in rows.matrix.T)]
     distances = np.array([*map(_robust_distances, columns), np.zeros(usual.design.size)])
     furthest = distances.max(axis=0)

@@ -11,7 +11,6 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.distinct import Distinct
 from brmspy.likelihood.pilot.arrangement import Placement
-from brmspy.likelihood.pilot.bounds import latent_mode
 from brmspy.likelihood.pilot.compression import NormalRows
 from brmspy.likelihood.pilot.conflicts import (
     clear_conflicts,
@@ -29,13 +28,14 @@ from brmspy.likelihood.pilot.integration import (
     pays_to_integrate,
     sorted_by_last_block,
 )
-from brmspy.likelihood.pilot.monotonic import promising_simplexes
 from brmspy.likelihood.pilot.outliers import outlier_detours
 from brmspy.likelihood.pilot.population import Population
 from brmspy.likelihood.pilot.problem import DIRECT, Detour, Problem
-from brmspy.likelihood.pilot.rows import Simplexes, even_simplexes
+from brmspy.likelihood.pilot.rivals import rival_values
 from brmspy.likelihood.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
-from brmspy.model.records import Model
+from brmspy.model import Model, bound_terms
+from brmspy.parameters.declarations import Arrays
+from brmspy.priors.bounds import latent_mode
 
 _FAILURES = (np.linalg.LinAlgError, ValueError)
 
@@ -48,7 +48,8 @@ class Plan:
     population: Population
     cells: Distinct
     normal: NormalRows | None
-    simplexes: Simplexes
+    held: Arrays
+    """By key, where the pilot held the terms' other parameters, if not at typical values."""
     coordinates: Coordinates
     level_scales: Mapping[int, FloatArray] = field(default_factory=dict)
     """By block of Student-t effects. The coordinates are those of the effects over these."""
@@ -81,18 +82,19 @@ def make_plan(model: Model) -> Plan:
 @np.errstate(all="ignore")
 def search_modes(model: Model) -> Search:
     """Run the pilot from its usual start, and by any detours that the priors, rows and terms call for."""
-    problem, even = Problem(model), even_simplexes(model)
+    problem = Problem(model)
     pilots = _Pilots(problem)
     if problem.has_likelihood:
-        choices = [even]
+        choices: list[Arrays] = [{}]
         with suppress(*_FAILURES):
-            choices = promising_simplexes(problem) if even else choices
-        for simplexes in choices:
-            pilots.explore(simplexes)
+            choices = rival_values(problem)
+        for held in choices:
+            pilots.explore(held)
     if not pilots.plans:
         unswept = [no_sweep(block, problem.population) for block in problem.model.blocks]
-        pilots.plans.append(_plan(problem, even, _uninformed(problem.estimator()), unswept))
-    return Search(pilots.plans, pilots.took_detours or bool(even), pilots.conflicts)
+        pilots.plans.append(_plan(problem, {}, _uninformed(problem.estimator()), unswept))
+    may_have_modes = pilots.took_detours or any(each.term.has_modes for each in bound_terms(model))
+    return Search(pilots.plans, may_have_modes, pilots.conflicts)
 
 
 class _Pilots:
@@ -102,19 +104,19 @@ class _Pilots:
         self.plans: list[Plan] = []
         self.conflicts: dict[str, float] = {}
 
-    def explore(self, simplexes: Simplexes) -> None:
+    def explore(self, held: Arrays) -> None:
         with suppress(*_FAILURES):
-            for detour in self._detours(simplexes, self._follow(simplexes, DIRECT)):
+            for detour in self._detours(held, self._follow(held, DIRECT)):
                 self.took_detours = True
                 with suppress(*_FAILURES):
-                    self._follow(simplexes, detour)
+                    self._follow(held, detour)
 
-    def _detours(self, simplexes: Simplexes, usual: Estimate) -> Iterator[Detour]:
+    def _detours(self, held: Arrays, usual: Estimate) -> Iterator[Detour]:
         problem, free = self.problem, usual
         yield from outlier_detours(problem, usual)
         # Default priors are too weak to have moved the usual pilot far from the data.
         if problem.model.priors.stated:
-            pilot = problem.estimator(simplexes, Detour(lifted_priors(problem)))
+            pilot = problem.estimator(held, Detour(lifted_priors(problem)))
             free = pilot.run()
             free = replace(free, values=problem.population.adopt(free.values, pilot.population))
         values = natural_values(problem, free)
@@ -122,11 +124,11 @@ class _Pilots:
         yield from conflict_detours(problem, values, places)
         self.conflicts = self.conflicts or clear_conflicts(problem, free, places)
 
-    def _follow(self, simplexes: Simplexes, detour: Detour) -> Estimate:
+    def _follow(self, held: Arrays, detour: Detour) -> Estimate:
         problem, scales = self.problem, detour.level_scales
-        pilot = problem.estimator(simplexes, Detour(level_scales=scales))
+        pilot = problem.estimator(held, Detour(level_scales=scales))
         if detour is not DIRECT:
-            earlier = problem.estimator(simplexes, detour)
+            earlier = problem.estimator(held, detour)
             earlier.run()
             pilot.resume(earlier)
         estimate = pilot.run()
@@ -136,16 +138,16 @@ class _Pilots:
         sweeps = list(without_harmful(problem.sweeps, problem.model, problem.population, estimate))
         for i in scales:
             sweeps[i] = no_sweep(problem.model.blocks[i], problem.population)
-        plan = replace(_plan(problem, simplexes, estimate, sweeps), level_scales=scales)
+        plan = replace(_plan(problem, held, estimate, sweeps), level_scales=scales)
         if _is_finite(plan.coordinates):
             self.plans.append(plan.integrated() if _should_integrate(pilot, estimate) else plan)
         return estimate
 
 
-def _plan(problem: Problem, simplexes: Simplexes, estimate: Estimate, sweeps: Sequence[Sweep]) -> Plan:
+def _plan(problem: Problem, held: Arrays, estimate: Estimate, sweeps: Sequence[Sweep]) -> Plan:
     model, population = problem.model, problem.population
     coordinates = choose_coordinates(model, population, estimate, sweeps)
-    return Plan(model, problem.placements, population, problem.cells, problem.normal, simplexes, coordinates)
+    return Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
 
 
 def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.likelihood.pilot.bounds import constrain, inside, unconstrain
+from brmspy.model.names import bound_terms, is_centred, predictor_tag
 from brmspy.model.records import Model, Predictor, Response
+from brmspy.parameters.declarations import Normals, Scalars
 from brmspy.priors import Density
+from brmspy.priors.bounds import constrain, inside, unconstrain
 
 _FLAT = Density("flat")
 _POSITIVE = Density("flat", (), 0.0, np.inf)
@@ -29,9 +31,10 @@ class Population:
     of_predictor: tuple[slice, ...]
     intercepts: Mapping[int, int]
     """By predictor, for those that have one."""
-    coefficients: tuple[IntArray, ...]
-    """By predictor: the design's columns, then the monotonic terms."""
-    smooths: tuple[tuple[IntArray, ...], ...]
+    of_key: Mapping[str, IntArray]
+    """Each predictor's coefficients, and the parameter in which each of its terms is linear."""
+    penalised: tuple[Normals, ...]
+    """Those of these whose prior has an SD to estimate."""
     scalars: Mapping[tuple[int, str], int]
     """By response and name, counted from the first scalar."""
     gaps: Mapping[int, IntArray]
@@ -46,6 +49,10 @@ class Population:
     @property
     def scalar_priors(self) -> tuple[Density, ...]:
         return self.priors[self.n_linear :]
+
+    @property
+    def penalised_places(self) -> list[IntArray]:
+        return [self.of_key[each.key] for each in self.penalised]
 
     def adopt(self, values: FloatArray, other: Population) -> FloatArray:
         """The vector of a population with other priors, whose bounds may map its scalars otherwise."""
@@ -65,17 +72,20 @@ def lay_out(model: Model) -> Population:
         priors.extend(more)
         return np.arange(start, len(priors))
 
-    spans, intercepts, coefficients, smooths = [], {}, [], []
+    spans, intercepts, of_key, penalised = [], {}, {}, []
     for position, predictor in enumerate(model.predictors):
         start = len(priors)
         if has_thresholds(model, predictor):
             append([_threshold_shift_prior(model.responses[predictor.response])])
-        if len(priors) > start or predictor.design.classes[:1] == ("Intercept",):
+        if len(priors) > start or is_centred(predictor):
             intercepts[position] = start
-        coefficients.append(
-            append(p.prior for p in predictor.coefficients + predictor.monotonic_coefficients)
-        )
-        smooths.append(tuple(append([_FLAT] * smooth.matrix.shape[1]) for smooth in predictor.design.smooths))
+        of_key[f"b_{predictor_tag(model, position)}"] = append(p.prior for p in predictor.coefficients)
+        for linear in (each.linear for each in bound_terms(model, position)):
+            if isinstance(linear, Normals):
+                penalised.append(linear)
+                of_key[linear.key] = append([_FLAT] * linear.shape[0])
+            elif isinstance(linear, Scalars):
+                of_key[linear.key] = append(p.prior for p in linear.parameters)
         spans.append(slice(start, len(priors)))
     n_linear = len(priors)
 
@@ -94,8 +104,8 @@ def lay_out(model: Model) -> Population:
         n_linear,
         tuple(spans),
         intercepts,
-        tuple(coefficients),
-        tuple(smooths),
+        of_key,
+        tuple(penalised),
         scalars,
         gaps,
         anchors,

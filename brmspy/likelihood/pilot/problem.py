@@ -17,15 +17,15 @@ from brmspy.likelihood.pilot.estimate_normal import NormalEstimator
 from brmspy.likelihood.pilot.population import Population, lay_out
 from brmspy.likelihood.pilot.rows import (
     RowDesign,
-    Simplexes,
     count_repeats,
     informative_rows,
     row_design,
     scale_weights,
 )
-from brmspy.likelihood.pilot.start import first_guess
+from brmspy.likelihood.pilot.start import starting_point
 from brmspy.likelihood.pilot.sweeps import Sweep, find_sweep
 from brmspy.model import Model, design_cells
+from brmspy.parameters.declarations import Arrays
 from brmspy.priors import Density
 
 Place = int | tuple[int, int]
@@ -57,7 +57,7 @@ class Problem:
         self.has_likelihood = original.sample_prior != "only"
         is_normal = self.has_likelihood and is_normal_linear(self.model)
         self.normal = compress(self.model, self.cells) if is_normal else None
-        self.guess, self.scales = first_guess(self.model, self.population, design)
+        self.guess, self.scales = starting_point(self.model, self.population)
 
     @cached_property
     def counted(self) -> Model:
@@ -70,13 +70,13 @@ class Problem:
             priors |= {(i, k): sd.prior for k, sd in enumerate(block.sds)}
         return priors
 
-    def estimator(self, simplexes: Simplexes | None = None, detour: Detour = DIRECT) -> Estimator:
+    def estimator(self, held: Arrays | None = None, detour: Detour = DIRECT) -> Estimator:
         """A pilot at the first guess, ready to run."""
         model, population = self.model if self.normal else self.counted, self.population
         if detour.priors or detour.left_out is not None:
             model, population = _varied(model, population, self.priors | dict(detour.priors), detour.left_out)
         guess = population.adopt(self.guess, self.population)
-        design = self.normal.design if self.normal else row_design(model, simplexes=simplexes)
+        design = self.normal.design if self.normal else row_design(model, held=held)
         effects = list(design.effects)
         for i, scales in detour.level_scales.items():
             effects[i] = replace(effects[i], matrix=effects[i].matrix * scales[effects[i].index, None])

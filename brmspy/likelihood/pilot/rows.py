@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 
@@ -12,12 +12,10 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.distinct import Distinct
 from brmspy.likelihood.pilot.population import has_thresholds
 from brmspy.likelihood.solver.crossproducts import Effects
-from brmspy.model import Model, Predictor, Response, identical_rows, take_rows
+from brmspy.model import Model, Response, bound_terms, identical_rows, take_rows
+from brmspy.parameters.declarations import Arrays
 
 MANY_ROWS = 5000
-
-Simplexes = tuple[FloatArray, ...]
-"""Of every monotonic term, predictor by predictor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,34 +59,21 @@ def scale_weights(model: Model, factors: FloatArray) -> Model:
     return replace(model, responses=tuple(starmap(scaled, enumerate(model.responses))))
 
 
-def even_simplexes(model: Model) -> Simplexes:
-    terms = (term for predictor in model.predictors for term in predictor.design.monotonics)
-    return tuple(np.full(term.steps, 1 / term.steps) for term in terms)
-
-
-def row_design(
-    model: Model, rows: IntArray | slice = slice(None), simplexes: Simplexes | None = None
-) -> RowDesign:
-    remaining = iter(simplexes or even_simplexes(model))
+def row_design(model: Model, rows: IntArray | slice = slice(None), held: Arrays | None = None) -> RowDesign:
+    """`held` has, by key, the terms' parameters that are not estimated, if not at typical values."""
     return RowDesign(
-        tuple(_fixed_columns(model, predictor, rows, remaining) for predictor in model.predictors),
+        tuple(_fixed_columns(model, position, rows, held or {}) for position in range(len(model.predictors))),
         tuple(predictor.design.offset[rows] for predictor in model.predictors),
         tuple(Effects(block.index[rows], block.matrix[rows], len(block.levels)) for block in model.blocks),
     )
 
 
-def _fixed_columns(
-    model: Model, predictor: Predictor, rows: IntArray | slice, simplexes: Iterator[FloatArray]
-) -> FloatArray:
-    design = predictor.design
-    matrix = design.matrix[rows] - design.centres
+def _fixed_columns(model: Model, position: int, rows: IntArray | slice, held: Arrays) -> FloatArray:
+    predictor = model.predictors[position]
+    matrix = predictor.design.matrix[rows] - predictor.design.centres
     shift = [np.ones(len(matrix))] if has_thresholds(model, predictor) else []
-    # Given its simplex, a monotonic term is one more column.
-    monotonic = [
-        term.steps * np.r_[0, next(simplexes).cumsum()][term.codes[rows]] * term.multiplier[rows]
-        for term in design.monotonics
-    ]
-    return np.column_stack([*shift, matrix, *monotonic, *(smooth.matrix[rows] for smooth in design.smooths)])
+    terms = (each.columns(held)[rows] for each in bound_terms(model, position) if each.linear)
+    return np.column_stack([*shift, matrix, *terms])
 
 
 def level_sums(index: IntArray, values: FloatArray, n_levels: int) -> FloatArray:

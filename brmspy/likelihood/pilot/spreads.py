@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.likelihood.pilot.bounds import inside, unconstrain
 from brmspy.model.records import Correlation, GroupBlock
 from brmspy.priors import Density
+from brmspy.priors.bounds import inside, unconstrain
 
 EM_STEPS = 3
 BINDING = 0.8

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.likelihood.pilot.bounds import is_bounded
 from brmspy.likelihood.pilot.estimate import Estimate
-from brmspy.likelihood.pilot.population import Population
+from brmspy.likelihood.pilot.population import Population, has_thresholds
 from brmspy.likelihood.pilot.rows import RowDesign, level_sums
 from brmspy.likelihood.solver.crossproducts import Effects
+from brmspy.model.names import predictor_tag
 from brmspy.model.records import GroupBlock, Model
+from brmspy.priors.bounds import is_bounded
 
 TOLERANCE = 1e-7
 MANY_LEVELS = 25
@@ -93,9 +94,10 @@ class _Absorber:
 
     def __init__(self, model: Model, predictor: int, cells: RowDesign, population: Population) -> None:
         span = population.of_predictor[predictor]
-        n_monotonic = len(model.predictors[predictor].monotonic_coefficients)
-        n_smooth = sum(len(smooth) for smooth in population.smooths[predictor])
-        ordinary = range(span.start, span.stop - n_smooth - n_monotonic)
+        own = population.of_key[f"b_{predictor_tag(model, predictor)}"]
+        ordinary = range(
+            span.start, span.start + has_thresholds(model, model.predictors[predictor]) + len(own)
+        )
         self.size = population.size
         self.places = np.array([i for i in ordinary if not is_bounded(population.priors[i])], dtype=np.int64)
         columns = cells.fixed[predictor][:, self.places - span.start]

@@ -11,10 +11,13 @@ from itertools import combinations
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.families import DparValues, joint_log_likelihood, log_likelihood
-from brmspy.likelihood.pilot.bounds import constrain
 from brmspy.likelihood.pilot.population import Population, centred_thresholds
+from brmspy.model.names import scalar_key, threshold_key
+from brmspy.model.predictors import distributional
 from brmspy.model.records import Model
+from brmspy.model.residuals import Outcome
+from brmspy.parameters.declarations import Arrays
+from brmspy.priors.bounds import constrain
 
 STEP = 1e-3
 """Of a finite difference, in units of the channel's scale."""
@@ -32,7 +35,7 @@ class Point:
     variance: FloatArray
     """Of `eta`, from the group effects. Ignoring it makes the SDs of sparse data far too small."""
     scalars: FloatArray
-    rescor: FloatArray | None = None
+    residuals: Arrays
 
 
 class Working:
@@ -42,6 +45,7 @@ class Working:
         self.model, self.population = model, population
         self.n_predictors = n = len(model.predictors)
         self.n_channels = n + len(population.scalar_priors)
+        self.scalar_places = {scalar_key(model, *key): place for key, place in population.scalars.items()}
         radius = np.sqrt(max(n, 3))
         self.nodes = np.vstack([np.zeros(n), radius * np.eye(n), -radius * np.eye(n)])
         self.node_weights = np.r_[1 - n / radius**2, np.full(2 * n, 0.5 / radius**2)]
@@ -56,7 +60,7 @@ class Working:
         for chunk in np.array_split(moves, n_chunks):
             eta = spread + chunk[:, None, : self.n_predictors, None]
             scalars = point.scalars + chunk[:, None, self.n_predictors :]
-            parts.append(weights @ self._log_density(eta, scalars, point.rescor))
+            parts.append(weights @ self._log_density(eta, scalars, point.residuals))
         return np.fmax(np.concatenate(parts), -np.inf)
 
     def derivatives(
@@ -87,23 +91,19 @@ class Working:
         score[failed], information[failed] = 0, 0
         return score, information
 
-    def _log_density(self, eta: FloatArray, scalars: FloatArray, rescor: FloatArray | None) -> FloatArray:
-        natural = np.empty(scalars.shape)
-        for i, prior in enumerate(self.population.scalar_priors):
+    def _log_density(self, eta: FloatArray, scalars: FloatArray, residuals: Arrays) -> FloatArray:
+        model, population, natural = self.model, self.population, np.empty(scalars.shape)
+        for i, prior in enumerate(population.scalar_priors):
             natural[..., i] = constrain(scalars[..., i], prior)
-        responses = self.model.responses
-        values = [self._values(position, eta, natural) for position in range(len(responses))]
-        families, observations = [r.family for r in responses], [r.observations for r in responses]
-        if rescor is not None:
-            return joint_log_likelihood(families, observations, values, rescor)
-        return np.sum(list(map(log_likelihood, families, observations, values)), axis=0)
-
-    def _values(self, position: int, eta: FloatArray, natural: FloatArray) -> DparValues:
-        response, gaps = self.model.responses[position], self.population.gaps.get(position)
-        return DparValues(
-            {dpar: eta[..., predictor, :] for dpar, predictor in response.predictors.items()},
-            {dpar: natural[..., [self.population.scalars[position, dpar]]] for dpar in response.scalars},
-            None
-            if gaps is None
-            else centred_thresholds(natural[..., gaps], self.population.anchors[position]),
-        )
+        draws = {key: natural[..., place] for key, place in self.scalar_places.items()}
+        for position, gaps in population.gaps.items():
+            draws[threshold_key(model, position)] = centred_thresholds(
+                natural[..., gaps], population.anchors[position]
+            )
+        outcomes = [
+            Outcome(
+                at, each.family, each.observations, distributional(model, at, lambda k: eta[..., k, :], draws)
+            )
+            for at, each in enumerate(model.responses)
+        ]
+        return model.residuals.log_likelihood(outcomes, residuals)

@@ -12,10 +12,10 @@ from brmspy.arrays import FloatArray
 from brmspy.design.records import GroupTerm, PredictorDesign
 from brmspy.errors import BrmspyError
 from brmspy.model.building.covariances import COVERED_SD, matrix_prior
-from brmspy.model.building.predictors import Scope
 from brmspy.model.records import Correlation, GroupBlock, Parameter
 from brmspy.priors import Target, defaults
 from brmspy.priors.matching import POSITIVE, Limits, PriorMatcher
+from brmspy.priors.scope import Scope
 
 _SHAPES = {
     "student": ("df", defaults.GROUP_DF, Limits(1.0)),

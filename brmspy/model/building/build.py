@@ -12,14 +12,17 @@ from brmspy.design.validation import check_name_collisions
 from brmspy.model.building.blocks import build_blocks
 from brmspy.model.building.checks import check_model
 from brmspy.model.building.covariances import COVERED_SD, ScaleSizeError
-from brmspy.model.building.predictors import Scope, build_predictor, build_thresholds
+from brmspy.model.building.predictors import build_predictor, build_thresholds
 from brmspy.model.building.residuals import build_rescor
 from brmspy.model.building.responses import build_scalar, limits_of, predictor_designs, scalar_dpars
-from brmspy.model.names import canonical_target
+from brmspy.model.names import bound_terms, canonical_target
 from brmspy.model.records import Correlation, Model, Parameter, Predictor, Response
+from brmspy.model.residuals import CorrelatedResponses, Independent
 from brmspy.model.specification.records import Specification
+from brmspy.parameters.declarations import Scalars
 from brmspy.priors.defaults import ResponseDefaults
 from brmspy.priors.matching import PriorMatcher
+from brmspy.priors.scope import Scope
 from brmspy.priors.suggestions import unmatched_error
 
 
@@ -55,11 +58,18 @@ def build_model(
 def _check_names(model: Model) -> None:
     """A column called `sigma_x` in one formula would share its name with `x` in sigma's."""
     owners = [f"{each.dpar} of {model.responses[each.response].label}" for each in model.predictors]
-    named = [
-        (parameter.name, f"a coefficient in {owner}")
-        for predictor, owner in zip(model.predictors, owners, strict=True)
-        for parameter in (*predictor.coefficients, *predictor.monotonic_coefficients, *predictor.smooth_sds)
-    ]
+    named = []
+    for position, (predictor, owner) in enumerate(zip(model.predictors, owners, strict=True)):
+        # Coefficients of all classes share a table, where their labels must differ too.
+        named += [
+            (f"b_{predictor.prefix}{coef}", f"a coefficient in {owner}") for coef in predictor.design.coefs
+        ]
+        for term in bound_terms(model, position):
+            entries = (
+                e for each in term.declared.values() if isinstance(each, Scalars) for e in each.entries
+            )
+            source = f"a {term.term.function}() term in {owner}"
+            named += [(f"b_{each.label}" if each.is_coefficient else each.name, source) for each in entries]
     for block in model.blocks:
         named += [
             (sd.name, f"an SD in {owners[k]}") for sd, k in zip(block.sds, block.predictors, strict=True)
@@ -122,7 +132,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         tuple(responses),
         tuple(predictors),
         blocks,
-        rescor,
+        Independent() if rescor is None else CorrelatedResponses(rescor),
         matcher.table(),
         specification.sample_prior,
     )

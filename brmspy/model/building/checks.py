@@ -10,9 +10,10 @@ from brmspy.arrays import FloatArray
 from brmspy.design.identification import aliased_columns, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
 from brmspy.model.building.collapse import refuse_collapse
-from brmspy.model.names import is_centred
-from brmspy.model.parameters import improper_parameters
-from brmspy.model.records import Model, Parameter, Predictor, Response
+from brmspy.model.draws import count_parameters, improper_parameters
+from brmspy.model.names import bound_terms, is_centred
+from brmspy.model.records import Model, Parameter, Response
+from brmspy.parameters.declarations import Scalars
 
 MAX_LISTED_ALIASES = 5
 
@@ -25,7 +26,7 @@ def check_model(model: Model) -> None:
         return
     messages = [
         *(message for response in model.responses for message in _response_faults(response)),
-        *(message for predictor in model.predictors for message in _aliasing(model, predictor)),
+        *(message for position in range(len(model.predictors)) for message in _aliasing(model, position)),
         *(message for response in model.responses for message in _confounding(model, response)),
     ]
     for position in range(len(model.responses)):
@@ -35,8 +36,7 @@ def check_model(model: Model) -> None:
 
 
 def _require_parameters(model: Model) -> None:
-    has_terms = any(p.coefficients or p.monotonic_coefficients or p.smooth_sds for p in model.predictors)
-    if not (has_terms or model.blocks or any(r.scalars or r.thresholds for r in model.responses)):
+    if not count_parameters(model):
         raise BrmspyError(
             f"The model of {model.responses[0].label!r} has no parameters. For a point null, keep the "
             'intercept and fix it: set_prior("constant(0)", class_="Intercept").'
@@ -70,10 +70,11 @@ def _response_faults(response: Response) -> Iterator[str]:
         yield f"{problem}, so the estimates lean on the priors. Check the data."
 
 
-def _aliasing(model: Model, predictor: Predictor) -> Iterator[str]:
+def _aliasing(model: Model, position: int) -> Iterator[str]:
+    predictor = model.predictors[position]
     response = model.responses[predictor.response]
     has_constant = is_centred(predictor) or (predictor.dpar == "mu" and bool(response.thresholds))
-    matrix, coefs, parameters = _population_columns(predictor, response)
+    matrix, coefs, parameters = _population_columns(model, position)
 
     def described(keep: list[bool]) -> str:
         names = [coef for coef, is_kept in zip(coefs, keep, strict=True) if is_kept]
@@ -94,19 +95,22 @@ def _aliasing(model: Model, predictor: Predictor) -> Iterator[str]:
     yield f"{start}: {aliased}. Only their priors tell them apart; consider removing a term."
 
 
-def _population_columns(
-    predictor: Predictor, response: Response
-) -> tuple[FloatArray, list[str], list[Parameter]]:
-    """Without a centred intercept or rows of no weight. A monotonic term stands in as a straight line."""
-    design, first, weights = predictor.design, int(is_centred(predictor)), response.observations.weights
-    matrix = design.matrix[:, first:]
-    if design.monotonics:
-        matrix = np.column_stack([matrix, *(term.codes * term.multiplier for term in design.monotonics)])
-    return (
-        matrix if weights is None else matrix[weights > 0],
-        [*design.coefs[first:], *(term.name for term in design.monotonics)],
-        [*predictor.coefficients[first:], *predictor.monotonic_coefficients],
+def _population_columns(model: Model, position: int) -> tuple[FloatArray, list[str], list[Parameter]]:
+    """Without a centred intercept or rows of no weight. A term stands in with its typical shape."""
+    predictor = model.predictors[position]
+    design, first = predictor.design, int(is_centred(predictor))
+    columns, coefs, parameters = (
+        [design.matrix[:, first:]],
+        [*design.coefs[first:]],
+        [*predictor.coefficients[first:]],
     )
+    for term in bound_terms(model, position):
+        if isinstance(linear := term.linear, Scalars):
+            columns.append(term.columns({}))
+            coefs += [entry.coef for entry in linear.entries]
+            parameters += linear.parameters
+    matrix, weights = np.hstack(columns), model.responses[predictor.response].observations.weights
+    return matrix if weights is None else matrix[weights > 0], coefs, parameters
 
 
 def _describe(names: list[str]) -> str:

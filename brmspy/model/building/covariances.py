@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from brmspy.errors import BrmspyError
-from brmspy.model.records import MatrixPrior
 from brmspy.priors import Density, Target, defaults
 from brmspy.priors.matching import PriorMatcher
+from brmspy.priors.scope import MatrixPrior
 
 # What an SD is left with when an inverse-Wishart covers it.
 COVERED_SD = Density("flat", lower=0.0)
@@ -20,7 +20,7 @@ class ScaleSizeError(BrmspyError):
 
 
 def matrix_prior(matcher: PriorMatcher, target: Target, size: int) -> MatrixPrior:
-    parsed = matcher.joint(target, defaults.CORRELATION)
+    parsed = matcher.joint(target, defaults.CORRELATION, ("lkj", "inv_wishart"))
     if parsed.name == "lkj":
         return MatrixPrior("lkj", parsed.args)
     scale = np.array(parsed.scale) if parsed.scale else parsed.args[1] * np.eye(size)

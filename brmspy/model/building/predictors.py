@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from brmspy.design.records import Monotonic, Observations, PredictorDesign, ResponseKind
+from brmspy.design.records import Observations, PredictorDesign, ResponseKind
 from brmspy.errors import BrmspyError
-from brmspy.model.names import prefix_of
 from brmspy.model.records import Parameter, Predictor
-from brmspy.priors import Target, defaults
-from brmspy.priors.matching import POSITIVE, UNBOUNDED, Limits, PriorMatcher
-from brmspy.priors.parsing import FLAT
+from brmspy.priors.matching import Limits
+from brmspy.priors.scope import Scope
+from brmspy.terms.protocol import SpecialTerm
 
 CENTRING_NOTE = (
     "A prior of class Intercept applies with every predictor at its mean, not at zero. For a prior at zero, "
@@ -22,29 +22,6 @@ THRESHOLD_NOTE = (
     "A prior of class Intercept applies to the thresholds with every predictor at its mean, not at zero. "
     "For a prior at zero, use bf(formula, center=False)."
 )
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Where one predictor's parameters get their priors. `resp` is empty in a model of one response."""
-
-    matcher: PriorMatcher
-    resp: str
-    dpar: str
-    defaults: defaults.ResponseDefaults
-
-    @property
-    def prefix(self) -> str:
-        return prefix_of(self.dpar, self.resp)
-
-    def target(self, class_: str, coef: str = "", group: str = "") -> Target:
-        return Target(class_, coef, group, self.resp, "" if self.dpar == "mu" else self.dpar)
-
-    def parameter(
-        self, name: str, target: Target, default: str = FLAT, limits: Limits = UNBOUNDED
-    ) -> Parameter:
-        has_own_prior = bool(target.coef and self.matcher.stated(target))
-        return Parameter(name, self.matcher.density(target, default, limits), has_own_prior)
 
 
 def adapt_design(design: PredictorDesign, kind: ResponseKind, is_mu: bool, center: bool) -> PredictorDesign:
@@ -77,27 +54,8 @@ def build_predictor(
     )
     if "Intercept" in design.classes and design.centres.any():
         scope.matcher.note(CENTRING_NOTE)
-    return Predictor(
-        response,
-        scope.dpar,
-        prefix,
-        design,
-        coefficients,
-        monotonic_coefficients=tuple(
-            scope.parameter(f"bsp_{prefix}{term.name}", scope.target("b", term.name))
-            for term in design.monotonics
-        ),
-        simplex_priors=tuple(_concentrations(term, scope) for term in design.monotonics),
-        smooth_sds=tuple(
-            scope.parameter(
-                f"sds_{prefix}{smooth.name}_1",
-                scope.target("sds", smooth.label),
-                scope.defaults.sd(),
-                POSITIVE,
-            )
-            for smooth in design.smooths
-        ),
-    )
+    terms = tuple(tuple(cast(SpecialTerm, term).priors(scope)) for term in design.terms)
+    return Predictor(response, scope.dpar, prefix, design, coefficients, terms)
 
 
 def build_thresholds(
@@ -117,13 +75,3 @@ def build_thresholds(
     if design.centres.any():
         scope.matcher.note(THRESHOLD_NOTE)
     return thresholds
-
-
-def _concentrations(term: Monotonic, scope: Scope) -> tuple[float, ...]:
-    given = scope.matcher.joint(scope.target("simo", f"{term.name}1"), defaults.SIMPLEX).args
-    if len(given) not in (1, term.steps):
-        raise BrmspyError(
-            f"The Dirichlet prior of {term.name}1 has {len(given)} concentrations. "
-            f"Give one for all, or {term.steps}: one for each step between levels."
-        )
-    return given * (term.steps // len(given))

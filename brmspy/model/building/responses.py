@@ -5,12 +5,14 @@ from __future__ import annotations
 from brmspy.design.records import Observations, PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families import Dpar, Family
-from brmspy.model.building.predictors import Scope, adapt_design
-from brmspy.model.names import category_dpars, suffix_of
+from brmspy.model.building.predictors import adapt_design
+from brmspy.model.names import category_dpars
 from brmspy.model.records import Parameter
 from brmspy.model.specification.records import ResponseSpecification
+from brmspy.parameters.naming import Owner
 from brmspy.priors import Density
 from brmspy.priors.matching import Limits
+from brmspy.priors.scope import Scope
 
 # These can be constant at a bound of theirs, where the family is still a distribution.
 _CLOSED_RANGES = ("zi", "hu", "zoi", "coi", "ndt", "nu")
@@ -62,7 +64,7 @@ def build_scalar(
     default = scope.defaults.scalar(dpar) if fixed is None else f"constant({fixed!r})"
     prior = scope.matcher.density(target, default, limits)
     _check_constant(prior, dpar.name, limits, observations)
-    return Parameter(dpar.name + suffix_of(scope.prefix), prior)
+    return Parameter(dpar.name + Owner(scope.prefix).suffix, prior)
 
 
 def limits_of(family: Family, dpar: str, observations: Observations) -> Limits:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from brmspy.design import as_frame
 from brmspy.design.data.factors import label_of
+from brmspy.design.terms.special import KINDS
 from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.model import Model
@@ -66,8 +67,8 @@ def choose_effects(
     for formula in [formulas[dpar]] if dpar and dpar in formulas else formulas.values():
         for term in formula.population.terms:
             names = [name for name in names_in(*term) if name in variables]
-            # As in brms, the horizontal axis goes to a number before a factor, and then to a monotonic term.
-            names.sort(key=lambda name: (variables[name].is_factor, "mo" not in variables[name].calls))
+            # As in brms, the horizontal axis goes to a number before a factor, and then to one in steps.
+            names.sort(key=lambda name: (variables[name].is_factor, not variables[name].is_stepwise))
             for each in [[name] for name in names] if main_only or len(names) > 2 else [names]:
                 found.setdefault(frozenset(each), tuple(each))
     return [names for names in found.values() if names]
@@ -124,5 +125,6 @@ def _values(variable: Variable, given: Any, resolution: int | None) -> Sequence[
         return np.linspace(x.min(), x.max(), resolution).tolist()
     around = x.mean() + x.std(ddof=1) * np.array([-1, 0, 1])
     # Under a logarithm or a root, a value beyond the data may have no meaning.
-    is_restricted = not variable.calls <= {"scale", "center", "poly", "s"}
+    total = {"scale", "center", "poly", *(name for name, kind in KINDS.items() if kind.is_total)}
+    is_restricted = not variable.calls <= total
     return np.unique(np.clip(around, x.min(), x.max()) if is_restricted else around).tolist()

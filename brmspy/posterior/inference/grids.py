@@ -16,6 +16,7 @@ from brmspy.design import grouping_columns, predictor_columns, response_columns
 from brmspy.design.data.factors import label_of
 from brmspy.design.data.floats import widened
 from brmspy.design.data.frames import as_values, match_name
+from brmspy.design.terms.special import KINDS
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.families.intervals import is_truncated
 from brmspy.formula import Call, Expression, Name, names_in, walk
@@ -46,7 +47,11 @@ class Variable:
 
     @property
     def is_discrete(self) -> bool:
-        return self.is_factor or "mo" in self.calls
+        return self.is_factor or self.is_stepwise
+
+    @property
+    def is_stepwise(self) -> bool:
+        return any(KINDS[call].is_discrete for call in self.calls & KINDS.keys())
 
     @cached_property
     def levels(self) -> list[Any]:
@@ -65,7 +70,7 @@ class Variable:
         """A factor's first level, or a number's mean; its median where only whole numbers will do."""
         if self.is_factor:
             return self.levels[0]
-        if self.calls.isdisjoint(("mo", "trials")):
+        if not (self.is_discrete or "trials" in self.calls):
             return float(self.column.to_numpy().mean())
         return np.quantile(self.column, 0.5, method="nearest").item()
 

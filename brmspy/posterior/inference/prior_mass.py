@@ -8,9 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.model import Model, parameter_prior_draws
-from brmspy.model.names import is_centred, suffix_of
-from brmspy.model.parameters import correlation_matrices, parameter_classes
+from brmspy.model import Model, declarations, parameter_prior_draws
+from brmspy.model.draws import stated_parameters
+from brmspy.model.names import is_centred
+from brmspy.parameters.declarations import Correlations
+from brmspy.parameters.naming import Owner
 from brmspy.posterior.inference.statements import Statement
 from brmspy.priors import Density
 
@@ -51,7 +53,7 @@ def _sources(model: Model, name: str) -> Weights:
         if is_centred(predictor) and predictor.coefficients[0].name == name:
             pairs = zip(predictor.coefficients, predictor.design.centres, strict=True)
             others = {each.name: -centre for each, centre in pairs if centre}
-            return {f"Intercept{suffix_of(predictor.prefix)}": 1.0, **others}
+            return {f"Intercept{Owner(predictor.prefix).suffix}": 1.0, **others}
     return {name: 1.0}
 
 
@@ -61,7 +63,7 @@ def _is_threshold(name: str) -> bool:
 
 
 def _independent_priors(model: Model) -> dict[str, Density]:
-    members = (each for _, parameters in parameter_classes(model) for each in parameters)
+    members = (each for _, each in stated_parameters(model))
     return {
         each.name: each.prior for each in members if each.prior.is_proper and not _is_threshold(each.name)
     }
@@ -69,10 +71,11 @@ def _independent_priors(model: Model) -> dict[str, Density]:
 
 def _correlation_priors(model: Model) -> dict[str, Density]:
     found: dict[str, Density] = {}
-    for matrix in correlation_matrices(model):
-        if matrix.correlation.prior.name == "lkj":
-            shape = matrix.correlation.prior.args[0] - 1 + len(matrix.correlation.members) / 2
-            found |= dict.fromkeys(matrix.names(), Density("beta", (shape, shape), 0.0, 1.0))
+    for matrix in (each for each in declarations(model) if isinstance(each, Correlations)):
+        for correlation, entries in zip(matrix.sets, matrix.entries, strict=True):
+            if correlation.prior.name == "lkj":
+                shape = correlation.prior.args[0] - 1 + len(correlation.members) / 2
+                found |= {entry.name: Density("beta", (shape, shape), 0.0, 1.0) for entry in entries}
     return found
 
 
@@ -116,7 +119,7 @@ def _prior_draws(
     if priors.keys() >= set(names):
         return {name: priors[name].sample(rng, _GENERAL_DRAWS) for name in names}
     available = parameter_prior_draws(model, rng, 0)
-    stated = {each.name for _, parameters in parameter_classes(model) for each in parameters}
+    stated = {each.name for _, each in stated_parameters(model)}
     for name in names:
         if name in stated and name not in available:
             raise NoRatio(f"the prior of {name} is flat. Refit with a proper one, from set_prior()")

@@ -11,7 +11,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.model import quantities
-from brmspy.posterior.extractors import COEFFICIENT_CLASSES, effects_by_group, population, summed
+from brmspy.posterior.extractors import effects_by_group, population, summed
 from brmspy.posterior.options import check_choice, check_names, listed, select
 from brmspy.posterior.record import Posterior
 
@@ -53,11 +53,15 @@ def scope_of(posterior: Posterior, texts: Sequence[str], class_: str | None, gro
         if class_ not in ("sd", "cor"):
             raise BrmspyError("group= goes with class_='sd' or 'cor', or with scope='ranef' or 'coef'.")
     # Naming every group effect is slow where there are thousands.
-    effects = class_ in ("r", "s") or any(_NAMES_AN_EFFECT.search(str(text)) for text in texts)
+    printed = {each.class_ for each in quantities(posterior.model, posterior.draws, effects=False)}
+    effects = class_ not in (None, "", "b", *printed) or any(
+        _NAMES_AN_EFFECT.search(str(text)) for text in texts
+    )
     found = quantities(posterior.model, posterior.draws, effects)
     if class_:
         select(dict.fromkeys(["b", *(each.class_ for each in found)]), class_, "class of parameters")
-    classes = COEFFICIENT_CLASSES if class_ == "b" else [class_] if class_ else []
+    coefficients = sorted({"b", *(each.class_ for each in found if each.is_coefficient)})
+    classes = coefficients if class_ == "b" else [class_] if class_ else []
     prefixes = [f"{each}_{group}__" if group else f"{each}_" for each in classes]
     return Scope({each.name: each.values for each in found}, prefixes)
 

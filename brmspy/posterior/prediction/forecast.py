@@ -16,14 +16,16 @@ from brmspy.design.records import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues, Family
 from brmspy.model import (
+    BlockDraws,
     Draws,
     Model,
-    dpar_values,
     linear_predictor,
+    outcome,
     select_draws,
     take_observations,
     take_rows,
 )
+from brmspy.model.residuals import Outcome
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed
 from brmspy.posterior.prediction.levels import METHODS, covariance_factor, with_new_levels
 from brmspy.posterior.prediction.terms import bind_rows, included_columns
@@ -52,10 +54,12 @@ class Piece:
     def observations(self, response: int) -> Observations:
         return take_observations(self.model.responses[response].observations, self.rows)
 
+    def outcome(self, response: int) -> Outcome:
+        return outcome(self.model, self.draws, response, self.rows, self.include)
+
     def arguments(self, response: int) -> tuple[Family, Observations, DparValues]:
         """What the families' functions take."""
-        values = dpar_values(self.model, self.draws, response, self.rows, self.include)
-        return self.model.responses[response].family, self.observations(response), values
+        return self.outcome(response)[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +104,13 @@ class Forecast:
 
     def _with_new_levels(self, rows: slice, factors: dict[int, FloatArray]) -> tuple[Model, Draws]:
         model = take_rows(self.model, np.arange(rows.start, rows.stop))
-        blocks, values = list(model.blocks), list(self.draws.blocks)
+        blocks, effects = list(model.blocks), {}
         for at, factor in factors.items():
             seed = (self.seed, _LEVEL_STREAM, at)
-            blocks[at], values[at] = with_new_levels(
-                blocks[at], values[at], factor, self.sample_new_levels, seed
+            blocks[at], effects[BlockDraws.keys(at).effects] = with_new_levels(
+                blocks[at], self.draws.blocks[at], factor, self.sample_new_levels, seed
             )
-        return replace(model, blocks=tuple(blocks)), replace(self.draws, blocks=tuple(values))
+        return replace(model, blocks=tuple(blocks)), self.draws.replacing(effects)
 
 
 def forecast(

@@ -42,7 +42,7 @@ def standard_lognormal(normal: FloatArray, sdlog: FloatArray) -> FloatArray:
 
 def with_new_levels(
     block: GroupBlock, values: BlockDraws, factor: FloatArray, method: str, seed: Sequence[int]
-) -> tuple[GroupBlock, BlockDraws]:
+) -> tuple[GroupBlock, FloatArray]:
     """The block over only the levels that its rows have, each with effects.
 
     A new level's random numbers follow from its label, so it has the same effects in every chunk of rows.
@@ -59,4 +59,4 @@ def with_new_levels(
             borrowed = rng.integers(known, size=size if method == "uncertainty" else 1)
             effects[:, position] = values.effects[np.arange(size), borrowed]
     levels = tuple(block.levels[level] for level in used)
-    return replace(block, levels=levels, index=index), replace(values, effects=effects)
+    return replace(block, levels=levels, index=index), effects

@@ -9,9 +9,10 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.families import expected_value, joint_log_likelihood, joint_simulate, log_likelihood, simulate
+from brmspy.families import expected_value
 from brmspy.families.intervals import censored_rows
 from brmspy.model import Response
+from brmspy.model.names import scalar_key, threshold_key
 from brmspy.posterior.options import check_names
 from brmspy.posterior.prediction.forecast import Forecast, Piece
 
@@ -124,7 +125,7 @@ def _parameter(response: Response, position: int, dpar: str, transform: bool) ->
 
     def compute(piece: Piece) -> FloatArray:
         if dpar in response.scalars:
-            values = piece.draws.responses[position].scalars[dpar]
+            values = piece.draws[scalar_key(piece.model, position, dpar)]
             return np.repeat(values[:, None], len(piece.observations(position).y), axis=1)
         values = piece.predictor(response.predictors[dpar])
         return response.family.link(dpar).inverse(values) if transform else values
@@ -143,8 +144,7 @@ def _with_thresholds(response: Response, position: int, transform: bool) -> Outp
     """`disc * (threshold - predictor)`, which the inverse link takes to P(Y <= category)."""
 
     def compute(piece: Piece) -> FloatArray:
-        thresholds = piece.draws.responses[position].thresholds
-        assert thresholds is not None
+        thresholds = piece.draws[threshold_key(piece.model, position)]
         values = thresholds[:, None, :] - piece.predictor(response.predictors["mu"])[..., None]
         if "disc" in (*response.predictors, *response.scalars):
             values *= _parameter(response, position, "disc", transform=True).compute(piece)[..., None]
@@ -155,39 +155,25 @@ def _with_thresholds(response: Response, position: int, transform: bool) -> Outp
 
 def simulated(forecast: Forecast) -> Output:
     """New responses: truncated as the data were, but not censored."""
-    positions, responses = forecast.responses, forecast.model.responses
+    responses = [forecast.model.responses[position] for position in forecast.responses]
 
-    def alone(position: int) -> Output:
-        return Output(
-            lambda piece: _decode(responses[position], simulate(*piece.arguments(position), piece.rng))
-        )
+    def compute(piece: Piece) -> FloatArray:
+        outcomes = list(map(piece.outcome, forecast.responses))
+        values = piece.model.residuals.simulate(outcomes, piece.draws.values, piece.rng)
+        for layer, response in enumerate(responses):
+            values[..., layer] = _decode(response, values[..., layer])
+        return values if len(responses) > 1 else values[..., 0]
 
-    separate, rescor = side_by_side(forecast, list(map(alone, positions))), _correlations(forecast)
-    if rescor is None:
-        return separate
-    return Output(lambda piece: joint_simulate(*_joint(piece, positions), rescor, piece.rng), separate.layers)
+    return Output(compute, tuple(each.name for each in responses) if len(responses) > 1 else ())
 
 
 def log_likelihoods(forecast: Forecast, combine: bool = True) -> Output:
     """Of the forecast's responses jointly; or of each on its own."""
-    positions, rescor = forecast.responses, _correlations(forecast)
 
-    def alone(position: int) -> Output:
-        return Output(lambda piece: log_likelihood(*piece.arguments(position)))
+    def of(*positions: int) -> Output:
+        residuals = forecast.model.residuals
+        return Output(
+            lambda piece: residuals.log_likelihood([*map(piece.outcome, positions)], piece.draws.values)
+        )
 
-    separate = side_by_side(forecast, list(map(alone, positions)))
-    if not combine or len(positions) == 1:
-        return separate
-    if rescor is None:
-        return Output(lambda piece: separate.compute(piece).sum(axis=-1))
-    return Output(lambda piece: joint_log_likelihood(*_joint(piece, positions), rescor))
-
-
-def _correlations(forecast: Forecast) -> FloatArray | None:
-    rescor, positions = forecast.draws.rescor, list(forecast.responses)
-    return None if rescor is None or len(positions) == 1 else rescor[:, positions][:, :, positions]
-
-
-def _joint(piece: Piece, positions: Sequence[int]) -> tuple[Sequence, Sequence, Sequence]:
-    families, observations, values = zip(*map(piece.arguments, positions), strict=True)
-    return families, observations, values
+    return of(*forecast.responses) if combine else side_by_side(forecast, list(map(of, forecast.responses)))

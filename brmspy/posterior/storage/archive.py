@@ -21,7 +21,7 @@ from brmspy.errors import BrmspyError
 from brmspy.posterior.storage.codec import ARRAY_KINDS
 from brmspy.posterior.storage.errors import DamagedFileError, NewerFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 32 * 2**30
 MAX_JSON_BYTES = 512 * 2**20
 MAX_EXPANSION = 100

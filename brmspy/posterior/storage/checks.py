@@ -10,6 +10,7 @@ import numpy as np
 from brmspy.design import Design
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, walk
+from brmspy.model import declarations
 from brmspy.posterior.record import Posterior
 from brmspy.posterior.storage.codec import MissingFunction
 
@@ -32,19 +33,11 @@ def _shapes(posterior: Posterior) -> Iterator[tuple[Any, tuple[int, ...]]]:
     yield from (
         (each, (posterior.n_chains, size // posterior.n_chains)) for each in posterior.statistics.values()
     )
-    for response, drawn in zip(model.responses, draws.responses, strict=True):
-        yield response.observations.y, (len(model.design.data),)
-        yield from ((drawn.scalars[name], (size,)) for name in response.scalars)
-        if response.thresholds:
-            yield drawn.thresholds, (size, len(response.thresholds))
-    for predictor, values in zip(model.predictors, draws.predictors, strict=True):
-        yield predictor.design.matrix, (rows, len(predictor.coefficients))
-        yield values.coefficients, (size, len(predictor.design.coefs))
-    for block, effects in zip(model.blocks, draws.blocks, strict=True):
-        width = len(block.coefs)
-        yield from ((block.index, (rows,)), (block.matrix, (rows, width)), (effects.sds, (size, width)))
-        yield effects.correlation, (size, width, width)
-        yield effects.effects, (size, len(block.levels), width)
+    yield from ((draws[each.key], (size, *each.shape)) for each in declarations(model))
+    yield from ((response.observations.y, (len(model.design.data),)) for response in model.responses)
+    yield from ((each.design.matrix, (rows, len(each.coefficients))) for each in model.predictors)
+    for block in model.blocks:
+        yield from ((block.index, (rows,)), (block.matrix, (rows, len(block.coefs))))
 
 
 def check_functions(design: Design) -> None:
@@ -76,5 +69,9 @@ def _columns(design: Design) -> Iterator[Any]:
             yield from (predictor.matrix, predictor.offset)
             yield from (term.matrix for term in predictor.groups)
             yield from (term.index for term in predictor.groups)
-            yield from (smooth.matrix for smooth in predictor.smooths)
-            yield from (term.multiplier for term in predictor.monotonics)
+            yield from (
+                value
+                for term in predictor.terms
+                for value in vars(term).values()
+                if isinstance(value, np.ndarray)
+            )

@@ -89,8 +89,13 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, arrays: Sequence[np.ndarray], functions: Functions | None = None) -> None:
-        self._arrays = arrays
+    def __init__(
+        self,
+        arrays: Sequence[np.ndarray],
+        functions: Functions | None = None,
+        converters: Mapping[str, Converter] = BY_TAG,
+    ) -> None:
+        self._arrays, self._converters = arrays, converters
         self._functions = functions or {}
         self.shared: dict[int, Any] = {}
 
@@ -119,7 +124,7 @@ class Decoder:
         return _COLLECTIONS[form](map(self.decode, content))
 
     def _record(self, node: Mapping[str, Any]) -> Any:
-        converter = BY_TAG.get(node["type"])
+        converter = self._converters.get(node["type"])
         if converter is None:
             raise NewerFileError(f"it holds a {node['type']!r:.80}, which this release does not know")
         fields = {name: self.decode(item) for name, item in node["fields"].items()}

@@ -17,6 +17,7 @@ from brmspy.posterior.record import Posterior
 from brmspy.posterior.storage.archive import Archive, is_ours, open_archive, write_archive
 from brmspy.posterior.storage.checks import called_functions, check_functions, check_shapes
 from brmspy.posterior.storage.codec import Decoder, Encoder
+from brmspy.posterior.storage.migration import converters_for
 from brmspy.posterior.storage.registry import converter_for
 
 FileName = str | os.PathLike[str]
@@ -106,7 +107,7 @@ def write(result: Any, path: Path, header: Mapping[str, Any] | None = None) -> N
 
 def read(archive: Archive, functions: Functions | None = None) -> tuple[Any, list[Design]]:
     """The value, and each of its designs that calls a function of the user's."""
-    decoder = Decoder(archive.arrays(), functions)
+    decoder = Decoder(archive.arrays(), functions, converters_for(archive.header["version"]))
     value = decoder.decode(archive.tree())
     if archive.header.get("finished", True) and kind_of(type(value)) != archive.header["kind"]:
         raise ValueError("it does not hold what its header states")

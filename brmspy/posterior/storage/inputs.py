@@ -27,7 +27,7 @@ def _model_inputs(model: Model) -> dict[str, Any]:
     return {
         "the formula": ", ".join(specification.formula_lines()),
         "the family": ", ".join(repr(response.family) for response in model.responses),
-        "rescor": model.rescor is not None,
+        "rescor": not model.residuals.has_independent_responses,
         "center": all(response.center for response in specification.responses),
         "the priors": priors,
         "sample_prior": model.sample_prior,
@@ -40,7 +40,7 @@ def _model_inputs(model: Model) -> dict[str, Any]:
         ),
         **{f"the data in column {name!r}": _content(column) for name, column in design.data.items()},
         "the result of a function in the formula, or brmspy's default priors or coding": Derived(
-            (model.responses, model.predictors, model.blocks, model.rescor)
+            (model.responses, model.predictors, model.blocks, model.residuals)
         ),
     }
 

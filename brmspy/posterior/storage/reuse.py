@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
-from brmspy.posterior.storage.archive import open_archive, refuse_protected
+from brmspy.posterior.storage.archive import FORMAT_VERSION, open_archive, refuse_protected
 from brmspy.posterior.storage.codec import digest
 from brmspy.posterior.storage.errors import DamagedFileError
 from brmspy.posterior.storage.files import (
@@ -81,6 +81,9 @@ class _ResultFile(Generic[T]):
                     prints = header.get("inputs")
                     if finished and self.inputs_of is not None:
                         prints = fingerprints(self.inputs_of(value))
+                    elif prints and header["version"] < FORMAT_VERSION and not self.functions:
+                        # These hash the records of the file's own format.
+                        prints |= {k: v for k, v in self.prints.items() if str(v).startswith(_DERIVED)}
                     objection = self._objection(prints)
                     return _Found(objection=objection) if objection else _Found(value, finished)
         except DamagedFileError:

@@ -9,10 +9,8 @@ from operator import itemgetter
 import numpy as np
 
 from brmspy.arrays import FloatArray, map_arrays
-from brmspy.design.records import Observations
-from brmspy.families import DparValues, joint_log_likelihood, joint_simulate, log_likelihood, simulate
-from brmspy.model import Draws, Model, dpar_values
-from brmspy.model.rows import take_observations
+from brmspy.model import Draws, Model, outcome, select_draws
+from brmspy.model.residuals import Outcome
 
 CHUNK_ROWS = 2500
 STEP = 1e-3
@@ -40,55 +38,40 @@ def _chunk_moments(
     model: Model, draws: Draws, rows: slice, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The mean score, its mean square and the information, each for rows of unit weight."""
-    values = [dpar_values(model, draws, position, rows) for position in range(len(model.responses))]
-    observed = [replace(take_observations(each.observations, rows), weights=None) for each in model.responses]
-    spreads = [values[each.response].predicted[each.dpar].std(axis=0).mean() for each in model.predictors]
+    outcomes = [outcome(model, draws, position, rows) for position in range(len(model.responses))]
+    observed = [each._replace(observations=replace(each.observations, weights=None)) for each in outcomes]
+    spreads = [observed[p.response].values.predicted[p.dpar].std(axis=0).mean() for p in model.predictors]
     steps = [STEP * (spread or 1.0) for spread in spreads]
-    actual = _scores(model, observed, values, draws.rescor, steps)
+    actual = _scores(model, observed, draws, steps)
     # Counting the observed row keeps a rare event, which no simulation had, from seeming impossible.
     pooled = [actual.mean(axis=0, keepdims=True)]
-    for k, ys in enumerate(zip(*_simulate(model, observed, values, draws.rescor, rng), strict=True)):
+    for k, ys in enumerate(model.residuals.simulate(observed, draws.values, rng)):
         simulated = [
-            replace(each, y=y, censoring=None, interval_end=None)
-            for each, y in zip(observed, ys, strict=True)
+            each._replace(
+                observations=replace(each.observations, y=y, censoring=None, interval_end=None),
+                values=map_arrays(itemgetter(slice(k, k + 1)), each.values),
+            )
+            for each, y in zip(observed, ys.T, strict=True)
         ]
-        one_draw = map_arrays(itemgetter(slice(k, k + 1)), (tuple(values), draws.rescor))
-        pooled.append(_scores(model, simulated, *one_draw, steps))
+        pooled.append(_scores(model, simulated, select_draws(draws, slice(k, k + 1)), steps))
     scores = np.concatenate(pooled).transpose(1, 0, 2)
     return pooled[0][0], np.square(actual).mean(axis=0), scores.mT @ scores / len(pooled)
 
 
-def _simulate(
-    model: Model,
-    observed: Sequence[Observations],
-    values: Sequence[DparValues],
-    rescor: FloatArray | None,
-    rng: np.random.Generator,
-) -> list[FloatArray]:
-    """Draws x rows for each response."""
-    families = [response.family for response in model.responses]
-    if rescor is None:
-        return [simulate(*arguments, rng) for arguments in zip(families, observed, values, strict=True)]
-    return list(np.moveaxis(joint_simulate(families, observed, values, rescor, rng), -1, 0))
-
-
-def _scores(
-    model: Model,
-    observations: Sequence[Observations],
-    values: Sequence[DparValues],
-    rescor: FloatArray | None,
-    steps: Sequence[float],
-) -> FloatArray:
+def _scores(model: Model, outcomes: Sequence[Outcome], draws: Draws, steps: Sequence[float]) -> FloatArray:
     """Draws x rows x predictors. Zero where a step leaves the support."""
-    families = [response.family for response in model.responses]
 
     def density(response: int, dpar: str, step: float) -> FloatArray:
-        own = values[response]
+        own = outcomes[response].values
         moved = replace(own, predicted={**own.predicted, dpar: own.predicted[dpar] + step})
-        if rescor is None:
-            return log_likelihood(families[response], observations[response], moved)
-        every = [*values[:response], moved, *values[response + 1 :]]
-        return joint_log_likelihood(families, observations, every, rescor)
+        others = (
+            []
+            if model.residuals.has_independent_responses
+            else [*outcomes[:response], *outcomes[response + 1 :]]
+        )
+        return model.residuals.log_likelihood(
+            [outcomes[response]._replace(values=moved), *others], draws.values
+        )
 
     scores = []
     for each, step in zip(model.predictors, steps, strict=True):

@@ -16,7 +16,8 @@ from brmspy.arrays import FloatArray
 from brmspy.design import aliased_columns
 from brmspy.likelihood.fits import LinearProblem
 from brmspy.likelihood.solver.crossproducts import Effects
-from brmspy.model import GroupBlock, select_draws
+from brmspy.model import GroupBlock, bound_terms, select_draws
+from brmspy.parameters.declarations import Scalars
 from brmspy.posterior import Posterior
 from brmspy.pruning.screening.information import scores_and_information
 
@@ -72,18 +73,15 @@ def _group_effects(posterior: Posterior) -> FloatArray:
 def _population_columns(posterior: Posterior) -> tuple[FloatArray, list[int]]:
     """The directions that stay free, and each one's predictor. Thresholds act as an intercept."""
     model, matrices, owners = posterior.model, [], []
-    for position, (predictor, draws) in enumerate(
-        zip(model.predictors, posterior.draws.predictors, strict=True)
-    ):
-        design = predictor.design
+    for position, predictor in enumerate(model.predictors):
         has_thresholds = predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
-        monotonic = [
-            np.append(0, simplex.mean(axis=0).cumsum())[term.codes] * term.multiplier
-            for term, simplex in zip(design.monotonics, draws.simplexes, strict=True)
-        ]
-        matrices.append(
-            np.column_stack([np.ones((model.n_rows, int(has_thresholds))), design.matrix, *monotonic])
-        )
+        columns = [np.ones((model.n_rows, int(has_thresholds))), predictor.design.matrix]
+        for term in bound_terms(model, position):
+            if isinstance(term.linear, Scalars):
+                columns.append(
+                    term.columns({d.key: posterior.draws[d.key].mean(axis=0) for d in term.declared.values()})
+                )
+        matrices.append(np.hstack(columns))
         owners += [position] * matrices[-1].shape[1]
     return np.hstack(matrices), owners
 

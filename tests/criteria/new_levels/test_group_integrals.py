@@ -1,7 +1,5 @@
 """The likelihood of a group with its effects integrated out, against matrix algebra and fine grids."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -49,8 +47,7 @@ def integral(model, draws, response=None):
 
 
 def without(draws, *blocks):
-    zeroed = [replace(each, effects=each.effects * (k not in blocks)) for k, each in enumerate(draws.blocks)]
-    return replace(draws, blocks=tuple(zeroed))
+    return draws.replacing({f"r_{k + 1}": 0 * draws.blocks[k].effects for k in blocks})
 
 
 def covariance(values, draw):
@@ -81,7 +78,7 @@ def test_a_gross_outlier_among_held_out_rows(outlier):
     model = made_up_fit("y ~ x + (1 | g)", DATA.assign(y=y), iter=20).posterior.model
     draws = made_up("y ~ x + (1 | g)")[1]
     means, sds = linear_predictor(model, without(draws, 0), 0, ROWS), draws.blocks[0].sds[:, 0]
-    sigmas = draws.responses[0].scalars["sigma"]
+    sigmas = draws["sigma"]
     jointly = [
         stats.multivariate_normal(mean, sd**2 + sigma**2 * np.eye(10)).logpdf(y[ROWS])
         for mean, sd, sigma in zip(means, sds, sigmas, strict=True)
@@ -96,9 +93,9 @@ def test_two_responses_with_correlated_effects_and_residuals():
     means = np.hstack([linear_predictor(model, without(draws, 0), k, ROWS) for k in (0, 1)])
     y, joint, second = np.concatenate([DATA.y[ROWS], DATA.y2[ROWS]]), [], []
     for draw, mean in enumerate(means):
-        sigmas = [each.scalars["sigma"][draw] for each in draws.responses]
+        sigmas = [draws[key][draw] for key in ("sigma_1", "sigma_2")]
         whole = np.kron(covariance(draws.blocks[0], draw), np.ones((10, 10)))
-        whole += np.kron(draws.rescor[draw] * np.outer(sigmas, sigmas), np.eye(10))
+        whole += np.kron(draws["rescor"][draw] * np.outer(sigmas, sigmas), np.eye(10))
         joint.append(stats.multivariate_normal(mean, whole).logpdf(y))
         second.append(stats.multivariate_normal(mean[10:], whole[10:, 10:]).logpdf(y[10:]))
     assert integral(model, draws).estimate == pytest.approx(joint, abs=1e-8)
@@ -176,6 +173,6 @@ def test_an_sd_fixed_at_zero_is_no_effect():
     prior = bp.set_prior("constant(0)", class_="sd", coef="x", group="g")
     model, draws = made_up("y ~ x + (1 + x || g)", prior=prior)
     draws.blocks[0].effects[:, :, 1] = 0
-    means, sigma = linear_predictor(model, without(draws, 0), 0, ROWS), draws.responses[0].scalars["sigma"]
+    means, sigma = linear_predictor(model, without(draws, 0), 0, ROWS), draws["sigma"]
     normal = stats.multivariate_normal(means[0], draws.blocks[0].sds[0, 0] ** 2 + sigma[0] ** 2 * np.eye(10))
     assert integral(model, draws).estimate[0] == pytest.approx(normal.logpdf(DATA.y[ROWS]))

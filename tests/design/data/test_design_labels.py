@@ -65,7 +65,7 @@ def test_an_order_comes_from_numbers_or_a_declaration(written, column):
     assert observations(f"{written} ~ 1", data, "ordinal").y.tolist() == ranks
     built = design(f"y ~ mo({written})", data)
     for each in (built, built.encode(data, response=False)):
-        assert mu(each).monotonics[0].codes.tolist() == ranks
+        assert mu(each).terms[0].codes.tolist() == ranks
 
 
 def test_a_partly_labelled_scale_can_be_ordered_as_the_message_shows_its_levels():

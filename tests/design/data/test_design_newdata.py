@@ -109,9 +109,7 @@ def test_a_function_that_reads_other_rows_cannot_encode_new_data():
 
 
 def test_a_smooth_goes_on_in_a_straight_line():
-    far = (
-        mu(design("y ~ s(x)", DATA).encode({"x": [11 - 1e-3, 11, 12, 13]}, response=False)).smooths[0].matrix
-    )
+    far = mu(design("y ~ s(x)", DATA).encode({"x": [11 - 1e-3, 11, 12, 13]}, response=False)).terms[0].matrix
     np.testing.assert_allclose([far[3] - far[2], (far[1] - far[0]) / 1e-3], [far[2] - far[1]] * 2, atol=1e-4)
 
 

@@ -157,9 +157,9 @@ def test_whole_terms_are_written_by_name():
 
 def test_monotonic_terms_and_their_interactions():
     built = predictor("y ~ mo(o) * a + x:mo(b)", DATA.assign(b=DATA.b.cat.as_ordered()))
-    main, by_factor, by_number = built.monotonics
+    main, by_factor, by_number = built.terms
     assert built.coefs == ("Intercept", "aa2")
-    assert [(term.name, term.steps) for term in built.monotonics] == [
+    assert [(term.name, term.steps) for term in built.terms] == [
         ("moo", 3),
         ("moo:aa2", 3),
         ("x:mob", 2),
@@ -174,11 +174,9 @@ def test_a_smooth_by_a_factor_has_one_curve_a_level():
     plain, by = predictor("y ~ s(x, k = 6)", DATA), predictor("y ~ a + s(x, by = a, k = 6)", DATA)
     assert (plain.coefs, plain.classes) == (("Intercept", "sx_1"), ("Intercept", "bs"))
     assert by.coefs[2:] == ("sx:aa1_1", "sx:aa2_1")
-    assert [smooth.name for smooth in by.smooths] == ["sxaa1", "sxaa2"]
-    np.testing.assert_allclose(plain.smooths[0].matrix.sum(axis=0), np.zeros(4), atol=1e-12)
-    np.testing.assert_allclose(
-        by.smooths[1].matrix, plain.smooths[0].matrix * (DATA[["a"]] == "a2").to_numpy()
-    )
+    assert [smooth.name for smooth in by.terms] == ["sxaa1", "sxaa2"]
+    np.testing.assert_allclose(plain.terms[0].matrix.sum(axis=0), np.zeros(4), atol=1e-12)
+    np.testing.assert_allclose(by.terms[1].matrix, plain.terms[0].matrix * (DATA[["a"]] == "a2").to_numpy())
 
 
 RANKED = DATA.assign(b=DATA.b.cat.as_ordered())
@@ -189,14 +187,14 @@ def test_smooths_by_an_ordered_factor_are_differences_from_another_curve(referen
     built = design(f"y ~ b + s(x, by = b, k = 6) + {reference}", RANKED)
     every = predictor("y ~ s(x, by = b, k = 6)", DATA)
     assert [coef for coef in mu(built).coefs if ":b" in coef] == ["sx:bmid_1", "sx:bhi_1"]
-    assert_same(mu(built).smooths[:2], every.smooths[1:])
+    assert_same(mu(built).terms[:2], every.terms[1:])
     assert built.coding[0].endswith("s(x, by = b, k = 6) is a level's minus that of 'lo'")
     assert_same(mu(built.encode(DATA[2:7], response=True)), mu(built.take(slice(2, 7))))
 
 
 def test_without_another_curve_an_ordered_factors_first_level_keeps_its_own():
     built = design("y ~ b + s(z, k = 4) + s(x, by = b, k = 6)", RANKED)
-    assert [smooth.name for smooth in mu(built).smooths] == ["sz", "sxblo", "sxbmid", "sxbhi"]
+    assert [smooth.name for smooth in mu(built).terms] == ["sz", "sxblo", "sxbmid", "sxbhi"]
     assert built.coding[0].endswith("is a level's own")
 
 
@@ -240,11 +238,11 @@ def test_a_full_basis_with_a_ridge_is_the_smoothing_spline():
     y = np.sin(x / 6)
     built = design("y ~ s(x, k = 12)", {"y": y, "x": x})
     grid = np.linspace(0, x[-1], 4001)
-    dense = mu(built.encode({"x": grid}, response=False)).smooths[0].matrix
+    dense = mu(built.encode({"x": grid}, response=False)).terms[0].matrix
     curvature = np.diff(dense, 2, axis=0) / (grid[1] - grid[0]) ** 2
     penalty = curvature.T @ curvature * (grid[1] - grid[0])
     np.testing.assert_allclose(penalty / penalty[0, 0], np.eye(10), atol=1e-3)
-    columns = np.hstack([mu(built).matrix, mu(built).smooths[0].matrix])
+    columns = np.hstack([mu(built).matrix, mu(built).terms[0].matrix])
     ridge = np.diag([0, 0, *[5 * penalty[0, 0]] * 10])
     fitted = columns @ np.linalg.solve(columns.T @ columns + ridge, columns.T @ y)
     np.testing.assert_allclose(fitted, make_smoothing_spline(x, y, lam=5)(x), atol=1e-4)
@@ -253,9 +251,7 @@ def test_a_full_basis_with_a_ridge_is_the_smoothing_spline():
 @pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
 def test_a_smooths_prior_is_as_wide_as_in_brms_whatever_the_units(unit):
     x = np.linspace(0, 1, 100)
-    reference, scaled = (
-        predictor("y ~ s(x)", {"y": x, "x": v}).smooths[0].matrix for v in (x, (x + 3) * unit)
-    )
+    reference, scaled = (predictor("y ~ s(x)", {"y": x, "x": v}).terms[0].matrix for v in (x, (x + 3) * unit))
     np.testing.assert_allclose(scaled @ scaled.T, reference @ reference.T, atol=1e-6)
     assert np.sqrt(np.mean(np.sum(scaled**2, axis=1))) == pytest.approx(BRMS_WIDTH, rel=0.2)
 

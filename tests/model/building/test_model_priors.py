@@ -132,7 +132,11 @@ def test_prior_only_sampling_names_the_improper_priors():
 def test_an_inverse_wishart_covers_its_sds():
     priors = set_prior("inv_wishart(4, 2)", ["cor", "rescor"])
     model = model_of("mvbind(y, rt) ~ (1 |p| g) + (1 | h)", prior=priors, sample_prior="only")
-    assert model.rescor.prior.scale == model.blocks[0].correlations[0].prior.scale == ((2, 0), (0, 2))
+    assert (
+        model.residuals.correlation.prior.scale
+        == model.blocks[0].correlations[0].prior.scale
+        == ((2, 0), (0, 2))
+    )
     assert [sd.prior.name for block in model.blocks for sd in block.sds] == ["flat"] * 2 + ["student_t"] * 2
     assert improper_parameters(model) == []
     draws = parameter_prior_draws(model, np.random.default_rng(0), 2000)

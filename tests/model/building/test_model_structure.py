@@ -79,7 +79,7 @@ def test_thresholds_replace_an_ordinal_intercept(center):
     ],
 )
 def test_residuals_correlate_by_default_where_they_can(formula, family, has_rescor):
-    assert (model_of(formula, family=family).rescor is not None) == has_rescor
+    assert model_of(formula, family=family).residuals.has_independent_responses != has_rescor
 
 
 def test_correlated_student_responses_share_nu():

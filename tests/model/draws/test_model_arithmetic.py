@@ -7,7 +7,6 @@ from scipy import stats
 from brmspy.api.formulas import bf
 from brmspy.model import (
     linear_predictor,
-    log_latent_density,
     log_prior,
     named_draws,
     pointwise_log_likelihood,
@@ -31,14 +30,14 @@ def test_the_linear_predictor_is_the_sum_of_its_named_parts(rich):
     model, draws = rich
     named, mu = named_draws(model, draws), linear_predictor(model, draws, 0)
     design = model.predictors[0].design
-    mo = design.monotonics[0].name
+    mo = design.terms[0].name
     for i, row in enumerate(DATA.itertuples()):
         g = row.g.replace(" ", ".")
         expected = named["b_Intercept"] + row.w + (named["b_x"] + named[f"r_g[{g},x]"]) * row.x
         expected += named[f"r_g[{g},Intercept]"] + named[f"r_h[{row.h},Intercept]"]
         expected += named[f"bsp_{mo}"] * row.w * 3 * sum(named[f"simo_{mo}1[{k}]"] for k in range(1, row.o))
         expected += named["bs_sfreq_1"] * design.matrix[i, design.coefs.index("sfreq_1")]
-        expected += sum(named[f"s_sfreq_1[{k}]"] * z for k, z in enumerate(design.smooths[0].matrix[i], 1))
+        expected += sum(named[f"s_sfreq_1[{k}]"] * z for k, z in enumerate(design.terms[1].matrix[i], 1))
         assert mu[:, i] == pytest.approx(expected)
 
 
@@ -120,7 +119,7 @@ def test_lprior_counts_a_shared_nu_once():
 def test_the_density_of_group_effects_and_smooths(dist):
     model = model_of(f'y ~ s(freq) + (x | gr(g, dist = "{dist}"))')
     draws = random_draws(model)
-    block, smooth = draws.blocks[0], draws.predictors[0]
+    block = draws.blocks[0]
     covariance, effects = block.correlation[0] * np.outer(block.sds[0], block.sds[0]), block.effects[0]
     if dist == "gaussian":
         expected = stats.multivariate_normal(cov=covariance).logpdf(effects).sum()
@@ -130,9 +129,9 @@ def test_the_density_of_group_effects_and_smooths(dist):
         root, raw = np.linalg.cholesky(covariance), stats.lognorm(block.shape[0])
         unit = stats.lognorm(block.shape[0], -raw.mean() / raw.std(), 1 / raw.std())
         expected = unit.logpdf(np.linalg.solve(root, effects.T)).sum() - 6 * np.linalg.slogdet(root)[1]
-    expected += stats.norm.logpdf(smooth.smooth_coefficients[0][0], 0, smooth.smooth_sds[0, 0]).sum()
+    expected += stats.norm.logpdf(draws["s_s1_mu"][0], 0, draws["sds_s1_mu"][0]).sum()
     assert np.isfinite(expected)
-    assert log_latent_density(model, draws)[0] == pytest.approx(expected)
+    assert (log_prior(model, draws.values, with_latent=True) - draws.log_prior)[0] == pytest.approx(expected)
 
 
 def test_a_correlation_rounded_to_one_spoils_no_draw():
@@ -141,6 +140,6 @@ def test_a_correlation_rounded_to_one_spoils_no_draw():
     determinants = np.linalg.det(draws.blocks[0].correlation[1:])
     second_diagonals = np.sqrt(1 - draws.blocks[0].correlation[1:, 0, 1] ** 2)
     draws.blocks[0].correlation[:2] = np.ones((3, 3)), np.eye(3)
-    again = log_prior(model, draws)
+    again = log_prior(model, draws.values)
     assert np.isfinite(again).all()
     assert draws.log_prior[1] - again[1] == pytest.approx(np.log(determinants * second_diagonals)[0])

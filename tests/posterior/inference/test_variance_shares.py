@@ -145,7 +145,7 @@ def test_a_weight_counts_its_row_that_often(left, family, method, merged, monkey
     data = study(size=40).assign(w=np.resize([0, 1, 5, 2, 0, 0, 3], 240)).eval("w = w * (dose != 1)")
     weighted = made_up_fit(f"{left} | weights(w) ~ dose + (dose | g)", data, family=family)
     repeated = made_up_fit(f"{left} ~ dose + (dose | g)", data.loc[data.index.repeat(data.w)], family=family)
-    repeated = with_draws(repeated, **vars(weighted.posterior.draws))
+    repeated = with_draws(repeated, **weighted.posterior.draws.values)
     assert_allclose(r_squared(weighted, method=method), r_squared(repeated, method=method))
     assert_allclose(weighted.icc(), repeated.icc())
 

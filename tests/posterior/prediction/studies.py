@@ -6,28 +6,29 @@ import numpy as np
 from scipy import special
 
 import brmspy as bp
-from brmspy.model import ResponseDraws
+from brmspy.model import BlockDraws
+from brmspy.model.declarations import shape_key
+from brmspy.model.names import predictor_tag
 from tests.families.cases import CASES, INVERSE_LINKS, LATENT, TRIALS, categories
 from tests.posterior.handmade import made_up_fit, study
 
 
 def with_draws(fit, **changes):
-    return bp.Fit(replace(fit.posterior, draws=replace(fit.posterior.draws, **changes)))
+    """By key. Each value is broadcast to the shape of the old ones."""
+    draws = fit.posterior.draws
+    changed = {key: np.broadcast_to(value, draws[key].shape) * 1.0 for key, value in changes.items()}
+    return bp.Fit(replace(fit.posterior, draws=draws.replacing(changed)))
 
 
 def with_coefficients(fit, values, position=0):
-    predictors = list(fit.posterior.draws.predictors)
-    shape = predictors[position].coefficients.shape
-    predictors[position] = replace(predictors[position], coefficients=np.broadcast_to(values, shape).copy())
-    return with_draws(fit, predictors=tuple(predictors))
+    return with_draws(fit, **{f"b_{predictor_tag(fit.posterior.model, position)}": values})
 
 
 def with_block(fit, position=0, **fields):
-    blocks = list(fit.posterior.draws.blocks)
-    old = blocks[position]
-    new = {name: np.broadcast_to(value, getattr(old, name).shape) * 1.0 for name, value in fields.items()}
-    blocks[position] = replace(old, **new)
-    return with_draws(fit, blocks=tuple(blocks))
+    keys = BlockDraws.keys(position)._asdict()
+    if "shape" in fields:
+        keys["shape"] = shape_key(fit.posterior.model.blocks[position], position)
+    return with_draws(fit, **{keys[name]: value for name, value in fields.items()})
 
 
 def family_fit(name, draws=8):
@@ -38,9 +39,8 @@ def family_fit(name, draws=8):
         data["y"] = np.array(list("abcd"))[data["y"]]
     left = f"y | trials({TRIALS})" if "binomial" in name and "neg" not in name else "y"
     fit = made_up_fit(f"{left} ~ x + (1 | g)", data, family=name, chains=1, iter=2 * draws)
-    old, wobble = fit.posterior.draws.responses[0], np.linspace(0.9, 1.1, fit.ndraws)
-    scalars = {dpar: case.values[dpar] * wobble for dpar in old.scalars}
-    return with_draws(fit, responses=(ResponseDraws(scalars, old.thresholds),)), data
+    wobble = np.linspace(0.9, 1.1, fit.ndraws)
+    return with_draws(fit, **{dpar: case.values[dpar] * wobble for dpar in fit.posterior.scalars(0)}), data
 
 
 def predictor(named, row, dpar=""):

@@ -75,7 +75,7 @@ def test_a_name_without_a_suffix_gets_ours_and_its_folders(tmp_path):
 
 def test_numpy_and_json_read_the_file_without_us(path):
     with np.load(path, allow_pickle=False) as members:
-        assert json.loads(members["header.json"])["version"] == 1
+        assert json.loads(members["header.json"])["version"] == 2
         np.testing.assert_array_equal(members["arrays/0"], np.arange(20.0))
 
 
@@ -101,7 +101,7 @@ def test_no_changed_byte_changes_the_result(path):
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("header.json", b'"version": 1', b'"version": 2'),
+        ("header.json", b'"version": 2', b'"version": 3'),
         ("content.json", b"test_note", b"os.system"),
         ("content.json", b"added_later", b"from_the_future"),
     ],

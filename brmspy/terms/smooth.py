@@ -1,24 +1,84 @@
 """`s(x)`: a penalised smooth, as unpenalised population columns and columns that share one SD."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.design.limits import MAX_BASIS
 from brmspy.design.naming import coefficient_name
-from brmspy.design.records import ColumnSource, Smooth
+from brmspy.design.records import ColumnSource
 from brmspy.design.terms.coding import Coder
 from brmspy.design.terms.matrices import Columns, MatrixBuilder
+from brmspy.design.terms.special import Encoded
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Expression, Term, bind, option, term_text
 from brmspy.formula.splines import thin_plate
+from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars
+from brmspy.parameters.naming import B, Owner, ParameterClass, Section
+from brmspy.priors.matching import POSITIVE
+from brmspy.priors.scope import Parameter, Scope
+from brmspy.terms.protocol import SpecialTerm
 
-DEFAULT_BASIS = 10
+DEFAULT_BASIS, MAX_BASIS = 10, 200
 _ARGUMENTS = ("x", "k", "by", "bs")
+_BS = B._replace(name="bs", place=11)
+_SDS = ParameterClass(
+    "sds", 30, Section(10, "splines", "Smoothing Spline Hyperparameters"), "smoothing SD(s)"
+)
+_S = ParameterClass("s", 81)
 
 
-def build_smooth(builder: MatrixBuilder, call: Call, terms: Sequence[Term]) -> tuple[Columns, list[Smooth]]:
+@dataclass(frozen=True, eq=False)
+class Smooth(SpecialTerm):
+    """The penalised part. The straight line is among the population columns, with class `bs`."""
+
+    label: str
+    """As a prior's `coef` names it: `s(x)`."""
+    matrix: FloatArray
+
+    function = "s"
+    template = "terms/smooth"
+    classes = (_BS, _SDS, _S)
+    advice = "Write s(x, by = f) for a smooth at each level."
+    is_total = True
+    linear_in, is_linear = "s", True
+
+    @classmethod
+    def encode(cls, builder: MatrixBuilder, own: Sequence[Term], every: Sequence[Term]) -> Encoded:
+        parts = [_encode(builder, call, every) for (call,) in own if isinstance(call, Call)]
+        columns = reduce(Columns.beside, (free for free, _ in parts))
+        return Encoded([each for _, penalised in parts for each in penalised], columns, _BS.name)
+
+    def priors(self, scope: Scope) -> Sequence[Parameter]:
+        name, target = f"sds_{scope.prefix}{self.name}_1", scope.target("sds", self.label)
+        return [scope.parameter(name, target, scope.defaults.sd(), POSITIVE)]
+
+    def declare(self, parameters: Sequence[Parameter], owner: Owner, tag: str) -> Sequence[Declaration]:
+        coef = f"{self.name}_1"
+        entry = owner.entry(_SDS, coef, f"sds({owner.prefix}{coef})", f"sds_{owner.prefix}{self.name}")
+        sd = Scalars.single(f"sds_{tag}", "SD of a smooth's coefficients", parameters[0], entry)
+        entries = [owner.entry(_S, f"{coef}[{k + 1}]") for k in range(self.matrix.shape[1])]
+        return sd, Normals(f"s_{tag}", "penalised coefficients of a smooth", sd, entries)
+
+    def value(self, draws: Arrays) -> FloatArray:
+        return draws["s"] @ self.matrix.T
+
+    def stan_data(self) -> Mapping[str, Any]:
+        return {"Z": self.matrix}
+
+    def row_keys(self) -> Iterable[FloatArray]:
+        return self.matrix.T
+
+    def columns(self, others: Arrays) -> FloatArray:
+        return self.matrix
+
+
+def _encode(builder: MatrixBuilder, call: Call, terms: Sequence[Term]) -> tuple[Columns, list[Smooth]]:
     """With a factor as `by`, each level has its own smooth and SD; with a number, the smooth is its slope."""
     if len(call.arguments) > 1:
         raise BrmspyError(f"{call} is not supported: a smooth has one predictor, as in s(x, k = 10, by = f).")

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
 from brmspy.arrays import FloatArray
-from brmspy.priors import Density
+from brmspy.priors.density import Density
 
 
 def constrain(latent: ArrayLike, prior: Density) -> FloatArray:
@@ -35,13 +35,18 @@ def unconstrain(value: ArrayLike, prior: Density) -> FloatArray:
 
 
 def latent_log_prior(latent: ArrayLike, prior: Density) -> FloatArray:
-    """The prior as a density on the real line, up to a constant. A constant's stand-in is standard normal."""
+    """The prior as a density on the real line. A constant's stand-in is standard normal."""
     x = np.asarray(latent, dtype=float)
     if prior.is_constant:
         return -0.5 * x**2
-    n_bounds = int(np.isfinite(prior.lower)) + int(np.isfinite(prior.upper))
-    log_slope = (0.0, x, log_expit(x) + log_expit(-x))[n_bounds]
-    return prior.log_density(constrain(x, prior)) + log_slope
+    return prior.log_density(constrain(x, prior)) + log_slope(x, prior)
+
+
+def log_slope(latent: FloatArray, prior: Density) -> FloatArray:
+    """Of `constrain`."""
+    if np.isfinite(prior.lower) and np.isfinite(prior.upper):
+        return np.log(prior.upper - prior.lower) + log_expit(latent) + log_expit(-latent)
+    return latent * is_bounded(prior)
 
 
 def latent_mode(prior: Density) -> float:

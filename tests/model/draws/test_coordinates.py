@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import brmspy as bp
-from brmspy.criteria.leave_out.coordinates import from_coordinates, to_coordinates
 from brmspy.model import named_draws, pointwise_log_likelihood, select_draws
+from brmspy.model.draws import from_coordinates, to_coordinates
 from tests.posterior.handmade import made_up_fit, study
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")

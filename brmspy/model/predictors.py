@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 import numpy as np
 from scipy import sparse
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.records import Observations
-from brmspy.families import DparValues, Family, joint_log_likelihood, log_likelihood
-from brmspy.model.draws.records import Draws
+from brmspy.arrays import BoolArray, FloatArray, IntArray, map_arrays
+from brmspy.families import DparValues
+from brmspy.model.draws import Draws
+from brmspy.model.names import bound_terms, predictor_tag, scalar_key, threshold_key
 from brmspy.model.records import GroupBlock, Model
+from brmspy.model.residuals import Outcome
 from brmspy.model.rows import take_observations
+from brmspy.parameters.declarations import Arrays
 
 Rows = slice | IntArray
 Include = Sequence[BoolArray | Sequence[int] | None] | None
@@ -25,17 +28,13 @@ def linear_predictor(
     model: Model, draws: Draws, predictor: int, rows: Rows = ALL_ROWS, include: Include = None
 ) -> FloatArray:
     """Draws x rows, on the link scale. An ordinal predictor leaves out the thresholds."""
-    design, values = model.predictors[predictor].design, draws.predictors[predictor]
+    design = model.predictors[predictor].design
     # Each row's draws lie together in memory, which keeps NumPy's inner loops long for a few rows.
-    total = (design.matrix[rows] @ values.coefficients.T).T
+    total = (design.matrix[rows] @ draws[f"b_{predictor_tag(model, predictor)}"].T).T
     if (offset := design.offset[rows]).any():
         total += offset
-    for smooth, coefficients in zip(design.smooths, values.smooth_coefficients, strict=True):
-        total += coefficients @ smooth.matrix[rows].T
-    for position, term in enumerate(design.monotonics):
-        heights = np.pad(values.simplexes[position].cumsum(axis=1), ((0, 0), (1, 0)))
-        heights *= term.steps * values.monotonic_coefficients[:, position, None]
-        total += heights[:, term.codes[rows]] * term.multiplier[rows]
+    for each in bound_terms(model, predictor):
+        total += map_arrays(itemgetter(rows), each.term).value(each.by_role(draws.values))
     for position, block in enumerate(model.blocks):
         columns = _columns(block, predictor, None if include is None else include[position])
         if len(columns):
@@ -43,18 +42,32 @@ def linear_predictor(
     return total
 
 
+def distributional(
+    model: Model, response: int, predictor: Callable[[int], FloatArray], draws: Arrays
+) -> DparValues:
+    """A response's parameters, from the value of the predictor at each position. Each is now one of those."""
+    own = model.responses[response]
+    return DparValues(
+        {dpar: predictor(position) for dpar, position in own.predictors.items()},
+        {dpar: draws[scalar_key(model, response, dpar)][..., None] for dpar in own.scalars},
+        draws.get(threshold_key(model, response)),
+    )
+
+
 def dpar_values(
     model: Model, draws: Draws, response: int, rows: Rows = ALL_ROWS, include: Include = None
 ) -> DparValues:
-    positions, values = model.responses[response].predictors, draws.responses[response]
-    return DparValues(
-        {
-            dpar: linear_predictor(model, draws, position, rows, include)
-            for dpar, position in positions.items()
-        },
-        {dpar: scalar[:, None] for dpar, scalar in values.scalars.items()},
-        values.thresholds,
+    return distributional(
+        model, response, lambda at: linear_predictor(model, draws, at, rows, include), draws.values
     )
+
+
+def outcome(
+    model: Model, draws: Draws, response: int, rows: Rows = ALL_ROWS, include: Include = None
+) -> Outcome:
+    own = model.responses[response]
+    values = dpar_values(model, draws, response, rows, include)
+    return Outcome(response, own.family, take_observations(own.observations, rows), values)
 
 
 def pointwise_log_likelihood(
@@ -62,23 +75,8 @@ def pointwise_log_likelihood(
 ) -> FloatArray:
     """Draws x rows, given the group effects: of all responses jointly, or of one on its own."""
     positions = range(len(model.responses)) if response is None else [response]
-    families = [model.responses[position].family for position in positions]
-    observations = [take_observations(model.responses[position].observations, rows) for position in positions]
-    values = [dpar_values(model, draws, position, rows, include) for position in positions]
-    return summed_log_likelihood(families, observations, values, draws.rescor if response is None else None)
-
-
-def summed_log_likelihood(
-    families: Sequence[Family],
-    observations: Sequence[Observations],
-    values: Sequence[DparValues],
-    rescor: FloatArray | None,
-) -> FloatArray:
-    """Of several responses together, one value a row."""
-    if rescor is not None:
-        return joint_log_likelihood(families, observations, values, rescor)
-    first, *others = map(log_likelihood, families, observations, values)
-    return sum(others, first)
+    outcomes = [outcome(model, draws, position, rows, include) for position in positions]
+    return model.residuals.log_likelihood(outcomes, draws.values)
 
 
 def _columns(block: GroupBlock, predictor: int, chosen: BoolArray | Sequence[int] | None) -> IntArray:

@@ -1,1 +1,0 @@
-"""Draws of a model's parameters: their names, densities and linear predictors."""

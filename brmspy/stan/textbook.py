@@ -1,0 +1,128 @@
+"""What both programs take from the textbook: the parameters' priors, the terms, and their data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from brmspy.arrays import IntArray, map_arrays
+from brmspy.model import GroupBlock, Model, bound_terms, declarations
+from brmspy.model.declarations import shape_key
+from brmspy.model.names import predictor_tag
+from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
+from brmspy.priors.bounds import inside, unconstrain
+from brmspy.stan.likelihood import Likelihood
+from brmspy.stan.likelihood_rows import macros
+from brmspy.stan.slots import Slot
+
+NO_LIKELIHOOD = Likelihood("", "", {})
+
+
+def textbook_context(
+    model: Model,
+    slots: Sequence[Slot],
+    likelihood: Likelihood,
+    offsets: Sequence[Any],
+    whitened: Collection[str] = (),
+) -> dict[str, Any]:
+    """`whitened` are the keys of the normal coefficients that do not keep the textbook's coordinates."""
+    predictors = [
+        {
+            "tag": predictor_tag(model, position),
+            "has_offset": bool(offset.any()),
+            "terms": [
+                {"tag": each.tag, "linear": each.linear, "macros": macros(each.term.template)}
+                for each in bound_terms(model, position)
+            ],
+        }
+        for position, offset in enumerate(offsets)
+    ]
+    declared = declarations(model)
+    matrix = residual_correlations(model)
+    return {
+        "likelihood": likelihood,
+        "has_likelihood": likelihood is not NO_LIKELIHOOD,
+        "slots": slots,
+        "own_slots": [slot for slot in slots if slot.source is None],
+        "predictors": predictors,
+        "sizes": _sizes(model, slots),
+        "simplexes": [each for each in declared if isinstance(each, Simplex)],
+        "own_normals": [each for each in declared if isinstance(each, Normals) and each.key not in whitened],
+        "rescor": matrix
+        and {
+            "kind": matrix.sets[0].prior.name,
+            "size": matrix.size,
+            "pairs": len(matrix.entries[0]),
+            "sds": [each.key for each in matrix.sds],
+        },
+    }
+
+
+def residual_correlations(model: Model) -> Correlations | None:
+    return next((d for d in declarations(model) if isinstance(d, Correlations) and d.key == "rescor"), None)
+
+
+def block_context(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
+    return {
+        "id": number,
+        "dist": block.dist,
+        "can_integrate": False,
+        "tags": [predictor_tag(model, position) for position in sorted(set(block.predictors))],
+        "shape": block.shape and shape_key(block, number - 1),
+    }
+
+
+def _sizes(model: Model, slots: Sequence[Slot]) -> dict[str, int]:
+    vectors = (each for each in declarations(model) if isinstance(each, Simplex | Normals))
+    sizes = {slot.size: len(slot.priors) for slot in slots if slot.size == f"n_{slot.name}"}
+    return sizes | {f"n_{each.key}": each.shape[0] for each in vectors}
+
+
+def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | None) -> dict[str, Any]:
+    """All but the population columns and the offsets. The terms' data are on `rows`, if those are given."""
+    data: dict[str, Any] = {"log_constant": -sum(prior.log_mass for slot in slots for prior in slot.priors)}
+    data |= _sizes(model, slots)
+    for slot in slots:
+        data |= slot.prior_data()
+        if slot.source is None:
+            data |= {f"{slot.name}_{side}": value for side, value in slot.data_bounds.items()}
+    for position, predictor in enumerate(model.predictors):
+        data[f"K_{predictor_tag(model, position)}"] = len(predictor.coefficients)
+    for term in bound_terms(model) if rows is not None else ():
+        data |= term.by_key(map_arrays(itemgetter(rows), term.term).stan_data())
+    for each in declarations(model):
+        if isinstance(each, Simplex):
+            data[f"{each.key}_dirichlet"] = np.array(each.concentrations)
+    for i, block in enumerate(model.blocks, start=1):
+        data |= {f"J_{i}": len(block.levels), f"M_{i}": len(block.coefs)}
+    if matrix := residual_correlations(model):
+        prior = matrix.sets[0].prior
+        data[f"rescor_{prior.name}"] = prior.args[0]
+        if prior.scale:
+            data["rescor_scale"] = np.array(prior.scale)
+    return data
+
+
+def textbook_start(
+    model: Model, slots: Sequence[Slot], values: Arrays, whitened: Collection[str] = ()
+) -> dict[str, Any]:
+    """The variables that keep the textbook's coordinates, as near these `values` as their bounds allow."""
+    start: dict[str, Any] = {}
+    for slot in (slot for slot in slots if slot.source is None):
+        given = values[slot.name]
+        allowed = [
+            inside(x, prior, abs(x) or 1e-3) for x, prior in zip(given.ravel(), slot.priors, strict=True)
+        ]
+        if slot.is_mixed:
+            start[f"free_{slot.name}"] = np.array(list(map(unconstrain, allowed, slot.priors)))
+        else:
+            start[slot.name] = np.reshape(allowed, given.shape)
+    for each in declarations(model):
+        if isinstance(each, Simplex):
+            start[each.key] = values[each.key]
+        elif isinstance(each, Normals) and each.key not in whitened:
+            start[f"z_{each.key}"] = np.zeros(each.shape)
+    return start
