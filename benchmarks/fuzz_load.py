@@ -22,9 +22,9 @@ import numpy as np
 import pandas as pd
 
 import brmspy as bp
-from brmspy.posterior.storage import digest
-from brmspy.posterior.storage.archive import checksum
-from brmspy.posterior.storage.registry import BY_TAG
+from brmspy.storage import digest
+from brmspy.storage.archive import checksum
+from brmspy.storage.registry import BY_TAG
 
 ODD_VALUES = [
     None,

@@ -13,12 +13,11 @@ str(brm("y ~ x + (x | g)", data, seed=1, backend="embedded").summary())
 print(*sys.modules)
 """
 UNNEEDED = {
-    *(f"brmspy.{name}" for name in ("criteria", "pruning", "plots", "reports", "classical")),
-    *("brmspy.likelihood.fits", "brmspy.posterior.inference"),
+    *(f"brmspy.{name}" for name in ("criteria", "pruning", "plots", "reports", "likelihood", "inference")),
     *(f"scipy.{name}" for name in ("stats", "optimize", "interpolate", "ndimage", "sparse.linalg")),
     *("arviz", "arviz_base", "arviz_stats", "xarray", "matplotlib", "cmdstanpy", "formulae"),
 }
-TAGS = "import brmspy as bp; from brmspy.posterior.storage.registry import BY_TAG; {}; print(sorted(BY_TAG))"
+TAGS = "import brmspy as bp; from brmspy.storage.registry import BY_TAG; {}; print(sorted(BY_TAG))"
 
 
 def output_of(script):

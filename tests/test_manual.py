@@ -34,14 +34,14 @@ LIMITS = {
     "Draws kept": "backends.settings.MAX_DRAWS",
     "GiB of draws": "backends.settings.MAX_DRAWN_BYTES",
     "`seed`": "backends.settings.MAX_SEED",
-    "In `lmer` and `glmer`": "likelihood.solver.remainder.LARGEST_DENSE",
-    "Values in an array": "posterior.prediction.tables.MAX_VALUES",
-    "Cells in a grid": "posterior.inference.grids.MAX_CELLS",
-    "Means in one set": "posterior.inference.contrasts.MAX_LEVELS",
+    "In `lmer` and `glmer`": "solver.remainder.LARGEST_DENSE",
+    "Values in an array": "prediction.tables.MAX_VALUES",
+    "Cells in a grid": "inference.grids.MAX_CELLS",
+    "Means in one set": "inference.contrasts.MAX_LEVELS",
     "Effects of one held-out group": "criteria.new_levels.integration.MOST_EFFECTS",
-    "GiB in a file": "posterior.storage.archive.MAX_BYTES",
-    "MiB of that": "posterior.storage.archive.MAX_JSON_BYTES",
-    "Times that a file may expand": "posterior.storage.archive.MAX_EXPANSION",
+    "GiB in a file": "storage.archive.MAX_BYTES",
+    "MiB of that": "storage.archive.MAX_JSON_BYTES",
+    "Times that a file may expand": "storage.archive.MAX_EXPANSION",
 }
 
 

@@ -18,8 +18,8 @@ from brmspy.backends.settings import FitSettings, Init, Parameterization
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.model import Model, build_model, specify
-from brmspy.posterior.storage import FileName
 from brmspy.priors import PriorFrame
+from brmspy.storage import FileName
 
 
 def brm(

@@ -31,11 +31,11 @@ from brmspy.model import Model
 from brmspy.model.building.rebuilding import updated_model
 from brmspy.model.draws import count_parameters
 from brmspy.posterior import Posterior
-from brmspy.posterior.storage import FileName, Saveable, digest, fit_inputs, resolve, reuse_or_compute, revise
-from brmspy.posterior.storage.registry import Converter, register
+from brmspy.storage import FileName, Saveable, digest, fit_inputs, resolve, reuse_or_compute, revise
+from brmspy.storage.registry import Converter, register
 
 if TYPE_CHECKING:
-    from brmspy.classical.pca import RePCA
+    from brmspy.likelihood.pca import RePCA
 
 
 class Fit(
@@ -105,7 +105,7 @@ class Fit(
 
     def rePCA(self, prob: float = 0.95) -> RePCA:
         """The principal components of each grouping factor's covariance matrix, with intervals."""
-        from brmspy.classical.pca import components_of_draws
+        from brmspy.likelihood.pca import components_of_draws
 
         return components_of_draws(self.posterior, prob)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from brmspy.api.base import forward
 from brmspy.api.fit import Fit
-from brmspy.posterior.inference import MarginalMeans
+from brmspy.inference import MarginalMeans
 
 
 def _generic(method: Callable[..., Any]) -> Callable[..., Any]:

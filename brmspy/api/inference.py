@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from brmspy import prediction
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import FitBase
 from brmspy.api.prediction import forecast_for
 from brmspy.arrays import FloatArray
-from brmspy.posterior import prediction
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.extractors import Layout
 from brmspy.posterior.options import Names, check_choice, check_flags
-from brmspy.posterior.prediction.terms import included_columns
+from brmspy.prediction.terms import included_columns
 
 if TYPE_CHECKING:
-    from brmspy.posterior.inference import Hypotheses, MarginalMeans
-    from brmspy.posterior.inference.scopes import Texts
+    from brmspy.inference import Hypotheses, MarginalMeans
+    from brmspy.inference.scopes import Texts
 
 _CLASS = {"class": "Python reserves that word: pass class_=."}
 _FROM_R = {
@@ -51,7 +51,7 @@ class InferenceMethods(FitBase):
         `scope="ranef"` or `"coef"` tests each level of `group`. An equality needs proper priors.
         `alpha` sets the intervals, `robust` gives medians, and `seed` fixes any draws from the priors.
         """
-        from brmspy.posterior.inference import assess
+        from brmspy.inference import assess
 
         refuse_extras(self.hypothesis, unknown, advice=_CLASS)
         check_flags(robust=robust)
@@ -61,7 +61,7 @@ class InferenceMethods(FitBase):
         self, expression: Texts | None = None, class_: str | None = "b", group: str = ""
     ) -> pd.Series:
         """Twice the posterior probability of the rarer sign, for each coefficient or each expression."""
-        from brmspy.posterior.inference import tail_probabilities
+        from brmspy.inference import tail_probabilities
 
         return tail_probabilities(self.posterior, expression, class_, group)
 
@@ -82,7 +82,7 @@ class InferenceMethods(FitBase):
         method: the unexplained variance is by default the "residual" one, as in brms, or the "model"'s own.
         Other arguments are those of `fitted`. For example, `fit.bayes_R2(re_formula="NA")`.
         """
-        from brmspy.posterior.inference import r_squared
+        from brmspy.inference import r_squared
 
         if method is not None:
             check_choice("method", method, ("model", "residual"))
@@ -103,7 +103,7 @@ class InferenceMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
     ) -> pd.DataFrame:
         """Each grouping factor's share of the group and residual variance, on the link scale."""
-        from brmspy.posterior.inference import intraclass_correlations
+        from brmspy.inference import intraclass_correlations
 
         rows = prediction.forecast(self.posterior, resp=resp)
         return _table(intraclass_correlations(rows), Layout(summary, robust, probs))
@@ -136,7 +136,7 @@ class InferenceMethods(FitBase):
 
         For example, `fit.emmeans("condition", by="group").pairs()`.
         """
-        from brmspy.posterior.inference import marginal_means
+        from brmspy.inference import marginal_means
 
         refuse_extras(self.emmeans, unknown, advice=_FROM_R)
         return marginal_means(

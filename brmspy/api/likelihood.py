@@ -10,10 +10,10 @@ from brmspy.api.base import FitBase
 from brmspy.api.formulas import stated_formula
 from brmspy.api.likelihood_fit import ADVICE, LikelihoodFit, checked_fit
 from brmspy.api.updating import snapshot
-from brmspy.classical.inputs import read_precisions, refuse_counts, two_valued_without_trials
-from brmspy.classical.pca import RePCA, components_of_draws
 from brmspy.errors import BrmspyError
 from brmspy.formula import Functions
+from brmspy.likelihood.inputs import read_precisions, refuse_counts, two_valued_without_trials
+from brmspy.likelihood.pca import RePCA, components_of_draws
 from brmspy.model import build_model, specify
 from brmspy.posterior.options import check_flag
 

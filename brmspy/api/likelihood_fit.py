@@ -12,16 +12,17 @@ from brmspy.api.arguments import refuse_extras
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.updating import snapshot
 from brmspy.arrays import FloatArray
-from brmspy.classical import Maximum, tables
-from brmspy.classical.anova import Anova, anova_of_terms, compare_fits
-from brmspy.classical.inputs import check_identified
-from brmspy.classical.pca import RePCA, components_of_estimates
-from brmspy.classical.prediction import predicted
-from brmspy.classical.summary import LikelihoodSummary, summarise
 from brmspy.display import Block, Displayable
 from brmspy.errors import BrmspyError
 from brmspy.fitting.blas import single_threaded_blas
+from brmspy.likelihood import tables
+from brmspy.likelihood.anova import Anova, anova_of_terms, compare_fits
 from brmspy.likelihood.fits.problems import require_supported
+from brmspy.likelihood.inputs import check_identified
+from brmspy.likelihood.pca import RePCA, components_of_estimates
+from brmspy.likelihood.prediction import predicted
+from brmspy.likelihood.record import Maximum
+from brmspy.likelihood.summary import LikelihoodSummary, summarise
 from brmspy.model import Model
 from brmspy.model.building.rebuilding import updated_model
 from brmspy.posterior.estimates import DEFAULT_PROBS, tails

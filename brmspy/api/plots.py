@@ -114,8 +114,8 @@ class PlotMethods(FitBase):
             seed: By default the fit's.
             **options: `resp`, `dpar`, `categorical`, `resolution`, `ndraws`, `draw_ids`, `sample_new_levels`.
         """
+        from brmspy.inference import conditional_tables
         from brmspy.plots import conditional_plot
-        from brmspy.posterior.inference import conditional_tables
 
         refuse_extras(self.conditional_effects, options, _EFFECT_OPTIONS)
         check_flags(robust=robust, points=points)

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from brmspy import prediction
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import FitBase
 from brmspy.arrays import FloatArray
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.posterior import prediction
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.options import check_choice, check_flags
-from brmspy.posterior.prediction import Forecast, collect, collect_by_cell, summarise
 from brmspy.posterior.threads import thread_count
+from brmspy.prediction import Forecast, collect, collect_by_cell, summarise
 
 _SHARED = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
 _ADVICE = {

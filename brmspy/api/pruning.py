@@ -21,7 +21,6 @@ from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import check_choice
-from brmspy.posterior.storage import Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
 from brmspy.pruning import Pruning
 from brmspy.pruning.candidates import Candidate, Candidates
 from brmspy.pruning.maximal import MaximalFormula, write_maximal
@@ -30,6 +29,7 @@ from brmspy.pruning.rules import RULES
 from brmspy.pruning.search import search
 from brmspy.pruning.summary import CRITERIA
 from brmspy.pruning.trail import Trail
+from brmspy.storage import Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
 
 _ADVICE = {
     **dict.fromkeys(("moment_match", "reloo"), "Where LOO is unreliable, pass criterion='kfold'."),

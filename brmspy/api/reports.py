@@ -8,8 +8,8 @@ from typing import Any
 from brmspy.api.fit import Fit
 from brmspy.criteria import Comparison
 from brmspy.errors import BrmspyError
-from brmspy.posterior.storage import FileName
 from brmspy.pruning import Pruning
+from brmspy.storage import FileName
 
 
 def report(x: Fit | Comparison | Pruning, path: FileName, *, title: str | None = None) -> Path:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from brmspy import storage
 from brmspy.api import pruning  # noqa: F401 (it imports every type of result, which registers itself)
 from brmspy.design.validation import read_functions
 from brmspy.formula import Functions
-from brmspy.posterior import storage
-from brmspy.posterior.storage import FileName
+from brmspy.storage import FileName
 
 
 def load(path: FileName, functions: Functions | None = None) -> Any:

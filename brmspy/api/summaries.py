@@ -11,13 +11,14 @@ import pandas as pd
 
 from brmspy.api.base import FitBase
 from brmspy.errors import BrmspyError
-from brmspy.posterior import arviz_tree, extractors
+from brmspy.posterior import extractors
 from brmspy.posterior.diagnostics import Diagnostics, diagnose
 from brmspy.posterior.draws_table import draws_columns, draws_table
 from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point, estimate_table
 from brmspy.posterior.extractors import Layout, Tables
 from brmspy.posterior.options import Names, check_digits, check_flag, check_flags
 from brmspy.posterior.summary import Summary, summarise
+from brmspy.prediction import arviz_tree
 from brmspy.priors import PriorFrame
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from brmspy.design.data.factors import as_factor
 from brmspy.design.data.frames import find_column, match_name
 from brmspy.errors import BrmspyError
 from brmspy.model import Model
-from brmspy.posterior.storage import storable
+from brmspy.storage import storable
 
 
 @storable("scored_grouping")

@@ -16,7 +16,7 @@ from brmspy.criteria.scored import Scored, formula_of
 from brmspy.display import Block, Displayable, Paragraph, Table, counted
 from brmspy.errors import listing
 from brmspy.posterior import Posterior
-from brmspy.posterior.storage import Saveable, storable
+from brmspy.storage import Saveable, storable
 
 MOST_REFITS_ADVISED = 10
 WAIC_LIMIT = 0.4

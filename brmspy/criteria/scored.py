@@ -14,7 +14,7 @@ from brmspy.errors import BrmspyError
 from brmspy.families import Family
 from brmspy.formula import names_in
 from brmspy.model import Model
-from brmspy.posterior.storage import storable
+from brmspy.storage import storable
 
 
 @storable("scored_event")

@@ -1,6 +1,7 @@
-"""Penalised least squares, and what is built on it: likelihood fits and the sampler's pilot."""
+"""Fits by maximum likelihood, and what is read from those: tables, predictions and tests."""
 
-import lazy_loader
+from brmspy.likelihood.fits.generalised import LaplaceProblem
+from brmspy.likelihood.fits.linear import LinearProblem
+from brmspy.solver.crossproducts import Effects
 
-# The names that the manual gives. They load on first use, as the pilot needs none of the fits.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["Effects", "LaplaceProblem", "LinearProblem"]

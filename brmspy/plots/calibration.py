@@ -18,7 +18,7 @@ from brmspy.plots.outcomes import censoring_notes, one_response, outcome_of, qua
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import percent, tails
 from brmspy.posterior.options import is_whole
-from brmspy.posterior.prediction import forecast
+from brmspy.prediction import forecast
 
 MOST_BINS = 1000
 

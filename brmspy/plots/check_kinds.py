@@ -16,7 +16,7 @@ from brmspy.plots import check_curves as curves
 from brmspy.plots import check_summaries as summaries
 from brmspy.plots.replicates import Replicates, is_right_censored
 from brmspy.posterior.estimates import percent
-from brmspy.posterior.prediction import censored_count
+from brmspy.prediction import censored_count
 
 CURVE_DRAWS, SUMMARY_DRAWS = 50, 1000
 MOST_COUNTS_AS_BARS = 20

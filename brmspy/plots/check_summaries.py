@@ -16,7 +16,7 @@ from brmspy.plots.check_curves import window
 from brmspy.plots.figure import DARK, GREY, LIGHT, MID, name_levels, whole_ticks
 from brmspy.plots.replicates import Replicates
 from brmspy.posterior.estimates import quantiles, tails
-from brmspy.posterior.prediction import category_values
+from brmspy.prediction import category_values
 
 Statistic = Callable[[FloatArray], Any]
 STATISTICS: dict[str, Statistic] = {

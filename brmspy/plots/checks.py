@@ -23,7 +23,7 @@ from brmspy.plots.replicates import Replicates, counted_rows, replicate
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import check_prob, percent
 from brmspy.posterior.options import check_names
-from brmspy.posterior.prediction import forecast
+from brmspy.prediction import forecast
 
 _MOST_VALUES = 20_000_000
 _FEWEST_DRAWS = 20

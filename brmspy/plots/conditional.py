@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
+from brmspy.inference.conditional import ConditionalEffect
 from brmspy.model import Model
 from brmspy.plots.figure import MAX_PANELS, MID, NOTE_SIZE, Plot, colours, name_axes, name_levels, panels
 from brmspy.plots.labels import label, labels
 from brmspy.plots.outcomes import quantity_name
-from brmspy.posterior.inference.conditional import ConditionalEffect
 
 MOST_IN_LEGEND = 12
 MOST_POINTS = 20_000

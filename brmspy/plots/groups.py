@@ -20,7 +20,7 @@ from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import estimate_table, tails
 from brmspy.posterior.extractors import Layout, random_effects
 from brmspy.posterior.options import Names, select
-from brmspy.posterior.prediction import Forecast, averages, forecast
+from brmspy.prediction import Forecast, averages, forecast
 
 _MOST_VALUES = 2**25
 

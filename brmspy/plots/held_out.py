@@ -13,7 +13,7 @@ from brmspy.errors import BrmspyError
 from brmspy.model import pointwise_log_likelihood
 from brmspy.plots.outcomes import one_response, outcome_of
 from brmspy.posterior import Posterior
-from brmspy.posterior.prediction import Forecast, Piece, forecast, means
+from brmspy.prediction import Forecast, Piece, forecast, means
 
 
 class Predictions(NamedTuple):

@@ -10,7 +10,7 @@ from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.model import Model, Response
 from brmspy.posterior.options import check_names
-from brmspy.posterior.prediction import (
+from brmspy.prediction import (
     Forecast,
     Output,
     category_values,

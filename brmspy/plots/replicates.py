@@ -13,7 +13,7 @@ from brmspy.errors import BrmspyError
 from brmspy.families import simulate
 from brmspy.families.intervals import censored_rows, censoring_interval
 from brmspy.model import Response, select_draws, take_rows
-from brmspy.posterior.prediction import Forecast, Piece, censored_count, collect, observed, simulated
+from brmspy.prediction import Forecast, Piece, censored_count, collect, observed, simulated
 
 MOST_EXPANDED_ROWS = 100_000
 

@@ -11,9 +11,9 @@ from brmspy.criteria import Criterion
 from brmspy.fitting import FitSettings, careful_settings, fit_model, run_jobs, shortfall
 from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import ENERGY_FRACTION_LIMIT, diagnose
-from brmspy.posterior.storage import Checkpoint, storable
 from brmspy.pruning.structure import Structure
 from brmspy.pruning.writing import Writer
+from brmspy.storage import Checkpoint, storable
 
 # Looser than a summary's warnings: within these, sampling error cannot move a comparison by its margin.
 MOST_RHAT = 1.05

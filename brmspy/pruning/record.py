@@ -13,7 +13,7 @@ import pandas as pd
 from brmspy.backends import FitSettings
 from brmspy.criteria import Comparison
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table
-from brmspy.posterior.storage import Saveable, storable
+from brmspy.storage import Saveable, storable
 
 MAXIMAL, FINAL = "maximal", "final"
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import matplotlib.style
 
 from brmspy.errors import BrmspyError
-from brmspy.posterior.storage import FileName, resolve
-from brmspy.posterior.storage.archive import refuse_protected, replacing
-from brmspy.posterior.storage.files import writing
 from brmspy.reports.document import Document, printable
 from brmspy.reports.latex import as_latex
 from brmspy.reports.markdown import as_markdown
 from brmspy.reports.page import as_page
+from brmspy.storage import FileName, resolve
+from brmspy.storage.archive import refuse_protected, replacing
+from brmspy.storage.files import writing
 
 _FORMATS = {".html": as_page, ".htm": as_page, ".md": as_markdown, ".tex": as_latex}
 # The user's own style must not change the bytes, and SVG's identifiers are random without a salt.

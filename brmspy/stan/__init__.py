@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from brmspy.likelihood.pilot import make_plan, search_modes
 from brmspy.model import Model
+from brmspy.pilot import make_plan, search_modes
 from brmspy.stan.fast import program_for
 from brmspy.stan.plain import plain_program
 from brmspy.stan.program import Program

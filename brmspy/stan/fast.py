@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.likelihood.pilot import Plan
-from brmspy.likelihood.pilot.integration import can_integrate
-from brmspy.likelihood.pilot.rows import RowDesign, row_design
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.names import predictor_tag
+from brmspy.pilot import Plan
+from brmspy.pilot.integration import can_integrate
+from brmspy.pilot.rows import RowDesign, row_design
 from brmspy.stan.fast_data import coordinate_data, correlation_kinds, integration_data, slot_sources
 from brmspy.stan.fast_rows import predictor_rows
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.pilot import Plan
-from brmspy.likelihood.pilot.coordinates import BlockCoordinates
-from brmspy.likelihood.pilot.rows import level_sums
-from brmspy.likelihood.pilot.spreads import spread_warp
 from brmspy.model import GroupBlock, bound_terms
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
+from brmspy.pilot import Plan
+from brmspy.pilot.coordinates import BlockCoordinates
+from brmspy.pilot.rows import level_sums
+from brmspy.pilot.spreads import spread_warp
 from brmspy.priors import Density
 from brmspy.stan.slots import Slot, Source, bounds_of
 

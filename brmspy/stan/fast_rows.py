@@ -9,10 +9,10 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.distinct import Distinct, distinct_rows
-from brmspy.likelihood.pilot.rows import RowDesign, columns_of
-from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model import Model
 from brmspy.model.names import predictor_tag
+from brmspy.pilot.rows import RowDesign, columns_of
+from brmspy.solver.crossproducts import Effects
 
 LOOKUP_COST = 3
 """A row's look-up costs about as much as this many of a matrix product's terms."""

@@ -9,7 +9,7 @@ import pytest
 import brmspy as bp
 from brmspy.api.fit import Fit
 from brmspy.model import pointwise_log_likelihood, rebind
-from brmspy.posterior.storage import digest
+from brmspy.storage import digest
 from tests.posterior.handmade import made_up_fit, study
 
 CONTRAST = pd.DataFrame({"first": [1, -1, 0], "last": [1, 1, -2]}, index=["a", "b", "c"])

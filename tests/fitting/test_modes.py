@@ -17,9 +17,9 @@ from benchmarks import mode_problems
 from benchmarks.modes import fit_problem, generate
 from brmspy.backends.embedded import EmbeddedBackend
 from brmspy.fitting.regions import find_regions
-from brmspy.likelihood.pilot import search_modes
-from brmspy.likelihood.pilot.estimate import Estimator
 from brmspy.model import build_model, specify
+from brmspy.pilot import search_modes
+from brmspy.pilot.estimate import Estimator
 from brmspy.posterior.modes import Modes
 from tests.stan.structures import study
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from brmspy.backends import get_backend
-from brmspy.likelihood.pilot import make_plan
-from brmspy.likelihood.pilot.stretch import Stretch
+from brmspy.pilot import make_plan
+from brmspy.pilot.stretch import Stretch
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
 from tests.stan.natural_density import log_joint, natural_vector

@@ -9,8 +9,8 @@ from scipy import stats
 
 import brmspy as bp
 from brmspy.backends import get_backend
-from brmspy.likelihood.pilot import make_plan
 from brmspy.model import build_model, specify, take_rows
+from brmspy.pilot import make_plan
 from brmspy.stan.fast import program_for
 from tests.monte_carlo import CHANCE, assert_near
 from tests.stan.probe import bound, dimension

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import brmspy as bp
 from brmspy.backends import FitSettings, get_backend
 from brmspy.fitting import sample_model
-from brmspy.likelihood.pilot import plan
 from brmspy.model import build_model, specify
+from brmspy.pilot import plan
 from brmspy.stan import translate
 from tests.monte_carlo import assert_mixes, assert_same_posterior
 from tests.stan.probe import dimension

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brmspy as bp
-from brmspy.likelihood.pilot import make_plan
 from brmspy.model import build_model, specify, take_rows
+from brmspy.pilot import make_plan
 from brmspy.stan.fast import program_for
 from tests.stan.test_exactness import assert_gradient_is_the_slope, density_error, misled
 from tests.stan.test_integration import LEVELS, assert_density_is_the_integral

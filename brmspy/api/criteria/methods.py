@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from brmspy.api.base import FitBase
-from brmspy.posterior.storage import FileName
+from brmspy.storage import FileName
 
 if TYPE_CHECKING:
     from brmspy.criteria import Dic, KFold, Loo, MarginalLikelihood, Waic

@@ -19,7 +19,7 @@ from brmspy.criteria.refitting.folds import Plan
 from brmspy.criteria.scored import with_events
 from brmspy.errors import BrmspyError, warn
 from brmspy.posterior.options import check_choice, check_flag
-from brmspy.posterior.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
+from brmspy.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
 
 T = TypeVar("T")
 Fits = Mapping[str, FitBase]

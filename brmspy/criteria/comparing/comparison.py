@@ -17,7 +17,7 @@ from brmspy.criteria.comparing.verdict import Difference, contenders, difference
 from brmspy.criteria.records import Criterion, standard_error
 from brmspy.display import Block, Displayable, Fields, Paragraph, Table
 from brmspy.errors import BrmspyError, listing
-from brmspy.posterior.storage import Saveable, storable
+from brmspy.storage import Saveable, storable
 
 _FORMATS = {"p_worse": ".2f", "weight": ".2f"}
 _TITLES = {"loo": "LOO", "waic": "WAIC", "dic": "DIC", "kfold": "k-fold cross-validation"}

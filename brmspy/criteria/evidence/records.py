@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from brmspy.display import Block, Displayable, Paragraph, Table
-from brmspy.posterior.storage import Saveable, storable
+from brmspy.storage import Saveable, storable
 
 # Lee and Wagenmakers's (2013) words for Jeffreys's bands.
 _STRENGTHS = ((100, "extreme"), (30, "very strong"), (10, "strong"), (3, "moderate"))

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.model import Draws, GroupBlock, Model, log_effect_density
-from brmspy.posterior.prediction.levels import covariance_factor
+from brmspy.prediction.levels import covariance_factor
 
 # Lognormal effects have a long right tail, for which a t with these degrees of freedom stands in.
 _LOGNORMAL_FREEDOM = 4.0

@@ -24,7 +24,7 @@ from brmspy.display import Block, Paragraph
 from brmspy.errors import BrmspyError
 from brmspy.model import Model
 from brmspy.posterior import Posterior
-from brmspy.posterior.storage import Checkpoint, storable
+from brmspy.storage import Checkpoint, storable
 
 
 @storable("kfold")

@@ -23,7 +23,7 @@ from brmspy.model import (
     take_rows,
 )
 from brmspy.posterior import Posterior
-from brmspy.posterior.storage import storable
+from brmspy.storage import storable
 
 # A score this noisy rests on about ten draws, and its own error is then underestimated.
 NOISY_VARIANCE = 0.1

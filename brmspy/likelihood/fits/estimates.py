@@ -16,8 +16,8 @@ from brmspy.likelihood.fits.submodel import Submodel
 from brmspy.likelihood.fits.whitening import Columns
 from brmspy.likelihood.search.derivatives import Evaluation
 from brmspy.likelihood.search.quadratic import flat_directions, inverse_root
-from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
-from brmspy.likelihood.solver.dense import flatten, sandwich
+from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.solver.dense import flatten, sandwich
 
 
 class Estimates(ABC):

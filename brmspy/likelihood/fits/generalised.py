@@ -16,8 +16,8 @@ from brmspy.likelihood.fits.whitening import Columns, Structure
 from brmspy.likelihood.search.descent import Optimum
 from brmspy.likelihood.search.quadratic import differences, inverse_root
 from brmspy.likelihood.search.starts import minimise
-from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
-from brmspy.likelihood.solver.system import factorise
+from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.solver.system import factorise
 
 
 class LaplaceProblem:

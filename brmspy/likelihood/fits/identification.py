@@ -15,7 +15,7 @@ from scipy.linalg import block_diag
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.likelihood.fits.submodel import Submodel
-from brmspy.likelihood.solver.crossproducts import CrossProducts
+from brmspy.solver.crossproducts import CrossProducts
 
 _NULL = 1e-11
 """An eigenvalue of K below this is rounding, with each G_j of length one."""

@@ -14,9 +14,9 @@ from brmspy.arrays import FloatArray
 from brmspy.likelihood.fits.responses import CountResponse
 from brmspy.likelihood.search.covariance import Point
 from brmspy.likelihood.search.derivatives import Gradient, average_information, trace_terms
-from brmspy.likelihood.solver.crossproducts import Rows
-from brmspy.likelihood.solver.elimination import Elimination, row_variances
-from brmspy.likelihood.solver.system import Direct
+from brmspy.solver.crossproducts import Rows
+from brmspy.solver.elimination import Elimination, row_variances
+from brmspy.solver.system import Direct
 
 MOST_STEPS = 100
 SETTLED = 1e-9

@@ -18,9 +18,9 @@ from brmspy.likelihood.fits.whitening import Columns, Structure
 from brmspy.likelihood.search.descent import Optimum
 from brmspy.likelihood.search.quadratic import differences
 from brmspy.likelihood.search.starts import minimise
-from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects, Rows
-from brmspy.likelihood.solver.dense import multiply
-from brmspy.likelihood.solver.layout import Layout
+from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.solver.dense import multiply
+from brmspy.solver.layout import Layout
 
 
 class LinearProblem:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.solver.crossproducts import Effects, Rows
-from brmspy.likelihood.solver.elimination import Elimination, row_variances
+from brmspy.solver.crossproducts import Effects, Rows
+from brmspy.solver.elimination import Elimination, row_variances
 
 
 def joined(old: Effects, new: Effects, root: FloatArray) -> Effects:

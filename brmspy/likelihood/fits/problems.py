@@ -13,8 +13,8 @@ from brmspy.likelihood.fits.generalised import LaplaceProblem
 from brmspy.likelihood.fits.linear import LinearProblem
 from brmspy.likelihood.fits.responses import BINOMIAL_LINKS, Binomial, Poisson
 from brmspy.likelihood.fits.whitening import Sets
-from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model import GroupBlock, Model
+from brmspy.solver.crossproducts import Effects
 
 Problem = LinearProblem | LaplaceProblem
 

@@ -12,9 +12,9 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.likelihood.search.covariance import Point
 from brmspy.likelihood.search.derivatives import Gradient, average_information, trace_terms
-from brmspy.likelihood.solver.crossproducts import CrossProducts
-from brmspy.likelihood.solver.dense import summed_products, times
-from brmspy.likelihood.solver.system import Direct
+from brmspy.solver.crossproducts import CrossProducts
+from brmspy.solver.dense import summed_products, times
+from brmspy.solver.system import Direct
 
 
 @dataclass(frozen=True, eq=False)

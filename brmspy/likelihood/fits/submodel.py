@@ -8,7 +8,7 @@ from dataclasses import replace
 from brmspy.arrays import FloatArray
 from brmspy.likelihood.fits.whitening import Basis, Structure
 from brmspy.likelihood.search.covariance import Point, Space
-from brmspy.likelihood.solver.crossproducts import Effects
+from brmspy.solver.crossproducts import Effects
 
 
 class Submodel:

@@ -9,7 +9,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
-from brmspy.likelihood.solver.crossproducts import Effects
+from brmspy.solver.crossproducts import Effects
 
 Sets = Sequence[Sequence[int]]
 """One factor's columns in disjoint correlated sets, of one column or more. A column in no set is left out."""

@@ -10,7 +10,7 @@ from scipy.special import binom, chdtrc
 from brmspy.arrays import FloatArray
 from brmspy.likelihood.fits.submodel import Submodel
 from brmspy.likelihood.fits.whitening import Columns, Structure
-from brmspy.likelihood.solver.crossproducts import CrossProducts, Effects
+from brmspy.solver.crossproducts import CrossProducts, Effects
 
 
 def spans(matrix: FloatArray, columns: FloatArray) -> bool:

@@ -14,10 +14,10 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.likelihood.search.covariance import Point
-from brmspy.likelihood.solver.crossproducts import CrossProducts
-from brmspy.likelihood.solver.dense import multiply, summed_products, times
-from brmspy.likelihood.solver.elimination import SelectedInverse
-from brmspy.likelihood.solver.system import Direct
+from brmspy.solver.crossproducts import CrossProducts
+from brmspy.solver.dense import multiply, summed_products, times
+from brmspy.solver.elimination import SelectedInverse
+from brmspy.solver.system import Direct
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from brmspy.arrays import FloatArray
 from brmspy.likelihood.search.covariance import Point, Space
 from brmspy.likelihood.search.derivatives import State
 from brmspy.likelihood.search.descent import NEGLIGIBLE, Optimum, approach, attempt, descend
-from brmspy.likelihood.solver.layout import Layout
+from brmspy.solver.layout import Layout
 
 CHEAP = 1500
 """Up to this many effects, further starts cost little."""

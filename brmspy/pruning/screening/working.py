@@ -15,11 +15,11 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.design import aliased_columns
 from brmspy.likelihood.fits import LinearProblem
-from brmspy.likelihood.solver.crossproducts import Effects
 from brmspy.model import GroupBlock, bound_terms, select_draws
 from brmspy.parameters.declarations import Scalars
 from brmspy.posterior import Posterior
 from brmspy.pruning.screening.information import scores_and_information
+from brmspy.solver.crossproducts import Effects
 
 DRAWS = 400
 ANCHOR_WEIGHT = 1e7

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from brmspy.likelihood.fits import Binomial, LaplaceProblem, Poisson
-from brmspy.likelihood.solver.crossproducts import Effects
+from brmspy.solver.crossproducts import Effects
 from tests.likelihood.dense_truth import MEANS, hessian, indicator, laplace_loglik
 
 

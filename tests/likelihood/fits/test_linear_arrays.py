@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize, minimize_scalar
 
 from brmspy.likelihood.fits import LinearProblem
-from brmspy.likelihood.solver.crossproducts import Effects
+from brmspy.solver.crossproducts import Effects
 from tests.likelihood.dense_truth import generalised_least_squares, hessian, indicator, marginal_covariance
 
 

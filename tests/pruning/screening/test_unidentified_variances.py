@@ -1,5 +1,5 @@
 import brmspy as bp
-from tests.classical.test_identification import sites
+from tests.likelihood.test_identification import sites
 
 
 def test_a_variance_that_the_treatments_absorb_is_not_pruned_as_zero():

@@ -1,0 +1,158 @@
+"""Tests of statements about parameters, in brms's table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray
+from brmspy.display import Block, Displayable, Paragraph, Table
+from brmspy.errors import BrmspyError, warn
+from brmspy.inference.density_ratio import Unresolved, density_ratio
+from brmspy.inference.prior_mass import NoRatio, prior_mass
+from brmspy.inference.scopes import Texts, labelled_texts, scope_of
+from brmspy.inference.statements import Statement, read_statement
+from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
+from brmspy.posterior.estimates import centre_and_error, percent, quantiles
+from brmspy.posterior.extractors import population
+from brmspy.posterior.record import Posterior
+from brmspy.prediction.forecast import entropy_of
+
+_STATISTICS = ("Estimate", "Est.Error", "CI.Lower", "CI.Upper", "Evid.Ratio", "Post.Prob", "Star")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Hypotheses(Displayable):
+    table: pd.DataFrame
+    draws: FloatArray
+    """Draws x rows of the table: the left side less the right."""
+    alpha: float
+    notes: tuple[str, ...] = ()
+    """Why an evidence ratio is missing, zero or infinite."""
+
+    @property
+    def hypothesis(self) -> pd.DataFrame:
+        """brms's name for the table."""
+        return self.table
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        return pd.DataFrame(self.draws, columns=[f"H{row + 1}" for row in range(len(self.table))])
+
+    @property
+    def tail_probability(self) -> pd.Series:
+        return pd.Series(tail_probability(self.draws), self.table.index, name="Tail.Prob")
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def __getitem__(self, column: Any) -> Any:
+        return self.table[column]
+
+    def blocks(self) -> Sequence[Block]:
+        legend = (
+            f"CI: {percent(1 - 2 * self.alpha)}% for < and >, {percent(1 - self.alpha)}% for =. "
+            f"*: Post.Prob is above {percent(1 - self.alpha)}% (< and >), or the CI excludes 0 (=).\n"
+            "For =, Evid.Ratio is the Bayes factor for the equality, and Post.Prob takes even prior odds."
+        )
+        formats = {"Evid.Ratio": ".4g", "Post.Prob": ".3f"}
+        table = Table(self.table, "Hypothesis tests", formats, is_precise=True)
+        return [table, Paragraph(legend), *legend_of_marks(self.table), *map(Paragraph, self.notes)]
+
+
+def tail_probability(draws: FloatArray) -> FloatArray:
+    """Twice the share of draws on the rarer side of zero."""
+    return np.minimum(1, 2 * np.minimum((draws <= 0).mean(axis=0), (draws >= 0).mean(axis=0)))
+
+
+def assess(
+    posterior: Posterior,
+    texts: Texts,
+    class_: str | None,
+    group: str,
+    scope: str,
+    alpha: float,
+    robust: bool,
+    seed: int | None,
+) -> Hypotheses:
+    if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
+        raise BrmspyError(f"alpha must lie between 0 and 0.5, such as 0.05, not {alpha!r}.")
+    named = labelled_texts(texts)
+    request = ([text for _, text in named], class_, group, scope)
+    values, prefixes, levels = scope_of(posterior, *request)
+    probed = None if (probe := probe_of(posterior)) is None else scope_of(probe, *request).values
+    rows: list[tuple] = []
+    columns, notes, marks = [], [], []
+    for label, text in named:
+        statement = read_statement(text, values, prefixes)
+        if not statement.sign:
+            raise BrmspyError(f"{text!r} must have two sides joined by one of =, < and >, as in 'x > 0'.")
+        label, draws = label or statement.label, statement.draws(values).reshape(posterior.n_draws, -1)
+        if statement.sign != "=":
+            evidence, note = _one_sided(draws, statement.sign)
+        elif levels:
+            evidence, note = np.full(len(levels), np.nan), "a group level has no prior density of its own."
+        else:
+            evidence, note = _point(posterior, statement, draws[:, 0], seed)
+        statistics = _statistics(draws, statement.sign, evidence, alpha, robust)
+        rows += zip([label] * draws.shape[1], *statistics, strict=True)
+        columns.append(draws)
+        if probed is not None:
+            marks += np.ravel(is_prior_only(statement.at(probed), draws.std(axis=0))).tolist()
+        notes += [f"{label}: {note}"] if note else []
+    table = marked(pd.DataFrame(rows, columns=["Hypothesis", *_STATISTICS]), np.array(marks))
+    if levels:
+        table.insert(0, "Group", list(levels) * len(named))
+    return Hypotheses(table, np.hstack(columns), alpha, tuple(notes))
+
+
+def _one_sided(draws: FloatArray, sign: str) -> tuple[FloatArray, str]:
+    agreeing = np.count_nonzero(draws < 0 if sign == "<" else draws > 0, axis=0)
+    with np.errstate(divide="ignore"):
+        odds = agreeing / (len(draws) - agreeing)
+    note = f"a ratio of 0 or inf is beyond what {len(draws):,} draws resolve: all fall on one side."
+    return odds, note if np.any((odds == 0) | np.isinf(odds)) else ""
+
+
+def _point(
+    posterior: Posterior, statement: Statement, draws: FloatArray, seed: int | None
+) -> tuple[Any, str]:
+    rng = np.random.default_rng(entropy_of(posterior.sampler.seed if seed is None else seed))
+    try:
+        return np.array([density_ratio(draws, lambda x: prior_mass(posterior.model, statement, x, rng))]), ""
+    except NoRatio as reason:
+        note = f"no evidence ratio, because {reason}."
+        if isinstance(reason, Unresolved):
+            warn(f"{statement.label} has {note}")
+        return np.array([np.nan]), note
+
+
+def _statistics(draws: FloatArray, sign: str, evidence: FloatArray, alpha: float, robust: bool) -> Sequence:
+    tail = alpha / 2 if sign == "=" else alpha
+    lower, upper = quantiles(draws, (tail, 1 - tail))
+    if sign == "=":
+        probability = evidence / (1 + evidence)
+        starred = (lower > 0) | (upper < 0)
+    else:
+        probability = (draws < 0 if sign == "<" else draws > 0).mean(axis=0)
+        starred = probability > 1 - alpha
+    centre, error = centre_and_error(draws, "median" if robust else "mean")
+    return centre, error, lower, upper, evidence, probability, np.where(starred, "*", "").tolist()
+
+
+def tail_probabilities(
+    posterior: Posterior, texts: Texts | None, class_: str | None, group: str
+) -> pd.Series:
+    """For every population-level coefficient, or for each expression."""
+    found: Mapping[str, FloatArray] = population(posterior)
+    if texts is not None:
+        named = labelled_texts(texts)
+        values, prefixes, _ = scope_of(posterior, [text for _, text in named], class_, group, "standard")
+        found = {label or text: read_statement(text, values, prefixes).draws(values) for label, text in named}
+    shares = [float(tail_probability(draws)) for draws in found.values()]
+    return pd.Series(shares, list(found), dtype=float, name="Tail.Prob")

@@ -1,0 +1,116 @@
+"""Intraclass correlations: each grouping factor's share of the variance that the predictors leave.
+
+Group slopes enter as in Johnson (2014), and residual variances on a link scale as in Nakagawa, Johnson and
+Schielzeth (2017).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from brmspy.arrays import FloatArray
+from brmspy.design.records import Observations
+from brmspy.errors import BrmspyError
+from brmspy.families import DparValues, Family, expected_value, response_variance
+from brmspy.families.evaluate import bind
+from brmspy.model import BlockDraws, GroupBlock
+from brmspy.prediction import Forecast, Piece, row_weights
+from brmspy.prediction.cells import cells_of
+
+_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+
+
+def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
+    """By grouping factor, and in `total` if there are several."""
+    model = rows.model
+    found: dict[str, FloatArray] = {}
+    for position, predictor in enumerate(model.predictors):
+        if predictor.response not in rows.responses or not predictor.dpar.startswith("mu"):
+            continue
+        variances: dict[str, FloatArray] = {}
+        weights = row_weights(model.responses[predictor.response])
+        for block, values in zip(model.blocks, rows.draws.blocks, strict=True):
+            if position in block.predictors:
+                own = _variance(block, values, position, weights)
+                variances[block.group] = variances.get(block.group, 0) + own
+        if variances:
+            shares = _shares(variances, _residual_variance(rows, predictor.response))
+            found |= {predictor.prefix + group: share for group, share in shares.items()}
+    if not found:
+        raise BrmspyError("An intraclass correlation needs a group term for the mean, such as (1 | g).")
+    return found
+
+
+def _shares(variances: dict[str, FloatArray], residual: FloatArray) -> dict[str, FloatArray]:
+    total = np.sum(list(variances.values()), axis=0)
+    if np.isinf(residual).all() or (np.isinf(total) & np.isinf(residual)).any():
+        raise BrmspyError(
+            "The model's variances are infinite (2 degrees of freedom or fewer), so have no shares."
+        )
+    if len(variances) > 1:
+        variances = {**variances, "all groups" if "total" in variances else "total": total}
+    with np.errstate(invalid="ignore"):
+        return {name: np.where(np.isinf(own), 1, own / (total + residual)) for name, own in variances.items()}
+
+
+def _variance(block: GroupBlock, values: BlockDraws, predictor: int, weights: FloatArray) -> FloatArray:
+    """The variance that the block adds to a row's linear predictor, averaged over the rows."""
+    matrix = block.matrix * np.equal(block.predictors, predictor)
+    moments = matrix.T * weights @ matrix / weights.sum()
+    variance = np.einsum("si,sij,sj->s", values.sds, values.correlation * moments, values.sds)
+    if block.dist != "student" or values.shape is None:
+        return variance
+    return variance * np.divide(
+        values.shape, values.shape - 2, np.full_like(variance, np.inf), where=values.shape > 2
+    )
+
+
+def _residual_variance(rows: Forecast, response: int) -> FloatArray:
+    """Averaged over the rows, with mu at its average. Like mu, it is of one trial, before any truncation."""
+    own = rows.model.responses[response]
+    family, link = own.family, own.family.link("mu")
+    if family.kind == "categorical":
+        return np.full(rows.n_draws, _LATENT_VARIANCES["logit"])
+    cells, places = cells_of(replace(rows, responses=(response,)))
+    shares = np.bincount(places, row_weights(own)) / row_weights(own).sum()
+
+    def mean(where: slice, piece: Piece) -> FloatArray:
+        return link.inverse(piece.predictor(own.predictors["mu"])) @ shares[where]
+
+    centre = link.apply(np.asarray(sum(cells.map(mean))))[:, None]
+
+    def variance(where: slice, piece: Piece) -> FloatArray:
+        _, observations, values = piece.arguments(response)
+        trials = None if observations.trials is None else np.ones_like(observations.trials)
+        plain = replace(observations, trials=trials, lower=None, upper=None)
+        at_centre = replace(values, predicted={**values.predicted, "mu": centre})
+        found = _on_link_scale(family, plain, at_centre)
+        return np.broadcast_to(found, (rows.n_draws, len(observations.y))) @ shares[where]
+
+    return np.asarray(sum(cells.map(variance)))
+
+
+def _on_link_scale(family: Family, observations: Observations, values: DparValues) -> FloatArray:
+    p, link = bind(family, observations, values), family.link("mu")
+    if family.distribution.models_log:
+        # The only other link is the inverse, whose slope is -1 / mu^2.
+        return (p["sigma"] / (1 if link.name == "identity" else p["mu"] ** 2)) ** 2
+    if link.upper < np.inf:
+        if link.name not in _LATENT_VARIANCES or ("phi" in p.values and link.name != "logit"):
+            raise BrmspyError(f"The {family.name} family has no residual variance on the {link.name} scale.")
+        variance = np.array(_LATENT_VARIANCES[link.name] * family.is_discrete)
+        if "phi" in p.values:
+            # The variance of the logit of a beta variable.
+            variance = variance + sum(special.polygamma(1, mu * p["phi"]) for mu in (p["mu"], 1 - p["mu"]))
+        return variance / p["disc"] ** 2 if "disc" in p.values else variance
+    variance = np.asarray(response_variance(family, observations, values))
+    if link.name == "identity":
+        return variance
+    relative = variance / expected_value(family, observations, values) ** 2
+    if link.name == "log":
+        return np.log1p(relative)
+    slope = (link.apply(p["mu"] * (1 + 1e-6)) - link.apply(p["mu"] * (1 - 1e-6))) / 2e-6
+    return relative * slope**2

@@ -1,0 +1,187 @@
+"""A table of means, slopes or contrasts that keeps its draws, so that it can be contrasted in turn."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.data.frames import match_name
+from brmspy.display import Block, Displayable, Fields, Table
+from brmspy.errors import BrmspyError, did_you_mean, listing
+from brmspy.inference.conditions import short
+from brmspy.inference.contrasts import contrasts_of
+from brmspy.inference.hypotheses import tail_probability
+from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked
+from brmspy.posterior.estimates import (
+    Interval,
+    Point,
+    centre_and_error,
+    estimate_names,
+    interval_bounds,
+    percent,
+    tails,
+)
+from brmspy.posterior.options import Names, check_flags, listed
+from brmspy.prediction.tables import check_size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalMeans(Displayable):
+    grid: pd.DataFrame
+    """What each row is about."""
+    draws: FloatArray
+    """Draws x rows."""
+    by: tuple[str, ...]
+    """Contrasts are taken within each combination of these columns."""
+    about: tuple[tuple[str, str], ...]
+    """The scale, the groups and the averaging, in words."""
+    null: float | None = None
+    """The value that means no difference: 0, or 1 for ratios. Means have none."""
+    probed: FloatArray | None = None
+    """The rows' values in the draws of `probe_of`, which tell those that the prior alone sets."""
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self.summary()
+
+    def summary(self, prob: float = 0.95, interval: Interval = "eti", point: Point = "mean") -> pd.DataFrame:
+        """Contrasts and slopes also get the probability of being positive, and the two-sided tail's."""
+        bounds = interval_bounds(self.draws, prob, interval)
+        names = estimate_names(tails(prob))
+        if interval == "hdi":
+            names[2:] = [f"{side}-{percent(prob)}% HDI" for side in "lu"]
+        columns = dict(zip(names, [*centre_and_error(self.draws, point), *bounds], strict=True))
+        if self.null is not None:
+            columns[f"P(>{self.null:g})"] = (self.draws > self.null).mean(axis=0)
+            columns["Tail.Prob"] = tail_probability(self.draws - self.null)
+        table = pd.concat([self.grid, pd.DataFrame(columns)], axis=1)
+        return (
+            table
+            if self.probed is None
+            else marked(table, is_prior_only(self.probed, self.draws.std(axis=0)))
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def as_draws_df(self) -> pd.DataFrame:
+        return pd.DataFrame(self.draws, columns=_labels(self.grid), copy=True)
+
+    def __getitem__(self, column: Any) -> Any:
+        return self.table[column]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.table.columns)
+
+    def __len__(self) -> int:
+        return len(self.grid)
+
+    def blocks(self) -> Sequence[Block]:
+        formats = dict.fromkeys(self.grid.columns, ".6g") | dict.fromkeys(
+            ("P(>0)", "P(>1)", "Tail.Prob"), ".3f"
+        )
+        return [
+            Fields(self.about),
+            Table(self.table, "", formats, is_precise=True),
+            *legend_of_marks(self.table),
+        ]
+
+    def pairs(self, *, by: Names = None, reverse: bool = False, ratio: bool = False) -> MarginalMeans:
+        """Each row less each later one, or with `reverse` each earlier one."""
+        check_flags(reverse=reverse)
+        return self.contrast("revpairwise" if reverse else "pairwise", by=by, ratio=ratio)
+
+    def contrast(
+        self,
+        method: Any = "eff",
+        *,
+        by: Names = None,
+        ref: Any = None,
+        interaction: bool = False,
+        ratio: bool = False,
+    ) -> MarginalMeans:
+        """Weighted sums of the rows, within each combination of `by`; `by=[]` takes all rows together.
+
+        method: "pairwise", "revpairwise", "consec", "trt.vs.ctrl" (against `ref`), "eff", "del.eff", "poly",
+            or a dict from labels to weights.
+        interaction: contrast each factor in turn, which gives differences of differences.
+        ratio: divide and do not subtract.
+        """
+        check_flags(interaction=interaction, ratio=ratio)
+        within = self.by if by is None else tuple(map(self._column, listed(by)))
+        primary = [name for name in self.grid.columns if name not in within]
+        if ratio and not np.all(self.draws > 0):
+            raise BrmspyError("Ratios need positive values. Use scale='response', or take differences.")
+        values = self.draws if self.probed is None else np.vstack([self.draws, self.probed])
+        result = replace(self, draws=np.log(values) if ratio else values)
+        for names in [[name] for name in reversed(primary)] if interaction else [primary]:
+            label = (
+                f"{names[0]}_{method if isinstance(method, str) else 'custom'}" if interaction else "contrast"
+            )
+            result = result._contrasted(names, label, method, ref, "/" if ratio else "-")
+        line = ("Contrasts", ("ratios" if ratio else "differences") + f" over {', '.join(primary)}")
+        draws, probed = np.split(np.exp(result.draws) if ratio else result.draws, [len(self.draws)])
+        columns = [*(name for name in result.grid if name not in within), *within]
+        return MarginalMeans(
+            result.grid[columns],
+            draws,
+            within,
+            (*self.about, line),
+            float(ratio),
+            probed if len(probed) else None,
+        )
+
+    def _column(self, name: str) -> str:
+        if not isinstance(name, str) or (key := match_name(name, self.grid.columns)) is None:
+            raise BrmspyError(
+                f"by={name!r} is not among {listing(self.grid)}.{did_you_mean(str(name), self.grid.columns)}"
+            )
+        return key
+
+    def _contrasted(self, names: list[str], label: str, method: Any, ref: Any, sign: str) -> MarginalMeans:
+        others = self.grid.drop(columns=names)
+        labels: list[str] = []
+        examples, parts = [], []
+        # A nested factor may have a lone level in some sets, which leaves nothing to compare there.
+        sets = list(_sets(others))
+        for rows in [each for each in sets if len(each) > 1] or sets:
+            found = contrasts_of(method, _labels(self.grid[names].iloc[rows]), ref, sign)
+            check_size(len(self.draws), len(labels) + len(found))
+            labels += [name for name, _ in found]
+            examples += [rows[0]] * len(found)
+            parts.append(_weighted_sums(self.draws[:, rows], np.column_stack([each for _, each in found])))
+        grid = others.iloc[examples].reset_index(drop=True)
+        while label in grid:
+            label += "_"
+        grid.insert(0, label, labels)
+        return replace(self, grid=grid, draws=np.hstack(parts))
+
+
+def _weighted_sums(draws: FloatArray, weights: FloatArray) -> FloatArray:
+    """A contrast that the model makes zero is exactly zero, so that rounding gives it no sign."""
+    sums = draws @ weights
+    return np.where(abs(sums).max(axis=0) > 1e-13 * abs(draws).max(axis=0) @ abs(weights), sums, 0)
+
+
+def _sets(frame: pd.DataFrame) -> Iterator[IntArray]:
+    """The rows of each combination, in order of first appearance."""
+    found: dict[tuple, list[int]] = {}
+    for row, key in enumerate(frame.to_numpy(dtype=object).tolist()):
+        found.setdefault(tuple(key), []).append(row)
+    return map(np.array, found.values())
+
+
+def _labels(frame: pd.DataFrame) -> list[str]:
+    """As in R, a level that is a number follows its variable's name."""
+    columns = [[short(value) for value in column.tolist()] for _, column in frame.items()]
+    for place, name in enumerate(frame):
+        if all(re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", label) for label in columns[place]):
+            columns[place] = [f"{name}{label}" for label in columns[place]]
+    return [" ".join(parts) for parts in zip(*columns, strict=True)] or ["overall"] * len(frame)

@@ -1,0 +1,149 @@
+"""Means over the population of groups: the group effects are integrated out, draw by draw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.families import DparValues
+from brmspy.prediction import Piece
+from brmspy.prediction.levels import covariance_factor, standard_lognormal
+
+Mean = Callable[[DparValues], FloatArray]
+# From a node's standard normal coordinates to what they add: draws x rows x parameters.
+Shift = Callable[[FloatArray], FloatArray]
+
+_MOST_NODES, _MOST_AXES, _SOBOL_NODES = 1000, 3, 1024
+_PROBE_SDS = 6
+_MOST_FROM_EDGE = 0.05
+
+
+def population_mean(
+    piece: Piece,
+    response: int,
+    values: DparValues,
+    mean: Mean,
+    columns: Sequence[BoolArray],
+    is_bounded: bool,
+) -> FloatArray:
+    """`mean`, averaged over the effects in `columns`, which `values` must leave out."""
+    own, typical = piece.model.responses[response], mean(values)
+    blocks = list(zip(piece.model.blocks, columns, strict=True))
+    varying = {predictor for block, mask in blocks for predictor in np.array(block.predictors)[mask]}
+
+    def shifted(names: Sequence[str], shift: FloatArray) -> FloatArray:
+        moved = {name: values.predicted[name] + shift[..., k] for k, name in enumerate(names)}
+        return mean(replace(values, predicted={**values.predicted, **moved}))
+
+    # A parameter that leaves the mean alone, or moves it in a straight line, needs no integral.
+    probes = {}
+    for name, position in own.predictors.items():
+        if position in varying:
+            far = _PROBE_SDS * _parts(piece, [position], columns)[1]
+            with np.errstate(all="ignore"):
+                probes[name] = [shifted([name], np.array([step])) - typical for step in (-far, far)]
+    names = [name for name, changes in probes.items() if np.any(changes)]
+    if not names or (len(names) == 1 and np.allclose(-probes[names[0]][0], probes[names[0]][1], 1e-9, 0)):
+        return typical
+    parts, spread = _parts(piece, [own.predictors[name] for name in names], columns)
+    _require_finite([own.family.link(name).name for name in names], len(parts) > 1 and not is_bounded)
+    ends = np.cumsum([size for size, _ in parts])
+    nodes, weights = normal_rule(ends[-1], spread)
+    inner, edge, reach = np.zeros_like(typical), np.zeros_like(typical), np.abs(nodes).max()
+    for node, weight in zip(nodes, weights, strict=True):
+        shifts = (
+            shift(node[end - size : end]) for (size, shift), end in zip(parts, ends, strict=True) if size
+        )
+        total = edge if np.abs(node).max() == reach else inner
+        with np.errstate(over="ignore"):
+            total += weight * shifted(names, np.asarray(sum(shifts)))
+    # exp(sigma^2 / 2) outgrows the normal's tail. That can be ignored only while it starts beyond the nodes.
+    if "sigma" in names and not np.all(np.abs(edge) < _MOST_FROM_EDGE * (np.abs(inner) + np.abs(typical))):
+        raise BrmspyError(
+            "sigma varies so much between groups that the rarest of them would decide this population "
+            "average. Use average='typical', or average posterior_epred() over the fitted groups."
+        )
+    return inner + edge
+
+
+def _require_finite(links: Sequence[str], has_heavy_tails: bool) -> None:
+    if "inverse" in links or has_heavy_tails:
+        cause = "the inverse link" if "inverse" in links else "heavy-tailed group effects"
+        raise BrmspyError(f"With {cause}, this population average need not exist. Use average='typical'.")
+
+
+def _parts(
+    piece: Piece, predictors: Sequence[int], columns: Sequence[BoolArray]
+) -> tuple[list[tuple[int, Shift]], float]:
+    """Each part's dimension and shift; and the largest SD. All normal effects make one part, the first."""
+    normal, parts, spread = [], [], 0.0
+    for block, values, mask in zip(piece.model.blocks, piece.draws.blocks, columns, strict=True):
+        owners = np.equal.outer(predictors, block.predictors) & mask
+        if not owners.any():
+            continue
+        loadings = np.einsum("nk,dk,skj->sndj", block.matrix[piece.rows], owners, covariance_factor(values))
+        spread = float(np.hypot(spread, np.sqrt((loadings**2).sum(axis=-1).max())))
+        if values.shape is None:
+            normal.append(loadings)
+        else:
+            parts.append((_student if block.dist == "student" else _lognormal)(loadings, values.shape))
+    root = _narrowed(np.concatenate(normal, axis=-1)) if normal else np.zeros(0)
+    return [(root.shape[-1], lambda node: _apply(root, node)), *parts], spread
+
+
+def _apply(loadings: FloatArray, node: FloatArray) -> FloatArray:
+    return loadings[..., 0] * node[0] if len(node) == 1 else loadings @ node
+
+
+def _narrowed(loadings: FloatArray) -> FloatArray:
+    """The same covariance from no more coordinates than there are parameters."""
+    if loadings.shape[-2] == 1:
+        return np.linalg.norm(loadings, axis=-1, keepdims=True)
+    return np.asarray(np.linalg.qr(loadings.swapaxes(-1, -2), mode="r")).swapaxes(-1, -2)
+
+
+def _student(loadings: FloatArray, freedom: FloatArray) -> tuple[int, Shift]:
+    root = _narrowed(loadings)
+
+    @cache
+    def scale(score: float) -> FloatArray:
+        gamma = special.gammainccinv if score > 0 else special.gammaincinv
+        return np.sqrt(freedom / 2 / gamma(freedom / 2, special.ndtr(-abs(score))))[:, None, None]
+
+    return root.shape[-1] + 1, lambda node: _apply(root, node[1:]) * scale(node[0])
+
+
+def _lognormal(loadings: FloatArray, sdlog: FloatArray) -> tuple[int, Shift]:
+    def shift(node: FloatArray) -> FloatArray:
+        return np.einsum("sndj,sj->snd", loadings, standard_lognormal(node, sdlog[:, None]))
+
+    return loadings.shape[-1], shift
+
+
+def normal_rule(dimension: int, spread: float) -> tuple[FloatArray, FloatArray]:
+    """Nodes x dimension, and weights, for the mean of a function of `spread` times standard normals."""
+    if dimension > _MOST_AXES:
+        from scipy.stats import qmc
+
+        half = special.ndtri(qmc.Sobol(dimension, seed=0).random(_SOBOL_NODES // 2))
+        nodes = np.vstack([half, -half])
+        # With exact second moments, the rule is exact for quadratics.
+        nodes = nodes @ np.linalg.inv(np.linalg.cholesky(nodes.T @ nodes / len(nodes))).T
+        return nodes, np.full(len(nodes), 1 / len(nodes))
+    # An even grid resolves a steep logistic curve better than Gauss-Hermite; exp() moves the mass outwards.
+    reach, budget = 6 + min(spread, 6), round(_MOST_NODES ** (1 / dimension))
+    count = 2 * int(np.ceil(reach * np.hypot(1, min(spread, 20)))) + 1
+    if count <= budget:
+        axis = np.linspace(-reach, reach, count)
+        weights = np.exp(-(axis**2) / 2)
+    else:
+        axis, weights = special.roots_hermitenorm(budget)
+    places = np.indices((len(axis),) * dimension).reshape(dimension, -1).T
+    weights = weights[places].prod(axis=1)
+    return axis[places], weights / weights.sum()

@@ -1,0 +1,172 @@
+"""What a marginal mean is of: the quantity in each cell, what follows the averaging, and its name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.families import DparValues, expected_value
+from brmspy.families.evaluate import bind
+from brmspy.families.intervals import is_truncated
+from brmspy.inference.population import normal_rule, population_mean
+from brmspy.inference.transforms import BackTransform, Undo, back_transform
+from brmspy.model import Response
+from brmspy.posterior.options import check_choice
+from brmspy.prediction import Forecast, Output, Piece, category_values, linear
+from brmspy.prediction.outputs import has_categories
+
+SCALES = ("link", "response", "mean", "backtransformed")
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    cell: Output
+    name: str
+    finish: Undo = np.positive
+    """Applied to the averages."""
+
+
+def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[BoolArray]) -> Measure:
+    """`integrated` marks the group effects to average over. On a link scale they average to zero."""
+    check_choice("scale", scale, SCALES)
+    response = rows.model.responses[rows.responses[0]]
+    is_number = dpar is None and response.family.kind == "real"
+    undo = back_transform(rows.model.design, rows.responses[0]) if is_number else None
+    predictor = linear(rows, dpar)
+    if scale == "link" or dpar in response.scalars:
+        return Measure(predictor, _link_name(response, dpar))
+    if scale == "backtransformed" and not (undo and _predicts_mean(response)):
+        return _inverse_link(response, predictor, dpar, undo)
+    if dpar is not None:
+        return _parameter(rows, response, dpar, integrated)
+    if undo is not None and scale == "mean" and not undo.is_linear:
+        return _arithmetic_mean(rows, response, undo, integrated)
+    return _mean(rows, response, scale == "mean", undo, integrated)
+
+
+def _link_name(response: Response, dpar: str | None) -> str:
+    family = response.family
+    if dpar in response.scalars:
+        return str(dpar)
+    if family.kind == "categorical":
+        return f"log odds against {response.label} = {response.observations.categories[0]}"
+    link = family.link(dpar or "mu").name
+    if dpar not in (None, "mu"):
+        return str(dpar) if link == "identity" else f"{link}({dpar})"
+    if family.distribution.models_log and link == "identity":
+        return f"mu, on the scale of log({response.label})"
+    if _predicts_mean(response):
+        return f"mean of {response.label}"
+    return f"linear predictor of {_outcome(response)}, on the {link} scale"
+
+
+def _predicts_mean(response: Response) -> bool:
+    """Whether the linear predictor is itself the mean of the response."""
+    family, observations = response.family, response.observations
+    is_inflated = not {"zi", "hu", "zoi"}.isdisjoint((*response.predictors, *response.scalars))
+    is_altered = is_inflated or observations.trials is not None or is_truncated(observations)
+    return family.links[0] == "identity" and not family.distribution.models_log and not is_altered
+
+
+def _outcome(response: Response) -> str:
+    is_binary = response.family.kind == "binary"
+    return f"{response.label} = {response.observations.categories[1]}" if is_binary else response.label
+
+
+def _inverse_link(response: Response, predictor: Output, dpar: str | None, undo: Undo | None) -> Measure:
+    if has_categories(response) and dpar != "disc":
+        raise BrmspyError("No one inverse link gives the probabilities of categories. Use scale='response'.")
+    family, link = response.family, response.family.link(dpar or "mu")
+    is_log = dpar is None and family.distribution.models_log
+    name = f"{dpar or 'mu'} of {_outcome(response)}, averaged on the {link.name} scale and back-transformed"
+    if is_log and undo is None:
+        is_median = family.normal_scale is not None and not is_truncated(response.observations)
+        name = f"geometric mean (median) of {response.label}" if is_median else f"exp(mu) of {response.label}"
+
+    def finish(values: FloatArray) -> FloatArray:
+        values = np.exp(link.inverse(values)) if is_log else link.inverse(values)
+        return values if undo is None else undo(values)
+
+    return Measure(predictor, name if undo is None else f"{name}, in the column's own units", finish)
+
+
+def _parameter(rows: Forecast, response: Response, dpar: str, integrated: Sequence[BoolArray]) -> Measure:
+    if dpar not in response.predictors:
+        raise BrmspyError(f"Choose a dpar among {', '.join(response.predictors)}, or leave it out.")
+    link, position = response.family.link(dpar), rows.responses[0]
+
+    def compute(piece: Piece) -> FloatArray:
+        def mean(values: DparValues) -> FloatArray:
+            return link.inverse(values.predicted[dpar])
+
+        values = piece.arguments(position)[2]
+        return population_mean(piece, position, values, mean, integrated, link.upper < np.inf)
+
+    return Measure(Output(compute), dpar)
+
+
+def _mean(
+    rows: Forecast,
+    response: Response,
+    as_rating: bool,
+    undo: BackTransform | None,
+    integrated: Sequence[BoolArray],
+) -> Measure:
+    position, family = rows.responses[0], response.family
+    as_rating = as_rating and has_categories(response)
+    if as_rating and family.kind == "categorical":
+        raise BrmspyError(f"The categories of {response.label} have no mean. Use scale='response'.")
+
+    def compute(piece: Piece) -> FloatArray:
+        _, observations, values = piece.arguments(position)
+
+        def mean(values: DparValues) -> FloatArray:
+            return expected_value(family, observations, values)
+
+        is_bounded = family.kind == "categorical" or family.link("mu").upper < np.inf
+        means = population_mean(piece, position, values, mean, integrated, is_bounded)
+        return means @ category_values(response) if as_rating else means
+
+    if undo is not None:
+        name = f"{undo.mean_name} of {undo.column} (the mean of {response.label}, back-transformed)"
+        return Measure(Output(compute), name, undo)
+    if has_categories(response) and not as_rating:
+        return Measure(
+            Output(compute, response.observations.categories), f"probability of each {response.label}"
+        )
+    trials = response.observations.trials
+    if trials is not None and np.all(trials == 1):
+        return Measure(Output(compute), f"probability of {response.label}, per trial")
+    return Measure(
+        Output(compute), f"{'probability' if family.kind == 'binary' else 'mean'} of {_outcome(response)}"
+    )
+
+
+def _arithmetic_mean(
+    rows: Forecast, response: Response, undo: BackTransform, integrated: Sequence[BoolArray]
+) -> Measure:
+    position, family = rows.responses[0], response.family
+    if family.name != "gaussian" or is_truncated(response.observations) or "reciprocal" in undo.kinds:
+        raise BrmspyError(
+            f"This model of {response.label} gives {undo.column} no arithmetic mean that can be computed. "
+            f"Use scale='response' for its {undo.mean_name}."
+        )
+    # Only a logarithm's inverse is smooth enough for few nodes; a root's has a corner at zero.
+    scores, weights = normal_rule(1, 2.0 if undo.mean_name == "geometric mean" else 5.0)
+
+    def compute(piece: Piece) -> FloatArray:
+        _, observations, values = piece.arguments(position)
+
+        def mean(values: DparValues) -> FloatArray:
+            p = bind(family, observations, values)
+            return np.asarray(
+                sum(w * undo(p["mu"] + p["sigma"] * z) for z, w in zip(scores[:, 0], weights, strict=True))
+            )
+
+        return population_mean(piece, position, values, mean, integrated, is_bounded=False)
+
+    return Measure(Output(compute), f"arithmetic mean of {undo.column}")

@@ -1,0 +1,110 @@
+"""fixef, ranef, coef and VarCorr of a likelihood fit, in the shapes of a Bayesian fit's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import FloatArray
+from brmspy.likelihood.fits import Estimates
+from brmspy.likelihood.inference.wald import correlation_limits, covariance_limits, normal_limits, sd_limits
+from brmspy.model import GroupBlock, Model
+from brmspy.posterior.estimates import check_probs, estimate_names
+from brmspy.posterior.extractors import Tables
+from brmspy.posterior.options import Names, select
+from brmspy.solver.crossproducts import Effects
+
+
+def flat_table(values: FloatArray, index: Sequence[str] | pd.Index, probs: Sequence[float]) -> pd.DataFrame:
+    return pd.DataFrame(values, index=pd.Index(index), columns=estimate_names(probs))
+
+
+def fixed_effects(model: Model, estimates: Estimates, probs: Sequence[float], pars: Names) -> pd.DataFrame:
+    chosen = select(_positions(model.predictors[0].design.coefs), pars, "population-level coefficient")
+    values = normal_limits(estimates.coefficients, estimates.standard_errors, check_probs(probs))
+    return flat_table(values[list(chosen.values())], list(chosen), probs)
+
+
+def random_effects(
+    model: Model, estimates: Estimates, probs: Sequence[float], pars: Names, groups: Names
+) -> Tables:
+    known = _positions([coef for block in model.blocks for coef in block.coefs])
+    wanted, tables = select(known, pars, "group-level coefficient"), Tables()
+    for group, factor in _chosen_groups(model, groups).items():
+        block, columns = model.blocks[factor], _positions(model.blocks[factor].coefs)
+        values = normal_limits(estimates.effects[factor], estimates.effect_sds[factor], check_probs(probs))
+        if parts := {
+            coef: values[:, columns[coef]]
+            for coef in (columns if pars is None else wanted)
+            if coef in columns
+        }:
+            tables[group] = _nested(parts, block.levels, probs)
+    return tables
+
+
+def group_coefficients(model: Model, estimates: Estimates, probs: Sequence[float], groups: Names) -> Tables:
+    population = normal_limits(estimates.coefficients, estimates.standard_errors, check_probs(probs))
+    names, tables = model.predictors[0].design.coefs, Tables()
+    for group, factor in _chosen_groups(model, groups).items():
+        block = model.blocks[factor]
+        own = normal_limits(*_summed(model, estimates, factor), check_probs(probs))
+        parts = dict(zip(block.coefs, own.swapaxes(0, 1), strict=True))
+        rest = {name: row for name, row in zip(names, population, strict=True) if name not in parts}
+        tables[group] = _nested(parts | rest, block.levels, probs)
+    return tables
+
+
+def variance_components(model: Model, estimates: Estimates, probs: Sequence[float]) -> Tables:
+    probs, tables = check_probs(probs), Tables()
+    for block, matrix, shifts in zip(
+        model.blocks, estimates.group_covariances, estimates.covariance_shifts, strict=False
+    ):
+        tables[block.group] = _components(block, matrix, shifts, probs)
+    if estimates.has_sigma:
+        values = sd_limits(np.array([[estimates.sigma**2]]), estimates.covariance_shifts[-1], probs)
+        tables["residual__"] = Tables(sd=flat_table(values, [model.responses[0].name], probs))
+    return tables
+
+
+def _components(block: GroupBlock, matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> Tables:
+    tables = Tables(sd=flat_table(sd_limits(matrix, shifts, probs), block.coefs, probs))
+    if block.correlations:
+        is_free = np.eye(len(matrix), dtype=bool)
+        for correlation in block.correlations:
+            is_free[np.ix_(correlation.members, correlation.members)] = True
+        for name, limits in ("cor", correlation_limits), ("cov", covariance_limits):
+            values = np.where(is_free[..., None], limits(matrix, shifts, probs), 0)
+            tables[name] = _nested(dict(zip(block.coefs, values, strict=True)), block.coefs, probs)
+    return tables
+
+
+def _summed(model: Model, estimates: Estimates, factor: int) -> tuple[FloatArray, FloatArray]:
+    """Each level's own coefficients and their errors, as the predictions of rows that pick them out."""
+    shape, names = estimates.effects[factor].shape, model.predictors[0].design.coefs
+    picks = np.array([[float(coef == name) for name in names] for coef in model.blocks[factor].coefs])
+    levels, columns = np.indices(shape).reshape(2, -1)
+    effects = [
+        Effects(np.zeros_like(levels), np.zeros((len(levels), len(block.coefs))), len(block.levels))
+        for block in model.blocks
+    ]
+    effects[factor] = Effects(levels, np.eye(shape[1])[columns], shape[0])
+    errors = estimates.predictor_errors(picks[columns], effects)
+    return estimates.effects[factor] + picks @ estimates.coefficients, errors.reshape(shape)
+
+
+def _chosen_groups(model: Model, groups: Names) -> dict[str, int]:
+    return select(_positions([block.group for block in model.blocks]), groups, "grouping factor")
+
+
+def _positions(names: Sequence[str]) -> dict[str, int]:
+    return {name: position for position, name in enumerate(names)}
+
+
+def _nested(parts: Mapping[str, FloatArray], labels: Sequence[str], probs: Sequence[float]) -> pd.DataFrame:
+    statistics = estimate_names(probs)
+    values = np.hstack([np.broadcast_to(part, (len(labels), len(statistics))) for part in parts.values()])
+    return pd.DataFrame(
+        values, index=list(labels), columns=pd.MultiIndex.from_product([list(parts), statistics])
+    )

@@ -1,0 +1,182 @@
+"""From a model to everything that its fast program takes as data: once for each mode that it may have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.distinct import Distinct
+from brmspy.model import Model, bound_terms
+from brmspy.parameters.declarations import Arrays
+from brmspy.pilot.arrangement import Placement
+from brmspy.pilot.compression import NormalRows
+from brmspy.pilot.conflicts import (
+    clear_conflicts,
+    conflict_detours,
+    contradicted,
+    lifted_priors,
+    natural_values,
+)
+from brmspy.pilot.coordinates import BlockCoordinates, Coordinates, choose_coordinates
+from brmspy.pilot.estimate import Estimate, Estimator
+from brmspy.pilot.estimate_normal import NormalEstimator
+from brmspy.pilot.integration import (
+    can_integrate,
+    outlasts_rounding,
+    pays_to_integrate,
+    sorted_by_last_block,
+)
+from brmspy.pilot.outliers import outlier_detours
+from brmspy.pilot.population import Population
+from brmspy.pilot.problem import DIRECT, Detour, Problem
+from brmspy.pilot.rivals import rival_values
+from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
+from brmspy.priors.bounds import latent_mode
+
+_FAILURES = (np.linalg.LinAlgError, ValueError)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    model: Model
+    """With its blocks and their columns as `placements` orders them."""
+    placements: tuple[Placement, ...]
+    population: Population
+    cells: Distinct
+    normal: NormalRows | None
+    held: Arrays
+    """By key, where the pilot held the terms' other parameters, if not at typical values."""
+    coordinates: Coordinates
+    level_scales: Mapping[int, FloatArray] = field(default_factory=dict)
+    """By block of Student-t effects. The coordinates are those of the effects over these."""
+    is_integrated: bool = False
+    """Whether the last block's effects are integrated out."""
+
+    @property
+    def sampled_blocks(self) -> tuple[BlockCoordinates, ...]:
+        blocks = self.coordinates.blocks
+        return (*blocks[:-1], blocks[-1].without_levels()) if self.is_integrated else blocks
+
+    def integrated(self) -> Plan:
+        assert self.normal is not None
+        return replace(self, normal=sorted_by_last_block(self.normal), is_integrated=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    plans: list[Plan]
+    """One for each place that a pilot reached, the usual pilot's first."""
+    may_have_modes: bool
+    conflicts: Mapping[str, float]
+    """By parameter, what the data alone say where its prior all but rules that out."""
+
+
+def make_plan(model: Model) -> Plan:
+    return search_modes(model).plans[0]
+
+
+@np.errstate(all="ignore")
+def search_modes(model: Model) -> Search:
+    """Run the pilot from its usual start, and by any detours that the priors, rows and terms call for."""
+    problem = Problem(model)
+    pilots = _Pilots(problem)
+    if problem.has_likelihood:
+        choices: list[Arrays] = [{}]
+        with suppress(*_FAILURES):
+            choices = rival_values(problem)
+        for held in choices:
+            pilots.explore(held)
+    if not pilots.plans:
+        unswept = [no_sweep(block, problem.population) for block in problem.model.blocks]
+        pilots.plans.append(_plan(problem, {}, _uninformed(problem.estimator()), unswept))
+    may_have_modes = pilots.took_detours or any(each.term.has_modes for each in bound_terms(model))
+    return Search(pilots.plans, may_have_modes, pilots.conflicts)
+
+
+class _Pilots:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.took_detours = problem, False
+        self.ends: list[tuple[Estimator, Estimate]] = []
+        self.plans: list[Plan] = []
+        self.conflicts: dict[str, float] = {}
+
+    def explore(self, held: Arrays) -> None:
+        with suppress(*_FAILURES):
+            for detour in self._detours(held, self._follow(held, DIRECT)):
+                self.took_detours = True
+                with suppress(*_FAILURES):
+                    self._follow(held, detour)
+
+    def _detours(self, held: Arrays, usual: Estimate) -> Iterator[Detour]:
+        problem, free = self.problem, usual
+        yield from outlier_detours(problem, usual)
+        # Default priors are too weak to have moved the usual pilot far from the data.
+        if problem.model.priors.stated:
+            pilot = problem.estimator(held, Detour(lifted_priors(problem)))
+            free = pilot.run()
+            free = replace(free, values=problem.population.adopt(free.values, pilot.population))
+        values = natural_values(problem, free)
+        places = contradicted(problem, values)
+        yield from conflict_detours(problem, values, places)
+        self.conflicts = self.conflicts or clear_conflicts(problem, free, places)
+
+    def _follow(self, held: Arrays, detour: Detour) -> Estimate:
+        problem, scales = self.problem, detour.level_scales
+        pilot = problem.estimator(held, Detour(level_scales=scales))
+        if detour is not DIRECT:
+            earlier = problem.estimator(held, detour)
+            earlier.run()
+            pilot.resume(earlier)
+        estimate = pilot.run()
+        if any(pilot.agrees_with(other, (estimate, theirs)) for other, theirs in self.ends):
+            return estimate
+        self.ends.append((pilot, estimate))
+        sweeps = list(without_harmful(problem.sweeps, problem.model, problem.population, estimate))
+        for i in scales:
+            sweeps[i] = no_sweep(problem.model.blocks[i], problem.population)
+        plan = replace(_plan(problem, held, estimate, sweeps), level_scales=scales)
+        if _is_finite(plan.coordinates):
+            self.plans.append(plan.integrated() if _should_integrate(pilot, estimate) else plan)
+        return estimate
+
+
+def _plan(problem: Problem, held: Arrays, estimate: Estimate, sweeps: Sequence[Sweep]) -> Plan:
+    model, population = problem.model, problem.population
+    coordinates = choose_coordinates(model, population, estimate, sweeps)
+    return Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
+
+
+def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:
+    return (
+        isinstance(pilot, NormalEstimator)
+        and can_integrate(pilot.model, pilot.normal)
+        and len(pilot.model.blocks[-1].levels) >= MANY_LEVELS
+        and pays_to_integrate(estimate)
+        and outlasts_rounding(pilot)
+    )
+
+
+def _is_finite(value: object) -> bool:
+    if is_dataclass(value):
+        return all(_is_finite(getattr(value, field.name)) for field in fields(value))
+    if isinstance(value, tuple | dict):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return value is None or bool(np.isfinite(np.asarray(value)).all())
+
+
+def _uninformed(estimator: Estimator) -> Estimate:
+    """No evidence from the data: the coordinates are then the plain ones, shifted and scaled."""
+    is_proper = estimator.peak_precision > 0
+    estimator.values[estimator.linear][is_proper] = estimator.prior_mean[is_proper]
+    if estimator.model.sample_prior == "only":
+        # The response may be a placeholder, in other units than the priors.
+        for place, prior in enumerate(estimator.population.scalar_priors, start=estimator.linear.stop):
+            if prior.is_proper:
+                estimator.values[place] = latent_mode(prior)
+    shape = (estimator.design.size, len(estimator.scales))
+    trust = tuple(np.zeros(effects.shape) for effects in estimator.effects)
+    return estimator.estimate(np.zeros(shape), np.zeros((*shape, shape[1])), trust)

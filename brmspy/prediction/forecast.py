@@ -1,0 +1,191 @@
+"""What a prediction is about: its rows, draws, responses and group effects; and its chunks of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.random import SFC64, Generator
+
+from brmspy.arrays import BoolArray, FloatArray
+from brmspy.design import all_columns, as_frame
+from brmspy.design.data.frames import find_column, match_name
+from brmspy.design.records import Observations
+from brmspy.errors import BrmspyError
+from brmspy.families import DparValues, Family
+from brmspy.model import (
+    BlockDraws,
+    Draws,
+    Model,
+    linear_predictor,
+    outcome,
+    select_draws,
+    take_observations,
+    take_rows,
+)
+from brmspy.model.residuals import Outcome
+from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed
+from brmspy.posterior.record import Posterior
+from brmspy.posterior.threads import map_chunks
+from brmspy.prediction.levels import METHODS, covariance_factor, with_new_levels
+from brmspy.prediction.terms import bind_rows, included_columns
+
+# Small enough that a family's temporary arrays stay in the processor's cache.
+CHUNK_VALUES = 2**17
+_DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM = range(3)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A few rows, with effects for every level among them."""
+
+    model: Model
+    draws: Draws
+    rows: slice
+    include: Sequence[BoolArray]
+    rng: Generator
+
+    def predictor(self, position: int) -> FloatArray:
+        return linear_predictor(self.model, self.draws, position, self.rows, self.include)
+
+    def observations(self, response: int) -> Observations:
+        return take_observations(self.model.responses[response].observations, self.rows)
+
+    def outcome(self, response: int) -> Outcome:
+        return outcome(self.model, self.draws, response, self.rows, self.include)
+
+    def arguments(self, response: int) -> tuple[Family, Observations, DparValues]:
+        """What the families' functions take."""
+        return self.outcome(response)[1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    model: Model
+    """Bound to the rows in question."""
+    draws: Draws
+    responses: tuple[int, ...]
+    include: Sequence[BoolArray]
+    sample_new_levels: str
+    seed: int
+    threads: int = 1
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.draws.log_prior)
+
+    def map(self, function: Callable[[slice, Piece], T]) -> Iterator[T]:
+        """Over the rows in order, in chunks of bounded size.
+
+        Each chunk has its own random numbers, which are the same in every pass, on any number of threads.
+        """
+        model = self.model
+        width = sum(len(model.responses[each].observations.categories) or 1 for each in self.responses)
+        step = max(1, CHUNK_VALUES // (self.n_draws * width))
+        factors = {
+            position: covariance_factor(values)
+            for position, (block, values) in enumerate(zip(model.blocks, self.draws.blocks, strict=True))
+            if len(block.levels) > values.effects.shape[1]
+        }
+
+        def run(start: int) -> T:
+            rows = slice(start, min(start + step, model.n_rows))
+            rng = Generator(SFC64([self.seed, _NOISE_STREAM, start]))
+            if not factors:
+                return function(rows, Piece(model, self.draws, rows, self.include, rng))
+            return function(
+                rows, Piece(*self._with_new_levels(rows, factors), slice(None), self.include, rng)
+            )
+
+        return map_chunks(run, range(0, model.n_rows, step), self.threads)
+
+    def _with_new_levels(self, rows: slice, factors: dict[int, FloatArray]) -> tuple[Model, Draws]:
+        model = take_rows(self.model, np.arange(rows.start, rows.stop))
+        blocks, effects = list(model.blocks), {}
+        for at, factor in factors.items():
+            seed = (self.seed, _LEVEL_STREAM, at)
+            blocks[at], effects[BlockDraws.keys(at).effects] = with_new_levels(
+                blocks[at], self.draws.blocks[at], factor, self.sample_new_levels, seed
+            )
+        return replace(model, blocks=tuple(blocks)), self.draws.replacing(effects)
+
+
+def forecast(
+    posterior: Posterior,
+    newdata: Any = None,
+    re_formula: Any = None,
+    allow_new_levels: bool = False,
+    *,
+    sample_new_levels: str = "gaussian",
+    resp: Names = None,
+    ndraws: int | None = None,
+    draw_ids: Any = None,
+    seed: int | Generator | None = None,
+    needs_response: bool = False,
+    groups: Collection[str] | None = None,
+) -> Forecast:
+    """`groups` narrows the grouping factors further than `re_formula` does."""
+    check_flags(allow_new_levels=allow_new_levels)
+    check_choice("sample_new_levels", sample_new_levels, METHODS)
+    model, entropy = posterior.model, entropy_of(seed)
+    responses = choose_responses(model, resp)
+    owned = np.array([predictor.response in responses for predictor in model.predictors])
+    masks = zip(model.blocks, included_columns(model, re_formula), strict=True)
+    include = [
+        mask & owned[list(block.predictors)] & (groups is None or block.group in groups)
+        for block, mask in masks
+    ]
+    if newdata is not None:
+        if len(responses) < len(model.responses):
+            newdata = _fill_for_others(model, newdata, responses)
+        model = bind_rows(model, newdata, include, allow_new_levels, responses if needs_response else ())
+    draws = _choose_draws(posterior, ndraws, draw_ids, entropy)
+    return Forecast(model, draws, responses, include, sample_new_levels, entropy)
+
+
+def choose_responses(model: Model, resp: Names) -> tuple[int, ...]:
+    if resp is None:
+        return tuple(range(len(model.responses)))
+    names = listed(resp)
+    if not names:
+        raise BrmspyError("resp is empty. Name a response, or leave resp out for all of them.")
+    return tuple(dict.fromkeys(model.response_position(str(name)) for name in names))
+
+
+def entropy_of(seed: Any) -> int:
+    if not (seed is None or isinstance(seed, Generator) or is_whole(seed, 0)):
+        raise BrmspyError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    return int(np.random.default_rng(seed).integers(2**63))
+
+
+def _choose_draws(posterior: Posterior, ndraws: Any, draw_ids: Any, entropy: int) -> Draws:
+    total = posterior.n_draws
+    if draw_ids is not None:
+        ids = np.atleast_1d(draw_ids)
+        if ndraws is not None:
+            raise BrmspyError("Pass ndraws or draw_ids, not both.")
+        if ids.dtype.kind not in "iu" or ids.ndim > 1 or not ids.size or ids.min() < 0 or ids.max() >= total:
+            raise BrmspyError(f"draw_ids must be positions of draws, whole numbers from 0 to {total - 1}.")
+        return select_draws(posterior.draws, ids)
+    if ndraws is None:
+        return posterior.draws
+    if not (is_whole(ndraws, 1) and ndraws <= total):
+        raise BrmspyError(f"ndraws must be a whole number from 1 to the fit's {total} draws, not {ndraws!r}.")
+    ids = np.random.default_rng([entropy, _DRAW_STREAM]).choice(total, ndraws, replace=False)
+    return select_draws(posterior.draws, np.sort(ids))
+
+
+def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int]) -> Any:
+    """Columns that only the other responses read may be absent or blank: their values are never used."""
+    recipe = model.design.recipe
+    chosen = [recipe.responses[each] for each in responses]
+    needed = set(all_columns(chosen))
+    frame = as_frame(newdata, recipe.types)
+    keys = {name: match_name(name, frame.columns) for name in recipe.types}
+    frame = frame.drop(columns=list({*keys.values()} - {None, *(keys[name] for name in needed)}))
+    first = np.zeros(len(frame), dtype=np.int64)
+    spare = [name for name in recipe.types if name not in needed and find_column(frame, name) is None]
+    return frame.assign(**{name: model.design.data[name].array[first] for name in spare})

@@ -1,0 +1,179 @@
+"""The things that can be predicted, each as a function of a chunk of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.families import expected_value
+from brmspy.families.intervals import censored_rows
+from brmspy.model import Response
+from brmspy.model.names import scalar_key, threshold_key
+from brmspy.posterior.options import check_names
+from brmspy.prediction.forecast import Forecast, Piece
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    compute: Callable[[Piece], FloatArray]
+    """Draws x rows, and x `layers` if it has any."""
+    layers: tuple[str, ...] = ()
+    """Responses, categories or thresholds."""
+
+
+def has_categories(response: Response) -> bool:
+    return response.family.kind in ("ordinal", "categorical")
+
+
+def censored_count(response: Response) -> int:
+    return int(censored_rows(response.observations).sum())
+
+
+def row_weights(response: Response) -> FloatArray:
+    """How many observations each row stands for."""
+    weights = response.observations.weights
+    return np.ones(len(response.observations.y)) if weights is None else weights
+
+
+def probability_labels(response: Response) -> tuple[str, ...]:
+    return tuple(f"P(Y = {category})" for category in response.observations.categories)
+
+
+def category_values(response: Response) -> FloatArray:
+    """The number that stands for each category: its label if all are whole numbers, else its place from 1."""
+    labels = response.observations.categories
+    if all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels):
+        return np.array(labels, dtype=float)
+    return np.arange(1.0, len(labels) + 1)
+
+
+def observed(response: Response) -> FloatArray:
+    """The response, coded as its simulations are."""
+    return _decode(response, response.observations.y)
+
+
+def _decode(response: Response, codes: FloatArray) -> FloatArray:
+    return category_values(response)[codes.astype(np.int64)] if has_categories(response) else codes
+
+
+def side_by_side(forecast: Forecast, outputs: Sequence[Output]) -> Output:
+    """One output for each of the forecast's responses, as the layers of one."""
+    if len(outputs) == 1:
+        return outputs[0]
+    names = [forecast.model.responses[position].name for position in forecast.responses]
+    layers = [
+        f"{name}: {layer}" if layer else name
+        for name, output in zip(names, outputs, strict=True)
+        for layer in output.layers or ("",)
+    ]
+    return Output(lambda piece: np.dstack([output.compute(piece) for output in outputs]), tuple(layers))
+
+
+def expected(forecast: Forecast, dpar: str | None = None) -> Output:
+    """The response's mean, or each category's probability; or one parameter on its natural scale."""
+    if dpar is not None:
+        return linear(forecast, dpar, transform=True)
+    return side_by_side(forecast, [mean_of(forecast, position) for position in forecast.responses])
+
+
+def mean_of(forecast: Forecast, position: int) -> Output:
+    response = forecast.model.responses[position]
+    layers = probability_labels(response) if has_categories(response) else ()
+    return Output(lambda piece: expected_value(*piece.arguments(position)), layers)
+
+
+def mean_rating(forecast: Forecast, position: int) -> Output:
+    """The mean as one number, which for an ordinal response treats its categories as numbers."""
+    response, means = forecast.model.responses[position], mean_of(forecast, position)
+    if response.family.kind == "categorical":
+        raise BrmspyError(f"The categories of {response.label} have no order, so it has no mean or variance.")
+    return Output(lambda piece: means.compute(piece) @ category_values(response)) if means.layers else means
+
+
+def linear(
+    forecast: Forecast, dpar: str | None = None, transform: bool = False, incl_thres: bool = False
+) -> Output:
+    """A parameter that has no formula has no link either, and comes on its natural scale."""
+    check_names(dpar=dpar)
+    outputs = []
+    for position in forecast.responses:
+        response = forecast.model.responses[position]
+        if incl_thres and response.family.kind == "ordinal" and dpar in (None, "mu"):
+            outputs.append(_with_thresholds(response, position, transform))
+        elif response.family.kind == "categorical" and dpar in (None, "mu"):
+            outputs.append(mean_of(forecast, position) if transform else _log_odds(response))
+        else:
+            outputs.append(_parameter(response, position, dpar or "mu", transform))
+    return side_by_side(forecast, outputs)
+
+
+def check_dpar(response: Response, dpar: str) -> None:
+    known = [*response.predictors, *response.scalars]
+    if dpar not in known:
+        raise BrmspyError(
+            f"The model of {response.label} has no parameter {dpar!r}, only {', '.join(known)}."
+            + did_you_mean(str(dpar), known)
+        )
+
+
+def _parameter(response: Response, position: int, dpar: str, transform: bool) -> Output:
+    check_dpar(response, dpar)
+
+    def compute(piece: Piece) -> FloatArray:
+        if dpar in response.scalars:
+            values = piece.draws[scalar_key(piece.model, position, dpar)]
+            return np.repeat(values[:, None], len(piece.observations(position).y), axis=1)
+        values = piece.predictor(response.predictors[dpar])
+        return response.family.link(dpar).inverse(values) if transform else values
+
+    return Output(compute)
+
+
+def _log_odds(response: Response) -> Output:
+    positions = response.predictors.values()
+    return Output(
+        lambda piece: np.dstack([piece.predictor(each) for each in positions]), (*response.predictors,)
+    )
+
+
+def _with_thresholds(response: Response, position: int, transform: bool) -> Output:
+    """`disc * (threshold - predictor)`, which the inverse link takes to P(Y <= category)."""
+
+    def compute(piece: Piece) -> FloatArray:
+        thresholds = piece.draws[threshold_key(piece.model, position)]
+        values = thresholds[:, None, :] - piece.predictor(response.predictors["mu"])[..., None]
+        if "disc" in (*response.predictors, *response.scalars):
+            values *= _parameter(response, position, "disc", transform=True).compute(piece)[..., None]
+        return response.family.link("mu").inverse(values) if transform else values
+
+    return Output(compute, tuple(f"Y <= {category}" for category in response.observations.categories[:-1]))
+
+
+def simulated(forecast: Forecast) -> Output:
+    """New responses: truncated as the data were, but not censored."""
+    responses = [forecast.model.responses[position] for position in forecast.responses]
+
+    def compute(piece: Piece) -> FloatArray:
+        outcomes = list(map(piece.outcome, forecast.responses))
+        values = piece.model.residuals.simulate(outcomes, piece.draws.values, piece.rng)
+        for layer, response in enumerate(responses):
+            values[..., layer] = _decode(response, values[..., layer])
+        return values if len(responses) > 1 else values[..., 0]
+
+    return Output(compute, tuple(each.name for each in responses) if len(responses) > 1 else ())
+
+
+def log_likelihoods(forecast: Forecast, combine: bool = True) -> Output:
+    """Of the forecast's responses jointly; or of each on its own."""
+
+    def of(*positions: int) -> Output:
+        residuals = forecast.model.residuals
+        return Output(
+            lambda piece: residuals.log_likelihood([*map(piece.outcome, positions)], piece.draws.values)
+        )
+
+    return of(*forecast.responses) if combine else side_by_side(forecast, list(map(of, forecast.responses)))
