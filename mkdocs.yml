@@ -14,6 +14,7 @@ nav:
       - Families: families.md
       - Priors: priors.md
       - Engines and sampler settings: engines.md
+      - Several modes: modes.md
       - Likelihood fits: likelihood.md
   - Results:
       - Reading a fit: results.md
