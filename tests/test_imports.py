@@ -26,7 +26,10 @@ def output_of(script):
 
 
 def test_a_first_fit_and_its_summary_load_nothing_else():
-    assert not UNNEEDED.intersection(output_of(FIRST_FIT).split())
+    unavoidable = output_of(
+        "import sys, scipy.sparse; print(*sys.modules)"
+    ).split()  # Older SciPy loads more.
+    assert not UNNEEDED.difference(unavoidable).intersection(output_of(FIRST_FIT).split())
 
 
 def test_load_alone_knows_every_type_that_can_be_saved():

@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import brmspy as bp
+from tests.versions import NEEDS_PANDAS_3
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::brmspy.BrmspyWarning")
 STATISTICS = ["Estimate", "Est.Error", "Q2.5", "Q97.5"]
@@ -223,7 +224,9 @@ def test_a_pickled_fit_keeps_its_results_and_no_unused_column(data):
         (lambda d: bp.lmer("y ~ x", d, reml=False), "REML"),
         (lambda d: bp.lmer("y ~ x", d, family="poisson"), "glmer"),
         (lambda d: bp.lmer("y ~ x", d, weights="x"), "positive"),
-        (lambda d: bp.lmer("y ~ x", d, weights=[10**400, *d["w"][1:]]), "too large"),
+        pytest.param(
+            lambda d: bp.lmer("y ~ x", d, weights=[10**400, *d["w"][1:]]), "too large", marks=NEEDS_PANDAS_3
+        ),
         (lambda d: bp.lmer("y ~ x", d, weights=[[1, 2], *d["w"][1:]]), "lists"),
         (lambda d: bp.lmer("y ~ x", d, weights=d["w"] + 1j), "complex"),
         (lambda d: bp.lmer("y ~ x", d, weights=pd.date_range("2020", periods=len(d))), "positive"),

@@ -13,7 +13,8 @@ ROWS = 12
 TRIALS = 12
 THRESHOLDS = np.array([-1.0, 0.2, 1.5])
 CATEGORIES = {"ordinal": ("a", "b", "c", "d"), "categorical": ("a", "b", "c", "d")}
-LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l, "cauchit": stats.cauchy}
+# Before SciPy 1.15, `cauchy` loses digits in its tails, and `t` does not.
+LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l, "cauchit": stats.t(1)}
 INVERSE_LINKS = {
     "identity": lambda eta: eta,
     "log": np.exp,

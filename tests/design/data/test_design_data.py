@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from brmspy.errors import BrmspyError
 from tests.design.building import assert_same, crossed, design, mu, predictor
+from tests.versions import NEEDS_PANDAS_3
 
 FORMULA = "log(y) ~ x * c + l + z + (1 + x | g)"
 CLEAN = crossed()[["y", "x", "c", "l", "z", "g"]]
@@ -124,8 +125,8 @@ def test_levels(values, coefs):
         ([[1]] * 36, "lists"),
         ([1j] * 36, "complex"),
         (np.array([1j, 2.5] * 18, dtype=object), "complex"),
-        (np.array([10**400, 2.5] * 18, dtype=object), "too large"),
-        (np.array([-(10**5000), 2] * 18, dtype=object), "too large"),
+        pytest.param(np.array([10**400, 2.5] * 18, dtype=object), "too large", marks=NEEDS_PANDAS_3),
+        pytest.param(np.array([-(10**5000), 2] * 18, dtype=object), "too large", marks=NEEDS_PANDAS_3),
         ([None] * 36, "'f' is missing in 36"),
         (["a"] * 36, "f has only one level, 'a'"),
         ([np.inf] * 36, "finite"),
