@@ -13,10 +13,12 @@ from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.fitting.seeds import derive_seed
 
 if TYPE_CHECKING:
+    from brmspy.model import Model
     from brmspy.stan import Program
 
 RANDOM_RADIUS = 2.0
 """Stan's own default: uniform within this distance of zero, on the unconstrained scale."""
+FURTHEST_LOG = 10.0
 
 
 def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> list[Inits]:
@@ -29,9 +31,20 @@ def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> l
     defaults = program.initial_values(rng, sampler.chains)
     if init is None:
         # The textbook program is a cross-check, so its chains start far apart, as brms's do.
-        return [RANDOM_RADIUS, defaults] if program.centre is None else [defaults, RANDOM_RADIUS]
+        radius = _safe_radius(program.model)
+        return [radius, defaults] if program.centre is None else [defaults, radius]
     given = [init] * sampler.chains if isinstance(init, Mapping) else init
     return [[_overlay(default, values) for default, values in zip(defaults, given, strict=True)]]
+
+
+def _safe_radius(model: Model) -> float:
+    """Under a log link, a coefficient of 2 on a predictor in the hundreds leaves a chain stuck for good."""
+    reaches = [
+        np.quantile(np.abs(predictor.design.matrix).sum(axis=1), 0.9)
+        for predictor in model.predictors
+        if model.responses[predictor.response].family.link(predictor.dpar).name == "log"
+    ]
+    return float(FURTHEST_LOG / max([FURTHEST_LOG / RANDOM_RADIUS, *reaches]))
 
 
 def _overlay(defaults: StanValues, given: StanValues) -> StanValues:

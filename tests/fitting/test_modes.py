@@ -233,3 +233,34 @@ def test_shuffling_hides_neither_a_slow_mode_nor_a_vague_share():
 
     assert fewest(0, 0.001) > 2000 and fewest(0.98, 0.001) < 200
     assert fewest(0, 0.2) == pytest.approx(50)
+
+
+def test_a_stray_predictor_does_not_decide_residual_correlations():
+    birds = data("palmerpenguins", "penguins").dropna().reset_index(drop=True)
+    frame = pd.DataFrame({"x": birds.flipper_length_mm, "a": birds.body_mass_g, "b": birds.bill_length_mm})
+    formula = bp.bf("a ~ x") + bp.bf("b ~ x") + bp.set_rescor(True)
+    fit, clean = (
+        bp.brm(formula, each, "student", seed=1) for each in (with_value(frame, "x", 9999, 3), frame)
+    )
+    assert_same_slope(fit, clean, "a_x")
+
+
+@pytest.mark.parametrize("family, class_", [("student", "nu"), ("negbinomial", "shape")])
+def test_a_prior_conflicts_only_with_data_that_place_its_parameter(family, class_):
+    def conflicts(y, prior):
+        specified = specify("y ~ 1", family, bp.set_prior(prior, class_=class_))
+        return search_modes(build_model(specified, pd.DataFrame({"y": y}))).conflicts
+
+    rng = np.random.default_rng(0)
+    assert not conflicts(rng.integers(10, 14, 200), "gamma(2, 0.1)")
+    assert list(conflicts(np.abs(5 * rng.standard_t(2, 300)).round(), "gamma(100, 2)")) == [class_]
+
+
+def test_the_textbook_program_starts_within_reach_under_a_log_link():
+    cars = data("datasets", "mtcars")
+    plain, fast = (
+        bp.brm("carb ~ disp + hp", cars, "poisson", parameterization=each, seed=1)
+        for each in ("plain", "auto")
+    )
+    assert plain.diagnostics.max_rhat < 1.05
+    assert_same_slope(plain, fast, "hp")

@@ -21,7 +21,9 @@ SURPRISING = 4.5
 """The fall in log density that a normal prior has at three SDs."""
 ORDINARY = 1.0
 """A fall that counts for nothing, however many parameters have it."""
-WIDENING = 1e4
+WIDENING, WIDE_LOG_SD = 1e4, 3.0
+PLACED = 0.6
+"""The largest error, on the real line, of a scalar that the data place. One that they leave open has 1."""
 MOST_SINGLED_OUT = 3
 
 
@@ -31,13 +33,16 @@ def lifted_priors(problem: Problem) -> dict[Place, Density]:
     scalars = {population.n_linear + at for (_, dpar), at in population.scalars.items() if dpar in stated}
     defaults = set(range(population.n_linear, population.size)) - scalars
     return {
-        place: _lifted(prior, place in range(population.n_linear))
+        place: _lifted(prior, place in range(population.n_linear), place in scalars)
         for place, prior in problem.priors.items()
         if prior.is_proper and not prior.is_constant and place not in defaults
     }
 
 
-def _lifted(prior: Density, is_coefficient: bool) -> Density:
+def _lifted(prior: Density, is_coefficient: bool, is_scalar: bool) -> Density:
+    if is_scalar and prior.lower >= 0 and prior.upper == np.inf:
+        # Still proper: data without heavy tails or overdispersion would send nu or shape to infinity.
+        return Density("lognormal", (float(np.log(_peak(prior)[0])), WIDE_LOG_SD), prior.lower, prior.upper)
     centre, precision = prior.normal_approximation() if is_coefficient else (0.0, 0.0)
     if precision > 0:  # Still proper, for columns that only their priors tell apart.
         return Density("normal", (centre, WIDENING / precision**0.5), prior.lower, prior.upper)
@@ -111,7 +116,7 @@ def clear_conflicts(problem: Problem, free: Estimate, places: list[Place]) -> di
         peak = _peak(prior)[0]
         if isinstance(place, int) and place < problem.population.n_linear:
             nearest = np.clip(peak, value - 3 * errors[place], value + 3 * errors[place])
-        elif isinstance(place, int) or value > _resolution(free, *place, problem):
+        elif errors[place] < PLACED if isinstance(place, int) else value > _resolution(free, *place, problem):
             nearest = np.clip(peak, value / 2, value * 2)
         else:
             continue

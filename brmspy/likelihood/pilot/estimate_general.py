@@ -122,7 +122,11 @@ class GeneralEstimator(Estimator):
         means = [response.predictors["mu"] for response in responses]
         fitted = [r.family.link().inverse(point.eta[mean]) for r, mean in zip(responses, means, strict=True)]
         residuals = np.array([response.observations.y for response in responses]) - fitted
-        covariance = residuals @ residuals.T + np.diag(point.variance[means].sum(axis=1))
+        weights, spread = self.model.row_weights(0), point.variance[means]
+        weights = np.ones(len(spread.T)) if weights is None else weights
+        if responses[0].family.distribution.has_heavy_tails:
+            weights = weights * _student_weights(residuals, weights)
+        covariance = (weights * residuals) @ residuals.T + np.diag(spread @ weights)
         sds = np.sqrt(covariance.diagonal())
         self.rescor = 0.98 * covariance / np.outer(sds, sds) + 0.02 * np.eye(len(sds))
 
@@ -146,3 +150,13 @@ class GeneralEstimator(Estimator):
                     :, None
                 ]
         return trust
+
+
+def _student_weights(residuals: FloatArray, counts: FloatArray, nu: float = 4.0) -> FloatArray:
+    """EM's weights, (nu + k) / (nu + r' S^-1 r), or one wild row would decide the correlations."""
+    scatter = np.diag(np.median(residuals**2, axis=1))
+    for _ in range(5):
+        distances = np.sum(residuals * np.linalg.lstsq(scatter, residuals)[0], axis=0)
+        weights = (nu + len(residuals)) / (nu + distances)
+        scatter = (counts * weights * residuals) @ residuals.T / counts.sum()
+    return np.asarray(weights)
