@@ -11,20 +11,23 @@ from functools import lru_cache
 
 import numpy as np
 
+from brmspy.arrays import FloatArray
 from brmspy.likelihood.pilot.bounds import constrain, latent_log_prior, latent_mode, unconstrain
 from brmspy.likelihood.pilot.elimination import marginal_information
 from brmspy.likelihood.pilot.estimate import Estimate
-from brmspy.likelihood.pilot.problem import Detour, Place, Problem
+from brmspy.likelihood.pilot.problem import SMOOTHS, Detour, Place, Problem
 from brmspy.priors import Density
 
 SURPRISING = 4.5
 """The fall in log density that a normal prior has at three SDs."""
 ORDINARY = 1.0
 """A fall that counts for nothing, however many parameters have it."""
-WIDENING, WIDE_LOG_SD = 1e4, 3.0
+WIDENING, WIDE_REACHES, WIDE_LOG_SD = 1e4, 100.0, 3.0
 PLACED = 0.6
 """The largest error, on the real line, of a scalar that the data place. One that they leave open has 1."""
 MOST_SINGLED_OUT = 3
+MEAN_THRESHOLD = "the mean threshold"
+"""The pilot's intercept is minus this."""
 
 
 def lifted_priors(problem: Problem) -> dict[Place, Density]:
@@ -33,19 +36,22 @@ def lifted_priors(problem: Problem) -> dict[Place, Density]:
     scalars = {population.n_linear + at for (_, dpar), at in population.scalars.items() if dpar in stated}
     defaults = set(range(population.n_linear, population.size)) - scalars
     return {
-        place: _lifted(prior, place in range(population.n_linear), place in scalars)
+        place: _lifted(problem, place)
         for place, prior in problem.priors.items()
         if prior.is_proper and not prior.is_constant and place not in defaults
     }
 
 
-def _lifted(prior: Density, is_coefficient: bool, is_scalar: bool) -> Density:
-    if is_scalar and prior.lower >= 0 and prior.upper == np.inf:
+def _lifted(problem: Problem, place: Place) -> Density:
+    prior = problem.priors[place]
+    if isinstance(place, int) and place < problem.population.n_linear:
+        centre, precision = prior.normal_approximation()
+        if precision > 0:  # Still proper, for columns that only their priors tell apart.
+            scale = max(WIDENING / precision**0.5, WIDE_REACHES * problem.reaches[place])
+            return Density("normal", (centre, float(scale)), prior.lower, prior.upper)
+    elif isinstance(place, int) and prior.lower >= 0 and prior.upper == np.inf:
         # Still proper: data without heavy tails or overdispersion would send nu or shape to infinity.
         return Density("lognormal", (float(np.log(_peak(prior)[0])), WIDE_LOG_SD), prior.lower, prior.upper)
-    centre, precision = prior.normal_approximation() if is_coefficient else (0.0, 0.0)
-    if precision > 0:  # Still proper, for columns that only their priors tell apart.
-        return Density("normal", (centre, WIDENING / precision**0.5), prior.lower, prior.upper)
     return Density("flat", (), prior.lower, prior.upper)
 
 
@@ -60,7 +66,7 @@ def natural_values(problem: Problem, estimate: Estimate) -> dict[Place, float]:
         values[place] = float(constrain(values[place], prior))
     for i, covariance in enumerate(estimate.covariances):
         values |= {(i, k): float(variance) ** 0.5 for k, variance in enumerate(covariance.diagonal())}
-    return values
+    return values | {(SMOOTHS, k): sd for k, sd in enumerate(estimate.smooth_sds)}
 
 
 def contradicted(problem: Problem, free: Mapping[Place, float]) -> list[Place]:
@@ -116,25 +122,33 @@ def clear_conflicts(problem: Problem, free: Estimate, places: list[Place]) -> di
         peak = _peak(prior)[0]
         if isinstance(place, int) and place < problem.population.n_linear:
             nearest = np.clip(peak, value - 3 * errors[place], value + 3 * errors[place])
-        elif errors[place] < PLACED if isinstance(place, int) else value > _resolution(free, *place, problem):
+        elif _is_placed(problem, free, place, value, errors):
             nearest = np.clip(peak, value / 2, value * 2)
         else:
             continue
         if _fall(prior, float(nearest)) > SURPRISING:
-            found[names[place]] = value
+            found[names[place]] = -value if names[place] == MEAN_THRESHOLD else value
     return found
 
 
-def _resolution(estimate: Estimate, i: int, k: int, problem: Problem) -> float:
-    """The standard error of a typical level's effect. The pilot cannot place an SD below it."""
+def _is_placed(problem: Problem, estimate: Estimate, place: Place, value: float, errors: FloatArray) -> bool:
+    """Whether the data bound a scalar or an SD on both sides. An SD must exceed its effects' errors."""
+    if isinstance(place, int):
+        return bool(errors[place] < PLACED)
+    i, k = place
+    if i == SMOOTHS:
+        coefficients = [places for own in problem.population.smooths for places in own][k]
+        return bool(errors[coefficients].min() < value / 3)
     rows, predictor = estimate.design.effects[i], problem.model.blocks[i].predictors[k]
     information = estimate.information[:, predictor, predictor] @ rows.matrix[:, k] ** 2 / rows.n_levels
-    return float(information**-0.5) if information > 0 else np.inf
+    return bool(value**2 * information > 1)
 
 
 def _names(problem: Problem) -> dict[Place, str]:
     model, population = problem.model, problem.population
-    names: dict[Place, str] = {}
+    names: dict[Place, str] = dict.fromkeys(
+        population.intercepts.values(), MEAN_THRESHOLD
+    )  # Unless named below.
     for predictor, places in zip(model.predictors, population.coefficients, strict=True):
         for place, each, class_ in zip(
             places, predictor.coefficients, predictor.design.classes, strict=False
@@ -145,4 +159,5 @@ def _names(problem: Problem) -> dict[Place, str]:
             names[int(place)] = each.name
     for (position, dpar), at in population.scalars.items():
         names[population.n_linear + at] = model.responses[position].scalars[dpar].name
+    names |= {(SMOOTHS, k): sd.name for k, sd in enumerate(problem.smooth_sds)}
     return names | {(i, k): sd.name for i, block in enumerate(model.blocks) for k, sd in enumerate(block.sds)}

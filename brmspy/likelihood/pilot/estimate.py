@@ -21,6 +21,8 @@ SETTLED, CREEPING = 0.02, 0.1
 """The largest change of a log SD or a scalar at which the rounds stop; and after the usual rounds."""
 SAME_SPREAD, SAME_FIT = 0.4, 2.0
 """How far two pilots of one mode may differ: in a log SD or a scalar, and in standard errors of the fit."""
+TAIL = 2.0
+"""SDs from a prior's centre."""
 PINNED = 1e8
 """A coefficient held at a value has this many times the information that the data give it."""
 
@@ -153,9 +155,16 @@ class Estimator(ABC):
         return total.reshape(self.offsets.shape) + self.offsets
 
     def prior_precision(self) -> FloatArray:
-        # A prior with heavy tails lets go of a distant coefficient, as a Student t with 3 degrees does.
-        distance = self.peak_precision * (self.values[self.linear] - self.prior_mean) ** 2
-        return self.peak_precision / (1 + self.is_heavy * distance / 4)
+        """Of normal priors with the same pull, though no less than a Student t with 3 degrees has."""
+        offsets = self.values[self.linear] - self.prior_mean
+        distance = self.is_heavy * self.peak_precision * offsets**2
+        precision = self.peak_precision / (1 + distance / 4)
+        for place in np.flatnonzero(distance > TAIL**2):
+            ends = self.values[place] - offsets[place] * np.array([1e-3, 0])
+            pull = -np.diff(self.population.priors[place].log_density(ends))[0] / (1e-3 * offsets[place] ** 2)
+            if np.isfinite(pull):
+                precision[place] = np.clip(pull, precision[place], self.peak_precision[place])
+        return precision
 
     def _summary(self) -> FloatArray:
         log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]

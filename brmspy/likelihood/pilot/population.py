@@ -128,6 +128,7 @@ def _threshold_shift_prior(response: Response) -> Density:
     means, precisions = np.transpose([p.prior.normal_approximation() for p in response.thresholds])
     if not precisions.any():
         return _FLAT
-    return Density(
-        "student_t", (3.0, -float(np.average(means, weights=precisions)), precisions.sum() ** -0.5)
-    )
+    centre, scale = -float(np.average(means, weights=precisions)), precisions.sum() ** -0.5
+    if all(p.prior.name in ("student_t", "cauchy", "flat") for p in response.thresholds):
+        return Density("student_t", (3.0, centre, scale))
+    return Density("normal", (centre, scale))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -25,11 +26,13 @@ from brmspy.likelihood.pilot.rows import (
 )
 from brmspy.likelihood.pilot.start import first_guess
 from brmspy.likelihood.pilot.sweeps import Sweep, find_sweep
-from brmspy.model import Model, design_cells
+from brmspy.model import Model, Parameter, design_cells
 from brmspy.priors import Density
 
 Place = int | tuple[int, int]
 """An entry of the population vector, or the block and the column of an SD."""
+SMOOTHS = -1
+"""Stands for the block of the smooths' SDs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,11 @@ class Problem:
         is_normal = self.has_likelihood and is_normal_linear(self.model)
         self.normal = compress(self.model, self.cells) if is_normal else None
         self.guess, self.scales = first_guess(self.model, self.population, design)
+        sizes = [np.abs(columns).mean(axis=0) for columns in design.fixed]
+        # By coefficient, a value that moves its predictor a long way.
+        self.reaches = np.concatenate(
+            [self.scales[p] / np.where(s > 0, s, np.inf) for p, s in enumerate(sizes)]
+        )
 
     @cached_property
     def counted(self) -> Model:
@@ -68,7 +76,13 @@ class Problem:
         priors: dict[Place, Density] = dict(enumerate(self.population.priors))
         for i, block in enumerate(self.model.blocks):
             priors |= {(i, k): sd.prior for k, sd in enumerate(block.sds)}
+        if any(prior.target.class_ == "sds" for prior in self.model.priors.stated):
+            priors |= {(SMOOTHS, k): sd.prior for k, sd in enumerate(self.smooth_sds)}
         return priors
+
+    @property
+    def smooth_sds(self) -> list[Parameter]:
+        return [sd for predictor in self.model.predictors for sd in predictor.smooth_sds]
 
     def estimator(self, simplexes: Simplexes | None = None, detour: Detour = DIRECT) -> Estimator:
         """A pilot at the first guess, ready to run."""
@@ -93,9 +107,19 @@ def _varied(
         replace(block, sds=tuple(replace(sd, prior=priors[i, k]) for k, sd in enumerate(block.sds)))
         for i, block in enumerate(model.blocks)
     )
+    numbers = count()
+    predictors = tuple(
+        replace(
+            p,
+            smooth_sds=tuple(
+                replace(sd, prior=priors.get((SMOOTHS, next(numbers)), sd.prior)) for sd in p.smooth_sds
+            ),
+        )
+        for p in model.predictors
+    )
     model = model if left_out is None else scale_weights(model, np.where(left_out, 0.0, 1.0))
     own = tuple(priors[place] for place in range(population.size))
-    return replace(model, blocks=blocks), replace(population, priors=own)
+    return replace(model, blocks=blocks, predictors=predictors), replace(population, priors=own)
 
 
 def _place_blocks(
