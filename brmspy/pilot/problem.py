@@ -30,6 +30,8 @@ from brmspy.priors import Density
 
 Place = int | tuple[int, int]
 """An entry of the population vector, or the block and the column of an SD."""
+PENALTIES = -1
+"""Stands for the block of the penalised terms' SDs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,11 @@ class Problem:
         is_normal = self.has_likelihood and is_normal_linear(self.model)
         self.normal = compress(self.model, self.cells) if is_normal else None
         self.guess, self.scales = starting_point(self.model, self.population)
+        sizes = [np.abs(columns).mean(axis=0) for columns in design.fixed]
+        # By coefficient, a value that moves its predictor a long way.
+        self.reaches = np.concatenate(
+            [self.scales[p] / np.where(s > 0, s, np.inf) for p, s in enumerate(sizes)]
+        )
 
     @cached_property
     def counted(self) -> Model:
@@ -68,6 +75,9 @@ class Problem:
         priors: dict[Place, Density] = dict(enumerate(self.population.priors))
         for i, block in enumerate(self.model.blocks):
             priors |= {(i, k): sd.prior for k, sd in enumerate(block.sds)}
+        stated = {prior.target.class_ for prior in self.model.priors.stated}
+        for k, sd in enumerate(each.sd for each in self.population.penalised):
+            priors |= {(PENALTIES, k): sd.parameters[0].prior} if sd.entries[0].class_ in stated else {}
         return priors
 
     def estimator(self, held: Arrays | None = None, detour: Detour = DIRECT) -> Estimator:
@@ -93,9 +103,15 @@ def _varied(
         replace(block, sds=tuple(replace(sd, prior=priors[i, k]) for k, sd in enumerate(block.sds)))
         for i, block in enumerate(model.blocks)
     )
+    penalised = list(population.penalised)
+    for k, each in enumerate(penalised):
+        if prior := priors.get((PENALTIES, k)):
+            penalised[k] = replace(
+                each, sd=replace(each.sd, parameters=[replace(each.sd.parameters[0], prior=prior)])
+            )
     model = model if left_out is None else scale_weights(model, np.where(left_out, 0.0, 1.0))
     own = tuple(priors[place] for place in range(population.size))
-    return replace(model, blocks=blocks), replace(population, priors=own)
+    return replace(model, blocks=blocks), replace(population, priors=own, penalised=tuple(penalised))
 
 
 def _place_blocks(
