@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -89,7 +90,9 @@ def improper_parameters(model: Model) -> list[str]:
 
 
 def count_parameters(model: Model) -> int:
-    return sum(int(np.prod(each.shape)) for each in declarations(model))
+    declared = declarations(model)
+    pairs = sum(len(own) for each in declared if isinstance(each, Correlations) for own in each.entries)
+    return pairs + sum(math.prod(each.shape) for each in declared if not isinstance(each, Correlations))
 
 
 def parameter_prior_draws(model: Model, rng: np.random.Generator, size: int) -> dict[str, FloatArray]:

@@ -57,6 +57,8 @@ def made_up_values(model, rng, count, positive, coefficients, effects):
         for column, parameter in enumerate(each.parameters):
             if parameter.prior.is_constant:
                 values.reshape(count, -1)[:, column] = parameter.prior.args[0]
+            elif parameter.name == "zi":
+                values *= 0.3
         return values
 
     return {each.key: draw(each) for each in declarations(model)}
