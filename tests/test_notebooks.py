@@ -25,7 +25,8 @@ def count(cell, media_type):
 @pytest.mark.parametrize("name", ["gibson_wu", "tour"])
 def test_a_notebook_runs_and_shows_each_figure_once(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
-    monkeypatch.setenv("GIBSON_WU_DATA", str(shared_path("data", "gibsonwu2012data.txt")))
+    if name == "gibson_wu":
+        monkeypatch.setenv("GIBSON_WU_DATA", str(shared_path("data", "gibsonwu2012data.txt")))
     notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 

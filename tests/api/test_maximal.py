@@ -4,7 +4,6 @@ import pytest
 
 import brmspy as bp
 from tests.pruning.studies import crossed
-from tests.shared import read_data
 
 
 def left_out(formula, data, groups, **options):
@@ -14,9 +13,12 @@ def left_out(formula, data, groups, **options):
 
 
 def test_every_term_that_varies_within_a_group_gets_a_slope():
-    found = bp.maximal("RTtrunc ~ S * P * C", read_data("kb07.csv"), groups=["subj", "item"])
+    subj, item = np.indices((16, 16)).reshape(2, -1)
+    latin_square = {name: ((subj + item) >> bit & 1) * 2 - 1 for bit, name in enumerate("SPC")}
+    data = {"rt": np.random.default_rng(0).normal(size=256), "subj": subj, "item": item, **latin_square}
+    found = bp.maximal("rt ~ S * P * C", data, groups=["subj", "item"])
     effects = "1 + S + P + C + S:P + S:C + P:C + S:P:C"
-    assert found == f"RTtrunc ~ S * P * C + ({effects} | subj) + ({effects} | item)"
+    assert found == f"rt ~ S * P * C + ({effects} | subj) + ({effects} | item)"
     assert found.left_out.empty
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import brmspy as bp
 from tests.monte_carlo import assert_near
-from tests.shared import read_data, read_reference
+from tests.shared import BRMS_CASES, read_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 
@@ -33,7 +33,7 @@ def test_each_model(fits, name):
     case, _, looic, error = MODELS[name]
     assert_near(fits[name].loo().ic, looic, LOOIC_ERROR)
     assert fits[name].loo().se_ic == pytest.approx(error, abs=0.6)
-    reference = read_reference("brms", f"{case}.json")
+    reference = BRMS_CASES[case]
     for result in (fits[name].loo(), fits[name].waic()):
         expected = [reference[result.name][key] for key in ("elpd", "se", "p")]
         assert [result.elpd, result.se, result.p] == pytest.approx(expected, abs=1.5)

@@ -1,4 +1,4 @@
-"""Every model of the catalogue, against long runs of R's brms."""
+"""The project's own models and those of the shared catalogue, against long runs of R's brms."""
 
 import numpy as np
 import pytest
@@ -6,14 +6,13 @@ from arviz_stats.base import array_stats
 
 import brmspy as bp
 from tests.monte_carlo import assert_mixes
-from tests.shared import read_data, read_reference
+from tests.shared import BRMS_CASES, read_data
 
-CASES = {case["id"]: case for case in read_reference("cases.json")}
 SLOW_GRADIENTS = ("verbagg", "kb07_maximal", "lexdec_exgaussian", "bluetit_multivariate")
 
 
 def fit_case(name, **settings):
-    case = CASES[name]
+    case = BRMS_CASES[name]
     formula = bp.bf(
         case["formula"], *case.get("more", ()), **({"rescor": True} if case.get("rescor") else {})
     )
@@ -28,7 +27,7 @@ def fit_case(name, **settings):
 
 
 def assert_agrees(fit, name):
-    reference, draws = read_reference("brms", f"{name}.json"), fit.as_draws_df()
+    reference, draws = BRMS_CASES[name], fit.as_draws_df()
     assert fit.nobs == reference["rows"]
     for parameter, expected in reference["parameters"].items():
         values = draws[parameter].to_numpy()
@@ -42,7 +41,7 @@ def assert_agrees(fit, name):
         assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=1.5)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", BRMS_CASES.names)
 def test_the_default_agrees_with_brms(name):
     fit = fit_case(name)
     assert_agrees(fit, name)
@@ -50,14 +49,25 @@ def test_the_default_agrees_with_brms(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["gw_maximal", "cbpp", "wine_cumulative_probit", "sleepstudy_truncated", "vowel_multivariate"]
+    "name",
+    [
+        "sleep_correlated",
+        "bacteria_binary",
+        "gw_maximal",
+        "cbpp",
+        "wine_cumulative_probit",
+        "sleepstudy_truncated",
+        "vowel_multivariate",
+    ],
 )
 def test_the_textbook_program_agrees_with_brms(name):
     assert_agrees(fit_case(name, parameterization="plain", warmup=1000, iter=4000), name)
 
 
 @pytest.mark.cmdstan
-@pytest.mark.parametrize("name", ["gw_intercepts", "gw_uncorrelated", "gw_maximal", "pastes_nested", "cbpp"])
+@pytest.mark.parametrize(
+    "name", ["sleep_correlated", "gw_intercepts", "gw_uncorrelated", "gw_maximal", "pastes_nested", "cbpp"]
+)
 def test_cmdstan_agrees_with_brms(name):
     fit = fit_case(name, backend="cmdstan")
     assert fit.backend == "cmdstan"

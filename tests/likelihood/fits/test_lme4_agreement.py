@@ -5,9 +5,8 @@ import brmspy as bp
 from brmspy.design import coefficient_name
 from brmspy.likelihood.fits import effects_of
 from tests.likelihood.dense_truth import generalised_least_squares, marginal_covariance
-from tests.shared import read_data, read_reference
+from tests.shared import LME4_CASES, read_data
 
-CASES = {case["id"]: case for case in read_reference("lme4.json")}
 KB07_FIXED = "RTtrunc ~ 1 + S + P + C + SP + SC + PC + SPC + "
 KB07_ALL = "1 + S + P + C + SP + SC + PC + SPC"
 KB07_LADDER = {
@@ -28,9 +27,9 @@ def fit_case(case):
     return bp.glmer(case["formula"], data, family=case["family"])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "kb07_maximal_ml"])
+@pytest.mark.parametrize("name", [name for name in LME4_CASES.names if name != "kb07_maximal_ml"])
 def test_fit_matches_lme4(name):
-    case, fit = CASES[name], fit_case(CASES[name])
+    case, fit = LME4_CASES[name], fit_case(LME4_CASES[name])
     tolerance = 0.01 if case["family"] == "gaussian" else 0.05
     assert fit.converged
     assert fit.npar == case["df"]
@@ -59,7 +58,7 @@ def test_fit_matches_lme4(name):
 
 
 def test_maximal_kb07_passes_lme4_as_a_dense_computation_confirms():
-    case = CASES["kb07_maximal_ml"]
+    case = LME4_CASES["kb07_maximal_ml"]
     fit = fit_case(case)
     noise = np.full(fit.nobs, fit.sigma**2)
     covariance = marginal_covariance(effects_of(fit.model), fit.estimates.group_covariances, noise)
@@ -81,7 +80,7 @@ def test_published_vowel_formants(formant, printed):
 
 
 def test_published_dative_alternation():
-    fit = fit_case(CASES["dative"])
+    fit = fit_case(LME4_CASES["dative"])
     printed = [2.32, 1.31, -1.17, 2.14, -0.92, 1.33, -1.76, -1.54, 2.20, 0.80, -1.09]
     assert list(fit.fixef()["Estimate"]) == pytest.approx(printed, abs=0.01)
     assert fit.VarCorr()["Verb"]["sd"].iloc[0, 0] == pytest.approx(2.33, abs=0.01)
@@ -130,7 +129,7 @@ def test_published_kb07_principal_components(ladder):
 
 
 def test_satterthwaite_is_classical_for_nested_pastes():
-    data = read_data("Pastes.csv")
+    data = read_data("lme4/Pastes")
     assert bp.lmer("strength ~ 1 + (1 | batch/cask)", data).summary().fixed["df"].item() == pytest.approx(
         9, rel=1e-4
     )
@@ -141,7 +140,7 @@ def test_satterthwaite_is_classical_for_nested_pastes():
 
 
 def test_satterthwaite_is_classical_for_machines():
-    data = read_data("Machines.csv")
+    data = read_data("nlme/Machines")
     cells = data.groupby(["Worker", "Machine"])["score"].mean().unstack()
     interaction = (cells - cells.mean()).sub((cells - cells.mean()).mean(axis=1), axis=0)
     ratio = 6 * cells.mean().var() / ((interaction**2).sum().sum() / 10)

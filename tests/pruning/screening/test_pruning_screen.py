@@ -32,7 +32,7 @@ def test_kb07_keeps_the_item_slope_and_its_correlation(rule, fewest_dropped):
 
 @BOTH_RULES
 def test_sleepstudy_keeps_its_slope_on_the_evidence_of_the_reml_fits(rule):
-    data = read_data("sleepstudy.csv")
+    data = read_data("lme4/sleepstudy")
     trail = screened("Reaction ~ Days + (Days | Subject)", data, rule)
     assert survivors(trail) == ({"sd_Subject__Intercept", "sd_Subject__Days"}, set())
     centred = data.assign(Days=data.Days - data.Days.mean())
