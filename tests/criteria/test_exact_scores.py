@@ -122,13 +122,17 @@ def test_moment_matching_mends_an_outlier(outlier):
     fit, exact = outlier
     result = fit.loo(moment_match=True)
     assert not result.problems and result.influence_pareto_k[29] > 0.7
-    assert result.pointwise[29] == pytest.approx(exact, abs=0.15)
+    # The error is about 0.07. Smoothing the largest weights adds a bias of about 0.03.
+    assert_near(result.pointwise[29], exact, result.pointwise_mcse[29], slack=0.05)
+    assert result.pointwise_mcse[29] < 0.5
     assert abs(fit.loo().pointwise[29] - exact) > 1
     assert result.elpd + result.p == pytest.approx(fit.loo().elpd + fit.loo().p)
 
 
 def test_a_refit_is_accurate_or_says_that_it_is_not(outlier):
     fit, exact = outlier
-    result = fit.loo(reloo=True)
-    assert result.mended == {"reloo": 1}
-    assert abs(result.pointwise[29] - exact) < 0.5 or "very few draws" in result.problems[0]
+    results = [fit.update(seed=seed).loo(reloo=True) for seed in range(5)]
+    assert all(result.mended == {"reloo": 1} for result in results)
+    # The warning rests on an estimated error, which misses up to one run in 100: three of five once in 1e5.
+    silent = [each for each in results if "very few draws" not in " ".join(each.problems)]
+    assert sum(abs(each.pointwise[29] - exact) > 0.5 for each in silent) < 3

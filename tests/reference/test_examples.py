@@ -51,20 +51,18 @@ def test_gibson_and_wu_compiles_twice_and_then_never(monkeypatch):
     assert first.stdout == second.stdout
 
 
-def assert_within_half_an_sd(table, published):
-    np.testing.assert_allclose((table["Estimate"] - published) / table["Est.Error"], 0, atol=0.5)
-
-
-def test_vowels_to_half_a_posterior_sd():
+def test_vowels():
     first, joint = run("vowels.py", shared_path("data", "pb52_male_wedge.csv"))
     rows = [first.fixed.iloc[0], first.random["speaker"].iloc[0], first.spec_pars.iloc[0]]
-    for row, published in zip(rows, [(615.7, 648.7), (36, 57.4), (13.8, 21.9)], strict=True):
-        np.testing.assert_allclose(row[["l-95% CI", "u-95% CI"]], published, atol=row["Est.Error"] / 2)
+    # By quadrature: the book's come from a short run, and are up to 0.45 SD away. An end's error is 0.08 SD.
+    for row, exact in zip(rows, [(614.2, 646), (33.2, 57.1), (13.3, 21.7)], strict=True):
+        assert_near(row[["l-95% CI", "u-95% CI"]], exact, 0.08 * row["Est.Error"])
     tables = [joint.fixed, joint.random["speaker"], joint.spec_pars, joint.rescor]
     for table, published in zip(
         tables, [(628.4, 1190.7), (42.5, 98.8, -0.03), (17.1, 39.7), (0.29,)], strict=True
     ):
-        assert_within_half_an_sd(table, published)
+        # A mode's error is 0.1 SD, and the book's own modes are up to 0.3 SD off.
+        assert_near(table["Estimate"], published, 0.1 * table["Est.Error"], slack=0.3 * table["Est.Error"])
 
 
 def test_dative_alternation():
@@ -72,7 +70,7 @@ def test_dative_alternation():
     sizes = [2.32, 1.31, 1.17, 2.14, 0.92, 1.33, 1.76, 1.54, 2.20, 0.80, 1.09]
     published = np.multiply(sizes, [1, 1, -1, 1, -1, 1, -1, -1, 1, 1, -1])
     np.testing.assert_allclose(laplace.fixef()["Estimate"], published, atol=0.02)
-    assert_within_half_an_sd(fit.fixef(), published)
+    np.testing.assert_allclose((fit.fixef()["Estimate"] - published) / fit.fixef()["Est.Error"], 0, atol=0.5)
 
 
 def test_the_quick_start_ends_with_a_report(tmp_path, capsys):

@@ -47,6 +47,7 @@ def unequal_noise(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_groups_of_very_unequal_noise_sample_cleanly(seed):
+    # Of 4,000 draws, up to two usually diverge, and the ESS is 900 or more.
     assert_mixes(bp.brm(*unequal_noise(seed), seed=1))
 
 
