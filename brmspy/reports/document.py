@@ -20,8 +20,15 @@ from brmspy.plots import Plot
 class Code:
     text: str
     language: str
-    folded_under: str = ""
-    """A title under which a page hides it until it is asked for."""
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A text that travels in the report's file, but is not printed."""
+
+    text: str
+    title: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +55,7 @@ class Picture:
         return f"data:{media_type};base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 
-Part = Block | Code | Picture
+Part = Block | Code | Attachment | Picture
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 from brmspy.display import Fields, Grid, Heading, Paragraph, Table
-from brmspy.reports.document import Code, Document, Part, Picture, ignore_missing_glyphs
+from brmspy.reports.document import Attachment, Code, Document, Part, Picture, ignore_missing_glyphs
 from brmspy.reports.latex_figures import as_picture
 from brmspy.reports.latex_text import escape
 
@@ -45,6 +45,9 @@ def _part(part: Part) -> str:
             )
         case Code(text, _, title):
             return (_part(Heading(title)) + "\n" if title else "") + _code(text)
+        case Attachment(text, title):
+            comments = "".join(f"\n% {line}" for line in text.splitlines())
+            return escape(f"{title} is in the comments of this document's source.") + comments
         case Picture(_, caption):
             return (
                 _within("fitted", as_picture(part.settled()))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from base64 import b64encode
 
 from brmspy.display import Fields, Heading, Paragraph, Table
-from brmspy.reports.document import Code, Document, Part, Picture, printable
+from brmspy.reports.document import Attachment, Code, Document, Part, Picture, printable
 
 _BY_BACKSLASH = r"[\\`*\[\]{}|#]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|^[-+](?!\d)"
 # Not every dialect takes a backslash before these; all of them read character references.
@@ -44,6 +45,8 @@ def _part(part: Part, images: list[str]) -> str:
         case Code(text, language, title):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             return f"### {escape(title)}\n\n" * bool(title) + f"{fence}{language}\n{text.rstrip()}\n{fence}"
+        case Attachment(text, title):
+            return f"[{escape(title)}](data:text/plain;base64,{b64encode(text.encode()).decode()})"
         case Picture(_, caption):
             name = f"figure-{len(images) + 1}"
             images.append(f"[{name}]: {part.data_address('png', 'image/png')}")

@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 
 from brmspy.display import html_of
-from brmspy.reports.document import Code, Document, Part, Picture, ignore_missing_glyphs
+from brmspy.reports.document import Attachment, Code, Document, Part, Picture, ignore_missing_glyphs
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -50,8 +50,11 @@ def as_page(document: Document) -> str:
 def _part(part: Part) -> str:
     match part:
         case Code(text, _, title):
-            code = f"<pre><code>{escape(text)}</code></pre>"
-            return f"<details><summary>{escape(title)}</summary>{code}</details>" if title else code
+            return f"<h3>{escape(title)}</h3>" * bool(title) + f"<pre><code>{escape(text)}</code></pre>"
+        case Attachment(text, title):
+            return (
+                f"<details><summary>{escape(title)}</summary><pre><code>{escape(text)}</code></pre></details>"
+            )
         case Picture(_, caption):
             image = f'<img alt="{escape(caption)}" src="{part.data_address("svg", "image/svg+xml")}">'
             return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"

@@ -17,8 +17,9 @@ from brmspy.backends import FitSettings
 from brmspy.display import Fields, Paragraph, joined
 from brmspy.model import BrmsFormula, Model
 from brmspy.posterior import Posterior
-from brmspy.reports.document import Code, Part
+from brmspy.reports.document import Attachment, Code, Part
 from brmspy.reports.wording import by_text
+from brmspy.stan import translate
 
 _PACKAGES = {
     "brmspy": "brmspy-stan",
@@ -61,10 +62,23 @@ def provenance(
 
 
 def programs(posteriors: Mapping[str, Posterior]) -> list[Part]:
-    """Models of the same shape share a program, which is printed once."""
+    """Print the textbook program, and attach the one that ran. Models of the same shape share theirs."""
+    textbook = {name: translate(each.model, "plain").code for name, each in posteriors.items()}
+    sampled = {name: each.code for name, each in posteriors.items() if each.code != textbook[name]}
+
+    def whose(names: Sequence[str]) -> str:
+        return f" for {joined(names)}" * any(names)
+
     return [
-        Code(code, "stan", f"The program of {joined(names)}" if any(names) else "The program")
-        for code, names in by_text({name: each.code for name, each in posteriors.items()}).items()
+        *(
+            Code(code, "stan", f"The model in Stan{whose(names)}")
+            for code, names in by_text(textbook).items()
+        ),
+        *[Paragraph("The sampler ran the same model in other coordinates.")] * bool(sampled),
+        *(
+            Attachment(code, f"The program that ran{whose(names)}")
+            for code, names in by_text(sampled).items()
+        ),
     ]
 
 

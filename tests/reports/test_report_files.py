@@ -1,5 +1,6 @@
 """What a report holds, and how it is written."""
 
+import base64
 import hashlib
 import html
 import os
@@ -20,6 +21,7 @@ from brmspy.reports.prior_text import prior_sentence
 from brmspy.reports.provenance import brm_call
 from brmspy.reports.references import cited_in
 from tests.plots.subjects import MODELS, fit_of, small_fit, table
+from tests.posterior.handmade import made_up_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 SUFFIXES = [".html", ".md", ".tex"]
@@ -51,7 +53,11 @@ def test_a_pruning_report_holds_what_repeats_it(tmp_path):
         "f: treatment coding",
         "lkj(1)",
     ]
-    for fact in [*facts, *result.steps["reason"], *(fit.posterior.code for fit in result.fits.values())]:
+    for fact in [
+        *facts,
+        *result.steps["reason"],
+        *(bp.stancode(fit, parameterization="plain") for fit in result.fits.values()),
+    ]:
         assert fact in text
     assert text.count("<img") == 4
     exec(re.search(r"<code>(import brmspy.*?)</code>", text, re.DOTALL)[1], names := {"data": table()})
@@ -279,3 +285,17 @@ def test_the_printed_calls_repeat_a_pruning_whose_maximal_model_was_refitted(tmp
     assert repr(names["result"]) == repr(result)
     assert "a refit's settings" not in text
     assert "a refit's settings" in text_of(replace(result, _given_settings=None), tmp_path)
+
+
+def test_the_textbook_program_is_printed_and_the_one_that_ran_attached(tmp_path):
+    fit = made_up_fit("y ~ x + (1 | g)")
+    fit.posterior = replace(fit.posterior, code="model {\n  // ran\n}")
+    page, markdown, latex = (
+        bp.report(fit, tmp_path / f"report.{suffix}").read_text(encoding="utf-8")
+        for suffix in ("html", "md", "tex")
+    )
+    assert all("parameters" in text.rpartition("The model in Stan")[2] for text in (page, markdown, latex))
+    assert "// ran" in page.partition("<details>")[2] and "\n%   // ran\n" in latex
+    assert (
+        base64.b64decode(re.search(r"text/plain;base64,(.*)\)", markdown)[1]).decode() == fit.posterior.code
+    )
