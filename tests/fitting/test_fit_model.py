@@ -13,6 +13,7 @@ from brmspy.backends import StartError, get_backend
 from brmspy.errors import BrmspyError
 from brmspy.fitting import FitSettings, derive_seed, fit_model, run_jobs, sample_model
 from brmspy.model import build_model, specify
+from tests.monte_carlo import assert_same_posterior
 from tests.processes import python_process
 
 SHORT = FitSettings(chains=2, iter=300, seed=1)
@@ -96,7 +97,7 @@ def test_every_kind_of_init_changes_the_start_but_not_the_posterior(model, init)
     default = slopes(fit_model(model, replace(SHORT, iter=1000, parameterization="plain")))
     draws = slopes(fit_model(model, replace(SHORT, iter=1000, parameterization="plain", init=init)))
     assert not np.array_equal(draws, default)
-    assert draws.mean() == pytest.approx(default.mean(), abs=0.25 * default.std())
+    assert_same_posterior(draws, default)
 
 
 @pytest.mark.parametrize(
