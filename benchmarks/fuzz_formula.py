@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import ResponseFormula, aliased_columns, build_design, groups_confounded_with_residual
-from brmspy.design.records import ResponseKind
+from brmspy.design.encoded import ResponseKind
 from brmspy.errors import BrmspyError
 from brmspy.formula import parse_formula
 

@@ -1,7 +1,9 @@
-"""The array types that every layer passes around, and the records that hold them."""
+"""The array types that every layer passes around, the records that hold them, and their distinct rows."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields, is_dataclass, replace
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
@@ -39,3 +41,29 @@ def map_arrays(change: Callable[[np.ndarray], Any], record: Record, keep: Collec
 def is_counter(index: pd.Index) -> TypeGuard[pd.RangeIndex]:
     """Whether it only numbers the rows. pandas also makes a RangeIndex of labels such as 1 and 0."""
     return isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    of_row: IntArray
+    first: IntArray
+    """One row of each kind."""
+
+    @property
+    def size(self) -> int:
+        return len(self.first)
+
+
+def distinct_rows(columns: Iterable[NDArray[Any]], n_rows: int) -> Distinct:
+    """Number the different rows, in order of appearance."""
+    codes, count = np.zeros(n_rows, dtype=np.int64), 1
+    for column in columns:
+        if count == n_rows:
+            break
+        values, kinds = pd.factorize(column, use_na_sentinel=False)
+        if len(kinds) > 1:
+            codes, combinations = pd.factorize(codes * len(kinds) + values)
+            count = len(combinations)
+    first = np.empty(count, dtype=np.int64)
+    first[codes[::-1]] = np.arange(n_rows - 1, -1, -1)
+    return Distinct(codes, first)

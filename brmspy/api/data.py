@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import as_frame
-from brmspy.design.data.cleaning import read_columns
+from brmspy.design.table import read_columns
 from brmspy.errors import BrmspyError
 from brmspy.posterior.options import listed
 

@@ -28,7 +28,7 @@ from brmspy.families import Family
 from brmspy.fitting import fit_model
 from brmspy.formula import Functions
 from brmspy.model import Model
-from brmspy.model.building.rebuilding import updated_model
+from brmspy.model.build import updated_model
 from brmspy.model.draws import count_parameters
 from brmspy.posterior import Posterior
 from brmspy.storage import FileName, Saveable, digest, fit_inputs, resolve, reuse_or_compute, revise

@@ -24,7 +24,7 @@ from brmspy.likelihood.prediction import predicted
 from brmspy.likelihood.record import Maximum
 from brmspy.likelihood.summary import LikelihoodSummary, summarise
 from brmspy.model import Model
-from brmspy.model.building.rebuilding import updated_model
+from brmspy.model.build import updated_model
 from brmspy.posterior.estimates import DEFAULT_PROBS, tails
 from brmspy.posterior.extractors import Tables
 from brmspy.posterior.options import Names, check_flag

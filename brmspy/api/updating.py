@@ -10,7 +10,7 @@ import pandas as pd
 
 from brmspy.backends.settings import FitSettings
 from brmspy.design import as_frame
-from brmspy.design.data.frames import has_index
+from brmspy.design.columns import has_index
 
 SETTINGS = tuple(field.name for field in fields(FitSettings))
 # From pandas 3, a shallow copy shares its memory only until either frame is edited.

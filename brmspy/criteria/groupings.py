@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import IntArray
-from brmspy.design.data.cleaning import clean_column
-from brmspy.design.data.factors import as_factor
-from brmspy.design.data.frames import find_column, match_name
+from brmspy.design.columns import find_column, match_name
+from brmspy.design.factors import as_factor
+from brmspy.design.table import clean_column
 from brmspy.errors import BrmspyError
 from brmspy.model import Model
 from brmspy.storage import storable

@@ -9,7 +9,7 @@ import pandas as pd
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.criteria.groupings import Grouping
-from brmspy.design.records import INTERVAL_CENSORED, OBSERVED, Observations
+from brmspy.design.encoded import INTERVAL_CENSORED, OBSERVED, Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import Family
 from brmspy.formula import names_in

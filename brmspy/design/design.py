@@ -1,4 +1,4 @@
-"""Formulas bound to data: the arrays of every response, and the recipe that made them."""
+"""Formulas bound to data: every response's arrays, their recipe, and outside values on the same rows."""
 
 from __future__ import annotations
 
@@ -11,21 +11,22 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray, map_arrays
-from brmspy.design import usage
-from brmspy.design.data.cleaning import Dropped, complete_rows
-from brmspy.design.data.columns import precision_of
-from brmspy.design.data.frames import as_frame, column_of, has_index
-from brmspy.design.data.newdata import read_newdata
-from brmspy.design.expressions.variables import Variables
-from brmspy.design.naming import response_name
-from brmspy.design.recipe import ColumnType, Recipe, ResponseFormula
-from brmspy.design.records import Observations, ResponseDesign
-from brmspy.design.response.additions import add_term
-from brmspy.design.response.jacobian import log_jacobian, untransformed_reach
-from brmspy.design.response.values import read_response
-from brmspy.design.terms.coding import Coder
-from brmspy.design.terms.matrices import MatrixBuilder
-from brmspy.design.terms.predictors import PredictorBuilder
+from brmspy.design.columns import as_frame, as_values, column_of, find_column, has_index, precision_of
+from brmspy.design.encoded import Observations, ResponseDesign, response_name
+from brmspy.design.matrices import Coder, MatrixBuilder
+from brmspy.design.newdata import read_newdata
+from brmspy.design.predictors import PredictorBuilder
+from brmspy.design.recipe import (
+    INTERCEPT,
+    SCORING_ONLY,
+    Recipe,
+    ResponseFormula,
+    interval_columns,
+    predictor_columns,
+    required_columns,
+)
+from brmspy.design.response import add_term, log_jacobian, read_response, untransformed_reach
+from brmspy.design.table import ColumnType, Dropped, complete_rows
 from brmspy.design.validation import (
     check_contrasts_used,
     check_formulas,
@@ -37,6 +38,8 @@ from brmspy.design.validation import (
     read_functions,
     spelled_as_in_formula,
 )
+from brmspy.design.variables import Variables
+from brmspy.errors import BrmspyError
 from brmspy.formula import Expression, Functions, Name, names_in
 
 
@@ -79,7 +82,7 @@ class Design:
     @property
     def inherited_gaps(self) -> list[str]:
         """Columns that these formulas do not need, whose missing values cost an earlier model its rows."""
-        required = usage.required_columns(self.recipe.responses)
+        required = required_columns(self.recipe.responses)
         return [name for name in self.dropped.by_column if name not in required]
 
     def log_jacobian(self, response_position: int) -> tuple[str, FloatArray] | None:
@@ -109,10 +112,10 @@ def build_design(
     Where `data` are a design's own, its recipe, `earlier`, tells what the user's data were like.
     """
     responses, requested, functions = tuple(responses), read_contrasts(contrasts), read_functions(functions)
-    optional = usage.interval_columns(responses)
-    required = usage.required_columns(responses)
+    optional = interval_columns(responses)
+    required = required_columns(responses)
     check_formulas(responses)
-    frame = as_frame(data, {*required, *optional, *contrast_names(requested), usage.INTERCEPT.name})
+    frame = as_frame(data, {*required, *optional, *contrast_names(requested), INTERCEPT.name})
     check_reserved_intercept(responses, frame)
     requested = spelled_as_in_formula(requested, frame, required)
     optional += contrast_columns(frame, requested)
@@ -128,7 +131,7 @@ def build_design(
     )
     coder = Coder(Variables(table, recipe, functions, learning=True), requested)
     built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
-    check_contrasts_used(coder, usage.predictor_columns(responses))
+    check_contrasts_used(coder, predictor_columns(responses))
     check_structure(built)
     for factor, place in _uses_by_level(built):
         coder.by_level[factor].append(place)
@@ -143,7 +146,7 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         node = formula.responses[0]
         observations = Observations(*read_response(builder.variables, node, response.kind, observed))
         for call in formula.additions:
-            if observed or call.function not in usage.SCORING_ONLY:
+            if observed or call.function not in SCORING_ONLY:
                 observations = add_term(builder.variables, observations, call)
         predictors = {dpar: builder.build(each) for dpar, each in response.formulas.items()}
         label = node.name if isinstance(node, Name) else str(node)
@@ -178,3 +181,71 @@ def _coding_remarks(responses: Sequence[ResponseDesign]) -> tuple[str, ...]:
     )
     remark = "the effects by {} are uncorrelated under this coding; another coding is another model"
     return (remark.format(", ".join(groups)),) if groups else ()
+
+
+def places_of(labels: pd.Index, among: pd.Index) -> IntArray | None:
+    """None unless each of the labels has one place there."""
+    if not among.is_unique or labels.nlevels != among.nlevels:
+        return None
+    places = among.get_indexer(labels)
+    return places.astype(np.int64) if (places >= 0).all() else None
+
+
+def source_column(design: Design, source: Any, name: str) -> pd.Series | None:
+    """A column of the data that the design was made from; without those, one of its own."""
+    if source is None:
+        return find_column(design.data, name)
+    column = find_column(as_frame(source, [name]), name)
+    return None if column is None else column.iloc[design.positions]
+
+
+def row_values(design: Design, source: Any, what: str, given: Any, *, realign: bool = True) -> pd.Series:
+    """One for each of the design's rows, in their order. Those of dropped rows may be among the given.
+
+    Without `realign`, a Series must have the data's own index.
+    """
+    values = given.to_flat_index() if isinstance(given, pd.MultiIndex) else as_values(given)
+    is_column = isinstance(values, list | tuple) or np.ndim(values) == 1
+    series = pd.Series(values if is_column else [])
+    size = len(design.positions)
+    rows = None
+    if len(series) == size:
+        rows = np.arange(size)
+    elif len(series) == size + design.dropped.count and design.positions.max() < len(series):
+        rows = design.positions
+    if isinstance(given, pd.Series) and (rows is None or not given.index[rows].equals(design.data.index)):
+        if not realign:
+            raise _unclear_rows(what)
+        rows = _rows_of_series(design, source, what, given, rows)
+    if rows is None:
+        raise BrmspyError(f"{what} must name a column, or have one value for each of the fit's {size} rows.")
+    return series.iloc[rows]
+
+
+def _rows_of_series(
+    design: Design, source: Any, what: str, given: pd.Series, in_order: IntArray | None
+) -> IntArray | None:
+    """By label, as in pandas, unless the data's own column of that name agrees only by position."""
+    by_label = places_of(design.data.index, given.index)
+    name = given.name if given.index.nlevels == design.data.index.nlevels else None
+    own = source_column(design, source, name) if isinstance(name, str) else None
+    for rows in (by_label, in_order):
+        if own is not None and rows is not None and _plain(given.iloc[rows]).equals(_plain(own)):
+            return rows
+    if given.index.equals(pd.RangeIndex(len(given))):
+        return in_order if by_label is None else by_label
+    # Data without an index may have been made from the Series' frame before it was reordered, or after.
+    if by_label is None or not design.recipe.has_index:
+        raise _unclear_rows(what)
+    return by_label
+
+
+def _unclear_rows(what: str) -> BrmspyError:
+    return BrmspyError(
+        f"The index of {what} does not match the fit's data, so it is unclear which row each value belongs "
+        "to. Add it to the data and pass its name, or pass .to_numpy() to pair them by position."
+    )
+
+
+def _plain(values: pd.Series) -> pd.Series:
+    return values.astype(object).reset_index(drop=True)

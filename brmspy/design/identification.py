@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.records import GroupTerm
+from brmspy.design.encoded import GroupTerm
 
 _TOLERANCE = 1e-7
 """The share of a column's length that must be its own, as in R's `lm`."""

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from brmspy.design import usage
-from brmspy.design.data.frames import find_column, match_name
-from brmspy.design.limits import MAX_GROUP_COLUMNS
-from brmspy.design.recipe import ResponseFormula
-from brmspy.design.records import GroupTerm, PredictorDesign, ResponseDesign
-from brmspy.design.terms.coding import Coder
+from brmspy.design.columns import find_column, match_name
+from brmspy.design.encoded import GroupTerm, PredictorDesign, ResponseDesign
+from brmspy.design.matrices import Coder
+from brmspy.design.recipe import INTERCEPT, ResponseFormula, formulas_of, grouping_columns, predictor_columns
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.formula import Functions, Name, names_in, parse_expression
+
+MAX_GROUP_COLUMNS = 200
 
 
 def read_functions(functions: Functions | None) -> Functions:
@@ -34,7 +34,7 @@ def check_formulas(responses: Sequence[ResponseFormula]) -> None:
                 raise BrmspyError(
                     f"The response {formula.responses[0]} is also its own predictor. Remove that term."
                 )
-    for name in (*usage.predictor_columns(responses), *usage.grouping_columns(responses)):
+    for name in (*predictor_columns(responses), *grouping_columns(responses)):
         if "__" in name:
             raise BrmspyError(
                 f"The name {name!r} has '__', which separates the parts of parameter names. Rename it."
@@ -42,8 +42,8 @@ def check_formulas(responses: Sequence[ResponseFormula]) -> None:
 
 
 def check_reserved_intercept(responses: Sequence[ResponseFormula], frame: pd.DataFrame) -> None:
-    if any((usage.INTERCEPT,) in formula.population.terms for formula in usage.formulas_of(responses)):
-        column = find_column(frame, usage.INTERCEPT.name)
+    if any((INTERCEPT,) in formula.population.terms for formula in formulas_of(responses)):
+        column = find_column(frame, INTERCEPT.name)
         if column is not None and not column.dropna().isin([1]).all():
             raise BrmspyError("'Intercept' is reserved for a column of ones. Rename your column 'Intercept'.")
 

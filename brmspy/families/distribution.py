@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.design.records import Observations, ResponseKind
-from brmspy.families.parameters import Dpar, Parameters
+from brmspy.design.encoded import Observations, ResponseKind
+from brmspy.families.parameters import Dpar, FamilyParameters
 from brmspy.families.special import LOG_HALF, log_diff_exp
 
 
@@ -67,14 +67,14 @@ class Distribution:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         raise NotImplementedError
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         """log P(Y > x) if `upper`, else log P(Y <= x), for an x that cuts the support in two."""
         raise NotImplementedError
 
-    def log_inner_mass(self, lower: FloatArray, upper: FloatArray, p: Parameters) -> FloatArray:
+    def log_inner_mass(self, lower: FloatArray, upper: FloatArray, p: FamilyParameters) -> FloatArray:
         """log P(lower < Y <= upper), from whichever tails are small, since those keep their digits."""
         below = self.log_tail(lower, p, upper=False)
         result = log_diff_exp(self.log_tail(upper, p, upper=False), below)
@@ -84,14 +84,14 @@ class Distribution:
             result[high] = log_diff_exp(*(self.log_tail(x, there, upper=True) for x in (start, end)))
         return result
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         return p["mu"]
 
-    def variance(self, p: Parameters) -> FloatArray | None:
+    def variance(self, p: FamilyParameters) -> FloatArray | None:
         """None where the response is not a number."""
         return None
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         raise NotImplementedError
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -101,12 +101,12 @@ class Distribution:
     def upper_bound(self, dpar: Dpar, observations: Observations) -> float:
         return dpar.upper
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         """log E[(mean - Y) 1(Y <= x)], which for most families is the density times a polynomial."""
         raise NotImplementedError
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         """The mean given lower < Y <= upper, an event whose log probability is `log_mass`."""
         shift = between(lambda x: np.exp(self.log_deficit(x, p) - log_mass), lower, upper)

@@ -4,26 +4,26 @@ import numpy as np
 from numpy.random import Generator
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.errors import BrmspyError
-from brmspy.families.family import Family
-from brmspy.families.intervals import (
+from brmspy.families.censoring import (
     censored_rows,
     censoring_interval,
     is_truncated,
     log_mass_between,
+    sample_truncated,
     truncation_interval,
 )
+from brmspy.families.family import Family
 from brmspy.families.links import LINKS
-from brmspy.families.parameters import DparValues, Parameters
+from brmspy.families.parameters import DparValues, FamilyParameters
 from brmspy.families.special import times_log
-from brmspy.families.truncated import sample_truncated
 
 # Infinite logarithms are meant, and each np.where computes a branch that it then discards.
 quietly = np.errstate(all="ignore")
 
 
-def bind(family: Family, observations: Observations, values: DparValues) -> Parameters:
+def bind_parameters(family: Family, observations: Observations, values: DparValues) -> FamilyParameters:
     """The values as a distribution reads them: with the trials, and with any known errors inside sigma."""
     arrays = {
         name: np.asarray(value, float) for name, value in {**values.scalars, **values.predicted}.items()
@@ -36,10 +36,10 @@ def bind(family: Family, observations: Observations, values: DparValues) -> Para
         sigma = links["sigma"].inverse(arrays["sigma"]) if "sigma" in arrays else 0.0
         arrays["sigma"] = np.copysign(np.hypot(sigma, observations.se), sigma)
         links["sigma"] = LINKS["identity"]
-    return Parameters(arrays, links, values.thresholds)
+    return FamilyParameters(arrays, links, values.thresholds)
 
 
-def out_of_range(family: Family, values: DparValues, p: Parameters) -> dict[str, BoolArray]:
+def out_of_range(family: Family, values: DparValues, p: FamilyParameters) -> dict[str, BoolArray]:
     """Where a link, such as identity for a rate, has taken a parameter outside its range."""
     found = {}
     for dpar in family.distribution.dpars:
@@ -49,7 +49,7 @@ def out_of_range(family: Family, values: DparValues, p: Parameters) -> dict[str,
     return {name: where for name, where in found.items() if where.any()}
 
 
-def require_in_range(family: Family, values: DparValues, p: Parameters) -> None:
+def require_in_range(family: Family, values: DparValues, p: FamilyParameters) -> None:
     for name in out_of_range(family, values, p):
         raise BrmspyError(
             f"With the {family.link(name).name} link, {name} leaves the range that the {family.name} family "
@@ -62,7 +62,7 @@ def weigh(log_density: FloatArray, observations: Observations) -> FloatArray:
     return log_density if observations.weights is None else times_log(observations.weights, log_density)
 
 
-def _full(array: FloatArray, p: Parameters, observations: Observations) -> FloatArray:
+def _full(array: FloatArray, p: FamilyParameters, observations: Observations) -> FloatArray:
     shape = np.broadcast_shapes(p.shape, observations.y.shape)
     return array if array.shape[: len(shape)] == shape else np.broadcast_to(array, shape).copy()
 
@@ -70,7 +70,7 @@ def _full(array: FloatArray, p: Parameters, observations: Observations) -> Float
 @quietly
 def log_likelihood(family: Family, observations: Observations, values: DparValues) -> FloatArray:
     """(..., rows), with every normalising constant; -inf where the parameters are impossible."""
-    distribution, p = family.distribution, bind(family, observations, values)
+    distribution, p = family.distribution, bind_parameters(family, observations, values)
     result = _full(distribution.log_density(observations.y, p), p, observations)
     if (rows := censored_rows(observations)).any():
         lower, upper = censoring_interval(distribution, observations)
@@ -88,7 +88,7 @@ def log_likelihood(family: Family, observations: Observations, values: DparValue
 @quietly
 def expected_value(family: Family, observations: Observations, values: DparValues) -> FloatArray:
     """The mean, (..., rows), or each category's probability, (..., rows, categories)."""
-    distribution, p = family.distribution, bind(family, observations, values)
+    distribution, p = family.distribution, bind_parameters(family, observations, values)
     if not is_truncated(observations):
         return _full(distribution.mean(p), p, observations)
     lower, upper = truncation_interval(distribution, observations)
@@ -100,7 +100,7 @@ def expected_value(family: Family, observations: Observations, values: DparValue
 @quietly
 def response_variance(family: Family, observations: Observations, values: DparValues) -> FloatArray | None:
     """The variance around `expected_value`, (..., rows); None for categories and under truncation."""
-    p = bind(family, observations, values)
+    p = bind_parameters(family, observations, values)
     variance = None if is_truncated(observations) else family.distribution.variance(p)
     return None if variance is None else _full(variance, p, observations)
 
@@ -108,7 +108,7 @@ def response_variance(family: Family, observations: Observations, values: DparVa
 @quietly
 def simulate(family: Family, observations: Observations, values: DparValues, rng: Generator) -> FloatArray:
     """New responses, (..., rows): truncated but not censored. Categories are codes from 0."""
-    distribution, p = family.distribution, bind(family, observations, values)
+    distribution, p = family.distribution, bind_parameters(family, observations, values)
     require_in_range(family, values, p)
     shape = np.broadcast_shapes(p.shape, observations.y.shape)
     if is_truncated(observations):

@@ -52,7 +52,7 @@ class DparValues:
 
 
 @dataclass(frozen=True, eq=False)
-class Parameters:
+class FamilyParameters:
     """What a distribution's formulas read: each parameter on whichever scale keeps its digits."""
 
     values: Mapping[str, FloatArray]
@@ -77,14 +77,14 @@ class Parameters:
         leading = () if self.thresholds is None else (*self.thresholds.shape[:-1], 1)
         return np.broadcast_shapes(leading, *(value.shape for value in self.values.values()))
 
-    def rows(self, chosen: BoolArray) -> Parameters:
+    def rows(self, chosen: BoolArray) -> FamilyParameters:
         if chosen.all():
             return self
         return self._map(lambda value: value if value.shape[-1:] in ((), (1,)) else value[..., chosen])
 
-    def entries(self, chosen: BoolArray) -> Parameters:
+    def entries(self, chosen: BoolArray) -> FamilyParameters:
         """The values where a mask of the full shape is true, as one long row."""
         return self._map(lambda value: np.broadcast_to(value, chosen.shape)[chosen])
 
-    def _map(self, change: Callable[[FloatArray], FloatArray]) -> Parameters:
+    def _map(self, change: Callable[[FloatArray], FloatArray]) -> FamilyParameters:
         return replace(self, values={name: change(value) for name, value in self.values.items()})

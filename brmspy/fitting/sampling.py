@@ -15,7 +15,7 @@ from brmspy.posterior.diagnostics import diagnose
 from brmspy.posterior.record import Posterior
 
 if TYPE_CHECKING:
-    from brmspy.model.records import Model
+    from brmspy.model.model import Model
 
 
 def fit_model(model: Model, settings: FitSettings) -> Posterior:

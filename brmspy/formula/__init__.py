@@ -1,7 +1,5 @@
 """Text to terms, and terms to text. No data."""
 
-from brmspy.formula.arguments import bind, option
-from brmspy.formula.bars import Bar
 from brmspy.formula.evaluation import Evaluator, Functions, evaluate
 from brmspy.formula.formula import RESPONSE_TERMS, Formula, parse_formula
 from brmspy.formula.nodes import (
@@ -12,13 +10,15 @@ from brmspy.formula.nodes import (
     Name,
     Parentheses,
     Unary,
+    bind,
     is_call,
     names_in,
+    option,
     unwrap,
     walk,
 )
 from brmspy.formula.parser import parse_expression
-from brmspy.formula.terms import Term, Terms, expand, indicator_coded, term_text
+from brmspy.formula.terms import Bar, Term, Terms, expand, indicator_coded, term_text
 
 __all__ = [
     "RESPONSE_TERMS",

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import special
 
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.formula.arguments import bind
-from brmspy.formula.nodes import Call, Chain, Constant, Expression, Name, Parentheses, Unary
+from brmspy.formula.nodes import Call, Chain, Constant, Expression, Name, Parentheses, Unary, bind
 
 Functions = Mapping[str, Callable[..., Any]]
 

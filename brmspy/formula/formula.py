@@ -7,9 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.formula.arguments import bind
-from brmspy.formula.bars import Bar, is_bar, read_bars
-from brmspy.formula.limits import MAX_GROUP_TERMS
 from brmspy.formula.nodes import (
     Call,
     Chain,
@@ -17,15 +14,15 @@ from brmspy.formula.nodes import (
     Name,
     Parentheses,
     Unary,
+    bind,
     is_call,
     is_chain,
     names_in,
     unwrap,
     walk,
 )
-from brmspy.formula.parser import parse_expression, parse_sides
-from brmspy.formula.scanner import RScanner
-from brmspy.formula.terms import Term, Terms, expand, term_text
+from brmspy.formula.parser import RScanner, parse_expression, parse_sides
+from brmspy.formula.terms import MAX_GROUP_TERMS, Bar, Term, Terms, expand, is_bar, read_bars, term_text
 
 RESPONSE_TERMS = {
     "trials": ("x",),

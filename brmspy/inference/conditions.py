@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import as_frame
-from brmspy.design.data.factors import label_of
-from brmspy.design.terms.special import KINDS
+from brmspy.design.encoded import KINDS
+from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.inference.grids import Variable, by_variable, cross, find, grid_column

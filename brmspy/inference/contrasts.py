@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.design.data.factors import label_of
+from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError, did_you_mean, listing
 
 Contrasts = list[tuple[str, FloatArray]]

@@ -10,7 +10,7 @@ import numpy as np
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.errors import BrmspyError, warn
 from brmspy.families import response_variance
-from brmspy.families.intervals import is_truncated
+from brmspy.families.censoring import is_truncated
 from brmspy.model import Model, Response
 from brmspy.prediction import (
     Forecast,

@@ -13,12 +13,11 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import grouping_columns, predictor_columns, response_columns
-from brmspy.design.data.factors import label_of
-from brmspy.design.data.floats import widened
-from brmspy.design.data.frames import as_values, match_name
-from brmspy.design.terms.special import KINDS
+from brmspy.design.columns import as_values, match_name
+from brmspy.design.encoded import KINDS
+from brmspy.design.factors import label_of, widened
 from brmspy.errors import BrmspyError, did_you_mean, listing
-from brmspy.families.intervals import is_truncated
+from brmspy.families.censoring import is_truncated
 from brmspy.formula import Call, Expression, Name, names_in, walk
 from brmspy.model import Model, rebind
 from brmspy.posterior.options import listed

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues, Family, expected_value, response_variance
-from brmspy.families.evaluate import bind
+from brmspy.families.evaluate import bind_parameters
 from brmspy.model import BlockDraws, GroupBlock
 from brmspy.prediction import Forecast, Piece, row_weights
 from brmspy.prediction.cells import cells_of
@@ -94,7 +94,7 @@ def _residual_variance(rows: Forecast, response: int) -> FloatArray:
 
 
 def _on_link_scale(family: Family, observations: Observations, values: DparValues) -> FloatArray:
-    p, link = bind(family, observations, values), family.link("mu")
+    p, link = bind_parameters(family, observations, values), family.link("mu")
     if family.distribution.models_log:
         # The only other link is the inverse, whose slope is -1 / mu^2.
         return (p["sigma"] / (1 if link.name == "identity" else p["mu"] ** 2)) ** 2

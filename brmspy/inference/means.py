@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.design.data.frames import match_name
+from brmspy.design.columns import match_name
 from brmspy.display import Block, Displayable, Fields, Table
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditions import short

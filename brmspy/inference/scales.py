@@ -10,8 +10,8 @@ import numpy as np
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues, expected_value
-from brmspy.families.evaluate import bind
-from brmspy.families.intervals import is_truncated
+from brmspy.families.censoring import is_truncated
+from brmspy.families.evaluate import bind_parameters
 from brmspy.inference.population import normal_rule, population_mean
 from brmspy.inference.transforms import BackTransform, Undo, back_transform
 from brmspy.model import Response
@@ -162,7 +162,7 @@ def _arithmetic_mean(
         _, observations, values = piece.arguments(position)
 
         def mean(values: DparValues) -> FloatArray:
-            p = bind(family, observations, values)
+            p = bind_parameters(family, observations, values)
             return np.asarray(
                 sum(w * undo(p["mu"] + p["sigma"] * z) for z, w in zip(scores[:, 0], weights, strict=True))
             )

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.design.limits import MAX_MAGNITUDE
+from brmspy.design.encoded import MAX_MAGNITUDE
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import Chain, Expression, Parentheses, evaluate, names_in, parse_expression
-from brmspy.formula.limits import MAX_CHARACTERS
+from brmspy.formula.parser import MAX_CHARACTERS
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _SIGNS = {"=": "=", "==": "=", "<": "<", "<=": "<", ">": ">", ">=": ">"}

@@ -19,7 +19,7 @@ from brmspy.design import (
 from brmspy.errors import BrmspyError, did_you_mean, listing, warn
 from brmspy.families import brmsfamily
 from brmspy.model import Model, Response, Specification
-from brmspy.model.building.collapse import refuse_collapse
+from brmspy.model.checks import refuse_collapse
 
 
 def read_precisions(weights: Any, data: Any, model: Model) -> FloatArray:

@@ -10,7 +10,7 @@ from scipy.special import chdtrc, fdtrc
 
 from brmspy.arrays import FloatArray
 from brmspy.design import ColumnSource, build_design
-from brmspy.design.terms.contrasts import Contrast
+from brmspy.design.contrasts import Contrast
 from brmspy.likelihood.fits import Estimates, LinearEstimates
 from brmspy.likelihood.inference.hypotheses import (
     marginal_hypotheses,

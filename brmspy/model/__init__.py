@@ -1,7 +1,7 @@
 """Designs, families and priors, checked against each other; and the arithmetic of their draws."""
 
-from brmspy.model.building.build import build_model
-from brmspy.model.building.checks import check_model
+from brmspy.model.build import build_model
+from brmspy.model.checks import check_model
 from brmspy.model.declarations import BlockDraws, declarations, log_effect_density
 from brmspy.model.draws import (
     Draws,
@@ -13,20 +13,25 @@ from brmspy.model.draws import (
     quantities,
     select_draws,
 )
+from brmspy.model.model import GroupBlock, Model, Predictor, Response
 from brmspy.model.names import bound_terms, column_labels
 from brmspy.model.predictors import (
     Include,
-    Rows,
+    RowSelection,
     dpar_values,
     linear_predictor,
     outcome,
     pointwise_log_likelihood,
 )
-from brmspy.model.records import GroupBlock, Model, Predictor, Response, SamplePrior
 from brmspy.model.rows import design_cells, identical_rows, rebind, take_observations, take_rows
-from brmspy.model.specification.formulas import BrmsFormula, FormulaPart
-from brmspy.model.specification.records import ResponseSpecification, Specification
-from brmspy.model.specification.specifying import specify
+from brmspy.model.specification import (
+    BrmsFormula,
+    FormulaPart,
+    ResponseSpecification,
+    SamplePrior,
+    Specification,
+    specify,
+)
 from brmspy.parameters.naming import Quantity
 from brmspy.priors.scope import Correlation, MatrixPrior, Parameter
 
@@ -45,7 +50,7 @@ __all__ = [
     "Quantity",
     "Response",
     "ResponseSpecification",
-    "Rows",
+    "RowSelection",
     "SamplePrior",
     "Specification",
     "bound_terms",

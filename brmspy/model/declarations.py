@@ -13,6 +13,7 @@ from scipy import special
 
 from brmspy.arrays import FloatArray
 from brmspy.families.special import log_normal_density
+from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import (
     bound_terms,
     column_labels,
@@ -23,7 +24,6 @@ from brmspy.model.names import (
     scalar_key,
     threshold_key,
 )
-from brmspy.model.records import GroupBlock, Model
 from brmspy.parameters.declarations import (
     Arrays,
     Centring,

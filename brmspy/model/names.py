@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import cast
 
 from brmspy.design import Design, coefficient_name, response_name
-from brmspy.design.naming import level_suffixes
-from brmspy.model.records import GroupBlock, Model, Predictor, Response
+from brmspy.design.encoded import level_suffixes
+from brmspy.model.model import GroupBlock, Model, Predictor, Response
 from brmspy.parameters.naming import Owner
 from brmspy.priors import Target
 from brmspy.terms.protocol import BoundTerm, SpecialTerm

@@ -11,13 +11,13 @@ from scipy import sparse
 from brmspy.arrays import BoolArray, FloatArray, IntArray, map_arrays
 from brmspy.families import DparValues
 from brmspy.model.draws import Draws
+from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import bound_terms, predictor_tag, scalar_key, threshold_key
-from brmspy.model.records import GroupBlock, Model
 from brmspy.model.residuals import Outcome
 from brmspy.model.rows import take_observations
 from brmspy.parameters.declarations import Arrays
 
-Rows = slice | IntArray
+RowSelection = slice | IntArray
 Include = Sequence[BoolArray | Sequence[int] | None] | None
 """For each block, the columns to use, as a mask or as positions. None is all of them."""
 
@@ -25,7 +25,7 @@ ALL_ROWS = slice(None)
 
 
 def linear_predictor(
-    model: Model, draws: Draws, predictor: int, rows: Rows = ALL_ROWS, include: Include = None
+    model: Model, draws: Draws, predictor: int, rows: RowSelection = ALL_ROWS, include: Include = None
 ) -> FloatArray:
     """Draws x rows, on the link scale. An ordinal predictor leaves out the thresholds."""
     design = model.predictors[predictor].design
@@ -55,7 +55,7 @@ def distributional(
 
 
 def dpar_values(
-    model: Model, draws: Draws, response: int, rows: Rows = ALL_ROWS, include: Include = None
+    model: Model, draws: Draws, response: int, rows: RowSelection = ALL_ROWS, include: Include = None
 ) -> DparValues:
     return distributional(
         model, response, lambda at: linear_predictor(model, draws, at, rows, include), draws.values
@@ -63,7 +63,7 @@ def dpar_values(
 
 
 def outcome(
-    model: Model, draws: Draws, response: int, rows: Rows = ALL_ROWS, include: Include = None
+    model: Model, draws: Draws, response: int, rows: RowSelection = ALL_ROWS, include: Include = None
 ) -> Outcome:
     own = model.responses[response]
     values = dpar_values(model, draws, response, rows, include)
@@ -71,7 +71,11 @@ def outcome(
 
 
 def pointwise_log_likelihood(
-    model: Model, draws: Draws, rows: Rows = ALL_ROWS, response: int | None = None, include: Include = None
+    model: Model,
+    draws: Draws,
+    rows: RowSelection = ALL_ROWS,
+    response: int | None = None,
+    include: Include = None,
 ) -> FloatArray:
     """Draws x rows, given the group effects: of all responses jointly, or of one on its own."""
     positions = range(len(model.responses)) if response is None else [response]
@@ -86,7 +90,7 @@ def _columns(block: GroupBlock, predictor: int, chosen: BoolArray | Sequence[int
     return columns[np.asarray(block.predictors)[columns] == predictor]
 
 
-def _group_part(block: GroupBlock, effects: FloatArray, rows: Rows, columns: IntArray) -> FloatArray:
+def _group_part(block: GroupBlock, effects: FloatArray, rows: RowSelection, columns: IntArray) -> FloatArray:
     """The rows' sparse design, over only the levels that they have, times those levels' effects."""
     levels, index = np.unique(block.index[rows], return_inverse=True)
     width = len(columns)

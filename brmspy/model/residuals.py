@@ -11,9 +11,9 @@ import numpy as np
 from numpy.random import Generator
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families import DparValues, Family, log_likelihood, simulate
-from brmspy.families.evaluate import bind, out_of_range, quietly, require_in_range, weigh
+from brmspy.families.evaluate import bind_parameters, out_of_range, quietly, require_in_range, weigh
 from brmspy.families.special import LOG_ROOT_TWO_PI, log_rising_ratio
 from brmspy.parameters.declarations import Arrays, Correlations, Declaration, Scalars
 from brmspy.parameters.naming import RESCOR, Entry
@@ -109,7 +109,7 @@ def _log_likelihood(
     rescor: FloatArray,
 ) -> FloatArray:
     """One value a row, (..., rows), under the correlation matrices `rescor`, (..., R, R)."""
-    parameters = list(map(bind, families, observations, values))
+    parameters = list(map(bind_parameters, families, observations, values))
     scores = [(each.y - p["mu"]) / p["sigma"] for each, p in zip(observations, parameters, strict=True)]
     factor = np.linalg.cholesky(rescor)
     whitened = np.linalg.inv(factor) @ np.stack(np.broadcast_arrays(*scores), axis=-2)
@@ -135,7 +135,7 @@ def _simulate(
     rescor: FloatArray,
     rng: Generator,
 ) -> FloatArray:
-    parameters = list(map(bind, families, observations, values))
+    parameters = list(map(bind_parameters, families, observations, values))
     for arguments in zip(families, values, parameters, strict=True):
         require_in_range(*arguments)
     shape = np.broadcast_shapes((*rescor.shape[:-2], len(observations[0].y)), *(p.shape for p in parameters))

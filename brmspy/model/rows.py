@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import IntArray, map_arrays
+from brmspy.arrays import Distinct, IntArray, distinct_rows, map_arrays
 from brmspy.design import Design
-from brmspy.design.records import Observations
-from brmspy.distinct import Distinct, distinct_rows
-from brmspy.model.building.blocks import LinkedTerms, arrange_terms, block_matrix
-from brmspy.model.building.responses import predictor_designs
+from brmspy.design.encoded import Observations
+from brmspy.model.covariances import LinkedTerms, arrange_terms, block_matrix
+from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import bound_terms
-from brmspy.model.records import GroupBlock, Model
+from brmspy.model.responses import predictor_designs
 
 
 def take_rows(model: Model, rows: IntArray) -> Model:

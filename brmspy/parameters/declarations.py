@@ -16,8 +16,8 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.special import log_normal_density
 from brmspy.parameters.naming import Entry, Quantity
-from brmspy.priors.bounds import constrain, inside, log_slope, unconstrain
-from brmspy.priors.matrices import (
+from brmspy.priors.density import constrain, inside, log_slope, unconstrain
+from brmspy.priors.distributions import (
     dirichlet_log_density,
     inverse_wishart_log_density,
     lkj_log_density,

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from brmspy.arrays import IntArray
-from brmspy.model.records import Correlation, GroupBlock, Model
+from brmspy.model.model import GroupBlock, Model
+from brmspy.priors.scope import Correlation
 
 
 @dataclass(frozen=True, eq=False)

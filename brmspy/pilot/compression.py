@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
-from brmspy.distinct import Distinct, distinct_rows
+from brmspy.arrays import Distinct, FloatArray, distinct_rows
 from brmspy.model import Model, bound_terms
 from brmspy.pilot.rows import RowDesign, level_sums, row_design
 from brmspy.solver.crossproducts import Effects

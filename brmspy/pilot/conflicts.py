@@ -18,7 +18,7 @@ from brmspy.pilot.elimination import marginal_information
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.problem import PENALTIES, Detour, Place, Problem
 from brmspy.priors import Density
-from brmspy.priors.bounds import constrain, latent_log_prior, latent_mode, unconstrain
+from brmspy.priors.density import constrain, latent_log_prior, latent_mode, unconstrain
 
 SURPRISING = 4.5
 """The fall in log density that a normal prior has at three SDs."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.records import GroupBlock, Model
+from brmspy.model.model import GroupBlock, Model
 from brmspy.model.residuals import CorrelatedResponses
 from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.pilot.elimination import Conditional, eliminate
@@ -27,7 +27,7 @@ from brmspy.pilot.spreads import (
 from brmspy.pilot.stretch import Stretch, find_stretch
 from brmspy.pilot.sweeps import Sweep
 from brmspy.priors import Density
-from brmspy.priors.bounds import inside, is_bounded, unconstrain
+from brmspy.priors.density import inside, is_bounded, unconstrain
 
 INFORMATIVE = 0.02
 """The priors' precision along a swept direction, relative to the effects' own, from which they are heeded."""

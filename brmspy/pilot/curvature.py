@@ -6,7 +6,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.priors import Density
-from brmspy.priors.bounds import latent_log_prior
+from brmspy.priors.density import latent_log_prior
 
 _STEP = 1e-3
 _LEAST_BEND = 0.3

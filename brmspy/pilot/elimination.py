@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.records import GroupBlock, Model
+from brmspy.model.model import GroupBlock, Model
 from brmspy.pilot.curvature import positive_definite, positive_part
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.noise import NoiseShares

@@ -9,13 +9,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray
-from brmspy.model.records import Model
+from brmspy.model.model import Model
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import RowDesign, columns_of
 from brmspy.pilot.spreads import level_covariances, under_prior, update_covariance
-from brmspy.priors.bounds import inside, is_bounded
-from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.priors.density import inside, is_bounded
+from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.system import factorise
 
 SETTLED, CREEPING = 0.02, 0.1
@@ -234,11 +234,11 @@ class Estimator(ABC):
         np.maximum(self.variance, 0, out=self.variance)
 
 
-def _stack_predictors(model: Model, design: RowDesign) -> Rows:
+def _stack_predictors(model: Model, design: RowDesign) -> MixedDesign:
     """One least-squares problem, with a copy of the rows for each predictor."""
     n = len(model.predictors)
     if n == 1:
-        return Rows(design.fixed[0], design.effects)
+        return MixedDesign(design.fixed[0], design.effects)
     effects = [
         Effects(
             np.tile(rows.index, n),
@@ -247,7 +247,7 @@ def _stack_predictors(model: Model, design: RowDesign) -> Rows:
         )
         for block, rows in zip(model.blocks, design.effects, strict=True)
     ]
-    return Rows(block_diag(*design.fixed), effects)
+    return MixedDesign(block_diag(*design.fixed), effects)
 
 
 def _root_mean_squares(matrix: FloatArray) -> FloatArray:

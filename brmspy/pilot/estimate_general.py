@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.model.records import Model
+from brmspy.model.model import Model
 from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.pilot.estimate import Estimator
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import RowDesign, columns_of, level_sums
 from brmspy.pilot.working import Point, Working
-from brmspy.priors.bounds import constrain, is_bounded, latent_log_prior
+from brmspy.priors.density import constrain, is_bounded, latent_log_prior
 from brmspy.solver.crossproducts import CrossProducts
 
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.model.records import Model
+from brmspy.model.model import Model
 from brmspy.pilot.compression import NormalRows
 from brmspy.pilot.estimate import Estimator
 from brmspy.pilot.population import Population
 from brmspy.pilot.spreads import under_prior
-from brmspy.priors.bounds import constrain, unconstrain
+from brmspy.priors.density import constrain, unconstrain
 from brmspy.solver.crossproducts import CrossProducts
 
 

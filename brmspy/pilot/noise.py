@@ -3,10 +3,10 @@
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.model.records import Model
+from brmspy.model.model import Model
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
-from brmspy.priors.bounds import constrain
+from brmspy.priors.density import constrain
 
 
 class NoiseShares:

@@ -14,8 +14,8 @@ from brmspy.pilot.conflicts import constant, lifted_priors
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.problem import Detour, Place, Problem
 from brmspy.priors import Density
-from brmspy.priors.bounds import inside
-from brmspy.priors.defaults import MAD_TO_SD
+from brmspy.priors.density import inside
+from brmspy.priors.scope import MAD_TO_SD
 
 OUTLYING, STRAY = 3.5, 10.0
 """Robust SDs from a column's median. Heavy tails can write off the first; any free dispersion the second."""

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
-from brmspy.distinct import distinct_rows
+from brmspy.arrays import FloatArray, IntArray, distinct_rows
 from brmspy.solver.crossproducts import Effects
 
 MOST_PARTNERS = 4

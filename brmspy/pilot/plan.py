@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
-from brmspy.distinct import Distinct
+from brmspy.arrays import Distinct, FloatArray
 from brmspy.model import Model, bound_terms
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.arrangement import Placement
@@ -35,7 +34,7 @@ from brmspy.pilot.population import Population
 from brmspy.pilot.problem import DIRECT, Detour, Problem
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
-from brmspy.priors.bounds import latent_mode
+from brmspy.priors.density import latent_mode
 
 _FAILURES = (np.linalg.LinAlgError, ValueError)
 

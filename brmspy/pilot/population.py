@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.model.model import Model, Predictor, Response
 from brmspy.model.names import bound_terms, is_centred, predictor_tag
-from brmspy.model.records import Model, Predictor, Response
 from brmspy.parameters.declarations import Normals, Scalars
 from brmspy.priors import Density
-from brmspy.priors.bounds import constrain, inside, unconstrain
+from brmspy.priors.density import constrain, inside, unconstrain
 
 _FLAT = Density("flat")
 _POSITIVE = Density("flat", (), 0.0, np.inf)

@@ -8,8 +8,7 @@ from itertools import starmap
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
-from brmspy.distinct import Distinct
+from brmspy.arrays import Distinct, FloatArray, IntArray
 from brmspy.model import Model, Response, bound_terms, identical_rows, take_rows
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.population import has_thresholds

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.model.records import Correlation, GroupBlock
+from brmspy.model.model import GroupBlock
 from brmspy.priors import Density
-from brmspy.priors.bounds import inside, unconstrain
+from brmspy.priors.density import inside, unconstrain
+from brmspy.priors.scope import Correlation
 
 EM_STEPS = 3
 BINDING = 0.8

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from brmspy.arrays import FloatArray
+from brmspy.model.draws import first_guess
+from brmspy.model.model import Model
 from brmspy.model.names import scalar_key, threshold_key
-from brmspy.model.records import Model
-from brmspy.model.start import first_guess
 from brmspy.pilot.population import Population
-from brmspy.priors.bounds import unconstrain
+from brmspy.priors.density import unconstrain
 
 _LINKS_WITH_UNITS = ("identity", "inverse", "sqrt", "softplus", "squareplus")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.model.records import Model
+from brmspy.model.model import Model
 from brmspy.pilot.elimination import Conditional
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.spreads import level_covariances

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import predictor_tag
-from brmspy.model.records import GroupBlock, Model
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population, has_thresholds
 from brmspy.pilot.rows import RowDesign, level_sums
-from brmspy.priors.bounds import is_bounded
+from brmspy.priors.density import is_bounded
 from brmspy.solver.crossproducts import Effects
 
 TOLERANCE = 1e-7

@@ -11,13 +11,13 @@ from itertools import combinations
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.model.model import Model
 from brmspy.model.names import scalar_key, threshold_key
 from brmspy.model.predictors import distributional
-from brmspy.model.records import Model
 from brmspy.model.residuals import Outcome
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.population import Population, centred_thresholds
-from brmspy.priors.bounds import constrain
+from brmspy.priors.density import constrain
 
 STEP = 1e-3
 """Of a finite difference, in units of the channel's scale."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from brmspy.arrays import IntArray
 from brmspy.design import as_frame, clean_series, source_column
-from brmspy.design.data.factors import label_of
+from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.model import Model, Response
 from brmspy.plots.check_kinds import Kind, check_kind, default_kind, kinds

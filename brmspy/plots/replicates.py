@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.records import RIGHT_CENSORED
+from brmspy.design.encoded import RIGHT_CENSORED
 from brmspy.errors import BrmspyError
 from brmspy.families import simulate
-from brmspy.families.intervals import censored_rows, censoring_interval
+from brmspy.families.censoring import censored_rows, censoring_interval
 from brmspy.model import Response, select_draws, take_rows
 from brmspy.prediction import Forecast, Piece, censored_count, collect, observed, simulated
 

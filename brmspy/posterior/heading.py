@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from brmspy.model.records import Model, Response
+from brmspy.model.model import Model, Response
 from brmspy.posterior.record import Posterior
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from brmspy.backends.protocol import SamplerSettings
     from brmspy.backends.settings import FitSettings
     from brmspy.model import Draws
-    from brmspy.model.records import Model
+    from brmspy.model.model import Model
     from brmspy.posterior.modes import Modes
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from brmspy import prediction
 from brmspy.arrays import FloatArray
 from brmspy.model import declarations, named_draws
-from brmspy.model.records import Model
+from brmspy.model.model import Model
 from brmspy.parameters.declarations import Normals
 from brmspy.posterior.effects import GroupEffects, group_effects
 from brmspy.posterior.record import Posterior

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from brmspy.arrays import IntArray
-from brmspy.distinct import Distinct, distinct_rows
+from brmspy.arrays import Distinct, IntArray, distinct_rows
 from brmspy.model import design_cells, take_rows
 from brmspy.prediction.forecast import Forecast
 

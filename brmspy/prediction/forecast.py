@@ -11,8 +11,8 @@ from numpy.random import SFC64, Generator
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import all_columns, as_frame
-from brmspy.design.data.frames import find_column, match_name
-from brmspy.design.records import Observations
+from brmspy.design.columns import find_column, match_name
+from brmspy.design.encoded import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues, Family
 from brmspy.model import (

@@ -10,7 +10,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families import expected_value
-from brmspy.families.intervals import censored_rows
+from brmspy.families.censoring import censored_rows
 from brmspy.model import Response
 from brmspy.model.names import scalar_key, threshold_key
 from brmspy.posterior.options import check_names

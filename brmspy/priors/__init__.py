@@ -1,8 +1,17 @@
 """Priors: what users state, brms's defaults, and how each finds its parameter."""
 
 from brmspy.priors.density import Density
-from brmspy.priors.statements import Prior, Priors, Target, collect_priors, prior, set_prior
-from brmspy.priors.table import PriorFrame, PriorRow, PriorTable
+from brmspy.priors.statements import (
+    Prior,
+    PriorFrame,
+    PriorRow,
+    Priors,
+    PriorTable,
+    Target,
+    collect_priors,
+    prior,
+    set_prior,
+)
 
 __all__ = [
     "Density",

@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from brmspy.errors import BrmspyError
+from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.priors.density import Density, bounded_density
 from brmspy.priors.parsing import FLAT, ParsedPrior, parse_number, parse_prior
-from brmspy.priors.statements import Bound, Prior, Target
-from brmspy.priors.table import PriorRow, PriorTable, table_order
+from brmspy.priors.statements import Bound, Prior, PriorRow, PriorTable, Target, table_order
 
 _JOINT_CLASSES = {"lkj": "cor or rescor", "inv_wishart": "cor, rescor, sd or sigma", "dirichlet": "simo"}
 # brms lists these only under their own group or coefficient.
@@ -135,3 +134,64 @@ def _scalar_density(text: str, target: Target, lower: float, upper: float, limit
             f"from {lower:g} to {upper:g}. Change the prior or its bounds."
         )
     return density
+
+
+MAX_LISTED = 8
+
+
+def unmatched_error(unmatched: Sequence[Prior], table: PriorTable) -> BrmspyError:
+    known = [row.target for row in table.rows]
+    lines = [
+        f"{prior} matches no parameter of this model. {_hint(prior.target, known)}" for prior in unmatched
+    ]
+    if any(_is_covariance_prior(prior) for prior in unmatched):
+        lines.append('For a variance on its own, as in (1 | g), put inv_wishart on class_="sd" or "sigma".')
+    if any(_is_covariance_prior(row) for row in table.rows):
+        lines.append("SDs under an inverse-Wishart prior take no prior of their own.")
+    return BrmspyError("\n".join([*lines, "get_prior() lists every prior that can be set."]))
+
+
+def _is_covariance_prior(prior: Prior | PriorRow) -> bool:
+    return prior.text.startswith("inv_wishart") and prior.target.class_ in ("cor", "rescor")
+
+
+def _hint(target: Target, known: Sequence[Target]) -> str:
+    if meant := _confused_class(target, known):
+        return f"Write {_either(meant)}."
+    candidates = [other for other in known if other.class_ == target.class_]
+    if not candidates:
+        return _absent("class_", target.class_, known)
+    for field in ("resp", "dpar", "group", "coef"):
+        value = getattr(target, field)
+        if value:
+            narrowed = [other for other in candidates if getattr(other, field) == value]
+            if not narrowed:
+                return _absent(field, value, candidates)
+            candidates = narrowed
+    fewest = min(sum(map(bool, other)) for other in candidates)
+    return f"Write {_either([other for other in candidates if sum(map(bool, other)) == fewest])}."
+
+
+def _confused_class(target: Target, known: Sequence[Target]) -> list[Target]:
+    """An intercept is class `b` only if uncentred, and a parameter with a formula loses its own class."""
+    guesses = [target._replace(class_=name, dpar=target.class_) for name in ("Intercept", "b")]
+    if (target.class_, target.coef) in (("b", "Intercept"), ("Intercept", ""), ("Intercept", "Intercept")):
+        guesses.append(target._replace(class_="Intercept", coef=""))
+        guesses.append(target._replace(class_="b", coef="Intercept"))
+    if target.dpar:
+        guesses.append(Target(target.dpar, resp=target.resp))
+    return [guess for guess in guesses if guess in known]
+
+
+def _absent(field: str, value: str, candidates: Sequence[Target]) -> str:
+    name = field.rstrip("_")
+    values = [other for other in dict.fromkeys(getattr(target, field) for target in candidates) if other]
+    if not values:
+        return f"Leave out {field}=."
+    return (
+        f"It has no {name} {value!r} there, only {listing(values, MAX_LISTED)}.{did_you_mean(value, values)}"
+    )
+
+
+def _either(targets: Sequence[Target]) -> str:
+    return " or ".join(f"({target})" for target in targets[:MAX_LISTED])

@@ -9,7 +9,7 @@ import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import ColumnSource
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families import Family
 from brmspy.model import Model
 from brmspy.pruning.terms import Term, columns_of

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import ResponseFormula, as_frame, build_design, write_effects
-from brmspy.design.data.frames import match_name
-from brmspy.design.records import GroupTerm, ResponseDesign, ResponseKind
-from brmspy.design.terms.special import kind_of_term
-from brmspy.design.usage import INTERCEPT
+from brmspy.design.columns import match_name
+from brmspy.design.encoded import GroupTerm, ResponseDesign, ResponseKind, kind_of_term
+from brmspy.design.recipe import INTERCEPT
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph
 from brmspy.errors import BrmspyError
 from brmspy.families import Family, resolve_family
@@ -28,7 +27,7 @@ from brmspy.formula import (
     parse_formula,
     term_text,
 )
-from brmspy.model.specification.specifying import split_responses
+from brmspy.model.specification import split_responses
 from brmspy.posterior.options import listed
 from brmspy.pruning.identification import has_dispersion, needs_replication, row_counts, unidentified_terms
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.solver.crossproducts import CrossProducts, Rows
+from brmspy.solver.crossproducts import CrossProducts, MixedDesign, Pair
 from brmspy.solver.dense import flatten, inverse_roots, multiply, sandwich, times
-from brmspy.solver.layout import Pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +91,7 @@ class Elimination:
         return SelectedInverse([levels[factor] for factor in range(len(levels))], pairs)
 
 
-def row_variances(rows: Rows, factors: Sequence[FloatArray], inverse: SelectedInverse) -> FloatArray:
+def row_variances(rows: MixedDesign, factors: Sequence[FloatArray], inverse: SelectedInverse) -> FloatArray:
     """The diagonal of Z Lambda A^-1 Lambda' Z'."""
     columns = [effects.matrix @ factor for effects, factor in zip(rows.effects, factors, strict=True)]
     variances = np.zeros(len(rows.fixed))

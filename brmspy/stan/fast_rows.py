@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
-from brmspy.distinct import Distinct, distinct_rows
+from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import Model
 from brmspy.model.names import predictor_tag
 from brmspy.pilot.rows import RowDesign, columns_of

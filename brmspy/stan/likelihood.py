@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from brmspy.arrays import IntArray
-from brmspy.families.intervals import is_truncated
+from brmspy.families.censoring import is_truncated
+from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix
-from brmspy.model.records import Model, Response
 from brmspy.stan.likelihood_data import Request, Subset, Units
 from brmspy.stan.likelihood_rows import ResponseShape, Rows, macros
 

@@ -10,12 +10,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.records import Observations
-from brmspy.distinct import distinct_rows
-from brmspy.families.intervals import Interval, censored_rows, censoring_interval, truncation_interval
+from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from brmspy.design.encoded import Observations
+from brmspy.families.censoring import Interval, censored_rows, censoring_interval, truncation_interval
 from brmspy.families.special import log_choose
-from brmspy.model.records import Response
+from brmspy.model.model import Response
 
 Unit = Literal["row", "cell", "outcome", "distinct"]
 """What one element stands for: a row; a cell's rows; a cell's rows with one outcome; all rows with one."""

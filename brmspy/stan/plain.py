@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from brmspy.model import GroupBlock, Model
+from brmspy.model.draws import first_guess
 from brmspy.model.names import predictor_tag
-from brmspy.model.start import first_guess
 from brmspy.stan.likelihood import render_likelihood
 from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
 from brmspy.stan.slots import Slot, model_slots

@@ -13,7 +13,7 @@ from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag
 from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
-from brmspy.priors.bounds import inside, unconstrain
+from brmspy.priors.density import inside, unconstrain
 from brmspy.stan.likelihood import Likelihood
 from brmspy.stan.likelihood_rows import macros
 from brmspy.stan.slots import Slot

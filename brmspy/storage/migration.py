@@ -7,8 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import PredictorDesign
-from brmspy.design.terms.special import KINDS
+from brmspy.design.encoded import KINDS, PredictorDesign
 from brmspy.model import BlockDraws, Draws, Model, Parameter, Predictor, bound_terms
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key

@@ -4,21 +4,18 @@ from typing import Any
 
 from brmspy import design, formula, model
 from brmspy.backends import FitSettings, SamplerSettings
-from brmspy.design import records as arrays
-from brmspy.design.expressions.polynomials import Polynomials
-from brmspy.design.recipe import ColumnType
-from brmspy.design.terms.contrasts import Contrast
-from brmspy.design.terms.special import KINDS, EncodedTerm
+from brmspy.design import encoded
+from brmspy.design.contrasts import Contrast, Polynomials
+from brmspy.design.encoded import KINDS, EncodedTerm
+from brmspy.design.table import ColumnType
 from brmspy.families import DISTRIBUTIONS, Family
-from brmspy.formula.splines import ThinPlate
 from brmspy.model.residuals import CorrelatedResponses, Independent
 from brmspy.posterior.convergence import Convergence
 from brmspy.posterior.diagnostics import Diagnostics
 from brmspy.posterior.modes import Modes
 from brmspy.posterior.record import Posterior
 from brmspy.priors.density import Density
-from brmspy.priors.statements import Prior, Priors, Target
-from brmspy.priors.table import PriorRow, PriorTable
+from brmspy.priors.statements import Prior, PriorRow, Priors, PriorTable, Target
 from brmspy.storage.errors import NewerFileError
 from brmspy.storage.registry import Converter, field_names, register, storable
 
@@ -39,11 +36,10 @@ RECORDS: dict[str, type] = {
     "column_type": ColumnType,
     "contrast": Contrast,
     "polynomials": Polynomials,
-    "thin_plate": ThinPlate,
-    "group_term": arrays.GroupTerm,
-    "predictor_design": arrays.PredictorDesign,
-    "observations": arrays.Observations,
-    "response_design": arrays.ResponseDesign,
+    "group_term": encoded.GroupTerm,
+    "predictor_design": encoded.PredictorDesign,
+    "observations": encoded.Observations,
+    "response_design": encoded.ResponseDesign,
     "independent_residuals": Independent,
     "correlated_responses": CorrelatedResponses,
     "density": Density,
@@ -72,6 +68,8 @@ RECORDS: dict[str, type] = {
     "diagnostics": Diagnostics,
 }
 
+for _kind in KINDS.values():
+    RECORDS.update(_kind.stored)
 for _tag, _record in RECORDS.items():
     storable(_tag)(_record)
 

@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.design.data.factors import Factor, are_numbers
-from brmspy.design.expressions.scales import codes_on_scale, scale_of
-from brmspy.design.expressions.variables import Variables
-from brmspy.design.naming import coefficient_name
-from brmspy.design.terms.coding import check_levels
-from brmspy.design.terms.matrices import MatrixBuilder, combinations, fill, width_of
-from brmspy.design.terms.special import Encoded
+from brmspy.design.encoded import Encoded, coefficient_name
+from brmspy.design.factors import Factor, are_numbers
+from brmspy.design.matrices import MatrixBuilder, check_levels, combinations, fill, width_of
+from brmspy.design.ordinal import codes_on_scale, scale_of
+from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Term, bind, indicator_coded, term_text
 from brmspy.parameters.declarations import Arrays, Declaration, Scalars, Simplex
@@ -67,12 +65,14 @@ class Monotonic(SpecialTerm):
                     f"{term_text(term)} has two mo() terms. Make one of them a factor or a number."
                 )
             codes, steps = _codes(coder.variables, call)
-            pieces = [coder.piece(variable, variable in indicators) for variable in term if variable != call]
+            coded_term = [
+                coder.code(variable, variable in indicators) for variable in term if variable != call
+            ]
             for variable in indicators:
                 coder.by_level[str(variable)].append(f"the term {term_text(term)}")
-            builder.reserve(width_of(pieces), len(monotonics), term_text(term))
-            for parts in combinations(pieces):
-                names = [piece.names[k] for piece, k in parts]
+            builder.reserve(width_of(coded_term), len(monotonics), term_text(term))
+            for parts in combinations(coded_term):
+                names = [coded.names[k] for coded, k in parts]
                 names.insert(term.index(call), str(call))
                 multiplier = np.empty(builder.rows)
                 fill(multiplier, parts)

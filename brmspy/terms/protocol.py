@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from brmspy.arrays import FloatArray
-from brmspy.design.terms.special import KINDS, EncodedTerm
+from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.parameters.declarations import Arrays, Declaration
 from brmspy.parameters.naming import Owner, ParameterClass, Section
 from brmspy.priors.scope import Parameter, Scope

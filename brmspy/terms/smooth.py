@@ -10,19 +10,66 @@ from typing import Any
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.design.naming import coefficient_name
-from brmspy.design.records import ColumnSource
-from brmspy.design.terms.coding import Coder
-from brmspy.design.terms.matrices import Columns, MatrixBuilder
-from brmspy.design.terms.special import Encoded
+from brmspy.design.encoded import Columns, ColumnSource, Encoded, coefficient_name
+from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Expression, Term, bind, option, term_text
-from brmspy.formula.splines import thin_plate
 from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars
 from brmspy.parameters.naming import B, Owner, ParameterClass, Section
 from brmspy.priors.matching import POSITIVE
 from brmspy.priors.scope import Parameter, Scope
 from brmspy.terms.protocol import SpecialTerm
+
+_MAX_SITES = 2_000
+_SITE_DECIMALS = 5
+"""Sites closer than this, in SDs of x, would make interpolation between them unstable."""
+
+
+@dataclass(frozen=True, eq=False)
+class ThinPlate:
+    """Each column is a natural cubic spline with a knot at every site, so its values there define it."""
+
+    centre: float
+    scale: float
+    sites: FloatArray
+    values: FloatArray
+    """Sites by penalised columns. Their curvature penalty is a multiple of the identity."""
+
+    def standardise(self, x: FloatArray) -> FloatArray:
+        return (x - self.centre) / self.scale
+
+    def penalised(self, x: FloatArray) -> FloatArray:
+        from scipy.interpolate import CubicSpline
+
+        spline, z = CubicSpline(self.sites, self.values, bc_type="natural"), self.standardise(x)
+        inside = np.clip(z, self.sites[0], self.sites[-1])
+        columns, beyond = spline(inside), z != inside
+        columns[beyond] += (z - inside)[beyond, None] * spline(inside[beyond], 1)
+        return columns
+
+
+def thin_plate(x: FloatArray, size: int, label: str) -> ThinPlate:
+    """A basis of `size` functions, two of which are the unpenalised constant and line."""
+    from formulae.transforms import ThinPlateRegressionSpline
+
+    centre, scale = float(x.mean()), float(x.std()) or 1.0
+    sites = np.unique(np.round((x - centre) / scale, _SITE_DECIMALS))
+    if len(sites) < size:
+        mend = f"Set k = {len(sites)} or less." if len(sites) > 2 else "Use it as a plain predictor."
+        raise BrmspyError(f"{label} needs {size} different values, but has {len(sites)}. {mend}")
+    sites = sites[np.linspace(0, len(sites) - 1, min(len(sites), _MAX_SITES)).round().astype(int)]
+    spline = ThinPlateRegressionSpline()
+    try:
+        basis = spline(sites, df=size, center=False, max_knots=_MAX_SITES)
+        whitened = spline.to_random()[:, 2:]
+    except ValueError:
+        raise BrmspyError(
+            f"The values in {label} are too bunched for this basis. Lower k, or transform them."
+        ) from None
+    # mgcv divides the penalty by this ratio of norms, which frees the SD of x's units.
+    ratio = np.linalg.norm(spline.penalty_matrix, 1) / np.linalg.norm(basis, np.inf) ** 2
+    return ThinPlate(centre, scale, sites, whitened * np.sqrt(ratio))
+
 
 DEFAULT_BASIS, MAX_BASIS = 10, 200
 _ARGUMENTS = ("x", "k", "by", "bs")
@@ -42,6 +89,7 @@ class Smooth(SpecialTerm):
     matrix: FloatArray
 
     function = "s"
+    stored = {"thin_plate": ThinPlate}
     template = "terms/smooth"
     classes = (_BS, _SDS, _S)
     advice = "Write s(x, by = f) for a smooth at each level."
@@ -86,7 +134,7 @@ def _encode(builder: MatrixBuilder, call: Call, terms: Sequence[Term]) -> tuple[
     size = option(call, arguments, "k", DEFAULT_BASIS)
     if not 3 <= size <= MAX_BASIS or option(call, arguments, "bs", "tp") != "tp":
         raise BrmspyError(f'In {call}, k must be from 3 to {MAX_BASIS}, and the only basis is bs = "tp".')
-    by = coder.piece(arguments["by"], coder.is_factor(arguments["by"])) if "by" in arguments else None
+    by = coder.code(arguments["by"], coder.is_factor(arguments["by"])) if "by" in arguments else None
     builder.reserve(size * (len(by.names) if by else 1), 0, str(call))
     line, curves = _centred_basis(builder, call, size)
     name = coefficient_name(f"s{arguments['x']}")

@@ -62,9 +62,9 @@ def test_a_loaded_fit_is_the_same_fit(tmp_path, name):
 def test_loading_derives_neither_priors_nor_coding_again(tmp_path, monkeypatch):
     fit = made_up_fit("y ~ f", contrasts={"f": "sum"}, sample_prior="yes")
     path, expected = fit.save(tmp_path / "fit"), scores(fit, study())
-    monkeypatch.setattr("brmspy.model.building.build.ResponseDefaults", None)
+    monkeypatch.setattr("brmspy.model.build.ResponseDefaults", None)
     monkeypatch.setattr("brmspy.posterior.record.prior_draws", None)
-    monkeypatch.setitem(sys.modules["brmspy.design.terms.contrasts"].SCHEMES, "sum", None)
+    monkeypatch.setitem(sys.modules["brmspy.design.contrasts"].SCHEMES, "sum", None)
     np.testing.assert_array_equal(scores(bp.load(path), study()), expected)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special, stats
 
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families import DISTRIBUTIONS, DparValues
 
 ROWS = 12

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import integrate, special, stats
 
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families import DparValues, Family, brmsfamily
 from tests.families.cases import (
     CASES,

@@ -8,8 +8,8 @@ import stanli
 
 from brmspy.backends.encoding import to_json
 from brmspy.families import DparValues
+from brmspy.model.model import Model, Response
 from brmspy.model.names import predictor_tag, response_suffix
-from brmspy.model.records import Model, Response
 from brmspy.model.residuals import CorrelatedResponses, Independent, Outcome
 from brmspy.stan.functions import definitions_for
 from brmspy.stan.likelihood import render_likelihood

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, log_likelihood
 from brmspy.families.special import log_skew_normal_cdf
 from tests.families.cases import CASES, ROWS, observe, term_sets, true_log_likelihood, typical_values

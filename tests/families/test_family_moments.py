@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import (
     DISTRIBUTIONS,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import brmspy.families as families
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.errors import BrmspyError
 from brmspy.families import DISTRIBUTIONS, LINKS, DparValues, brmsfamily, log_likelihood, resolve_family
 from tests.families.cases import CASES, INVERSE_LINKS, observe, term_sets

@@ -7,7 +7,7 @@ import pandas as pd
 
 from brmspy.model import Draws, build_model, declarations, specify
 from brmspy.parameters.declarations import Correlations, Ordered, Simplex
-from brmspy.priors.matrices import sample_lkj
+from brmspy.priors.distributions import sample_lkj
 
 
 def make_data(n=120):

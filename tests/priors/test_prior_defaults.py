@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from brmspy.families import brmsfamily
-from brmspy.priors.defaults import ResponseDefaults
+from brmspy.priors.scope import ResponseDefaults
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from scipy import integrate, special, stats
 
 from brmspy.errors import BrmspyError
 from brmspy.priors.density import bounded_density
-from brmspy.priors.distributions import DISTRIBUTIONS, SPECIAL_CASES
-from brmspy.priors.matrices import (
+from brmspy.priors.distributions import (
+    DISTRIBUTIONS,
+    SPECIAL_CASES,
     dirichlet_log_density,
     inverse_wishart_log_density,
     lkj_log_density,

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from brmspy.errors import BrmspyError
 from brmspy.priors import Target, collect_priors, prior, set_prior
-from brmspy.priors.defaults import location_and_scale
 from brmspy.priors.parsing import ParsedPrior, parse_prior
+from brmspy.priors.scope import location_and_scale
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import ModuleType
 import pytest
 from jinja2 import ChoiceLoader, DictLoader
 
-from brmspy.design.terms.special import KINDS
+from brmspy.design.encoded import KINDS
 from brmspy.stan.templates import environment
 
 MANUAL = Path(__file__).parents[2] / "docs" / "architecture.md"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import brmspy as bp
-from brmspy.design.terms.special import KINDS
+from brmspy.design.encoded import KINDS
 from brmspy.model import build_model, design_cells, linear_predictor, specify
 from brmspy.stan import translate
 from tests.model.examples import random_draws

@@ -10,7 +10,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.criteria.scored import Outcome, Scored
-from brmspy.design.rows import places_of
+from brmspy.design.design import places_of
 from brmspy.errors import BrmspyError, listing
 
 

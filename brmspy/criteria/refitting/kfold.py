@@ -19,7 +19,7 @@ from brmspy.criteria.refitting.folds import Plan
 from brmspy.criteria.refitting.refits import Refit, check_refits, refit_all, refit_problems
 from brmspy.criteria.refitting.scoring import HeldOut, hold_out
 from brmspy.criteria.scored import Scored, describe
-from brmspy.design.naming import response_name
+from brmspy.design.encoded import response_name
 from brmspy.display import Block, Paragraph
 from brmspy.errors import BrmspyError
 from brmspy.model import Model

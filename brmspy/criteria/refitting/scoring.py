@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from brmspy.criteria.groupings import members_of
 from brmspy.criteria.new_levels.integration import Integrator
 from brmspy.criteria.pointwise import row_chunks
 from brmspy.criteria.psis import log_mean
 from brmspy.criteria.scored import Scored
-from brmspy.distinct import distinct_rows
 from brmspy.families import expected_value
 from brmspy.model import Model, design_cells, dpar_values, identical_rows, take_observations, take_rows
 from brmspy.posterior import Posterior

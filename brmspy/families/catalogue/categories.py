@@ -4,10 +4,10 @@ import numpy as np
 from numpy.random import Generator
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families.distribution import Distribution, Support
 from brmspy.families.links import CDF_LINKS, POSITIVE_LINKS, Link
-from brmspy.families.parameters import Dpar, Parameters
+from brmspy.families.parameters import Dpar, FamilyParameters
 from brmspy.families.special import log1m_exp, log_diff_exp, patch
 
 
@@ -15,7 +15,7 @@ class _Categories(Distribution):
     support = Support("one of its categories", 0, closed=True)
     terms = ("weights",)
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         reached = np.cumsum(self.mean(p)[..., :-1], axis=-1)
         return np.sum(rng.random((*shape, 1)) >= reached, axis=-1, dtype=float)
 
@@ -37,11 +37,11 @@ class Cumulative(_Categories):
     )
     kind = "ordinal"
 
-    def _edges(self, p: Parameters) -> FloatArray:
+    def _edges(self, p: FamilyParameters) -> FloatArray:
         end = np.full((*p.thresholds.shape[:-1], 1), np.inf)
         return np.concatenate([-end, p.thresholds, end], axis=-1)
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         edges, eta, link = self._edges(p), p.values["mu"], p.links["mu"]
         start, end = edges[..., _codes(y)] - eta, edges[..., _codes(y) + 1] - eta
         if "disc" in p.values:
@@ -51,7 +51,7 @@ class Cumulative(_Categories):
             return link.log_inverse(end) + link.log1m_inverse(start) + gaps[..., _codes(y)]
         return _log_mass(link, start, end)
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         # With categories on the first axis, every step runs over long stretches of memory.
         link, disc = p.links["mu"], p["disc"] if "disc" in p.values else 1.0
         thresholds = np.moveaxis(p.thresholds, -1, 0)[..., None]
@@ -78,15 +78,15 @@ class Categorical(_Categories):
     dpars = (Dpar("mu", ("logit",)),)
     kind = "categorical"
 
-    def _log_probabilities(self, p: Parameters) -> FloatArray:
+    def _log_probabilities(self, p: FamilyParameters) -> FloatArray:
         """With categories on the first axis, over which sums are fastest."""
         odds = np.stack(np.broadcast_arrays(0.0, *p.values.values()))
         odds -= odds.max(axis=0)
         return odds - np.log(np.exp(odds).sum(axis=0))
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         logs = self._log_probabilities(p)
         return np.take_along_axis(logs, _codes(y).reshape((1,) * (logs.ndim - 1) + (-1,)), axis=0)[0]
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         return np.moveaxis(np.exp(self._log_probabilities(p)), 0, -1)

@@ -5,10 +5,10 @@ from numpy.random import Generator
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families.distribution import COUNTS, Distribution, centre_and_spread, share
 from brmspy.families.links import POSITIVE_LINKS
-from brmspy.families.parameters import Dpar, Parameters, precision
+from brmspy.families.parameters import Dpar, FamilyParameters, precision
 from brmspy.families.special import log1p_exp, log_beta_tail, log_gamma_tail, log_rising_ratio, times_log
 
 _RATE = Dpar("mu", (*POSITIVE_LINKS, "sqrt"), 0)
@@ -27,19 +27,19 @@ class Poisson(Distribution):
     kind = "count"
     support = COUNTS
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         return times_log(y, p.log("mu")) - p["mu"] - special.gammaln(y + 1)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         return log_gamma_tail(x + 1, p["mu"], not upper)
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         return self.log_density(x, p) + p.log("mu")
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["mu"]
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return _sample_poisson(rng, p["mu"], shape)
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -52,22 +52,22 @@ class NegativeBinomial(Distribution):
     kind = "count"
     support = COUNTS
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         shape, log_mu = p["shape"], p.log("mu")
         spread = (y + shape) * log1p_exp(log_mu - p.log("shape"))
         return _log_coefficient(y, shape) + times_log(y, log_mu) - spread
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         log_odds = p.log("mu") - p.log("shape")
         return log_beta_tail(p["shape"], x + 1, -log1p_exp(log_odds), -log1p_exp(-log_odds), upper)
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         return self.log_density(x, p) + p.log("mu") + np.log1p(x / p["shape"])
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["mu"] * (1 + p["mu"] / p["shape"])
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return _sample_poisson(rng, rng.standard_gamma(p["shape"], shape) * p["mu"] / p["shape"], shape)
 
     def start(self, observations: Observations) -> dict[str, float]:

@@ -5,11 +5,11 @@ from numpy.random import Generator
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families.catalogue.real import log_normal_mass
 from brmspy.families.distribution import POSITIVE, Distribution, centre_and_spread
 from brmspy.families.links import POSITIVE_LINKS
-from brmspy.families.parameters import SIGMA, Dpar, Parameters, precision
+from brmspy.families.parameters import SIGMA, Dpar, FamilyParameters, precision
 from brmspy.families.special import LOG_ROOT_TWO_PI, log1m_exp, log_diff_exp, log_gamma_tail
 
 _MEAN = Dpar("mu", (*POSITIVE_LINKS, "inverse"), 0)
@@ -31,30 +31,30 @@ class Lognormal(Distribution):
     normal_scale = np.log
     models_log = True
 
-    def _standardise(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def _standardise(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         return (np.log(np.maximum(x, 0)) - p["mu"]) / p["sigma"]
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         log_jacobian = np.log(np.where(y > 0, y, 1))
         return -0.5 * self._standardise(y, p) ** 2 - (p.log("sigma") + LOG_ROOT_TWO_PI) - log_jacobian
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         z = self._standardise(x, p)
         return special.log_ndtr(-z if upper else z)
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         return np.exp(p["mu"] + p["sigma"] ** 2 / 2)
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         start, end = (self._standardise(x, p) - p["sigma"] for x in (lower, upper))
         return np.exp(p["mu"] + p["sigma"] ** 2 / 2 + log_normal_mass(start, end) - log_mass)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return np.expm1(p["sigma"] ** 2) * self.mean(p) ** 2
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return np.exp(p["mu"] + p["sigma"] * rng.standard_normal(shape))
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -75,24 +75,24 @@ class ShiftedLognormal(Distribution):
     def upper_bound(self, dpar: Dpar, observations: Observations) -> float:
         return float(_positive_values(observations).min(initial=np.inf)) if dpar.name == "ndt" else dpar.upper
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         return self.unshifted.log_density(y - p["ndt"], p)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         return self.unshifted.log_tail(x - p["ndt"], p, upper)
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         return p["ndt"] + self.unshifted.mean(p)
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         return p["ndt"] + self.unshifted.truncated_mean(lower - p["ndt"], upper - p["ndt"], log_mass, p)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return self.unshifted.variance(p)
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return p["ndt"] + self.unshifted.sample(rng, p, shape)
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -107,24 +107,24 @@ class Gamma(Distribution):
     dpars = (_MEAN, precision("shape"))
     support = POSITIVE
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         shape, log_ratio = p["shape"], np.log(y) - p.log("mu")
         constant = shape * p.log("shape") - special.gammaln(shape)
         return shape * (log_ratio - np.exp(log_ratio)) + constant - np.log(y)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         return log_gamma_tail(p["shape"], x * p["shape"] / p["mu"], upper)
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         start, end = (np.maximum(x, 0) * p["shape"] / p["mu"] for x in (lower, upper))
         return np.exp(p.log("mu") + _log_gamma_mass(p["shape"] + 1, start, end) - log_mass)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["mu"] ** 2 / p["shape"]
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return rng.standard_gamma(p["shape"], shape) * p["mu"] / p["shape"]
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -139,35 +139,35 @@ class Weibull(Distribution):
     dpars: tuple[Dpar, ...] = (_MEAN, precision("shape"))
     support = POSITIVE
 
-    def _shape(self, p: Parameters) -> FloatArray:
+    def _shape(self, p: FamilyParameters) -> FloatArray:
         return p["shape"]
 
-    def _log_hazard(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def _log_hazard(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         """The log of the cumulative hazard."""
         shape = self._shape(p)
         return shape * (np.log(np.maximum(x, 0)) - p.log("mu") + special.gammaln(1 + 1 / shape))
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         log_hazard = self._log_hazard(y, p)
         return log_hazard - np.exp(log_hazard) + np.log(self._shape(p)) - np.log(y)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         log_hazard = self._log_hazard(x, p)
         if upper:
             return -np.exp(log_hazard)
         return np.where(log_hazard < -36, log_hazard, log1m_exp(-np.exp(log_hazard)))
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         start, end = (np.exp(self._log_hazard(x, p)) for x in (lower, upper))
         return np.exp(p.log("mu") + _log_gamma_mass(1 + 1 / self._shape(p), start, end) - log_mass)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         power = 1 / self._shape(p)
         return p["mu"] ** 2 * np.expm1(special.gammaln(1 + 2 * power) - 2 * special.gammaln(1 + power))
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         power = 1 / self._shape(p)
         return p["mu"] / special.gamma(1 + power) * rng.standard_exponential(shape) ** power
 
@@ -180,7 +180,7 @@ class Exponential(Weibull):
     name = "exponential"
     dpars = (_MEAN,)
 
-    def _shape(self, p: Parameters) -> FloatArray:
+    def _shape(self, p: FamilyParameters) -> FloatArray:
         return np.ones(1)
 
 

@@ -7,11 +7,11 @@ from numpy.random import Generator
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
+from brmspy.families.censoring import log_mass_between
 from brmspy.families.distribution import COUNTS, Distribution, Support, centre_and_spread, share
-from brmspy.families.intervals import log_mass_between
 from brmspy.families.links import CDF_LINKS, LINKS
-from brmspy.families.parameters import PROPORTION, Parameters, precision
+from brmspy.families.parameters import PROPORTION, FamilyParameters, precision
 from brmspy.families.special import log_beta_tail, log_choose, log_rising_ratio, times_log
 
 
@@ -22,16 +22,16 @@ class Bernoulli(Distribution):
     support = Support("0 or 1", 0, 1, closed=True, advice="For counts of successes, use binomial.")
     terms = ("weights",)
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         link = p.links["mu"]
         if link.is_symmetric:
             return link.log_inverse((2 * y - 1) * p.values["mu"])
         return np.where(y == 1, p.log("mu"), p.log1m("mu"))
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["mu"] * (1 - p["mu"])
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return (rng.random(shape) < p["mu"]).astype(float)
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -45,24 +45,24 @@ class Binomial(Distribution):
     support = replace(COUNTS, advice="Give the number of successes, not their proportion.")
     terms = ("trials", "weights", "cens", "trunc")
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         return (
             log_choose(p["trials"], y) + times_log(y, p.log("mu")) + times_log(p["trials"] - y, p.log1m("mu"))
         )
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         return log_beta_tail(p["trials"] - x, x + 1, p.log1m("mu"), p.log("mu"), upper)
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         return self.log_density(x, p) + p.log("mu") + np.log(p["trials"] - x)
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         return p["trials"] * p["mu"]
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["trials"] * p["mu"] * (1 - p["mu"])
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return rng.binomial(p["trials"].astype(np.int64), p["mu"], shape).astype(float)
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -70,11 +70,11 @@ class Binomial(Distribution):
         return {"mu": share(observations.y.sum(), observations.trials.sum())}
 
 
-def _beta_shapes(p: Parameters) -> tuple[FloatArray, FloatArray]:
+def _beta_shapes(p: FamilyParameters) -> tuple[FloatArray, FloatArray]:
     return p["mu"] * p["phi"], np.exp(p.log1m("mu")) * p["phi"]
 
 
-def _sample_beta(rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+def _sample_beta(rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
     first, second = (np.maximum(value, np.finfo(float).tiny) for value in _beta_shapes(p))
     return rng.beta(first, second, shape)
 
@@ -86,13 +86,13 @@ class BetaBinomial(Distribution):
     support = Binomial.support
     terms = Binomial.terms
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         first, second = _beta_shapes(p)
         trials = p["trials"]
         spread = log_rising_ratio(first, y) + log_rising_ratio(second, trials - y)
         return Binomial().log_density(y, p) + spread - log_rising_ratio(p["phi"], trials)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         first, last = (x + 1, p["trials"]) if upper else (np.zeros(1), x)
         total = np.full(1, -np.inf)
         for step in range(int(np.max(last - first)) + 1):
@@ -100,16 +100,16 @@ class BetaBinomial(Distribution):
             total = np.logaddexp(total, np.where(first + step <= last, term, -np.inf))
         return total
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         return self.log_density(x, p) + np.log((p["trials"] - x) * (p["mu"] + x / p["phi"]))
 
-    def mean(self, p: Parameters) -> FloatArray:
+    def mean(self, p: FamilyParameters) -> FloatArray:
         return p["trials"] * p["mu"]
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return Binomial().variance(p) * (p["phi"] + p["trials"]) / (p["phi"] + 1)
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return rng.binomial(p["trials"].astype(np.int64), _sample_beta(rng, p, shape)).astype(float)
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -126,26 +126,28 @@ class Beta(Distribution):
         advice="Divide percentages by 100, and use zero_one_inflated_beta if there are exact 0s or 1s.",
     )
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         first, second = _beta_shapes(p)
         constant = special.gammaln(p["phi"]) - special.gammaln(first) - special.gammaln(second)
         return constant + (first - 1) * np.log(y) + (second - 1) * np.log1p(-y)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         return log_beta_tail(*_beta_shapes(p), np.log(x), np.log1p(-x), upper)
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         # y times the density is mu times the density whose first shape is greater by one.
         first, phi = _beta_shapes(p)[0] + 1, p["phi"] + 1
-        weighted = Parameters({"mu": first / phi, "phi": phi}, dict.fromkeys(p.values, LINKS["identity"]))
+        weighted = FamilyParameters(
+            {"mu": first / phi, "phi": phi}, dict.fromkeys(p.values, LINKS["identity"])
+        )
         return p["mu"] * np.exp(log_mass_between(self, lower, upper, weighted) - log_mass)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["mu"] * (1 - p["mu"]) / (1 + p["phi"])
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return _sample_beta(rng, p, shape)
 
     def start(self, observations: Observations) -> dict[str, float]:

@@ -5,10 +5,10 @@ from numpy.random import Generator
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.design.records import Observations
+from brmspy.design.encoded import Observations
 from brmspy.families.distribution import Distribution, between, centre_and_spread
 from brmspy.families.links import CDF_LINKS, LINKS, POSITIVE_LINKS
-from brmspy.families.parameters import SIGMA, Dpar, Parameters
+from brmspy.families.parameters import SIGMA, Dpar, FamilyParameters
 from brmspy.families.special import (
     LOG_HALF,
     LOG_ROOT_TWO_PI,
@@ -28,7 +28,7 @@ _LOCATION = Dpar("mu", _MEAN_LINKS + CDF_LINKS)
 class _LocationScale(Distribution):
     noise: str | None = "sigma"
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["sigma"] ** 2
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -36,7 +36,7 @@ class _LocationScale(Distribution):
         return {"mu": mu, "sigma": sigma}
 
 
-def _standardise(y: FloatArray, p: Parameters) -> FloatArray:
+def _standardise(y: FloatArray, p: FamilyParameters) -> FloatArray:
     return (y - p["mu"]) / p["sigma"]
 
 
@@ -47,17 +47,17 @@ class Gaussian(_LocationScale):
     normal_scale = staticmethod(LINKS["identity"].apply)
     allows_rescor = True
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         return -0.5 * _standardise(y, p) ** 2 - (p.log("sigma") + LOG_ROOT_TWO_PI)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         z = _standardise(x, p)
         return special.log_ndtr(-z if upper else z)
 
-    def log_deficit(self, x: FloatArray, p: Parameters) -> FloatArray:
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         return self.log_density(x, p) + 2 * p.log("sigma")
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return p["mu"] + p["sigma"] * rng.standard_normal(shape)
 
 
@@ -73,12 +73,12 @@ class Student(_LocationScale):
     has_heavy_tails = True
     rival_values = (("nu", 1.2), ("nu", 50.0))
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         nu = p["nu"]
         constant = log_rising_ratio(nu / 2, 0.5) - LOG_ROOT_TWO_PI - p.log("sigma")
         return constant - (nu + 1) / 2 * np.log1p(_standardise(y, p) ** 2 / nu)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         z = -_standardise(x, p) if upper else _standardise(x, p)
         ratio = z * z / p["nu"]
         outer = LOG_HALF + log_beta_tail(
@@ -87,7 +87,7 @@ class Student(_LocationScale):
         return np.where(z < 0, outer, np.log1p(-np.exp(outer)))
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         def deficit(x: FloatArray) -> FloatArray:
             spread = (p["nu"] + _standardise(x, p) ** 2) / (p["nu"] - 1) * p["sigma"] ** 2
@@ -95,10 +95,10 @@ class Student(_LocationScale):
 
         return p["mu"] - between(deficit, lower, upper)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["sigma"] ** 2 * p["nu"] / np.maximum(p["nu"] - 2, 0)
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return p["mu"] + p["sigma"] * rng.standard_t(p["nu"], shape)
 
     def start(self, observations: Observations) -> dict[str, float]:
@@ -124,31 +124,31 @@ class SkewNormal(_LocationScale):
     terms = ("weights", "se", "cens", "trunc")
     rival_values = (("alpha", -4.0), ("alpha", 4.0))
 
-    def _direct(self, p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:
+    def _direct(self, p: FamilyParameters) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The usual location and scale, and the mean in that scale's units."""
         shift = np.sqrt(2 / np.pi) * p["alpha"] / np.hypot(1, p["alpha"])
         scale = p["sigma"] / np.sqrt(1 - shift**2)
         return p["mu"] - scale * shift, scale, shift
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         location, scale, _ = self._direct(p)
         z = (y - location) / scale
         return log_normal_density(z) + special.log_ndtr(p["alpha"] * z) + np.log(2 / scale)
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         location, scale, _ = self._direct(p)
         sign = -1 if upper else 1
         return log_skew_normal_cdf(sign * (x - location) / scale, sign * p["alpha"])
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         location, scale, shift = self._direct(p)
         start, end = ((x - location) / scale * np.hypot(1, p["alpha"]) for x in (lower, upper))
         edges = between(lambda x: np.exp(self.log_density(x, p) - log_mass), lower, upper)
         return location + scale * (shift * np.exp(log_normal_mass(start, end) - log_mass) - scale * edges)
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         location, scale, _ = self._direct(p)
         z = p["alpha"] * np.abs(rng.standard_normal(shape)) + rng.standard_normal(shape)
         return location + scale / np.hypot(1, p["alpha"]) * z
@@ -171,7 +171,7 @@ class ExGaussian(_LocationScale):
         Dpar("beta", POSITIVE_LINKS, 0, np.inf, None, "normal(1.7, 1.3)"),
     )
 
-    def _parts(self, x: FloatArray, p: Parameters) -> tuple[FloatArray, FloatArray]:
+    def _parts(self, x: FloatArray, p: FamilyParameters) -> tuple[FloatArray, FloatArray]:
         """x on the normal part's scale, and log(beta * density)."""
         z, ratio = (x - p["mu"] + p["beta"]) / p["sigma"], p["sigma"] / p["beta"]
         direct = special.log_ndtr(z - ratio) + ratio * (ratio / 2 - z)
@@ -180,17 +180,17 @@ class ExGaussian(_LocationScale):
             direct, z - ratio < -30, lambda z, r: log_scaled_normal_cdf(z - r) - z * z / 2, z, ratio
         )
 
-    def log_density(self, y: FloatArray, p: Parameters) -> FloatArray:
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         return self._parts(y, p)[1] - p.log("beta")
 
-    def log_tail(self, x: FloatArray, p: Parameters, upper: bool) -> FloatArray:
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
         z, carried_over = self._parts(x, p)
         if upper:
             return np.logaddexp(special.log_ndtr(-z), carried_over)
         return log_diff_exp(special.log_ndtr(z), carried_over)
 
     def truncated_mean(
-        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: Parameters
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
         def deficit(x: FloatArray) -> FloatArray:
             z, carried_over = self._parts(x, p)
@@ -200,10 +200,10 @@ class ExGaussian(_LocationScale):
 
         return p["mu"] - between(deficit, lower, upper)
 
-    def variance(self, p: Parameters) -> FloatArray:
+    def variance(self, p: FamilyParameters) -> FloatArray:
         return p["sigma"] ** 2 + p["beta"] ** 2
 
-    def sample(self, rng: Generator, p: Parameters, shape: tuple[int, ...]) -> FloatArray:
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
         return (
             p["mu"]
             + p["sigma"] * rng.standard_normal(shape)

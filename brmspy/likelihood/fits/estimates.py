@@ -16,7 +16,7 @@ from brmspy.likelihood.fits.submodel import Submodel
 from brmspy.likelihood.fits.whitening import Columns
 from brmspy.likelihood.search.derivatives import Evaluation
 from brmspy.likelihood.search.quadratic import flat_directions, inverse_root
-from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.dense import flatten, sandwich
 
 
@@ -146,7 +146,7 @@ class Estimates(ABC):
         if any(effects[factor].matrix.any() for factor in active):
             both = [joined(columns.user_effects[i], effects[i], self.relative_factors[i]) for i in active]
             within, slopes = given_effects(
-                Rows(np.vstack([columns.fixed, slopes]), both), self._working_weights
+                MixedDesign(np.vstack([columns.fixed, slopes]), both), self._working_weights
             )
         return np.sqrt(
             self.sigma**2 * within + np.einsum("np,np->n", slopes @ self._working_covariance, slopes)

@@ -16,7 +16,7 @@ from brmspy.likelihood.fits.whitening import Columns, Structure
 from brmspy.likelihood.search.descent import Optimum
 from brmspy.likelihood.search.quadratic import differences, inverse_root
 from brmspy.likelihood.search.starts import minimise
-from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.system import factorise
 
 
@@ -40,7 +40,7 @@ class LaplaceProblem:
         """As `LinearProblem.fit`."""
         submodel = Submodel(self.columns.effect_triangles, structure)
         chosen = submodel.working_effects(self.columns.effects)
-        objective = LaplaceDeviance(Rows(self.columns.fixed, chosen), self.response, self.offset)
+        objective = LaplaceDeviance(MixedDesign(self.columns.fixed, chosen), self.response, self.offset)
         if start:
             matrix, coefficients = (
                 submodel.working_matrix(start.relative_factors),
@@ -53,7 +53,7 @@ class LaplaceProblem:
         )
         return LaplaceEstimates(self, submodel, optimum)
 
-    def _rough_coefficients(self, rows: Rows) -> FloatArray:
+    def _rough_coefficients(self, rows: MixedDesign) -> FloatArray:
         """One weighted least-squares step from the rows' own estimates."""
         predictor = self.response.rough_predictor()
         terms = self.response.terms(predictor)

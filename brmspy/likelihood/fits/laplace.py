@@ -14,7 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.likelihood.fits.responses import CountResponse
 from brmspy.likelihood.search.covariance import Point
 from brmspy.likelihood.search.derivatives import Gradient, average_information, trace_terms
-from brmspy.solver.crossproducts import Rows
+from brmspy.solver.crossproducts import MixedDesign
 from brmspy.solver.elimination import Elimination, row_variances
 from brmspy.solver.system import Direct
 
@@ -25,7 +25,7 @@ SETTLED = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class LaplaceDeviance:
-    rows: Rows
+    rows: MixedDesign
     response: CountResponse
     offset: FloatArray
 

@@ -18,9 +18,8 @@ from brmspy.likelihood.fits.whitening import Columns, Structure
 from brmspy.likelihood.search.descent import Optimum
 from brmspy.likelihood.search.quadratic import differences
 from brmspy.likelihood.search.starts import minimise
-from brmspy.solver.crossproducts import CrossProducts, Effects, Rows
+from brmspy.solver.crossproducts import CrossProducts, EffectLayout, Effects, MixedDesign
 from brmspy.solver.dense import multiply
-from brmspy.solver.layout import Layout
 
 
 class LinearProblem:
@@ -51,7 +50,7 @@ class LinearProblem:
             weights = precisions * (1 if weights is None else weights)
         self.weights = np.ones(len(y)) if weights is None else weights
         self.columns = Columns(fixed, effects, weights, weights)
-        self.rows = Rows(self.columns.fixed, self.columns.effects)
+        self.rows = MixedDesign(self.columns.fixed, self.columns.effects)
         self.cross = self.rows.cross(weights)
         self._set_response(y)
 
@@ -113,7 +112,11 @@ class LinearProblem:
         )
 
     def _squares_at(
-        self, maps: Mapping[int, FloatArray], layout: Layout, coefficients: FloatArray, effects: FloatArray
+        self,
+        maps: Mapping[int, FloatArray],
+        layout: EffectLayout,
+        coefficients: FloatArray,
+        effects: FloatArray,
     ) -> float:
         stacked = np.zeros(self.rows.layout.size)
         for factor, values in zip(maps, layout.split(effects), strict=True):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.solver.crossproducts import Effects, Rows
+from brmspy.solver.crossproducts import Effects, MixedDesign
 from brmspy.solver.elimination import Elimination, row_variances
 
 
@@ -13,7 +13,7 @@ def joined(old: Effects, new: Effects, root: FloatArray) -> Effects:
     return Effects(np.append(old.index, new.index), matrix, max(old.n_levels, new.n_levels))
 
 
-def given_effects(rows: Rows, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+def given_effects(rows: MixedDesign, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """For the rows past those with weights: their effects' variance, and their slopes in the coefficients.
 
     Adding them with no weight makes the selected inverse cover their combinations of levels.

@@ -8,7 +8,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
-from brmspy.families.intervals import is_truncated
+from brmspy.families.censoring import is_truncated
 from brmspy.likelihood.fits.generalised import LaplaceProblem
 from brmspy.likelihood.fits.linear import LinearProblem
 from brmspy.likelihood.fits.responses import BINOMIAL_LINKS, Binomial, Poisson

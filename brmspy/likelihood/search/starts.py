@@ -10,7 +10,7 @@ from brmspy.arrays import FloatArray
 from brmspy.likelihood.search.covariance import Point, Space
 from brmspy.likelihood.search.derivatives import State
 from brmspy.likelihood.search.descent import NEGLIGIBLE, Optimum, approach, attempt, descend
-from brmspy.solver.layout import Layout
+from brmspy.solver.crossproducts import EffectLayout
 
 CHEAP = 1500
 """Up to this many effects, further starts cost little."""
@@ -20,7 +20,7 @@ FEW_LEVELS = 5
 
 def minimise(
     evaluate: Callable[[Point], State],
-    layout: Layout,
+    layout: EffectLayout,
     space: Space,
     matrix: FloatArray | None,
     coefficients: FloatArray,
@@ -44,7 +44,7 @@ def minimise(
     return best
 
 
-def _further_starts(layout: Layout, found: Point) -> Iterator[FloatArray]:
+def _further_starts(layout: EffectLayout, found: Point) -> Iterator[FloatArray]:
     """Rival peaks differ in which variances are zero, so start high, at zero and, in small data, anywhere."""
     size, is_singular = found.space.size, not found.sds.all()
     if is_singular or layout.size <= CHEAP:

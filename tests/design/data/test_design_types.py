@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from brmspy.design.data.floats import plain_number, widened
+from brmspy.design.factors import plain_number, widened
 from brmspy.errors import BrmspyError
 from tests.design.building import assert_same, crossed, design, mu, observations, predictor
 

@@ -1,1 +1,0 @@
-"""The value of an expression of columns, such as `scale(x)` or `factor(g)`."""

@@ -1,0 +1,213 @@
+"""The right-hand side of one formula as arrays, with each row's level of every grouping factor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from brmspy.arrays import IntArray
+from brmspy.design.encoded import (
+    KINDS,
+    Columns,
+    EncodedTerm,
+    GroupDistribution,
+    GroupTerm,
+    PredictorDesign,
+    kind_of_term,
+    special_call,
+)
+from brmspy.design.factors import Factor
+from brmspy.design.matrices import MatrixBuilder
+from brmspy.design.newdata import refuse_respelled, why_unknown
+from brmspy.design.recipe import INTERCEPT
+from brmspy.design.variables import Variables
+from brmspy.errors import BrmspyError, listing
+from brmspy.formula import Bar, Call, Expression, Formula, Terms, bind, is_call, term_text, walk
+
+
+class PredictorBuilder:
+    def __init__(
+        self, builder: MatrixBuilder, groups: Collection[str] | None = None, allow_new_levels: bool = False
+    ) -> None:
+        self.builder, self.variables = builder, builder.coder.variables
+        self.groups, self.allow_new_levels = groups, allow_new_levels
+        self._indices: dict[str, tuple[tuple[str, ...], IntArray]] = {}
+
+    def build(self, formula: Formula) -> PredictorDesign:
+        population = _with_reserved_intercept(formula.population)
+        _check_special_terms(formula)
+        plain = tuple(term for term in population.terms if kind_of_term(term) is None)
+        columns = self.builder.build(plain, population.intercept)
+        is_centred = formula.population.intercept and self.variables.recipe.center
+        classes = ["Intercept" if is_centred and not source.order else "b" for source in columns.sources]
+        special: list[EncodedTerm] = []
+        for _, kind in sorted(KINDS.items()):
+            if own := [term for term in population.terms if kind_of_term(term) is kind]:
+                encoded = kind.encode(self.builder, own, population.terms)
+                special += encoded.terms
+                if encoded.columns is not None:
+                    columns = columns.beside(encoded.columns)
+                    classes += [encoded.class_] * len(encoded.columns.coefs)
+        centres = self.variables.remember(
+            f"centres of {formula.right}",
+            lambda: columns.matrix.mean(axis=0) * [is_centred and class_ == "b" for class_ in classes],
+        )
+        offsets = (self.variables.vector(bind(call, ("x",))["x"]) for call in population.offsets)
+        return PredictorDesign(
+            matrix=columns.matrix,
+            coefs=columns.coefs,
+            classes=tuple(classes),
+            centres=centres,
+            offset=sum(offsets, np.zeros(self.builder.rows)),
+            groups=tuple(self._group_term(formula, bar) for bar in formula.groups),
+            terms=tuple(special),
+            sources=columns.sources,
+        )
+
+    def _group_term(self, formula: Formula, bar: Bar) -> GroupTerm:
+        key = f"columns of {bar} in {formula.right}"
+        if self.groups is None or bar.group in self.groups:
+            terms = _with_reserved_intercept(formula.group_terms(bar))
+            columns = self.builder.build(terms.terms, terms.intercept)
+            self.variables.remember(key, lambda: (columns.coefs, columns.sources))
+            levels, index = self._index(bar)
+        else:
+            coefs, sources = self.variables.recipe.learned[key]
+            columns = Columns(np.zeros((self.builder.rows, len(coefs))), coefs, sources)
+            levels, index = trained_levels(self.variables, bar), np.zeros(self.builder.rows, dtype=np.int64)
+        dist = cast(GroupDistribution, bar.dist)
+        return GroupTerm(
+            bar.group,
+            levels,
+            index,
+            columns.matrix,
+            columns.coefs,
+            bar.correlated,
+            bar.link_id,
+            dist,
+            columns.sources,
+        )
+
+    def _index(self, bar: Bar) -> tuple[tuple[str, ...], IntArray]:
+        if bar.group not in self._indices:
+            self._indices[bar.group] = (
+                learn_groups(self.variables, bar)
+                if self.variables.learning
+                else match_groups(self.variables, bar, self.allow_new_levels)
+            )
+        return self._indices[bar.group]
+
+
+def _check_special_terms(formula: Formula) -> None:
+    for term in formula.population.terms:
+        for call in filter(None, map(special_call, term)):
+            if len(term) > 1 and not (kind := KINDS[call.function]).interacts:
+                raise BrmspyError(
+                    f"{call} cannot be part of the interaction {term_text(term)}. {kind.advice}".strip()
+                )
+    for bar in formula.groups:
+        for part in walk(bar.effects):
+            if is_call(part, "offset", *KINDS):
+                raise BrmspyError(
+                    f"{part} is not supported inside the group term {bar}. "
+                    "Keep it among the population terms, and let a plain predictor vary by group."
+                )
+
+
+def _with_reserved_intercept(terms: Terms) -> Terms:
+    """In `0 + Intercept + f`, `Intercept` is the column of ones, and factors keep their contrasts."""
+    if (INTERCEPT,) not in terms.terms:
+        return terms
+    if terms.intercept:
+        raise BrmspyError(
+            "'Intercept' is reserved for the uncentred intercept: write 0 + Intercept + ..., "
+            "or rename the column if you meant one."
+        )
+    return replace(terms, intercept=True, terms=tuple(term for term in terms.terms if term != (INTERCEPT,)))
+
+
+Keys = tuple[tuple[str, ...], ...]
+"""For each of a group's factors, its label in every level."""
+
+_UNNAMED = "NA"
+
+
+def learn_groups(variables: Variables, bar: Bar) -> tuple[tuple[str, ...], IntArray]:
+    keys, index = _combine([variables.factor(_column(node)) for node in bar.factors])
+    return variables.remember(f"levels of {bar.group}", lambda: (keys, _labels(keys)))[1], index
+
+
+def trained_levels(variables: Variables, bar: Bar) -> tuple[str, ...]:
+    return variables.recipe.learned[f"levels of {bar.group}"][1]
+
+
+def match_groups(variables: Variables, bar: Bar, allow_new_levels: bool) -> tuple[tuple[str, ...], IntArray]:
+    known, levels = variables.recipe.learned[f"levels of {bar.group}"]
+    keys, index = _combine([variables.factor(_column(node)) for node in bar.factors])
+    position = {key: i for i, key in enumerate(zip(*known, strict=True))}
+    found = list(zip(*keys, strict=True))
+    unseen = [key for key in found if key not in position]
+    for node, labels, own in zip(bar.factors, keys, known, strict=True) if unseen else ():
+        refuse_respelled(variables.table, node, labels, own)
+    if unseen and not allow_new_levels:
+        reasons = (
+            why_unknown(variables.recipe, node, label, own)
+            for node, label, own in zip(bar.factors, unseen[0], known, strict=True)
+            if label not in own
+        )
+        raise BrmspyError(
+            f"The grouping factor {bar.group} has the level {listing(map('_'.join, unseen))}, "
+            f"which the model has not seen.{next(reasons, '')} The known levels are {listing(levels)}. "
+            "Pass allow_new_levels=True to predict for new groups."
+        )
+    position.update({key: len(levels) + i for i, key in enumerate(unseen)})
+    added = _distinct(["_".join(part or _UNNAMED for part in key) for key in unseen], set(levels))
+    return levels + added, np.array([position[key] for key in found])[index]
+
+
+def _column(node: Expression) -> Expression:
+    """`factor(g)` is the same grouping as `g`."""
+    return bind(node, ("x",))["x"] if isinstance(node, Call) else node
+
+
+def _combine(factors: Sequence[Factor]) -> tuple[Keys, IntArray]:
+    """The combinations that occur, in the order of the factors' levels. A missing label is blank."""
+    if len(factors) == 1 and factors[0].codes.min() >= 0:
+        levels = factors[0].present()
+        return (levels,), factors[0].codes_in(levels)
+    index = np.zeros(len(factors[0]), dtype=np.int64)
+    for factor in factors:
+        index, distinct = pd.factorize(index * (len(factor.levels) + 1) + factor.codes + 1, sort=True)
+    example = np.empty(len(distinct), dtype=np.int64)
+    example[index] = np.arange(len(index))
+    return tuple(tuple(label or "" for label in factor[example].labels()) for factor in factors), index
+
+
+def _labels(keys: Keys) -> tuple[str, ...]:
+    """Joined by `_`, or by `:` where that would confuse ("a_b", "c") with ("a", "b_c")."""
+    if len(keys) == 1:
+        return keys[0]
+    parts = list(zip(*keys, strict=True))
+    joined = list(map("_".join, parts))
+    counts = Counter(joined)
+    if len(counts) == len(joined):
+        return tuple(joined)
+    return _distinct(
+        [label if counts[label] == 1 else ":".join(key) for label, key in zip(joined, parts, strict=True)],
+        set(),
+    )
+
+
+def _distinct(labels: Sequence[str], taken: set[str]) -> tuple[str, ...]:
+    result = []
+    for label in labels:
+        while label in taken:
+            label += "'"
+        taken.add(label)
+        result.append(label)
+    return tuple(result)

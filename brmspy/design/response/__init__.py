@@ -1,1 +1,0 @@
-"""The left-hand side of a formula: the response and its terms."""

@@ -1,1 +1,0 @@
-"""The right-hand side of a formula: its terms to named columns, and back."""

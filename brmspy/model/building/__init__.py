@@ -1,1 +1,0 @@
-"""A specification and data to a model whose every parameter has its prior."""

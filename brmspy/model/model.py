@@ -1,0 +1,118 @@
+"""A model: designs, families and priors, checked against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.encoded import GroupDistribution, Observations, PredictorDesign
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.model.specification import SamplePrior
+from brmspy.priors.scope import Correlation, Parameter
+
+if TYPE_CHECKING:
+    from brmspy.design import Design
+    from brmspy.families import Family
+    from brmspy.model.residuals import Residuals
+    from brmspy.model.specification import Specification
+    from brmspy.priors import PriorTable
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """One linear predictor: one distributional parameter of one response."""
+
+    response: int
+    dpar: str
+    prefix: str
+    """What brms puts in its names: empty, `sigma_`, `y1_`, `sigma_y1_` or `muB_`."""
+    design: PredictorDesign
+    """An ordinal `mu` has no intercept column, and its `centres` apply to the thresholds."""
+    coefficients: tuple[Parameter, ...]
+    """One a column. An `Intercept` class prior is on the centred intercept."""
+    term_parameters: tuple[tuple[Parameter, ...], ...] = ()
+    """For each of the design's terms."""
+
+    @property
+    def free_columns(self) -> FloatArray:
+        """The population columns whose coefficients are estimated."""
+        is_free = [k for k, each in enumerate(self.coefficients) if not each.prior.is_constant]
+        return self.design.matrix[:, is_free]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupBlock:
+    """Every effect of one grouping factor with one distribution, across terms and predictors.
+
+    A level's effects are `diag(sd) L u`, with `L L'` zero outside `correlations`. `u` is standard normal;
+    or multivariate t with `shape` degrees of freedom; or, for `lognormal`, independent lognormals with
+    log-scale SD `shape`, standardised to mean 0 and variance 1.
+    """
+
+    group: str
+    levels: tuple[str, ...]
+    index: IntArray
+    matrix: FloatArray
+    coefs: tuple[str, ...]
+    """Without their predictors' prefixes."""
+    predictors: tuple[int, ...]
+    """The position in `Model.predictors` of each column's predictor."""
+    sds: tuple[Parameter, ...]
+    correlations: tuple[Correlation, ...]
+    """Disjoint sets of two or more columns."""
+    dist: GroupDistribution = "gaussian"
+    shape: Parameter | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    name: str
+    label: str
+    family: Family
+    observations: Observations
+    predictors: Mapping[str, int]
+    """Each predicted parameter's position in `Model.predictors`. A categorical has `mu<category>` for each
+    category but the first, in their order."""
+    scalars: Mapping[str, Parameter]
+    """The family's parameters that have no formula. With `se()` alone, sigma is not among them."""
+    thresholds: tuple[Parameter, ...] = ()
+    """Their priors are on the centred thresholds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    specification: Specification
+    """What the user asked for: with `design.data` it rebuilds this model."""
+    design: Design
+    responses: tuple[Response, ...]
+    predictors: tuple[Predictor, ...]
+    blocks: tuple[GroupBlock, ...]
+    residuals: Residuals
+    priors: PriorTable
+    sample_prior: SamplePrior = "no"
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.responses[0].observations.y)
+
+    @property
+    def level_counts(self) -> dict[str, int]:
+        return {block.group: len(block.levels) for block in self.blocks}
+
+    def row_weights(self, response: int) -> FloatArray | None:
+        """Responses that depend on each other share the weights that any of them has."""
+        sharing = [self.responses[response]] if self.residuals.has_independent_responses else self.responses
+        stated = (each.observations.weights for each in sharing)
+        return next((weights for weights in stated if weights is not None), None)
+
+    def response_position(self, resp: str) -> int:
+        """`resp` is a response as the user wrote it, or as the draws name it."""
+        for position, response in enumerate(self.responses):
+            if resp in (response.name, response.label):
+                return position
+        labels = [response.label for response in self.responses]
+        raise BrmspyError(
+            f"The model has no response {resp!r}, only {labels}.{did_you_mean(str(resp), labels)}"
+        )

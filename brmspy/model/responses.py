@@ -1,0 +1,156 @@
+"""Builds one response: its family's parameters, each with a prior or a linear predictor."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from brmspy.design.encoded import Observations, PredictorDesign, ResponseDesign, ResponseKind
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.families import Dpar, Family
+from brmspy.model.model import Predictor
+from brmspy.model.names import category_dpars
+from brmspy.model.specification import ResponseSpecification
+from brmspy.parameters.naming import Owner
+from brmspy.priors import Density
+from brmspy.priors.matching import Limits
+from brmspy.priors.scope import Parameter, Scope
+from brmspy.terms.protocol import SpecialTerm
+
+# These can be constant at a bound of theirs, where the family is still a distribution.
+_CLOSED_RANGES = ("zi", "hu", "zoi", "coi", "ndt", "nu")
+
+
+def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
+    """By distributional parameter. A category with no formula of its own has the main one."""
+    kind, center = specified.family.kind, specified.center
+    if kind != "categorical":
+        return {
+            dpar: adapt_design(each, kind, dpar == "mu", center) for dpar, each in design.predictors.items()
+        }
+    dpars = category_dpars(design.observations.categories)
+    for dpar in design.predictors:
+        if dpar not in ("mu", *dpars):
+            raise BrmspyError(
+                f"{design.label!r} has no parameter {dpar!r}. Its categories give {', '.join(dpars)}; the "
+                f"first, {design.observations.categories[0]!r}, is the reference.{did_you_mean(dpar, dpars)}"
+            )
+    return {
+        dpar: adapt_design(design.predictors.get(dpar, design.predictors["mu"]), kind, True, center)
+        for dpar in dpars
+    }
+
+
+def scalar_dpars(specified: ResponseSpecification, design: ResponseDesign) -> list[Dpar]:
+    """The family's parameters that have no formula."""
+    absent = ("sigma",) if _se_replaces_sigma(design.observations) else ()
+    if absent and "sigma" in (*specified.formulas, *specified.fixed):
+        raise BrmspyError(
+            f"se() replaces sigma for {design.label!r}, so sigma can have no formula or value. "
+            "To have both, write se(..., sigma = TRUE)."
+        )
+    present = (
+        dpar for dpar in specified.family.dpars if not dpar.is_optional or dpar.name in specified.fixed
+    )
+    return [dpar for dpar in present if dpar.name not in (*specified.formulas, *absent)]
+
+
+def build_scalar(
+    dpar: Dpar, specified: ResponseSpecification, observations: Observations, scope: Scope
+) -> Parameter:
+    limits, target = limits_of(specified.family, dpar.name, observations), scope.target(dpar.name)
+    fixed = specified.fixed.get(dpar.name)
+    if fixed is not None and (stated := scope.matcher.stated(target)):
+        raise BrmspyError(
+            f"bf() fixes {dpar.name} at {fixed:g}, so it cannot also have {stated}. Remove one."
+        )
+    default = scope.defaults.scalar(dpar) if fixed is None else f"constant({fixed!r})"
+    prior = scope.matcher.density(target, default, limits)
+    _check_constant(prior, dpar.name, limits, observations)
+    return Parameter(dpar.name + Owner(scope.prefix).suffix, prior)
+
+
+def limits_of(family: Family, dpar: str, observations: Observations) -> Limits:
+    lower, upper = family.bounds(dpar, observations)
+    return Limits(lower, upper, upper if dpar == "ndt" else None)
+
+
+def _se_replaces_sigma(observations: Observations) -> bool:
+    return observations.se is not None and not observations.se_adds_to_sigma
+
+
+def _check_constant(prior: Density, dpar: str, limits: Limits, observations: Observations) -> None:
+    if not prior.is_constant:
+        return
+    may_be_least = dpar in _CLOSED_RANGES or (dpar == "sigma" and observations.se is not None)
+    value = prior.args[0]
+    if (value == limits.lower and not may_be_least) or (value == limits.upper and dpar == "ndt"):
+        raise BrmspyError(
+            f"{dpar} cannot be constant at {value:g}. Choose a value strictly between "
+            f"{limits.lower:g} and {limits.upper:g}."
+        )
+
+
+CENTRING_NOTE = (
+    "A prior of class Intercept applies with every predictor at its mean, not at zero. For a prior at zero, "
+    'use bf(formula, center=False) and class_="b", coef="Intercept".'
+)
+THRESHOLD_NOTE = (
+    "A prior of class Intercept applies to the thresholds with every predictor at its mean, not at zero. "
+    "For a prior at zero, use bf(formula, center=False)."
+)
+
+
+def adapt_design(design: PredictorDesign, kind: ResponseKind, is_mu: bool, center: bool) -> PredictorDesign:
+    """Thresholds replace an ordinal intercept, and an uncentred intercept is a coefficient like any other."""
+    if is_mu and kind == "ordinal" and design.coefs[:1] == ("Intercept",):
+        design = replace(
+            design,
+            matrix=design.matrix[:, 1:],
+            coefs=design.coefs[1:],
+            classes=design.classes[1:],
+            centres=design.centres[1:],
+            sources=design.sources[1:],
+        )
+    if is_mu and not center:
+        classes = tuple("b" if class_ == "Intercept" else class_ for class_ in design.classes)
+        design = replace(design, classes=classes, centres=np.zeros(len(classes)))
+    return design
+
+
+def build_predictor(
+    response: int, design: PredictorDesign, scope: Scope, least_response: float | None
+) -> Predictor:
+    prefix, intercept_prior = scope.prefix, scope.defaults.intercept(scope.dpar, design.offset)
+    limits = Limits(least_response=least_response)
+    coefficients = tuple(
+        scope.parameter(f"b_{prefix}{coef}", scope.target("Intercept"), intercept_prior, limits)
+        if class_ == "Intercept"
+        else scope.parameter(f"{class_}_{prefix}{coef}", scope.target("b", coef))
+        for coef, class_ in zip(design.coefs, design.classes, strict=True)
+    )
+    if "Intercept" in design.classes and design.centres.any():
+        scope.matcher.note(CENTRING_NOTE)
+    terms = tuple(tuple(cast(SpecialTerm, term).priors(scope)) for term in design.terms)
+    return Predictor(response, scope.dpar, prefix, design, coefficients, terms)
+
+
+def build_thresholds(
+    observations: Observations, design: PredictorDesign, scope: Scope
+) -> tuple[Parameter, ...]:
+    default = scope.defaults.intercept("mu", design.offset)
+    thresholds = tuple(
+        scope.parameter(f"b_{scope.prefix}Intercept[{k}]", scope.target("Intercept", str(k)), default)
+        for k in range(1, len(observations.categories))
+    )
+    for threshold in thresholds:
+        if np.isfinite([threshold.prior.lower, threshold.prior.upper]).any():
+            raise BrmspyError(
+                f"The prior of {threshold.name} is bounded or constant. Thresholds are ordered, so they "
+                "need a prior over all numbers, such as normal(0, 2)."
+            )
+    if design.centres.any():
+        scope.matcher.note(THRESHOLD_NOTE)
+    return thresholds

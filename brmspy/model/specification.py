@@ -1,0 +1,342 @@
+"""What the user asked for, without the data: from `bf` and `brm`'s arguments, and updated with R's dots."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
+
+from brmspy.design.validation import read_contrasts, read_functions
+from brmspy.display import Block, Displayable, Paragraph
+from brmspy.errors import BrmspyError
+from brmspy.families import Family, resolve_family
+from brmspy.formula import Formula, Functions, Name, parse_formula, walk
+from brmspy.formula.formula import update_each
+from brmspy.formula.parser import parse_sides
+from brmspy.priors import Prior, collect_priors
+
+SamplePrior = Literal["no", "yes", "only"]
+
+
+@dataclass(frozen=True)
+class FormulaPart:
+    """One call of `bf`. None means not said."""
+
+    texts: tuple[str, ...]
+    """The response's formula, then those of its other parameters."""
+    family: Family | None = None
+    center: bool | None = None
+    fixed: tuple[tuple[str, float], ...] = ()
+
+    def arguments(self) -> list[str]:
+        options = {"family": self.family, "center": self.center, **dict(self.fixed)}
+        return [
+            *map(repr, self.texts),
+            *(f"{k}={value!r}" for k, value in options.items() if value is not None),
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class BrmsFormula(Displayable):
+    """The formulas of a model. Add another `bf`, a family or `set_rescor` with `+`."""
+
+    parts: tuple[FormulaPart, ...] = ()
+    rescor: bool | None = None
+
+    def __add__(self, other: object) -> BrmsFormula:
+        if isinstance(other, BrmsFormula):
+            return BrmsFormula(
+                self.parts + other.parts, self.rescor if other.rescor is None else other.rescor
+            )
+        if isinstance(other, Family) or callable(other):
+            return replace(
+                self, parts=tuple(replace(part, family=resolve_family(other)) for part in self.parts)
+            )
+        raise BrmspyError(
+            f"Cannot add {other!r} to a formula. Add bf(...) for another response, a family, or "
+            'set_rescor(...). A parameter\'s formula goes inside: bf("y ~ x", "sigma ~ x").'
+        )
+
+    def __str__(self) -> str:
+        calls = [f"bf({', '.join(part.arguments())})" for part in self.parts]
+        return " + ".join(calls if self.rescor is None else [*calls, f"set_rescor({self.rescor})"])
+
+    def blocks(self) -> Sequence[Block]:
+        return [Paragraph(str(self))]
+
+
+def as_brms_formula(formula: object) -> BrmsFormula:
+    if isinstance(formula, str | Formula):
+        return BrmsFormula((FormulaPart((str(formula),)),))
+    if isinstance(formula, BrmsFormula) and formula.parts:
+        return formula
+    raise BrmspyError(
+        f'The formula must be text such as "y ~ x + (1 | g)", or come from bf(), not be a '
+        f"{type(formula).__name__}. The formula comes first, and the data second."
+    )
+
+
+@dataclass(frozen=True)
+class ResponseSpecification:
+    formulas: Mapping[str, Formula]
+    """By distributional parameter, `mu` first. The others have their parameter's name on the left."""
+    family: Family
+    center: bool = True
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    """Parameters given a value, as by `bf(..., nu=4)`."""
+
+    @property
+    def label(self) -> str:
+        return str(self.formulas["mu"].responses[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    responses: tuple[ResponseSpecification, ...]
+    """One a response: `mvbind` is split."""
+    rescor: bool | None = None
+    """None leaves it to the default. `Model.rescor` says what came of it."""
+    priors: tuple[Prior, ...] = ()
+    """Only the user's own, so that new data get new defaults."""
+    contrasts: Mapping[str, Any] = field(default_factory=dict)
+    functions: Functions = field(default_factory=dict)
+    sample_prior: SamplePrior = "no"
+
+    def formula_lines(self) -> list[str]:
+        """As the head of a summary prints them."""
+        return [
+            line
+            for response in self.responses
+            for line in (
+                *map(str, response.formulas.values()),
+                *(f"{k} = {v:g}" for k, v in response.fixed.items()),
+            )
+        ]
+
+    @property
+    def formula(self) -> str | BrmsFormula:
+        """What `brm` takes: text where that is enough. It names families only where they differ."""
+        families_differ = len({response.family for response in self.responses}) > 1
+        parts = tuple(
+            FormulaPart(
+                tuple(map(str, response.formulas.values())),
+                response.family if families_differ else None,
+                None if response.center else False,
+                tuple(response.fixed.items()),
+            )
+            for response in self.responses
+        )
+        text = parts[0].texts[0]
+        return text if parts == (FormulaPart((text,)),) else BrmsFormula(parts, self.rescor)
+
+    def with_formulas(self, formulas: Mapping[tuple[int, str], Formula]) -> Specification:
+        """Replace some formulas, each named by its response's position and its parameter."""
+        responses = list(self.responses)
+        for (position, dpar), formula in formulas.items():
+            old = responses[position]
+            responses[position] = replace(old, formulas={**old.formulas, dpar: formula})
+        return replace(self, responses=tuple(responses))
+
+    def updated(self, **changes: Any) -> Specification:
+        """Takes the arguments of `specify`. None changes nothing."""
+        return update_specification(self, **changes)
+
+
+def specify(
+    formula: Any,
+    family: Any = None,
+    prior: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Functions | None = None,
+    sample_prior: str | bool = "no",
+) -> Specification:
+    """As in brms, a family given to `bf` wins over `family`, which may list one for each response."""
+    stated = as_brms_formula(formula)
+    split = [(part, main) for part in stated.parts for main in split_responses(parse_formula(part.texts[0]))]
+    families = resolve_families("gaussian" if family is None else family, len(split))
+    responses = [
+        ResponseSpecification(
+            {"mu": main, **by_parameter(map(parse_formula, part.texts[1:]))},
+            part.family or fallback,
+            part.center is not False,
+            dict(part.fixed),
+        )
+        for (part, main), fallback in zip(split, families, strict=True)
+    ]
+    return Specification(
+        checked_responses(responses),
+        stated.rescor,
+        collect_priors(prior),
+        checked_contrasts(contrasts),
+        read_functions(functions),
+        checked_sample_prior(sample_prior),
+    )
+
+
+def split_responses(formula: Formula) -> tuple[Formula, ...]:
+    if not formula.responses:
+        raise BrmspyError(f"The formula {formula} has no response. Name one before the '~'.")
+    return formula.split()
+
+
+def resolve_families(family: Any, count: int) -> list[Family]:
+    if not isinstance(family, list | tuple):
+        return [resolve_family(family)] * count
+    if len(family) != count:
+        raise BrmspyError(
+            f"family lists {len(family)} families for {count} responses. Give one, or one each."
+        )
+    return [resolve_family(each) for each in family]
+
+
+def by_parameter(formulas: Iterable[Formula]) -> dict[str, Formula]:
+    found: dict[str, Formula] = {}
+    for formula in formulas:
+        match formula.responses, formula.additions:
+            case (Name(dpar),), ():
+                if dpar == "mu" or dpar in found:
+                    raise BrmspyError(
+                        f"{dpar} has two formulas; the first formula is mu's. Remove {formula}."
+                    )
+                found[dpar] = formula
+            case _:
+                raise BrmspyError(
+                    f"In bf(), {formula} must have one parameter of the family on its left, as in sigma ~ x. "
+                    "For another response, write bf(...) + bf(...)."
+                )
+    return found
+
+
+def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[ResponseSpecification, ...]:
+    labels = [response.label for response in responses]
+    for response in responses:
+        if labels.count(response.label) > 1:
+            raise BrmspyError(f"The response {response.label} has two formulas. Keep one.")
+        for dpar in (*response.formulas, *response.fixed):
+            response.family.link(dpar)  # Raises unless the family has this parameter.
+        for dpar, value in response.fixed.items():
+            if dpar in response.formulas or dpar.startswith("mu"):
+                raise BrmspyError(f"{dpar} has a formula, so it cannot also be fixed at {value:g}.")
+    return tuple(responses)
+
+
+def checked_contrasts(contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy, so that editing a matrix later does not change a fit."""
+    return deepcopy(read_contrasts(contrasts))
+
+
+def checked_sample_prior(value: object) -> SamplePrior:
+    name = ("yes" if value else "no") if isinstance(value, bool) else value
+    if not isinstance(name, str) or name not in ("no", "yes", "only"):
+        raise BrmspyError(f'sample_prior must be "no", "yes" or "only", not {value!r}.')
+    return cast(SamplePrior, name)
+
+
+_DOT = Name(".")
+Responses = Sequence[ResponseSpecification]
+
+
+def update_specification(
+    old: Specification,
+    formula: Any = None,
+    family: Any = None,
+    prior: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Functions | None = None,
+    sample_prior: str | bool | None = None,
+) -> Specification:
+    """Priors and contrasts replace the old ones; functions add to them."""
+    responses, rescor = list(old.responses), old.rescor
+    if formula is not None:
+        responses = _with_formula(old.responses, formula, family)
+        stated = as_brms_formula(formula).rescor
+        rescor = rescor if stated is None and len(responses) > 1 else stated
+    elif family is not None:
+        families = resolve_families(family, len(responses))
+        responses = [replace(response, family=new) for response, new in zip(responses, families, strict=True)]
+    return Specification(
+        checked_responses(responses),
+        rescor,
+        old.priors if prior is None else collect_priors(prior),
+        old.contrasts if contrasts is None else checked_contrasts(contrasts),
+        {**old.functions, **read_functions(functions)},
+        old.sample_prior if sample_prior is None else checked_sample_prior(sample_prior),
+    )
+
+
+def _with_formula(old: Responses, formula: Any, family: Any) -> list[ResponseSpecification]:
+    """Text, or a `bf` with dots, keeps what it does not mention. Another `bf` says it all."""
+    parts = as_brms_formula(formula).parts
+    if isinstance(formula, str | Formula) and _is_for_parameter(old, str(formula)):
+        parts = (FormulaPart((". ~ .", str(formula))),)
+    keeps = not isinstance(formula, BrmsFormula) or any(
+        _has_dots(text) for part in parts for text in part.texts
+    )
+    changed = [
+        (part, _changed(base, main, part, keeps))
+        for position, part in enumerate(parts)
+        for base, main in _main_formulas(old, part.texts[0], position if len(parts) > 1 else None)
+    ]
+    families = [None] * len(changed) if family is None else resolve_families(family, len(changed))
+    responses = [
+        replace(response, family=part.family or new or response.family)
+        for (part, response), new in zip(changed, families, strict=True)
+    ]
+    by_label = {response.label: response for response in responses}
+    if _has_dots(parts[0].texts[0]) and set(by_label) < {response.label for response in old}:
+        return [by_label.get(response.label, response) for response in old]
+    return responses
+
+
+def _main_formulas(
+    old: Responses, text: str, position: int | None
+) -> list[tuple[ResponseSpecification, Formula]]:
+    """Each new main formula, with the old response that it succeeds. `position` is among several `bf`."""
+    left, right = parse_sides(text)
+    if left is None or _DOT in walk(left):
+        bases = old if position is None else [_predecessor(old, "", position)]
+        if left == _DOT == right:
+            return [(base, base.formulas["mu"]) for base in bases]
+        updated = update_each([base.formulas["mu"] for base in bases], text)
+        return [(base, main) for base, each in zip(bases, updated, strict=True) for main in each.split()]
+    found = []
+    for offset, response in enumerate(parse_formula(f"{left} ~ 1").split()):
+        base = _predecessor(old, str(response.responses[0]), (position or 0) + offset)
+        found.append((base, base.formulas["mu"].update(f"{response.left} ~ {right}")))
+    return found
+
+
+def _predecessor(old: Responses, label: str, position: int) -> ResponseSpecification:
+    """The response with this label, else the one in this place."""
+    return next((response for response in old if response.label == label), old[min(position, len(old) - 1)])
+
+
+def _changed(
+    base: ResponseSpecification, main: Formula, part: FormulaPart, keeps: bool
+) -> ResponseSpecification:
+    others = by_parameter(_parameter_formula(base, text) for text in part.texts[1:])
+    fixed = dict(part.fixed)
+    if not keeps:
+        return ResponseSpecification({"mu": main, **others}, base.family, part.center is not False, fixed)
+    return ResponseSpecification(
+        {**{k: formula for k, formula in base.formulas.items() if k not in fixed}, "mu": main, **others},
+        base.family,
+        base.center if part.center is None else part.center,
+        {**{k: value for k, value in base.fixed.items() if k not in others}, **fixed},
+    )
+
+
+def _parameter_formula(base: ResponseSpecification, text: str) -> Formula:
+    left, _ = parse_sides(text)
+    return base.formulas.get(str(left), parse_formula("~ 1")).update(text)
+
+
+def _is_for_parameter(old: Responses, text: str) -> bool:
+    """Whether the left side names a parameter that has a formula, as in `sigma ~ . + x`."""
+    left = str(parse_sides(text)[0])
+    return all(left in list(response.formulas)[1:] and left != response.label for response in old)
+
+
+def _has_dots(text: str) -> bool:
+    return any(side is None or _DOT in walk(side) for side in parse_sides(text))
