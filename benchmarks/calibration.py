@@ -3,7 +3,7 @@
 Each true value is ranked among 99 evenly spaced draws, and the ranks get a chi-square test in ten bins.
 Coverage of the 95% intervals gets an exact binomial test. A design fails if either test, after Bonferroni's
 correction over its parameters, has p < 0.005: so a correct sampler fails any of seven designs at most 7% of
-the time. The control, which lacks one Jacobian statement, must fail.
+the time. The control, which lacks one term of the log Jacobian, must fail.
 """
 
 import time
@@ -25,15 +25,15 @@ from benchmarks.harness import Results, log, parser_for, print_table
 from brmspy.stan.fast import program_for
 
 CONTROL, CONTROL_DESIGN = "without_jacobian", "gaussian_crossed"
-JACOBIAN = "for (b in 1:M) log_jacobian += (swept[b] - J) * log_C[b];"
+JACOBIAN = "dot_product(to_vector(n_swept) - J, log(diagonal(C)))"
 RANKS, BINS, LEVEL, LOW_ESS = 100, 10, 0.005, 400
 
 
 def without_jacobian(*arguments):
     program = program_for(*arguments)
     if program.code.count(JACOBIAN) != 1:
-        raise LookupError(f"The program no longer has the statement {JACOBIAN}")
-    return replace(program, code=program.code.replace(JACOBIAN, ""))
+        raise LookupError(f"The program no longer has the term {JACOBIAN}")
+    return replace(program, code=program.code.replace(JACOBIAN, "0"))
 
 
 def fit_one(name, number):

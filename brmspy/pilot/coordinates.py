@@ -1,4 +1,7 @@
-"""The change of variables that makes the posterior nearly standard normal. Any values here leave it exact."""
+"""The numbers of the change of variables, (5) to (17), which `coordinates.stan.j2` applies.
+
+They make the posterior nearly standard normal, and any values leave it exact.
+"""
 
 from __future__ import annotations
 
@@ -11,99 +14,97 @@ from scipy.linalg import solve_triangular
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.residuals import CorrelatedResponses
+from brmspy.pilot.covariances import column_evidence, curved_evidence, level_covariances, pair_map, sd_map
 from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
-from brmspy.pilot.elimination import Conditional, eliminate
+from brmspy.pilot.elimination import Conditional, Parents, eliminate, noise_sizes
 from brmspy.pilot.estimate import Estimate
-from brmspy.pilot.noise import noise_sizes
-from brmspy.pilot.partners import Link
 from brmspy.pilot.population import Population
-from brmspy.pilot.spreads import (
-    column_evidence,
-    correlation_guess,
-    curved_evidence,
-    level_covariances,
-    spread_warp,
-)
-from brmspy.pilot.stretch import Stretch, find_stretch
-from brmspy.pilot.sweeps import Sweep
+from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
 from brmspy.priors import Density
 from brmspy.priors.density import inside, is_bounded, unconstrain
 
 INFORMATIVE = 0.02
-"""The priors' precision along a swept direction, relative to the effects' own, from which they are heeded."""
+"""The priors' precision along a swept direction, relative to the effects' own, from which (17) applies."""
 NEGLIGIBLE = 1e-3
 """The sum of squared correlations below which a block ignores the population."""
 IMBALANCE_PER_COLUMN = 0.06
 """Levels share one information matrix while they differ by less: a wide block gains more by it."""
+LEAST_VARIANCE = 0.001
+"""Keeps the population's variance from vanishing with the SDs."""
 
 
 @dataclass(frozen=True, eq=False)
 class BlockCoordinates:
+    sd_maps: FloatArray
+    """Columns x the three numbers of (6)."""
+    pair_map: FloatArray
+    """The two numbers of (7) x correlations."""
     information: FloatArray
-    """Levels x columns x columns, or one matrix for all levels."""
+    """`H` of (11): levels x columns x columns, or one matrix for all levels."""
     score: FloatArray
-    """With the population and the parents' effects at zero."""
+    """`g` of (11), with the population and the parents' effects at zero."""
     coupling: FloatArray | None
-    links: Mapping[int, Link]
-    noise_base: FloatArray
-    noise_weights: FloatArray
-    """The information is divided by `noise_base + noise_weights @ sizes**2`, which is one at the pilot."""
+    """`K` of (12), unless it is negligible."""
+    parents: Mapping[int, Parents]
+    """By earlier block."""
+    noise_variance: FloatArray
+    """The weights of (13): columns x (one, the squares of all blocks' SDs, those of the scalars)."""
     sweep: Sweep
-    sd_warps: FloatArray
-    correlation_centre: FloatArray
-    correlation_scale: FloatArray
 
     def without_levels(self) -> BlockCoordinates:
         """Only the SDs and correlations of a block that is not swept."""
         sweep = replace(self.sweep, basis=self.sweep.basis[:0])
         empty = {"information": self.information[:0], "score": self.score[:0]}
-        return replace(self, **empty, coupling=None, links={}, sweep=sweep)
+        return replace(self, **empty, coupling=None, parents={}, sweep=sweep)
 
 
 @dataclass(frozen=True, eq=False)
 class PenalisedCoordinates:
-    """In the eigenvectors of its information, a penalised term is like a block with one column."""
+    """The numbers of (14). In the eigenvectors of its information, a term is like a block with one column."""
 
     information: FloatArray
     score: FloatArray
     effect: FloatArray
     """Population x eigenvectors."""
-    sd_warp: FloatArray
+    sd_map: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """The population is `centre + root z`, plus the effects of penalised and bounded coefficients."""
+    """The population is `centre + root z`, (8), plus the effects of penalised and bounded coefficients."""
 
     centre: FloatArray
     root: FloatArray
     log_determinant: float
-    stretch: Stretch | None
+    population_variance: FloatArray | None
+    """The weights of (10): coordinates x (one, the squares of the last block's SDs)."""
     bounded: IntArray
-    bounded_centre: FloatArray
-    bounded_scale: FloatArray
+    bounded_map: FloatArray
+    """The centres and scales of the bounded coefficients on the real line."""
     bounded_effect: FloatArray
     penalised: tuple[PenalisedCoordinates, ...]
     blocks: tuple[BlockCoordinates, ...]
     prior_mean: FloatArray
     prior_precision: FloatArray | None
     """None where the priors say next to nothing about the swept directions."""
-    rescor_warp: FloatArray | None
-    """The centres and scales of the residual correlations' coordinates."""
+    rescor_map: FloatArray | None
+    """The two numbers of (7) x residual correlations."""
 
 
 def choose_coordinates(
     model: Model, population: Population, estimate: Estimate, sweeps: Sequence[Sweep]
 ) -> Coordinates:
-    kept, absorbed, values = _split_swept(estimate, sweeps)
-    conditionals, information = eliminate(model, population, estimate, sweeps, kept)
+    """`R` of (8), from `Q` of (9) with the priors added; then the numbers of each other step."""
+    unswept, absorbed, values = _split_swept(estimate, sweeps)
+    conditionals, information = eliminate(model, population, estimate, sweeps, unswept)
 
     n_scalars = len(population.scalar_priors)
     ridge = np.pad(estimate.prior_precision, (0, n_scalars))
-    pulled = ridge[:, None] * absorbed
-    is_informative = (absorbed * pulled).sum(axis=0).max(initial=0) > INFORMATIVE
-    information += np.diag(ridge) - pulled @ np.linalg.solve(
-        np.eye(pulled.shape[1]) + absorbed.T @ pulled, pulled.T
+    weighted = ridge[:, None] * absorbed
+    is_informative = (absorbed * weighted).sum(axis=0).max(initial=0) > INFORMATIVE
+    # The priors' precision, less what the swept values take up: (Ω^-1 + B B')^-1.
+    information += np.diag(ridge) - weighted @ np.linalg.solve(
+        np.eye(weighted.shape[1]) + absorbed.T @ weighted, weighted.T
     )
     scalars = np.arange(population.n_linear, population.size)
     information[scalars, scalars] += latent_prior_slopes(values[scalars], population.scalar_priors)[1]
@@ -111,11 +112,11 @@ def choose_coordinates(
     penalised = population.penalised_places
     bounded = np.flatnonzero([is_bounded(prior) for prior in population.priors[: population.n_linear]])
     leading = np.concatenate([bounded, *penalised])
-    root, effect, log_determinant = _given(information, leading)
+    root, effect, log_determinant = _given_leading(information, leading)
     marginal = np.zeros(information.shape)
     marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
-    latents = np.reshape(
-        [_bounded_latent(values[i], marginal[i, i], population.priors[i]) for i in bounded], (-1, 2)
+    bounded_maps = np.reshape(
+        [_bounded_map(values[i], marginal[i, i], population.priors[i]) for i in bounded], (-1, 2)
     )
     sd_priors = [each.sd.parameters[0].prior for each in population.penalised]
     sizes = noise_sizes(population, estimate)
@@ -127,56 +128,58 @@ def choose_coordinates(
     return Coordinates(
         centre=values - effect @ values,
         root=root,
-        log_determinant=log_determinant + float(np.log(latents[:, 1]).sum()),
-        stretch=find_stretch(model, conditionals, estimate, sweeps, root),
+        log_determinant=log_determinant + float(np.log(bounded_maps[:, 1]).sum()),
+        population_variance=_population_variance(model, conditionals, estimate, sweeps, root),
         bounded=bounded,
-        bounded_centre=latents[:, 0],
-        bounded_scale=latents[:, 1],
+        bounded_map=bounded_maps.T,
         bounded_effect=effect[:, bounded],
         penalised=tuple(
-            _penalised(marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior)
+            _penalised_coordinates(
+                marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior
+            )
             for places, sd, prior in zip(penalised, estimate.penalty_sds, sd_priors, strict=True)
         ),
         blocks=tuple(
-            _block(*parts, kept, values, moves, sizes)
+            _block_coordinates(*parts, unswept, values, moves, sizes)
             for parts in zip(
                 model.blocks, conditionals, estimate.covariances, sweeps, from_priors, strict=True
             )
         ),
         prior_mean=np.pad(estimate.prior_mean, (0, n_scalars)),
         prior_precision=ridge if is_informative else None,
-        rescor_warp=_rescor_warp(model, estimate),
+        rescor_map=_rescor_map(model, estimate),
     )
 
 
-def _rescor_warp(model: Model, estimate: Estimate) -> FloatArray | None:
+def _rescor_map(model: Model, estimate: Estimate) -> FloatArray | None:
+    """(7) for residual correlations."""
     if not isinstance(model.residuals, CorrelatedResponses):
         return None
     # Each row with any information counts as a level that is measured exactly.
     evidence = np.outer(estimate.information.any(axis=(1, 2)), np.full(len(model.responses), 1e6))
-    return np.array(correlation_guess([model.residuals.correlation], estimate.residuals["rescor"], evidence))
+    return pair_map([model.residuals.correlation], estimate.residuals["rescor"], evidence)
 
 
 def _split_swept(
     estimate: Estimate, sweeps: Sequence[Sweep]
 ) -> tuple[list[FloatArray], FloatArray, FloatArray]:
-    """The unswept effects; what each swept direction adds to the population; and that population."""
-    kept, absorbed, values = [], [np.zeros((len(estimate.values), 0))], estimate.values.copy()
+    """(15) backwards, at the pilot: the unswept effects, `B`, and the population that holds `β'`."""
+    unswept, absorbed, values = [], [np.zeros((len(estimate.values), 0))], estimate.values.copy()
     for sweep, effects, covariance in zip(sweeps, estimate.effects, estimate.covariances, strict=True):
         factor = np.linalg.cholesky(covariance)
         swept = np.linalg.solve(factor, effects.T @ sweep.basis).T * sweep.mask
-        kept.append(effects - sweep.basis @ swept @ factor.T)
+        unswept.append(effects - sweep.basis @ swept @ factor.T)
         absorbed.append((sweep.absorption @ factor)[:, sweep.mask > 0])
         values += absorbed[-1] @ swept[sweep.mask > 0]
-    return kept, np.column_stack(absorbed), values
+    return unswept, np.column_stack(absorbed), values
 
 
 def _swept_evidence(
     estimate: Estimate, sweeps: Sequence[Sweep], ridge: FloatArray, distance: FloatArray
 ) -> Iterator[FloatArray]:
-    """By block, the information and score that the coefficients' priors give each swept direction and column.
+    """By block, the information and score that the priors in (17) give each swept direction and column.
 
-    They count as further levels, which tell an SD to grow where it takes up a coefficient's misfit.
+    For (6) they count as further levels, which tell an SD to grow where it takes up a coefficient's misfit.
     """
     sds = [np.sqrt(covariance.diagonal()) for covariance in estimate.covariances]
     moves = [
@@ -192,8 +195,8 @@ def _swept_evidence(
         yield evidence[:, end - sweep.mask.size : end].reshape(2, *sweep.mask.shape) / [[sd**2], [sd]]
 
 
-def _given(information: FloatArray, leading: IntArray) -> tuple[FloatArray, FloatArray, float]:
-    """A root of the other entries' covariance given the leading ones, and how they follow those."""
+def _given_leading(information: FloatArray, leading: IntArray) -> tuple[FloatArray, FloatArray, float]:
+    """`R` of (8) given the leading entries; the population's regression on those; and `log det R`."""
     size = len(information)
     free = np.setdiff1d(np.arange(size), leading)
     lower = np.linalg.cholesky(positive_definite(information[np.ix_(free, free)]))
@@ -203,8 +206,8 @@ def _given(information: FloatArray, leading: IntArray) -> tuple[FloatArray, Floa
     return root, effect, -float(np.log(lower.diagonal()).sum())
 
 
-def _bounded_latent(value: float, precision: float, prior: Density) -> tuple[float, float]:
-    """A bounded coefficient's centre and scale on the real line."""
+def _bounded_map(value: float, precision: float, prior: Density) -> tuple[float, float]:
+    """The centre and scale of a bounded coefficient's `x` in (5)."""
     if prior.is_constant:
         return 0.0, 1.0
     sd = precision**-0.5 if precision > 0 else 1.0
@@ -214,57 +217,80 @@ def _bounded_latent(value: float, precision: float, prior: Density) -> tuple[flo
     return float(unconstrain(value, prior)), min(1.0, sd * slope)
 
 
-def _penalised(
+def _penalised_coordinates(
     information: FloatArray, values: FloatArray, effect: FloatArray, sd: float, prior: Density
 ) -> PenalisedCoordinates:
+    """`h` and `g` of (14), and (6) for the term's SD."""
     strengths, vectors = np.linalg.eigh(information)
     strengths, score = curved_evidence(strengths, vectors.T @ values, sd)
-    return PenalisedCoordinates(strengths, score, effect @ vectors, spread_warp(prior, sd, strengths, score))
+    return PenalisedCoordinates(strengths, score, effect @ vectors, sd_map(prior, sd, strengths, score))
 
 
-def _block(
+def _block_coordinates(
     block: GroupBlock,
     conditional: Conditional,
     covariance: FloatArray,
     sweep: Sweep,
     from_priors: FloatArray,
-    kept: Sequence[FloatArray],
+    unswept: Sequence[FloatArray],
     values: FloatArray,
     moves: FloatArray,
     sizes: FloatArray,
 ) -> BlockCoordinates:
+    """(6), (7) and (11) to (13) for one block. `moves` are moves of the population by one posterior SD."""
     sds = np.sqrt(covariance.diagonal())
     evidence, scores = column_evidence(conditional.information, conditional.score, covariance)
     levels = np.concatenate([[evidence, scores], from_priors], axis=1)
-    warps = [spread_warp(sd.prior, sds[k], *levels[:, :, k]) for k, sd in enumerate(block.sds)]
+    sd_maps = [sd_map(sd.prior, sds[k], *levels[:, :, k]) for k, sd in enumerate(block.sds)]
 
-    spread = level_covariances(conditional.information, covariance)
-    information, reweight = _shared_if_balanced(conditional.information, spread, covariance)
-    pulls = conditional.coupling @ moves
-    coupling = reweight @ conditional.coupling if np.sum(pulls * (spread @ pulls)) > NEGLIGIBLE else None
-    links = {i: Link(link.partners, reweight @ link.coupling) for i, link in conditional.links.items()}
+    level_variances = level_covariances(conditional.information, covariance)
+    information, reweight = _shared_if_balanced(conditional.information, level_variances, covariance)
+    shifts = conditional.coupling @ moves
+    is_coupled = np.sum(shifts * (level_variances @ shifts)) > NEGLIGIBLE
+    coupling = reweight @ conditional.coupling if is_coupled else None
+    parents = {i: replace(each, coupling=reweight @ each.coupling) for i, each in conditional.parents.items()}
     score = reweight @ conditional.score[:, :, None]
-    score += sum((link.coupling @ kept[i][link.partners, :, None]).sum(axis=0) for i, link in links.items())
+    score += sum(
+        (each.coupling @ unswept[i][each.levels, :, None]).sum(axis=0) for i, each in parents.items()
+    )
     shares = conditional.noise_shares
+    noise_weights = np.divide(shares, sizes**2, out=np.zeros(shares.shape), where=shares > 0)
     return BlockCoordinates(
+        np.array(sd_maps),
+        pair_map(block.correlations, covariance, evidence),
         information,
         score[:, :, 0] + (0 if coupling is None else coupling @ values),
         coupling,
-        links,
-        np.maximum(1 - shares.sum(axis=1), 0),
-        np.divide(shares, sizes**2, out=np.zeros(shares.shape), where=shares > 0),
+        parents,
+        np.column_stack([np.maximum(1 - shares.sum(axis=1), 0), noise_weights]),
         sweep,
-        np.array(warps),
-        *correlation_guess(block.correlations, covariance, evidence),
     )
 
 
 def _shared_if_balanced(
-    information: FloatArray, spread: FloatArray, covariance: FloatArray
+    information: FloatArray, level_variances: FloatArray, covariance: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The information to whiten by, and a factor for the scores that keeps the centres in place."""
+    """`H` of (11), and a factor for `g` that keeps the levels' centres in place if they share it."""
     mean, width = information.mean(axis=0, keepdims=True), len(covariance)
-    reweight = (mean + np.linalg.inv(covariance)) @ spread
+    reweight = (mean + np.linalg.inv(covariance)) @ level_variances
     departure = reweight - np.eye(width)
-    imbalance = np.sqrt(max(np.einsum("jab,jba->", departure, departure), 0) / (len(spread) * width))
+    imbalance = np.sqrt(max(np.einsum("jab,jba->", departure, departure), 0) / (len(level_variances) * width))
     return (mean, reweight) if imbalance < IMBALANCE_PER_COLUMN * width else (information, np.eye(width))
+
+
+def _population_variance(
+    model: Model,
+    conditionals: Sequence[Conditional],
+    estimate: Estimate,
+    sweeps: Sequence[Sweep],
+    root: FloatArray,
+) -> FloatArray | None:
+    """The weights of (10), if the last block has few levels and is not swept."""
+    if not sweeps or sweeps[-1].counts.any() or len(model.blocks[-1].levels) >= MANY_LEVELS:
+        return None
+    last, covariance = conditionals[-1], estimate.covariances[-1]
+    responses = level_covariances(last.information, covariance) @ last.coupling @ root
+    # The slope of each coordinate's variance in each of the block's variances.
+    slopes = np.square(np.linalg.solve(covariance, responses)).sum(axis=0).T
+    weights = slopes / np.maximum(slopes @ covariance.diagonal() / (1 - LEAST_VARIANCE), 1)[:, None]
+    return np.column_stack([1 - weights @ covariance.diagonal(), weights])

@@ -1,7 +1,7 @@
 """Factor the pilot's normal approximation in the program's order: the population, then block by block.
 
-Blocks are eliminated last to first. Each is left conditional on the population and on the blocks that it is
-nested in, and marginal over those nested in it. Crossed blocks are nearly independent once they are swept.
+Blocks are eliminated last to first, by (9). Each is left conditional on the population and on the blocks that
+it is nested in, and marginal over those nested in it. Crossed blocks are nearly independent once swept.
 """
 
 from __future__ import annotations
@@ -11,22 +11,51 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, distinct_rows
 from brmspy.model.model import GroupBlock, Model
+from brmspy.pilot.covariances import level_covariances, missing_curvature
 from brmspy.pilot.curvature import positive_definite, positive_part
 from brmspy.pilot.estimate import Estimate
-from brmspy.pilot.noise import NoiseShares
-from brmspy.pilot.partners import Link, find_partners
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import level_sums
-from brmspy.pilot.spreads import level_covariances, missing_curvature
 from brmspy.pilot.sweeps import Sweep, no_sweep
+from brmspy.priors.density import constrain
 from brmspy.solver.crossproducts import Effects
+
+MOST_PARENTS = 4
+LEAST_LEVELS_A_PARENT = 5
+"""With fewer, the factors are crossed, and sweeping their means is enough."""
+
+
+@dataclass(frozen=True, eq=False)
+class Parents:
+    """The earlier block's levels in which a block's are nested, or nearly so, and their `K` in (12)."""
+
+    levels: IntArray
+    """Places x levels: the earlier factor's levels that each level meets."""
+    coupling: FloatArray
+    """Places x levels x columns x the earlier factor's columns; zero in a place that is not filled."""
+
+
+def _find_parents(rows: Effects, earlier: Effects) -> tuple[IntArray, IntArray] | None:
+    """The parents of (12), and each row's position among them once flattened; None if there are many."""
+    pairs = distinct_rows([rows.index, earlier.index], len(rows.index))
+    levels = rows.index[pairs.first]
+    counts = np.bincount(levels, minlength=rows.n_levels)
+    if counts.max() > max(1, min(MOST_PARENTS, earlier.n_levels // LEAST_LEVELS_A_PARENT)):
+        return None
+    places = np.empty(pairs.size, dtype=np.int64)
+    places[np.argsort(levels, kind="stable")] = np.arange(pairs.size) - np.repeat(
+        counts.cumsum() - counts, counts
+    )
+    parents = np.zeros((counts.max(), rows.n_levels), dtype=np.int64)
+    parents[places, levels] = earlier.index[pairs.first]
+    return parents, (places * rows.n_levels + levels)[pairs.of_row]
 
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    """A block's likelihood as a normal curve for each level. Couplings lower the score as others rise."""
+    """A block's likelihood as a normal curve for each level, (3), with the couplings of (12)."""
 
     information: FloatArray
     """Levels x columns x columns."""
@@ -34,7 +63,7 @@ class Conditional:
     """Levels x columns, with everything else at the pilot's values."""
     coupling: FloatArray
     """Levels x columns x population."""
-    links: Mapping[int, Link]
+    parents: Mapping[int, Parents]
     """By earlier block."""
     noise_shares: FloatArray
     """Columns x (all blocks' SDs, then the scalars): each one's share of `1 / information`."""
@@ -45,109 +74,159 @@ def eliminate(
     population: Population,
     estimate: Estimate,
     sweeps: Sequence[Sweep],
-    kept: Sequence[FloatArray],
+    unswept: Sequence[FloatArray],
 ) -> tuple[list[Conditional], FloatArray]:
-    """Each block's conditional, and the population's marginal information. `kept` are the unswept effects."""
+    """Each block's conditional, and the likelihood's part of `Q` in (9)."""
     elimination = _Elimination(model, population, estimate)
-    conditionals = [elimination.remove(i, sweeps[i], kept[i]) for i in reversed(range(len(model.blocks)))]
+    conditionals = [elimination.remove(i, sweeps[i], unswept[i]) for i in reversed(range(len(model.blocks)))]
     return conditionals[::-1], elimination.marginal
 
 
 def marginal_information(model: Model, population: Population, estimate: Estimate) -> FloatArray:
-    """Of the population vector, under its priors, with the group effects integrated out."""
-    unswept = [no_sweep(block, population) for block in model.blocks]
+    """`Q` of (9), under the priors and with nothing swept."""
+    sweeps = [no_sweep(block, population) for block in model.blocks]
     ridge = np.r_[estimate.prior_precision, np.ones(len(population.scalar_priors))]
     for places, sd in zip(population.penalised_places, estimate.penalty_sds, strict=True):
         ridge[places] = sd**-2
-    information = eliminate(model, population, estimate, unswept, estimate.effects)[1]
+    information = eliminate(model, population, estimate, sweeps, estimate.effects)[1]
     return positive_definite(information + np.diag(ridge))
 
 
 class _Elimination:
-    """An image is what a unit move does to each row's channels, once the later blocks have responded."""
+    """A sensitivity is what a unit move does to each row's inputs, once the later blocks have responded."""
 
     def __init__(self, model: Model, population: Population, estimate: Estimate) -> None:
         self.blocks, self.estimate, self.weights = model.blocks, estimate, estimate.information
         self.rows = estimate.design.effects
-        self.image = _population_image(population, estimate)
-        self.images = [
-            _block_image(*pair, self.weights.shape[1]) for pair in zip(self.blocks, self.rows, strict=True)
+        self.sensitivity = _population_sensitivity(population, estimate)
+        self.block_sensitivities = [
+            _block_sensitivity(*pair, self.weights.shape[1])
+            for pair in zip(self.blocks, self.rows, strict=True)
         ]
-        self.marginal = np.tensordot(self.image, self.weights @ self.image, axes=([0, 1], [0, 1]))
-        self.shares = NoiseShares(model, population, estimate)
+        self.marginal = np.tensordot(self.sensitivity, self.weights @ self.sensitivity, axes=([0, 1], [0, 1]))
+        self.shares = _NoiseShares(model, population, estimate)
 
-    def remove(self, i: int, sweep: Sweep, kept: FloatArray) -> Conditional:
+    def remove(self, i: int, sweep: Sweep, unswept: FloatArray) -> Conditional:
+        """`H` and `g` of (3) and `K` for block `i`, whose term then leaves `Q` as in (9)."""
         covariance = self.estimate.covariances[i]
         score = self._couple(i, self.estimate.score[:, :, None])[:, :, 0]
-        information = self._couple(i, self.weights @ self.images[i])
+        information = self._couple(i, self.weights @ self.block_sensitivities[i])
         information = positive_part((information + information.mT) / 2, np.sqrt(covariance.diagonal()))
         missing = missing_curvature(information.diagonal(axis1=1, axis2=2), score)
         information += missing[:, :, None] * np.eye(len(covariance))
         conditional = level_covariances(information, covariance)
 
-        coupling = self._couple(i, self.weights @ self.image)
+        coupling = self._couple(i, self.weights @ self.sensitivity)
         coupling[:, :, self.shares.noise_places] = 0  # The program rescales the information itself.
         coupling = _within(_constraints(sweep, covariance), conditional, coupling)
         response = conditional @ coupling
         self.marginal -= np.tensordot(coupling, response, axes=([0, 1], [0, 1]))
-        self.image -= self.images[i] @ response[self.rows[i].index]
+        self.sensitivity -= self.block_sensitivities[i] @ response[self.rows[i].index]
 
-        links = {earlier: link for earlier in range(i) if (link := self._link(i, earlier, conditional))}
-        score += (information @ kept[:, :, None])[:, :, 0]
-        return Conditional(information, score, coupling, links, self.shares.table[i])
+        parents = {earlier: own for earlier in range(i) if (own := self._parents(i, earlier, conditional))}
+        score += (information @ unswept[:, :, None])[:, :, 0]
+        return Conditional(information, score, coupling, parents, self.shares.table[i])
 
-    def _link(self, i: int, earlier: int, conditional: FloatArray) -> Link | None:
-        if (found := find_partners(self.rows[i], self.rows[earlier])) is None:
+    def _parents(self, i: int, earlier: int, conditional: FloatArray) -> Parents | None:
+        """`K` of (12) for an earlier block, whose effects are from now on marginal over block `i`'s."""
+        if (found := _find_parents(self.rows[i], self.rows[earlier])) is None:
             return None
-        (partners, of_row), before = found, self.images[earlier]
-        coupling = self._couple(i, self.weights @ before, of_row, len(partners))
-        coupling = coupling.reshape(*partners.shape, *coupling.shape[1:])
+        (parents, of_row), before = found, self.block_sensitivities[earlier]
+        coupling = self._couple(i, self.weights @ before, of_row, len(parents))
+        coupling = coupling.reshape(*parents.shape, *coupling.shape[1:])
         response = (conditional @ coupling).reshape(-1, *coupling.shape[2:])
-        self.images[earlier] = before - self.images[i] @ response[of_row]
-        self.shares.pass_up(i, earlier, before, self.images[earlier])
-        return Link(partners, coupling)
+        self.block_sensitivities[earlier] = before - self.block_sensitivities[i] @ response[of_row]
+        self.shares.pass_up(i, earlier, before, self.block_sensitivities[earlier])
+        return Parents(parents, coupling)
 
     def _couple(
         self, i: int, weighted: FloatArray, index: IntArray | None = None, places: int = 1
     ) -> FloatArray:
-        """Z' times rows x channels x anything, level by level, or by place and level."""
+        """The sums of (3) and (9): Z' times rows x inputs x anything, by level, or by place and level."""
         block, rows = self.blocks[i], self.rows[i]
         groups = rows.index if index is None else index
         sums = [
-            level_sums(groups, weighted[:, channel] * values[:, None], places * rows.n_levels)
-            for channel, values in zip(block.predictors, rows.matrix.T, strict=True)
+            level_sums(groups, weighted[:, predictor] * values[:, None], places * rows.n_levels)
+            for predictor, values in zip(block.predictors, rows.matrix.T, strict=True)
         ]
         # Lognormal effects are far from linear in their coordinates, so they stay as in the textbook.
-        trust = self.estimate.trust[i] * (block.dist != "lognormal")
-        return np.stack(sums, axis=1) * np.tile(trust, (places, 1))[:, :, None]
+        level_weights = self.estimate.level_weights[i] * (block.dist != "lognormal")
+        return np.stack(sums, axis=1) * np.tile(level_weights, (places, 1))[:, :, None]
 
 
-def _population_image(population: Population, estimate: Estimate) -> FloatArray:
-    n_rows, n_channels = estimate.score.shape
-    image = np.zeros((n_rows, n_channels, population.size))
-    for channel, (span, columns) in enumerate(
+def _population_sensitivity(population: Population, estimate: Estimate) -> FloatArray:
+    """`X` of (9), with a one for each scalar: rows x inputs x population."""
+    n_rows, n_inputs = estimate.score.shape
+    sensitivity = np.zeros((n_rows, n_inputs, population.size))
+    for predictor, (span, columns) in enumerate(
         zip(population.of_predictor, estimate.design.fixed, strict=True)
     ):
-        image[:, channel, span] = columns
-    image[:, len(population.of_predictor) :, population.n_linear :] = np.eye(len(population.scalar_priors))
-    return image
+        sensitivity[:, predictor, span] = columns
+    sensitivity[:, len(population.of_predictor) :, population.n_linear :] = np.eye(
+        len(population.scalar_priors)
+    )
+    return sensitivity
 
 
-def _block_image(block: GroupBlock, rows: Effects, n_channels: int) -> FloatArray:
-    return rows.matrix[:, None, :] * np.equal.outer(np.arange(n_channels), block.predictors)
+def _block_sensitivity(block: GroupBlock, rows: Effects, n_inputs: int) -> FloatArray:
+    """`Z` of (3): rows x inputs x columns."""
+    return rows.matrix[:, None, :] * np.equal.outer(np.arange(n_inputs), block.predictors)
 
 
 def _constraints(sweep: Sweep, covariance: FloatArray) -> FloatArray:
-    """Levels x columns x swept directions: the unswept effects are orthogonal to these."""
+    """`G` of (15) on the scale of `b`, as levels x columns x swept directions."""
     directions, columns = np.nonzero(sweep.mask)
     return sweep.basis[:, None, directions] * np.linalg.inv(np.linalg.cholesky(covariance))[columns].T
 
 
-def _within(constraints: FloatArray, conditional: FloatArray, pull: FloatArray) -> FloatArray:
-    """The pull, less the part that would move the effects along a swept direction."""
+def _within(constraints: FloatArray, conditional: FloatArray, coupling: FloatArray) -> FloatArray:
+    """`K`, less the part that would move the effects along a swept direction, which `P` in (15) forbids."""
     if not constraints.shape[2]:
-        return pull
+        return coupling
     moved, axes = conditional @ constraints, ([0, 1], [0, 1])
-    return pull - constraints @ np.linalg.solve(
-        np.tensordot(moved, constraints, axes), np.tensordot(moved, pull, axes)
+    return coupling - constraints @ np.linalg.solve(
+        np.tensordot(moved, constraints, axes), np.tensordot(moved, coupling, axes)
+    )
+
+
+class _NoiseShares:
+    """The terms of (13) at the pilot: a level is measured through sigma, and through its nested blocks."""
+
+    def __init__(self, model: Model, population: Population, estimate: Estimate) -> None:
+        self.blocks, self.weights = model.blocks, estimate.information
+        self.starts = np.cumsum([0, *(len(block.coefs) for block in model.blocks)])
+        n_sizes = self.starts[-1] + len(population.scalar_priors)
+        noises = {
+            response.predictors["mu"]: population.scalars[position, noise]
+            for position, response in enumerate(model.responses)
+            if (noise := response.family.noise or "") in response.scalars and response.observations.se is None
+        }
+        self.noise_places = [population.n_linear + place for place in noises.values()]
+        self.table = [np.zeros((len(block.coefs), n_sizes)) for block in model.blocks]
+        for block, shares in zip(model.blocks, self.table, strict=True):
+            for column, predictor in enumerate(block.predictors):
+                if predictor in noises:
+                    shares[column, self.starts[-1] + noises[predictor]] = 1
+
+    def pass_up(self, child: int, parent: int, before: FloatArray, after: FloatArray) -> None:
+        """The share of information that a parent loses by (9) is put down to the child's SD in (13)."""
+        old, new = (
+            np.einsum("nck,nck->k", before, self.weights @ sensitivity) for sensitivity in (before, after)
+        )
+        remains = np.clip(np.divide(new, old, out=np.ones(len(old)), where=old > 0), 0, 1)
+        self.table[parent] *= remains[:, None]
+        names = list(zip(self.blocks[child].predictors, self.blocks[child].coefs, strict=True))
+        for column, name in enumerate(
+            zip(self.blocks[parent].predictors, self.blocks[parent].coefs, strict=True)
+        ):
+            if name in names or len(names) == 1:
+                source = names.index(name) if name in names else 0
+                self.table[parent][column, self.starts[child] + source] = 1 - remains[column]
+
+
+def noise_sizes(population: Population, estimate: Estimate) -> FloatArray:
+    """The pilot's values of the SDs and scalars in (13)."""
+    scalars = map(constrain, estimate.values[population.n_linear :], population.scalar_priors)
+    return np.concatenate(
+        [*(np.sqrt(covariance.diagonal()) for covariance in estimate.covariances), list(scalars)]
     )

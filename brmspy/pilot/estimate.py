@@ -1,9 +1,9 @@
-"""Penalised, iteratively reweighted least squares: roughly where the posterior is, and how it curves."""
+"""Penalised, iteratively reweighted least squares, (3) and (4): where the posterior is, and how it curves."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -11,25 +11,33 @@ from scipy.linalg import block_diag
 from brmspy.arrays import FloatArray
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Arrays
+from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
+from brmspy.pilot.curvature import Point, RowLikelihood, latent_prior_slopes, positive_definite
 from brmspy.pilot.population import Population
-from brmspy.pilot.rows import RowDesign, columns_of
-from brmspy.pilot.spreads import level_covariances, under_prior, update_covariance
-from brmspy.priors.density import inside, is_bounded
+from brmspy.pilot.rows import NormalRows, RowDesign, columns_of, level_sums
+from brmspy.priors.density import constrain, inside, is_bounded, latent_log_prior, unconstrain
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.system import factorise
 
 SETTLED, CREEPING = 0.02, 0.1
 """The largest change of a log SD or a scalar at which the rounds stop; and after the usual rounds."""
-SAME_SPREAD, SAME_FIT = 0.4, 2.0
+SAME_SD, SAME_FIT = 0.4, 2.0
 """How far two pilots of one mode may differ: in a log SD or a scalar, and in standard errors of the fit."""
 TAIL = 2.0
 """SDs from a prior's centre."""
 PINNED = 1e8
 """A coefficient held at a value has this many times the information that the data give it."""
+STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
+FAR = 8.0
+"""In units of an input's scale."""
+ONE_SIDED = 1 / 3
+"""The weight of a level whose likelihood has no peak. Sparse binary data mix worse at 0 and at 1."""
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """Where the pilot ended, with `s` and `W` of (3) as `score` and `information`."""
+
     design: RowDesign
     values: FloatArray
     """The population vector."""
@@ -40,10 +48,10 @@ class Estimate:
     prior_precision: FloatArray
     """Of the coefficients, as normal priors with the same pull at `values`."""
     score: FloatArray
-    """Rows x channels."""
+    """Rows x inputs."""
     information: FloatArray
-    """Rows x channels x channels."""
-    trust: tuple[FloatArray, ...]
+    """Rows x inputs x inputs."""
+    level_weights: tuple[FloatArray, ...]
     """By block, levels x columns, from 0 to 1: how far a level's likelihood is like a normal curve."""
     residuals: Arrays
     """The parameters of the model's residual structure, by key."""
@@ -94,7 +102,7 @@ class Estimator(ABC):
     def run(self) -> Estimate:
         for done in range(1, self.most_rounds + 1):
             before = self._summary()
-            self._update_spreads(self._solve())
+            self._update_sds(self._solve())
             self.update_scalars()
             change = np.abs(self._summary() - before).max(initial=0)
             if change < (SETTLED if done < self.usual_rounds else CREEPING) and self.has_settled():
@@ -119,12 +127,14 @@ class Estimator(ABC):
         squares = np.maximum(weights, 0) * (self.eta() - other.eta()) ** 2
         n_effects = sum(effects.size for effects in self.effects)
         return bool(
-            np.abs(self._summary() - other._summary()).max(initial=0) < SAME_SPREAD
+            np.abs(self._summary() - other._summary()).max(initial=0) < SAME_SD
             and squares.max() < SAME_FIT**2
-            and squares.sum() < SAME_FIT**2 + (SAME_SPREAD / 2) ** 2 * n_effects
+            and squares.sum() < SAME_FIT**2 + (SAME_SD / 2) ** 2 * n_effects
         )
 
-    def estimate(self, score: FloatArray, information: FloatArray, trust: tuple[FloatArray, ...]) -> Estimate:
+    def estimate(
+        self, score: FloatArray, information: FloatArray, level_weights: tuple[FloatArray, ...]
+    ) -> Estimate:
         return Estimate(
             self.design,
             self.values,
@@ -135,7 +145,7 @@ class Estimator(ABC):
             self.prior_precision(),
             score,
             information,
-            trust,
+            level_weights,
             self.residuals,
         )
 
@@ -148,7 +158,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
-        """The score, information and trust of the `Estimate`."""
+        """The score, information and level weights of the `Estimate`."""
 
     def has_settled(self) -> bool:
         return True
@@ -180,6 +190,7 @@ class Estimator(ABC):
         return np.concatenate([*log_sds, np.log(self.penalty_sds), self.values[self.linear.stop :]])
 
     def _solve(self) -> CrossProducts:
+        """The coefficients and effects that maximise (3) under their priors."""
         cross, response = self.weighted_response()
         factors = [np.linalg.cholesky(covariance).astype(float) for covariance in self.covariances]
         fixed_score = self.rows.fixed.T @ response
@@ -213,7 +224,8 @@ class Estimator(ABC):
         self.pinned.update(strays)
         return bool(strays)
 
-    def _update_spreads(self, cross: CrossProducts) -> None:
+    def _update_sds(self, cross: CrossProducts) -> None:
+        """(4) for each block and penalised term, and the variance that `V` gives each row's predictor."""
         self.variance = np.zeros(self.offsets.shape)
         for i, (block, rows) in enumerate(zip(self.model.blocks, self.design.effects, strict=True)):
             information = cross.level_information[i]
@@ -253,3 +265,192 @@ def _stack_predictors(model: Model, design: RowDesign) -> MixedDesign:
 def _root_mean_squares(matrix: FloatArray) -> FloatArray:
     sizes = np.sqrt(np.einsum("nk,nk->k", matrix, matrix) / len(matrix))
     return np.where(sizes > 0, sizes, 1)
+
+
+class NormalEstimator(Estimator):
+    """For a normal linear model, in closed form on its rotated rows."""
+
+    usual_rounds = most_rounds = 8
+
+    def __init__(
+        self, model: Model, population: Population, normal: NormalRows, values: FloatArray, scales: FloatArray
+    ) -> None:
+        super().__init__(model, population, normal.design, values, scales)
+        self.normal, self.unit_cross = normal, self.rows.cross(None)
+        (self.sigma_prior,) = population.scalar_priors
+        # Sigma falls by a steady factor a round, so very reliable measurements need many. With hardly
+        # more rows than coefficients, it would fall for ever.
+        if normal.count > 2 * population.n_linear:
+            self.most_rounds = 80
+
+    @property
+    def sigma(self) -> float:
+        return float(constrain(self.values[-1], self.sigma_prior))
+
+    def weighted_response(self) -> tuple[CrossProducts, FloatArray]:
+        weight, unit = self.sigma**-2, self.unit_cross
+        cross = replace(
+            unit,
+            fixed_information=weight * unit.fixed_information,
+            mixed_information=weight * unit.mixed_information,
+            level_information=[weight * blocks for blocks in unit.level_information],
+            pair_information={pair: weight * blocks for pair, blocks in unit.pair_information.items()},
+        )
+        return cross, weight * self.normal.y
+
+    def update_scalars(self) -> None:
+        squares = np.sum((self.normal.y - self.eta()[0]) ** 2) + self.normal.leftover + self.variance.sum()
+        squares += min(self.population.n_linear, self.normal.count / 2) * self.sigma**2
+        sigma = under_prior(np.sqrt(squares / self.normal.count), self.normal.count, self.sigma_prior)
+        self.values[-1] = unconstrain(sigma, self.sigma_prior)
+
+    def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
+        n_rows, weight = self.design.size, self.sigma**-2
+        residual_df = max(self.normal.count - weight * self.variance.sum() - self.population.n_linear, 1)
+        score = np.column_stack([weight * (self.normal.y - self.eta()[0]), np.zeros(n_rows)])
+        of_sigma = 0 if self.sigma_prior.is_constant else 2 * residual_df / n_rows
+        information = np.broadcast_to(np.diag([weight, of_sigma]), (n_rows, 2, 2))
+        return score, information, tuple(np.ones(effects.shape) for effects in self.effects)
+
+
+class GeneralEstimator(Estimator):
+    """For any model, by damped Newton steps on its expected log density."""
+
+    usual_rounds = most_rounds = 25
+
+    def __init__(
+        self, model: Model, population: Population, design: RowDesign, values: FloatArray, scales: FloatArray
+    ) -> None:
+        super().__init__(model, population, design, values, scales)
+        self.likelihood = RowLikelihood(model, population)
+        self.gain = np.inf
+
+    def point(self) -> Point:
+        # The cap keeps the averaging inside the support, and the first rounds from running away.
+        variance = np.minimum(self.variance, 4 * self.scales[: len(self.variance), None] ** 2)
+        return Point(self.eta(), variance, self.values[self.linear.stop :], self.residuals)
+
+    def _units(self) -> FloatArray:
+        """For finite differences. One wild response can make the first guess far coarser than the noise."""
+        units, population = self.scales.copy(), self.population
+        for position, response in enumerate(self.model.responses):
+            if (
+                noise := response.family.noise or ""
+            ) in response.scalars and response.observations.se is None:
+                place, mean = (
+                    population.n_linear + population.scalars[position, noise],
+                    response.predictors["mu"],
+                )
+                units[mean] = min(
+                    units[mean], 10 * float(constrain(self.values[place], population.priors[place]))
+                )
+        return units
+
+    def has_settled(self) -> bool:
+        return self.gain < 0.5
+
+    def weighted_response(self) -> tuple[CrossProducts, FloatArray]:
+        point, inputs = self.point(), np.arange(self.likelihood.n_predictors)
+        score, information = self.likelihood.derivatives(point, inputs, self._units(), crossed=False)
+        weights = information.diagonal(axis1=1, axis2=2).T
+        least = 1e-3 * np.abs(weights).mean(axis=1, keepdims=True)
+        # A far outlier is flat. With more weight than its slope calls for, it would stall each step.
+        weights = np.where(weights <= 0, np.minimum(score.T**2, least), np.maximum(weights, least))
+        return self.rows.cross(weights.ravel()), (weights * (point.eta - self.offsets) + score.T).ravel()
+
+    def move(
+        self, coefficients: FloatArray, effects: list[FloatArray], ridge: FloatArray, mean: FloatArray
+    ) -> None:
+        old_coefficients, old_effects = self.values[self.linear].copy(), self.effects
+        before = self._objective(ridge, mean)
+        for length in (*STEP_LENGTHS, 0.0):
+            self.values[self.linear] = old_coefficients + length * (coefficients - old_coefficients)
+            self.effects = [old + length * (new - old) for old, new in zip(old_effects, effects, strict=True)]
+            self.gain = self._objective(ridge, mean) - before
+            if self.gain >= 0:
+                return
+
+    def _objective(self, ridge: FloatArray, mean: FloatArray) -> float:
+        penalty = ridge @ (self.values[self.linear] - mean) ** 2
+        for effects, covariance in zip(self.effects, self.covariances, strict=True):
+            penalty += np.trace(np.linalg.solve(covariance, effects.T @ effects))
+        return float(
+            self.likelihood.at(self.point(), np.zeros((1, self.likelihood.n_inputs))).sum() - penalty / 2
+        )
+
+    def update_scalars(self) -> None:
+        """One Newton step on the scalars and the intercepts together, since they are often confounded."""
+        if "rescor" in self.residuals:
+            self._update_rescor()
+        n_predictors, priors = self.likelihood.n_predictors, self.population.scalar_priors
+        if not priors:
+            return
+        movable = {
+            p: at
+            for p, at in self.population.intercepts.items()
+            if not is_bounded(self.population.priors[at])
+        }
+        intercepts = list(movable.values())
+        inputs = np.array([*movable, *range(n_predictors, self.likelihood.n_inputs)])
+        places = np.array([*intercepts, *range(self.linear.stop, self.population.size)])
+        point, ridge = self.point(), self.prior_precision()[intercepts]
+        distance = self.values[intercepts] - self.prior_mean[intercepts]
+        score, information = self.likelihood.derivatives(point, inputs, self._units())
+        slope, bend = latent_prior_slopes(point.scalars, priors)
+        hessian = positive_definite(information.sum(axis=0) + np.diag(np.r_[ridge, bend]))
+        step = np.linalg.solve(hessian, score.sum(axis=0) + np.r_[-ridge * distance, slope])
+        step /= max(1, np.abs(step / self.scales[inputs]).max() / 1.5)
+
+        steps = np.outer((*STEP_LENGTHS, 0.0), step)
+        total = self.likelihood.at(point, steps @ np.eye(self.likelihood.n_inputs)[inputs]).sum(axis=1)
+        total -= (distance + steps[:, : len(movable)]) ** 2 @ ridge / 2
+        for prior, tried in zip(priors, (point.scalars + steps[:, len(movable) :]).T, strict=True):
+            total += latent_log_prior(tried, prior)
+        if np.isfinite(total).any():
+            self.values[places] += steps[np.nanargmax(total)]
+
+    def _update_rescor(self) -> None:
+        responses, point = self.model.responses, self.point()
+        means = [response.predictors["mu"] for response in responses]
+        fitted = [r.family.link().inverse(point.eta[mean]) for r, mean in zip(responses, means, strict=True)]
+        residuals = np.array([response.observations.y for response in responses]) - fitted
+        weights, variances = self.model.row_weights(0), point.variance[means]
+        weights = np.ones(len(variances.T)) if weights is None else weights
+        if responses[0].family.distribution.has_heavy_tails:
+            weights = weights * _student_weights(residuals, weights)
+        covariance = (weights * residuals) @ residuals.T + np.diag(variances @ weights)
+        sds = np.sqrt(covariance.diagonal())
+        self.residuals = {"rescor": 0.98 * covariance / np.outer(sds, sds) + 0.02 * np.eye(len(sds))}
+
+    def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
+        point = self.point()
+        score, information = self.likelihood.derivatives(
+            point, np.arange(self.likelihood.n_inputs), self._units()
+        )
+        return score, information, self._level_weights(replace(point, variance=0 * point.variance))
+
+    def _level_weights(self, point: Point) -> tuple[FloatArray, ...]:
+        """Weigh down a level whose rows all gain from an endless move, as when they are all successes."""
+        level_weights = tuple(np.ones(effects.shape) for effects in self.effects)
+        for predictor in {p for block in self.model.blocks for p in block.predictors}:
+            far = FAR * self.scales[predictor] * np.eye(self.likelihood.n_inputs)[predictor]
+            here, up, down = self.likelihood.at(point, np.outer((0, 1, -1), far))
+            resists = np.column_stack([up < here, down < here]).astype(float)
+            for block, rows, weights in zip(
+                self.model.blocks, self.design.effects, level_weights, strict=True
+            ):
+                is_peaked = level_sums(rows.index, resists, rows.n_levels).all(axis=1)
+                weights[:, columns_of(block.predictors, predictor)] = np.where(is_peaked, 1, ONE_SIDED)[
+                    :, None
+                ]
+        return level_weights
+
+
+def _student_weights(residuals: FloatArray, counts: FloatArray, nu: float = 4.0) -> FloatArray:
+    """EM's weights, (nu + k) / (nu + r' S^-1 r), or one wild row would decide the correlations."""
+    scatter = np.diag(np.median(residuals**2, axis=1))
+    for _ in range(5):
+        distances = np.sum(residuals * np.linalg.lstsq(scatter, residuals)[0], axis=0)
+        weights = (nu + len(residuals)) / (nu + distances)
+        scatter = (counts * weights * residuals) @ residuals.T / counts.sum()
+    return np.asarray(weights)

@@ -8,10 +8,8 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.model import Model
-from brmspy.pilot.compression import NormalRows
-from brmspy.pilot.estimate import Estimate
-from brmspy.pilot.estimate_normal import NormalEstimator
-from brmspy.pilot.rows import RowDesign
+from brmspy.pilot.estimate import Estimate, NormalEstimator
+from brmspy.pilot.rows import NormalRows, RowDesign
 from brmspy.solver.system import factorise
 
 FREE_DIMENSIONS = 60
@@ -21,6 +19,7 @@ STRONGEST_SIGNAL = 1e9
 
 
 def can_integrate(model: Model, normal: NormalRows | None) -> bool:
+    """Whether (18) is exact for the last block."""
     return normal is not None and bool(model.blocks) and model.blocks[-1].dist == "gaussian"
 
 
@@ -28,8 +27,10 @@ def pays_to_integrate(estimate: Estimate) -> bool:
     """NUTS needs steps as the fourth root of its dimension; the integral adds passes over the rows."""
     *others, last = estimate.effects
     rows, width = estimate.design.effects[-1], last.shape[1]
-    spreads = sum(len(covariance) * (len(covariance) + 1) // 2 for covariance in estimate.covariances)
-    remaining = FREE_DIMENSIONS + len(estimate.values) + spreads + sum(effects.size for effects in others)
+    n_covariances = sum(len(covariance) * (len(covariance) + 1) // 2 for covariance in estimate.covariances)
+    remaining = (
+        FREE_DIMENSIONS + len(estimate.values) + n_covariances + sum(effects.size for effects in others)
+    )
     gain = (1 + last.size / remaining) ** 0.25
     # Fitted to gradient times on the embedded engine. A poor choice costs only speed.
     n_rows = len(rows.index)
@@ -58,6 +59,7 @@ def outlasts_rounding(pilot: NormalEstimator) -> bool:
 
 
 def _unexplained(pilot: NormalEstimator, relative_covariances: list[FloatArray]) -> float:
+    """The residual sum of squares of a fit with these covariances, relative to sigma's square."""
     rows, cross, y = pilot.rows, pilot.unit_cross, pilot.normal.y
     ridge = (cross.fixed_information.diagonal() == 0).astype(float)
     factors = [np.linalg.cholesky(covariance).astype(float) for covariance in relative_covariances]
@@ -68,6 +70,7 @@ def _unexplained(pilot: NormalEstimator, relative_covariances: list[FloatArray])
 
 
 def sorted_by_last_block(normal: NormalRows) -> NormalRows:
+    """So that the program finds `g` of (18) by differences of running sums."""
     design = normal.design
     order = np.argsort(design.effects[-1].index, kind="stable")
     effects = tuple(rows.take(order) for rows in design.effects)

@@ -36,7 +36,7 @@ def outlier_detours(problem: Problem, usual: Estimate) -> Iterator[Detour]:
     has_dispersion = any(len(family.dpars) > 1 and family.kind != "ordinal" for family in families)
     if problem.normal is not None or not (is_robust or has_dispersion):
         return
-    rivals = list(_rival_values(problem))
+    rivals = list(_family_rivals(problem))
     left_out = list(_leverage_sets(problem, usual, OUTLYING if is_robust else STRAY))
     if is_robust:
         left_out += _outvoted_sets(usual, [each.predictors.get("mu", 0) for each in model.responses])
@@ -49,7 +49,7 @@ def outlier_detours(problem: Problem, usual: Estimate) -> Iterator[Detour]:
     yield from (Detour(lifted, rows) for rows in {rows.tobytes(): rows for rows in left_out}.values())
 
 
-def _rival_values(problem: Problem) -> Iterator[dict[Place, Density]]:
+def _family_rivals(problem: Problem) -> Iterator[dict[Place, Density]]:
     population = problem.population
     for position, response in enumerate(problem.model.responses):
         for dpar, value in response.family.distribution.rival_values:

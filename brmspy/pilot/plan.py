@@ -11,8 +11,6 @@ import numpy as np
 from brmspy.arrays import Distinct, FloatArray
 from brmspy.model import Model, bound_terms
 from brmspy.parameters.declarations import Arrays
-from brmspy.pilot.arrangement import Placement
-from brmspy.pilot.compression import NormalRows
 from brmspy.pilot.conflicts import (
     clear_conflicts,
     conflict_detours,
@@ -21,8 +19,7 @@ from brmspy.pilot.conflicts import (
     natural_values,
 )
 from brmspy.pilot.coordinates import BlockCoordinates, Coordinates, choose_coordinates
-from brmspy.pilot.estimate import Estimate, Estimator
-from brmspy.pilot.estimate_normal import NormalEstimator
+from brmspy.pilot.estimate import Estimate, Estimator, NormalEstimator
 from brmspy.pilot.integration import (
     can_integrate,
     outlasts_rounding,
@@ -31,8 +28,9 @@ from brmspy.pilot.integration import (
 )
 from brmspy.pilot.outliers import outlier_detours
 from brmspy.pilot.population import Population
-from brmspy.pilot.problem import DIRECT, Detour, Problem
+from brmspy.pilot.problem import DIRECT, Detour, Placement, Problem
 from brmspy.pilot.rivals import rival_values
+from brmspy.pilot.rows import NormalRows
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
 from brmspy.priors.density import latent_mode
 
@@ -177,5 +175,5 @@ def _uninformed(estimator: Estimator) -> Estimate:
             if prior.is_proper:
                 estimator.values[place] = latent_mode(prior)
     shape = (estimator.design.size, len(estimator.scales))
-    trust = tuple(np.zeros(effects.shape) for effects in estimator.effects)
-    return estimator.estimate(np.zeros(shape), np.zeros((*shape, shape[1])), trust)
+    level_weights = tuple(np.zeros(effects.shape) for effects in estimator.effects)
+    return estimator.estimate(np.zeros(shape), np.zeros((*shape, shape[1])), level_weights)

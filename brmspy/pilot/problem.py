@@ -1,37 +1,40 @@
-"""A model as the pilot takes it: its blocks in the program's order, on as few rows as will do."""
+"""A model as the pilot takes it: its blocks in the program's order, on few rows, with a first guess."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from brmspy.arrays import BoolArray, FloatArray
-from brmspy.model import Model, design_cells
+from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.model import design_cells
+from brmspy.model.draws import first_guess
+from brmspy.model.model import GroupBlock, Model
+from brmspy.model.names import scalar_key, threshold_key
 from brmspy.parameters.declarations import Arrays
-from brmspy.pilot.arrangement import Placement, arrange, column_order
-from brmspy.pilot.compression import compress, is_normal_linear
-from brmspy.pilot.estimate import Estimator
-from brmspy.pilot.estimate_general import GeneralEstimator
-from brmspy.pilot.estimate_normal import NormalEstimator
+from brmspy.pilot.estimate import Estimator, GeneralEstimator, NormalEstimator
 from brmspy.pilot.population import Population, lay_out
 from brmspy.pilot.rows import (
     RowDesign,
     count_repeats,
     informative_rows,
+    is_normal_linear,
+    rotated_rows,
     row_design,
     scale_weights,
 )
-from brmspy.pilot.start import starting_point
 from brmspy.pilot.sweeps import Sweep, find_sweep
 from brmspy.priors import Density
+from brmspy.priors.density import unconstrain
+from brmspy.priors.scope import Correlation
 
 Place = int | tuple[int, int]
 """An entry of the population vector, or the block and the column of an SD."""
 PENALTIES = -1
 """Stands for the block of the penalised terms' SDs."""
+_LINKS_WITH_UNITS = ("identity", "inverse", "sqrt", "softplus", "squareplus")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +58,11 @@ class Problem:
         rows = informative_rows(original, self.cells)
         informative = design if len(rows) == self.cells.size else row_design(original, rows)
         self.placements, self.sweeps = _place_blocks(original, self.population, informative)
-        self.model = arrange(original, self.placements)
+        self.model = _arrange(original, self.placements)
         self.has_likelihood = original.sample_prior != "only"
         is_normal = self.has_likelihood and is_normal_linear(self.model)
-        self.normal = compress(self.model, self.cells) if is_normal else None
-        self.guess, self.scales = starting_point(self.model, self.population)
+        self.normal = rotated_rows(self.model, self.cells) if is_normal else None
+        self.guess, self.scales = _starting_point(self.model, self.population)
         sizes = [np.abs(columns).mean(axis=0) for columns in design.fixed]
         # By coefficient, a value that moves its predictor a long way.
         self.reaches = np.concatenate(
@@ -68,7 +71,7 @@ class Problem:
 
     @cached_property
     def counted(self) -> Model:
-        return arrange(count_repeats(self.original, self.cells), self.placements)
+        return _arrange(count_repeats(self.original, self.cells), self.placements)
 
     @cached_property
     def priors(self) -> dict[Place, Density]:
@@ -122,6 +125,90 @@ def _place_blocks(
     placements, sweeps = [], []
     for i in order:
         sweep = find_sweep(model, i, design, population, is_last=i == order[-1])
-        placements.append(Placement(i, column_order(model.blocks[i], sweep.counts)))
+        placements.append(Placement(i, _column_order(model.blocks[i], sweep.counts)))
         sweeps.append(sweep.reordered(placements[-1].columns))
     return tuple(placements), sweeps
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where a block of the program comes from in the model."""
+
+    source: int
+    columns: IntArray
+
+
+def _column_order(block: GroupBlock, swept: IntArray | None = None) -> IntArray:
+    """Correlated sets first, each in one run.
+
+    The covariance's factor is triangular, so sweeping a column moves the later ones of its set too:
+    those that give up the fewest directions go first.
+    """
+    counts = np.zeros(len(block.coefs)) if swept is None else swept
+    order = [
+        k for correlation in block.correlations for k in sorted(correlation.members, key=lambda k: counts[k])
+    ]
+    return np.array(order + [k for k in range(len(block.coefs)) if k not in order], dtype=np.int64)
+
+
+def _arrange(model: Model, placements: Sequence[Placement]) -> Model:
+    return replace(model, blocks=tuple(_reorder(model.blocks[p.source], p.columns) for p in placements))
+
+
+def _reorder(block: GroupBlock, columns: IntArray) -> GroupBlock:
+    new_places = np.argsort(columns)
+    is_unchanged = np.array_equal(columns, np.arange(len(columns)))
+    return replace(
+        block,
+        matrix=block.matrix if is_unchanged else block.matrix[:, columns],
+        coefs=tuple(block.coefs[k] for k in columns),
+        predictors=tuple(block.predictors[k] for k in columns),
+        sds=tuple(block.sds[k] for k in columns),
+        correlations=tuple(_renumber(correlation, new_places) for correlation in block.correlations),
+    )
+
+
+def _renumber(correlation: Correlation, new_places: IntArray) -> Correlation:
+    places = new_places[list(correlation.members)]
+    order, scale = np.argsort(places), correlation.prior.scale
+    moved = tuple(tuple(scale[row][column] for column in order) for row in order) if scale else ()
+    return Correlation(tuple(places[order].tolist()), replace(correlation.prior, scale=moved))
+
+
+def _starting_point(model: Model, population: Population) -> tuple[FloatArray, FloatArray]:
+    """A first guess at the population, inside the support, and the size of a large move of each input."""
+    guess, values = first_guess(model), np.zeros(population.size)
+    for key, places in population.of_key.items():
+        values[places] = guess[key]
+    scalars = values[population.n_linear :]
+    for (position, dpar), place in population.scalars.items():
+        scalars[place] = unconstrain(
+            guess[scalar_key(model, position, dpar)], population.scalar_priors[place]
+        )
+    for position, places in population.gaps.items():
+        thresholds, mu = guess[threshold_key(model, position)], model.responses[position].predictors["mu"]
+        scalars[places] = np.log(np.diff(thresholds))
+        values[population.intercepts[mu]] = -thresholds[population.anchors[position]].mean()
+
+    scales = np.ones(len(model.predictors) + len(population.scalar_priors))
+    for response in model.responses:
+        start = response.family.start(response.observations)
+        for dpar, position in response.predictors.items():
+            if (link := response.family.link(dpar)).name in _LINKS_WITH_UNITS and dpar in start:
+                scales[position] = _typical_move(model, position, start, float(link.apply(start[dpar])))
+    return values, scales
+
+
+def _typical_move(model: Model, position: int, start: dict[str, float], level: float) -> float:
+    predictor = model.predictors[position]
+    response = model.responses[predictor.response]
+    family = response.family
+    if predictor.dpar != "mu":
+        return abs(level) / 3 or 1.0
+    if family.noise is not None:
+        return start[family.noise]
+    lower, _ = family.bounds("mu", response.observations)
+    move = (
+        abs(level) / 3 if np.isfinite(lower) else float(np.std(family.link().apply(response.observations.y)))
+    )
+    return move if np.isfinite(move) and move > 0 else 1.0

@@ -29,6 +29,8 @@ UNEVEN = 2
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
+    """`G` and `A` of (15), for one block."""
+
     basis: FloatArray
     """Levels x directions, orthonormal."""
     counts: IntArray
@@ -55,6 +57,7 @@ def no_sweep(block: GroupBlock, population: Population) -> Sweep:
 
 
 def find_sweep(model: Model, position: int, cells: RowDesign, population: Population, is_last: bool) -> Sweep:
+    """Those directions `G` of (15) for which `X A = Z G` has an exact solution."""
     block, effects = model.blocks[position], cells.effects[position]
     # The last block can follow the population exactly, however unbalanced it is.
     if block.dist == "lognormal" or (is_last and len(block.levels) >= MANY_LEVELS):
@@ -77,7 +80,7 @@ def find_sweep(model: Model, position: int, cells: RowDesign, population: Popula
 def without_harmful(
     sweeps: Sequence[Sweep], model: Model, population: Population, estimate: Estimate
 ) -> Sequence[Sweep]:
-    """Sweeping takes off the plain mean, so the vague levels would jolt those that are measured sharply."""
+    """(15) takes off the plain mean, so vague levels would jolt those that are measured sharply."""
     if not sweeps:
         return sweeps
     block, rows = model.blocks[-1], estimate.design.effects[-1]
@@ -107,7 +110,7 @@ class _Absorber:
         self.inverse = np.linalg.pinv(self.columns.T @ self.columns, rcond=1e-12, hermitian=True)
 
     def absorb(self, effects: Effects, column: int, directions: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Least-squares coefficients for each direction of one column, and whether they fit exactly."""
+        """`A` of (15) for one column, by least squares, and whether it fits exactly in each direction."""
         values = effects.matrix[:, column]
         products = level_sums(effects.index, self.columns * values[:, None], effects.n_levels).T @ directions
         total = np.bincount(effects.index, values**2, effects.n_levels) @ directions**2
@@ -119,7 +122,7 @@ class _Absorber:
 
 
 def _level_predictors(effects: Effects, matrices: list[FloatArray]) -> FloatArray:
-    """The constant, and each column that is constant within levels. Zero for a level with no rows."""
+    """Candidates for `G` in (15): the constant, and each column that is constant within levels."""
     columns = np.column_stack([np.ones(len(effects.index)), *matrices])
     by_level = np.zeros((effects.n_levels, columns.shape[1]))
     by_level[effects.index] = columns

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from brmspy.model import Model
 from brmspy.pilot import make_plan, search_modes
 from brmspy.stan.fast import program_for
-from brmspy.stan.plain import plain_program
 from brmspy.stan.program import Program
+from brmspy.stan.textbook import textbook_program
 
 __all__ = ["Candidates", "Program", "candidates", "translate"]
 
@@ -21,12 +21,12 @@ class Candidates(NamedTuple):
 
 
 def translate(model: Model, parameterization: str = "auto") -> Program:
-    return plain_program(model) if parameterization == "plain" else program_for(model, make_plan(model))
+    return textbook_program(model) if parameterization == "plain" else program_for(model, make_plan(model))
 
 
 def candidates(model: Model, parameterization: str = "auto") -> Candidates:
     if parameterization == "plain":
-        return Candidates([plain_program(model)], False, {})
+        return Candidates([textbook_program(model)], False, {})
     search = search_modes(model)
     return Candidates(
         [program_for(model, plan) for plan in search.plans], search.may_have_modes, search.conflicts

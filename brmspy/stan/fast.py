@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.names import predictor_tag
 from brmspy.pilot import Plan
 from brmspy.pilot.integration import can_integrate
-from brmspy.pilot.rows import RowDesign, row_design
-from brmspy.stan.fast_data import coordinate_data, correlation_kinds, integration_data, slot_sources
-from brmspy.stan.fast_rows import predictor_rows
+from brmspy.pilot.rows import RowDesign, columns_of, row_design
+from brmspy.solver.crossproducts import Effects
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
+from brmspy.stan.pilot_data import correlation_kinds, integration_data, pilot_data, slot_sources
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
@@ -29,6 +30,9 @@ MANY_DIMENSIONS = 200
 """From here on, Stan's own adapt_delta gives steps as short as ours gives a small model."""
 JITTER = 1.5
 """Chains start within this many posterior SDs of the pilot, so that R-hat still means something."""
+LOOKUP_COST = 3
+"""A row's look-up costs about as much as this many of a matrix product's terms."""
+_NO_COLUMNS = np.zeros(0, dtype=np.int64)
 
 
 def program_for(original: Model, plan: Plan) -> Program:
@@ -47,8 +51,8 @@ def program_for(original: Model, plan: Plan) -> Program:
         if plan.normal:  # Rotated rows are none of the data's, but each term is its columns times a vector.
             linear = [term.linear for term in bound_terms(model, position)]
             data |= {f"columns_{each.key}": columns[:, own[each.key]] for each in linear if each}
-    data |= predictor_rows(model, _sampled(design, plan), data)
-    coordinates, log_determinant = coordinate_data(plan, slots)
+    data |= _predictor_rows(model, _sampled(design, plan), data)
+    coordinates, log_determinant = pilot_data(plan, slots)
     may_integrate = can_integrate(model, plan.normal)
     data |= coordinates | (integration_data(plan) if may_integrate else {})
     data["log_constant"] += log_determinant + (plan.normal.log_constant if plan.normal else 0)
@@ -58,15 +62,16 @@ def program_for(original: Model, plan: Plan) -> Program:
     whitened = [each.key for each in plan.population.penalised]
     code = render_program(
         "fast.stan.j2",
-        **textbook_context(model, slots, likelihood, design.offsets, whitened),
-        is_rotated=plan.normal is not None,
-        whitened=plan.population.penalised,
+        **textbook_context(model, slots, likelihood, design.offsets, whitened, plan.normal is not None),
+        penalised=plan.population.penalised,
         blocks=blocks,
         has_bounded=len(plan.coordinates.bounded) > 0,
+        has_sd_bounds="sd_bounds" in data,
+        has_scalar_bounds="scalar_bounds" in data,
         has_scalars=len(plan.population.scalar_priors) > 0,
     )
     shapes = _coordinate_shapes(plan, slots)
-    is_bent = "z_spreads" in shapes and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
+    is_bent = "z_sds" in shapes and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
     adapt_delta = ADAPT_DELTA if is_bent else STAN_ADAPT_DELTA
     own = textbook_start(
         model, slots, {d.key: d.typical() for d in declarations(model)} | dict(plan.held), whitened
@@ -100,15 +105,15 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
     coordinates = plan.coordinates
     counts = {
         "bounded": len(coordinates.bounded),
-        "spreads": sum(len(slot.priors) for slot in slots if slot.source == "spreads"),
+        "sds": sum(len(slot.priors) for slot in slots if slot.source == "sds"),
     }
     shapes = {"z_population": coordinates.root.shape[1:]}
     shapes |= {f"z_{name}": (count,) for name, count in counts.items() if count}
     shapes |= {f"z_{each.key}": each.shape for each in plan.population.penalised}
     for number, block in enumerate(plan.sampled_blocks, start=1):
-        shapes |= {f"z_pairs_{number}": block.correlation_centre.shape, f"z_{number}": block.score.shape}
-    if coordinates.rescor_warp is not None:
-        shapes["z_rescor"] = coordinates.rescor_warp.shape[1:]
+        shapes |= {f"z_pairs_{number}": block.pair_map.shape[1:], f"z_{number}": block.score.shape}
+    if coordinates.rescor_map is not None:
+        shapes["z_rescor"] = coordinates.rescor_map.shape[1:]
     return shapes
 
 
@@ -116,3 +121,74 @@ def _start(
     shapes: dict[str, tuple[int, ...]], own: dict[str, Any], rng: np.random.Generator
 ) -> dict[str, Any]:
     return {name: rng.uniform(-JITTER, JITTER, shape) for name, shape in shapes.items()} | own
+
+
+def _predictor_rows(model: Model, design: RowDesign, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """The design, with whatever repeats computed once and looked up. A block with no levels adds nothing."""
+    data: dict[str, Any] = {}
+    for position in range(len(model.predictors)):
+        tag = predictor_tag(model, position)
+        terms = {
+            f"{number}_{tag}": (
+                effects,
+                columns_of(block.predictors, position) if effects.n_levels else _NO_COLUMNS,
+            )
+            for number, (block, effects) in enumerate(zip(model.blocks, design.effects, strict=True), start=1)
+            if position in block.predictors
+        }
+        matrix = shared[f"X_{tag}"]
+        stages = _stages(matrix, list(terms.values()))
+        first = stages[0]
+        data |= _named(tag, {"distinct": first.size, "X": matrix[first.first], "row": stages[-2].of_row + 1})
+        for (name, (effects, columns)), before, own in zip(terms.items(), stages, stages[1:], strict=False):
+            rows = _group_rows(effects.take(own.first), columns)
+            data |= _named(name, {"distinct": own.size, "row": before.of_row[own.first] + 1} | rows)
+    return data
+
+
+def _named(suffix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{name}_{suffix}": value for name, value in values.items()}
+
+
+def _stages(matrix: FloatArray, terms: Sequence[tuple[Effects, IntArray]]) -> list[Distinct]:
+    """The rows on which X, then each block, is added up; and last, all rows. Each repeats in the next.
+
+    Two stages of one size are the same rows in the same order, which `repeated` relies on in Stan.
+    """
+    n_rows, width = matrix.shape
+    stages = [distinct_rows(matrix.T, n_rows)]
+    for effects, columns in terms:
+        columns_seen = [effects.index, *effects.matrix.T[columns]] if len(columns) else []
+        stages.append(distinct_rows([stages[-1].of_row, *columns_seen], n_rows))
+    stages.append(Distinct(np.arange(n_rows), np.arange(n_rows)))
+    costs = [width, *(LOOKUP_COST * 2 for _ in terms)]
+    for stage, cost in reversed(list(enumerate(costs))):
+        own, later = stages[stage].size, stages[stage + 1].size
+        if own * cost + LOOKUP_COST * later >= later * cost:
+            stages[stage] = stages[stage + 1]
+    return stages
+
+
+def _group_rows(effects: Effects, columns: IntArray) -> dict[str, Any]:
+    """Tabulate levels x patterns for as many columns as keep the table small beside the rows."""
+    n_rows, width = effects.matrix.shape
+    tabled, others, kinds = [], [], distinct_rows([], n_rows)
+    for column in columns:
+        finer = distinct_rows([kinds.of_row, effects.matrix[:, column]], n_rows)
+        if finer.size * effects.n_levels <= 2 * n_rows or finer.size == 1:
+            tabled.append(column)
+            kinds = finer
+        else:
+            others.append(column)
+    pattern = np.zeros((width, kinds.size if tabled else 0))
+    if tabled:
+        pattern[tabled] = effects.matrix[np.ix_(kinds.first, tabled)].T
+    return {
+        "patterns": pattern.shape[1],
+        "pattern": pattern,
+        "cell": effects.index + effects.n_levels * kinds.of_row + 1,
+        "others": len(others),
+        "column": np.array(others, dtype=np.int64) + 1,
+        "Z": effects.matrix[:, others].T,
+        "level": effects.index + 1,
+    }

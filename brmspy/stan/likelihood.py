@@ -13,7 +13,8 @@ from brmspy.families.censoring import is_truncated
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix
 from brmspy.stan.likelihood_data import Request, Subset, Units
-from brmspy.stan.likelihood_rows import ResponseShape, Rows, macros
+from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape
+from brmspy.stan.templates import macros
 
 _LINE_WIDTH = 104
 
@@ -87,7 +88,7 @@ def _kinds(above: bool, below: bool, between: bool) -> tuple[str, ...]:
 
 @lru_cache(maxsize=128)
 def _write(shapes: tuple[ResponseShape, ...], template: str) -> tuple[Likelihood, list[dict[str, Request]]]:
-    responses = [Rows.of(shape) for shape in shapes]
+    responses = [ResponseRows.of(shape) for shape in shapes]
     statements = macros(template).statements(responses)
     declare = macros("likelihood/data").declaration
     declarations = "".join(

@@ -1,26 +1,20 @@
 """The vocabulary of the family templates.
 
-A template writes its log density once, as sums over `Rows`. Whether those are all rows or the uncensored
-ones, weighted or not, merged into cells or not, is settled here, and the data that the text mentions are
-noted as it is written.
+A template writes its log density once, as sums over `ResponseRows`. Whether those are all rows or the
+uncensored ones, weighted or not, merged into cells or not, is settled here, and the data that the text
+mentions are noted as it is written.
 """
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from brmspy.families import Family
 from brmspy.stan.likelihood_data import Request, Subset, Summary
-from brmspy.stan.templates import environment
+from brmspy.stan.templates import macros
 
 _VARIABLE = re.compile(r"\b[A-Za-z]\w*\b(?!\()")
-
-
-def macros(name: str) -> Any:
-    """What the template at `name` defines."""
-    return environment().get_template(f"{name}.stan.j2").module
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class ResponseShape:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ResponseRows:
     response: ResponseShape
     subset: Subset
     requests: dict[str, Request] = field(default_factory=dict)
@@ -49,17 +43,17 @@ class Rows:
     """The local variables and data that are not vectors."""
 
     @classmethod
-    def of(cls, shape: ResponseShape) -> Rows:
+    def of(cls, shape: ResponseShape) -> ResponseRows:
         return cls(shape, Subset((), "cell" if shape.merged else "row"))
 
-    def where(self, *filters: str) -> Rows:
+    def where(self, *filters: str) -> ResponseRows:
         return replace(self, subset=self.subset._replace(filters=self.subset.filters + filters))
 
-    def by_outcome(self) -> Rows:
+    def by_outcome(self) -> ResponseRows:
         """These rows, merged no further than leaves each element one `value` of the response."""
         return replace(self, subset=self.subset._replace(unit="outcome")) if self.response.merged else self
 
-    def distinct(self) -> Rows:
+    def distinct(self) -> ResponseRows:
         """One element for each value of the response, for terms that involve no predictor."""
         return replace(self, subset=self.subset._replace(unit="distinct"))
 

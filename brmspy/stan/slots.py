@@ -14,7 +14,7 @@ from brmspy.model.names import predictor_tag
 from brmspy.parameters.declarations import Ordered, Scalars
 from brmspy.priors import Density
 
-Source = Literal["population", "scalars", "spreads"]
+Source = Literal["population", "scalars", "sds"]
 
 
 @dataclass(frozen=True)

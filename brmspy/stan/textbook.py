@@ -1,4 +1,4 @@
-"""What both programs take from the textbook: the parameters' priors, the terms, and their data."""
+"""The textbook program, `parameterization="plain"`. The fast one shares its priors, terms and their data."""
 
 from __future__ import annotations
 
@@ -11,14 +11,75 @@ import numpy as np
 from brmspy.arrays import IntArray, map_arrays
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.declarations import shape_key
-from brmspy.model.names import predictor_tag
+from brmspy.model.draws import first_guess
+from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
 from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
 from brmspy.priors.density import inside, unconstrain
-from brmspy.stan.likelihood import Likelihood
-from brmspy.stan.likelihood_rows import macros
-from brmspy.stan.slots import Slot
+from brmspy.stan.likelihood import Likelihood, render_likelihood
+from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
+from brmspy.stan.slots import Slot, model_slots
+from brmspy.stan.templates import macros, render_program
 
 NO_LIKELIHOOD = Likelihood("", "", {})
+
+
+def textbook_program(model: Model) -> Program:
+    slots = model_slots(model, {})
+    likelihood = NO_LIKELIHOOD if model.sample_prior == "only" else render_likelihood(model)
+    data = {"N": model.n_rows, **textbook_data(model, slots, slice(None)), **likelihood.data}
+    for position, predictor in enumerate(model.predictors):
+        tag, design = predictor_tag(model, position), predictor.design
+        data[f"X_{tag}"] = design.matrix - design.centres
+        data |= {f"offset_{tag}": design.offset} if design.offset.any() else {}
+    blocks = []
+    for number, block in enumerate(model.blocks, start=1):
+        blocks.append(block_context(model, block, number) | {"sets": _sets(block, number)})
+        data |= _block_data(model, block, number)
+    context = textbook_context(model, slots, likelihood, [each.design.offset for each in model.predictors])
+    return Program(
+        render_program("textbook.stan.j2", **context, blocks=blocks),
+        data,
+        STAN_WARMUP,
+        STAN_ADAPT_DELTA,
+        model,
+        range(len(model.blocks)),
+        [np.arange(len(block.coefs)) for block in model.blocks],
+        lambda rng: _first_values(model, slots),
+    )
+
+
+def _sets(block: GroupBlock, number: int) -> list[dict[str, str]]:
+    sets = []
+    for i, correlation in enumerate(block.correlations, start=1):
+        suffix = f"{number}" if len(correlation.members) == len(block.coefs) else f"{number}_{i}"
+        sets.append({"name": f"L_{suffix}", "size": f"M_{suffix}", "kind": correlation.prior.name})
+    return sets
+
+
+def _block_data(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
+    data: dict[str, Any] = {f"level_{number}": block.index + 1}
+    for position in set(block.predictors):
+        data[f"Z_{number}_{predictor_tag(model, position)}"] = block.matrix * np.equal(
+            block.predictors, position
+        )
+    for names, correlation in zip(_sets(block, number), block.correlations, strict=True):
+        name, prior = names["name"], correlation.prior
+        data[f"{name}_{prior.name}"] = prior.args[0]
+        if len(correlation.members) < len(block.coefs):
+            data |= {names["size"]: len(correlation.members), f"{name}_at": np.add(correlation.members, 1)}
+        if prior.scale:
+            data[f"{name}_scale"] = np.array(prior.scale)
+    return data
+
+
+def _first_values(model: Model, slots: Sequence[Slot]) -> dict[str, Any]:
+    """For where Stan's random starts all fall outside the support, and for what `init` leaves out."""
+    values = textbook_start(model, slots, first_guess(model))
+    for number, block in enumerate(model.blocks, start=1):
+        values[f"z_{number}"] = np.zeros((len(block.levels), len(block.coefs)))
+        for names, correlation in zip(_sets(block, number), block.correlations, strict=True):
+            values[names["name"]] = np.eye(len(correlation.members))
+    return values | ({"L_rescor": matrix.typical()} if (matrix := residual_correlations(model)) else {})
 
 
 def textbook_context(
@@ -27,6 +88,7 @@ def textbook_context(
     likelihood: Likelihood,
     offsets: Sequence[Any],
     whitened: Collection[str] = (),
+    is_rotated: bool = False,
 ) -> dict[str, Any]:
     """`whitened` are the keys of the normal coefficients that do not keep the textbook's coordinates."""
     predictors = [
@@ -43,6 +105,8 @@ def textbook_context(
     declared = declarations(model)
     matrix = residual_correlations(model)
     return {
+        "responses": ["y ~ normal(eta_mu, sigma)"] if is_rotated else _response_lines(model),
+        "is_rotated": is_rotated,
         "likelihood": likelihood,
         "has_likelihood": likelihood is not NO_LIKELIHOOD,
         "slots": slots,
@@ -59,6 +123,24 @@ def textbook_context(
             "sds": [each.key for each in matrix.sds],
         },
     }
+
+
+def _response_lines(model: Model) -> list[str]:
+    """For the comment that opens a program."""
+    if model.sample_prior == "only":
+        return []
+    lines = []
+    for position, response in enumerate(model.responses):
+        family, suffix = response.family, response_suffix(model, position)
+        predicted = zip(predicted_dpars(response), response.predictors, strict=True)
+        given = [
+            f"eta_{name}{suffix} ({family.link('mu' if family.kind == 'categorical' else dpar).name} link)"
+            for name, dpar in predicted
+        ]
+        given += [scalar_key(model, position, dpar) for dpar in response.scalars]
+        given += [threshold_key(model, position)] if response.thresholds else []
+        lines.append(f"y{suffix} ~ {family.name}, given {', '.join(given)}")
+    return lines
 
 
 def residual_correlations(model: Model) -> Correlations | None:

@@ -1,20 +1,21 @@
-// C++ is compiled anew for each kind of expression that enters a matrix product. So products here take
-// plain variables only, which keeps the kinds few.
-matrix times_transpose(matrix A, matrix B) {
-  matrix[cols(B), rows(B)] transposed = B';
-  return A * transposed;
-}
 // The Cholesky factor of B' B + ridge I
-matrix root_of(matrix B, data real ridge) {
-  matrix[cols(B), cols(B)] gram = crossprod(B);
-  matrix[cols(B), cols(B)] precision = add_diag(gram, ridge);
-  return cholesky_decompose(precision);
+matrix gram_factor(matrix B, data real ridge) {
+  return cholesky_decompose(add_diag(crossprod(B), ridge));
 }
-matrix inverse_of(matrix root) {
-  matrix[rows(root), rows(root)] identity = identity_matrix(rows(root));
-  return mdivide_left_tri_low(root, identity);
+
+// A * B. C++ compiles a product anew for each kind of expression, and the copies leave only one kind.
+matrix matrix_product(matrix A, matrix B) {
+  matrix[rows(A), cols(A)] left = A;
+  matrix[rows(B), cols(B)] right = B;
+  return left * right;
 }
-vector log_diagonal(matrix root) {
-  vector[rows(root)] entries = diagonal(root);
-  return log(entries);
+
+// A step of the change of variables returns one vector: its values, then its log Jacobian. These are the values.
+matrix values_of(vector step, int J, int M) {
+  return to_matrix(head(step, J * M), J, M);
+}
+
+// And this is the log Jacobian.
+real last(vector step) {
+  return step[rows(step)];
 }

@@ -91,4 +91,4 @@ def test_a_smooth_that_the_data_barely_see_starts_within_its_prior():
         specification = specify(bp.bf("k ~ 1 + (1 | site)", "shape ~ s(v, k = 4)"), "negbinomial", given)
         program = translate(build_model(specification, study()))
         assert density_error(program, seed=0) == pytest.approx(0, abs=1e-4)
-        assert np.exp(program.data["spread_warp"][0]).max() < 25
+        assert np.exp(program.data["sd_map"][0]).max() < 25

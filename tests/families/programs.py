@@ -11,8 +11,8 @@ from brmspy.families import DparValues
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predictor_tag, response_suffix
 from brmspy.model.residuals import CorrelatedResponses, Independent, Outcome
-from brmspy.stan.functions import definitions_for
 from brmspy.stan.likelihood import render_likelihood
+from brmspy.stan.templates import definitions_for
 
 
 def stand_in(families, observations, values, rescor=False):

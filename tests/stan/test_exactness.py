@@ -8,7 +8,6 @@ import pytest
 
 from brmspy.backends import get_backend
 from brmspy.pilot import make_plan
-from brmspy.pilot.stretch import Stretch
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
 from tests.stan.natural_density import log_joint, natural_vector
@@ -19,7 +18,7 @@ STEP = 1e-5
 
 
 def misled(plan, rng):
-    """The plan with wrong numbers throughout, and with the priors heeded."""
+    """The plan with wrong numbers throughout, and with the swept directions whitened under the priors."""
 
     def wrong(array):
         return array * rng.uniform(0.7, 1.4, np.shape(array))
@@ -32,11 +31,11 @@ def misled(plan, rng):
             information=block.information * scales[:, :, None] * scales[:, None, :],
             score=block.score + wrong(np.ones(block.score.shape)),
             coupling=None if block.coupling is None else wrong(block.coupling),
-            links={i: replace(link, coupling=wrong(link.coupling)) for i, link in block.links.items()},
-            noise_base=wrong(block.noise_base + 0.1),
+            parents={i: replace(each, coupling=wrong(each.coupling)) for i, each in block.parents.items()},
+            noise_variance=wrong(block.noise_variance + 0.1 * np.eye(1, block.noise_variance.shape[1])),
             sweep=replace(block.sweep, absorption=wrong(block.sweep.absorption)),
-            sd_warps=np.where(is_constant, block.sd_warps, wrong(block.sd_warps) + [0, 0, 0.2]),
-            correlation_centre=wrong(block.correlation_centre + 0.1),
+            sd_maps=np.where(is_constant, block.sd_maps, wrong(block.sd_maps) + [0, 0, 0.2]),
+            pair_map=wrong(block.pair_map + 0.1),
         )
 
     chosen = plan.coordinates
@@ -46,10 +45,10 @@ def misled(plan, rng):
     )
     changes = {"centre": wrong(chosen.centre), "prior_precision": wrong(np.ones(len(chosen.centre)))}
     if plan.model.blocks:
-        # A constant's coordinate has to stay standard normal, so only the coefficients' are stretched.
+        # A constant's coordinate has to stay standard normal, so only the coefficients' are scaled.
         is_linear = ~chosen.root[plan.population.n_linear :].any(axis=0)
         weights = np.outer(0.2 * is_linear, np.ones(len(plan.model.blocks[-1].coefs)))
-        changes["stretch"] = Stretch(1 - 0.5 * is_linear, wrong(weights))
+        changes["population_variance"] = np.column_stack([1 - 0.5 * is_linear, wrong(weights)])
     scales = {i: wrong(np.ones(len(block.levels))) for i, block in enumerate(plan.model.blocks)}
     return replace(
         plan, level_scales=scales, coordinates=replace(chosen, blocks=blocks, penalised=smooths, **changes)
@@ -98,15 +97,17 @@ def test_density_is_scipys_times_the_jacobian(name, balanced):
     "term",
     [
         "log_jacobian -= sum(log(C[b, b]));",
-        "target += -sum(log_diagonal(D));",
-        "target += sum(log(stretch));",
-        "target += x[i];",
+        "log_jacobian += log_swept_determinant(C[b, b], basis, n_swept[b]);",
+        "log_jacobian += last(correlations_1);",
+        "log_jacobian += sum(log(width));",
+        "log_jacobian += sum(unbounded_sds);",
+        "target += log_prior_effects;",
     ],
 )
-def test_the_check_notices_a_missing_jacobian_term(term):
+def test_the_check_notices_a_missing_term(term):
     program = list(programs("crossed and correlated", balanced=False))[1]
     assert term in program.code
-    assert abs(density_error(replace(program, code=program.code.replace(term, "")), 0)) > 0.01
+    assert abs(density_error(replace(program, code=program.code.replace(term, "{}")), 0)) > 0.01
 
 
 @pytest.mark.parametrize("balanced", [True, False], ids=["balanced", "unbalanced"])
@@ -121,6 +122,14 @@ def test_no_label_size_or_prior_number_enters_the_text(parameterization):
     code = translate(structure("tight priors"), parameterization).code
     statements = re.sub(r"//.*", "", code)
     assert not re.search(r"\b(rt|fb|144|0\.05)\b", statements)
+
+
+@pytest.mark.parametrize("parameterization", ["auto", "plain"])
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_only_the_model_block_adds_to_the_density(name, parameterization):
+    """Stan has deprecated the `_lp` calls that would do so in `transformed parameters`."""
+    before, _ = translate(structure(name), parameterization).code.split("\nmodel {")
+    assert "target" not in before and "_lp(" not in before
 
 
 def test_correlations_slopes_and_balance_are_data():

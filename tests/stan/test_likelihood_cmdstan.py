@@ -7,8 +7,8 @@ import pytest
 
 from brmspy.backends import get_backend
 from brmspy.families import DISTRIBUTIONS, brmsfamily, log_likelihood
-from brmspy.stan.functions import definitions_for
 from brmspy.stan.likelihood import can_merge_rows
+from brmspy.stan.templates import definitions_for
 from tests.families.cases import CELLS, LATENT, observe, typical_values
 from tests.families.extremes import EXTREMES
 from tests.families.programs import Wrapped, joint_log_likelihood, stand_in, wrap

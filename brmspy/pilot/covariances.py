@@ -24,11 +24,11 @@ _LOG_STEPS = 0.04 * np.sinh(np.linspace(-6.3, 6.3, 127))
 """A grid of log ratios, fine near zero and reaching 11."""
 _LOG_WIDTHS = np.gradient(_LOG_STEPS)
 _ANCHORS = np.array([-2.3, 0.0, 2.3])
-_WARP_TERMS = np.column_stack([np.ones(3), _ANCHORS, log_ndtr(_ANCHORS)])
+_MAP_TERMS = np.column_stack([np.ones(3), _ANCHORS, log_ndtr(_ANCHORS)])
 
 
 def level_covariances(information: FloatArray, covariance: FloatArray) -> FloatArray:
-    """Each level's conditional covariance."""
+    """`V` of (4): each level's conditional covariance."""
     precision = information + np.linalg.inv(covariance)
     return 1 / precision if len(covariance) == 1 else np.linalg.inv(precision)
 
@@ -39,6 +39,7 @@ def missing_curvature(information: FloatArray, slope: FloatArray) -> FloatArray:
 
 
 def correlation_pattern(block: GroupBlock) -> FloatArray:
+    """One where two columns may be correlated."""
     pattern = np.eye(len(block.coefs))
     for correlation in block.correlations:
         pattern[np.ix_(correlation.members, correlation.members)] = 1
@@ -48,7 +49,7 @@ def correlation_pattern(block: GroupBlock) -> FloatArray:
 def update_covariance(
     block: GroupBlock, covariance: FloatArray, information: FloatArray, effects: FloatArray
 ) -> FloatArray:
-    """A few EM steps, kept off the boundary as a posterior median is."""
+    """A few EM steps, (4), kept off the boundary as a posterior median is."""
     observed = information.any(axis=(1, 2))
     information, effects, n_levels = information[observed], effects[observed], int(observed.sum())
     if not n_levels:
@@ -83,10 +84,10 @@ def under_prior(sd: float, count: float, prior: Density) -> float:
     return float(grid[np.argmax(log_density)])
 
 
-def spread_warp(prior: Density, guess: float, information: FloatArray, score: FloatArray) -> FloatArray:
-    """`(a, b, c)` such that the parameter, on the real line, is `a + b z + c log Phi(z)` for a near-normal z.
+def sd_map(prior: Density, guess: float, information: FloatArray, score: FloatArray) -> FloatArray:
+    """The three numbers of (6), from quantiles of the SD's marginal posterior under (3), on a grid.
 
-    The last term draws in the long left tail that a log SD has when the data allow zero.
+    The last draws in the long left tail that a log SD has when the data allow zero.
     """
     if prior.is_constant:
         return np.array([0.0, 1.0, 0.0])
@@ -102,10 +103,10 @@ def spread_warp(prior: Density, guess: float, information: FloatArray, score: Fl
     below = (np.cumsum(mass) - mass / 2) / mass.sum()
     quantiles = np.interp(ndtr(_ANCHORS), below, unconstrain(grid[allowed], prior))
     width = max((quantiles[2] - quantiles[0]) / np.ptp(_ANCHORS), 1e-3)
-    a, b, c = np.linalg.solve(_WARP_TERMS, quantiles)
+    a, b, c = np.linalg.solve(_MAP_TERMS, quantiles)
     c = np.clip(c, 0, 1)
-    b = max(width - c * np.ptp(_WARP_TERMS[:, 2]) / np.ptp(_ANCHORS), 0.15 * width)
-    return np.array([quantiles[1] - c * _WARP_TERMS[1, 2], b, c])
+    b = max(width - c * np.ptp(_MAP_TERMS[:, 2]) / np.ptp(_ANCHORS), 0.15 * width)
+    return np.array([quantiles[1] - c * _MAP_TERMS[1, 2], b, c])
 
 
 def _basin(log_density: FloatArray, start: int) -> BoolArray:
@@ -120,7 +121,7 @@ def _basin(log_density: FloatArray, start: int) -> BoolArray:
 def column_evidence(
     information: FloatArray, scores: FloatArray, covariance: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Each level's information and score for each column alone, with the others integrated out."""
+    """`H` and `g` of (3) for each column alone, with the others integrated out."""
     variances = covariance.diagonal()
     conditional = level_covariances(information, np.diag(variances))
     own = conditional.diagonal(axis1=1, axis2=2)
@@ -131,15 +132,15 @@ def column_evidence(
 def curved_evidence(
     information: FloatArray, effects: FloatArray, sd: float | FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The information and score under which these are the shrunken effects."""
+    """`H` and `g` of (3), such that these are the shrunken effects."""
     information = information + missing_curvature(information, effects / sd**2)
     return information, (information + sd**-2) * effects
 
 
-def correlation_guess(
+def pair_map(
     correlations: Sequence[Correlation], covariance: FloatArray, information: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """A centre and a scale for the probit of each partial correlation, row by row as Stan fills them."""
+) -> FloatArray:
+    """The two numbers of (7) for each partial correlation, row by row as Stan fills them."""
     variances = covariance.diagonal()
     factor = np.linalg.cholesky(covariance / np.sqrt(np.outer(variances, variances)))
     reliability = information * variances / (1 + information * variances)
@@ -154,4 +155,4 @@ def correlation_guess(
                 precision = from_data + 1.3 * (shape + (len(members) - 2 - j) / 2) - 0.3 * min(shape, 1)
                 centres.append(ndtri(0.5 + 0.499 * partial) * from_data / precision)
                 scales.append(precision**-0.5)
-    return np.array(centres), np.array(scales)
+    return np.array([centres, scales])

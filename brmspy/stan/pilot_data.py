@@ -1,4 +1,7 @@
-"""The pilot's coordinates as the fast program's data. Stan stacks a block's levels x columns by column."""
+"""The pilot's coordinates as the fast program's data, under the same names.
+
+Stan stacks a block's levels x columns by column. The equations are those of docs/sampling.md.
+"""
 
 from __future__ import annotations
 
@@ -14,45 +17,48 @@ from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import BlockCoordinates
+from brmspy.pilot.covariances import sd_map
 from brmspy.pilot.rows import level_sums
-from brmspy.pilot.spreads import spread_warp
 from brmspy.priors import Density
 from brmspy.stan.slots import Slot, Source, bounds_of
 
 
-def coordinate_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float]:
+def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float]:
     """The data, and the log determinant of the maps in them that no parameter changes."""
     model, coordinates = plan.model, plan.coordinates
     data = {name: np.add(places, 1) for name, places in _places(plan, slots).items()}
-    data |= _population_data(plan) | _spread_data(plan, slots) | _term_data(plan)
+    data |= _population_data(plan) | _sd_data(plan, slots) | _term_data(plan)
     log_determinant = coordinates.log_determinant
-    n_swept = 0
     for number, (block, chosen) in enumerate(zip(model.blocks, plan.sampled_blocks, strict=True), start=1):
         own = _correlation_data(block, chosen) | _whitening_data(
-            chosen, data["P"], data["n_spreads"], data["n_scalars"]
+            chosen, data["P"], data["n_sds"], data["n_scalars"]
         )
-        own |= _sweep_data(chosen, n_swept) | {"J": len(chosen.score)}
+        own |= _sweep_data(chosen) | {"J": len(chosen.score)}
         if block.dist == "student":
             own["level_scale"] = plan.level_scales.get(number - 1, np.ones(len(block.levels)))
             log_determinant += len(block.coefs) * np.log(own["level_scale"]).sum()
         for parent in range(number - 1):
-            links = _link_data(chosen, parent, len(model.blocks[parent].coefs))
-            data |= {f"{name}_{number}_{parent + 1}": value for name, value in links.items()}
+            parents = _parent_data(chosen, parent, len(model.blocks[parent].coefs))
+            data |= {f"{name}_{number}_{parent + 1}": value for name, value in parents.items()}
         data |= {f"{name}_{number}": value for name, value in own.items()}
-        n_swept += chosen.sweep.mask.size
-        log_determinant += np.log(chosen.correlation_scale).sum()
+        log_determinant += np.log(chosen.pair_map[1]).sum()
     if model.blocks:
-        data |= _prior_data(plan) | _stretch_data(plan)
-    if coordinates.rescor_warp is not None:
-        data["rescor_warp"] = coordinates.rescor_warp
-        log_determinant += np.log(coordinates.rescor_warp[1]).sum()
+        variance = coordinates.population_variance
+        data |= {
+            "is_scaled": int(variance is not None),
+            "population_variance": [] if variance is None else variance,
+        }
+        data |= _prior_data(plan)
+    if coordinates.rescor_map is not None:
+        data["rescor_map"] = coordinates.rescor_map
+        log_determinant += np.log(coordinates.rescor_map[1]).sum()
     return data, float(log_determinant)
 
 
 def integration_data(plan: Plan) -> dict[str, Any]:
-    """The last block's rows where it is integrated out, and else none."""
+    """The last block's rows and exact information where it is integrated out, and else no rows."""
     if plan.normal is None or not plan.is_integrated:
-        return {"J_integrated": 0, "Z_integrated": [], "edges": [1], "rows_H": 0, "H": []}
+        return {"J_integrated": 0, "Z_integrated": [], "starts": [1]}
     rows = plan.normal.design.effects[-1]
     by_level = [
         level_sums(rows.index, rows.matrix * column[:, None], rows.n_levels) for column in rows.matrix.T
@@ -60,13 +66,13 @@ def integration_data(plan: Plan) -> dict[str, Any]:
     information = np.stack(by_level, axis=1)
     sizes = np.sqrt(information[0].diagonal())
     is_balanced = (np.abs(information - information[0]) <= 1e-14 * np.outer(sizes, sizes)).all()
-    matrix = _root(information[0]) if is_balanced else _stacked(information)
+    last = len(plan.model.blocks)
     return {
         "J_integrated": rows.n_levels,
         "Z_integrated": rows.matrix.T,
-        "edges": np.searchsorted(rows.index, np.arange(rows.n_levels + 1)) + 1,
-        "rows_H": len(matrix),
-        "H": matrix,
+        "starts": np.searchsorted(rows.index, np.arange(rows.n_levels + 1)) + 1,
+        f"is_balanced_{last}": int(is_balanced),
+        f"information_{last}": _root(information[0]) if is_balanced else _stacked(information),
     }
 
 
@@ -76,6 +82,7 @@ def correlation_kinds(block: GroupBlock) -> list[str]:
 
 
 def _population_data(plan: Plan) -> dict[str, Any]:
+    """For (5) and (8)."""
     population, coordinates = plan.population, plan.coordinates
     data = {
         "P": population.size,
@@ -83,13 +90,19 @@ def _population_data(plan: Plan) -> dict[str, Any]:
         "centre": coordinates.centre,
         "root": coordinates.root,
         "n_scalars": len(population.scalar_priors),
-        "scalar_bounds": bounds_of(population.scalar_priors),
     }
+    data |= _bounds_data("scalar_bounds", population.scalar_priors)
     if len(coordinates.bounded):
         data["n_bounded"], data["bounded_effect"] = len(coordinates.bounded), coordinates.bounded_effect
-        data["bounded_warp"] = np.array([coordinates.bounded_centre, coordinates.bounded_scale])
+        data["bounded_map"] = coordinates.bounded_map
         data["bounded_bounds"] = bounds_of(population.priors[place] for place in coordinates.bounded)
     return data
+
+
+def _bounds_data(name: str, priors: Sequence[Density]) -> dict[str, Any]:
+    """None where all are just positive, as the program then takes their exponentials."""
+    is_positive = all((prior.lower, prior.upper) == (0, np.inf) for prior in priors)
+    return {} if is_positive else {name: bounds_of(priors)}
 
 
 def slot_sources(plan: Plan) -> dict[str, Source]:
@@ -100,12 +113,12 @@ def slot_sources(plan: Plan) -> dict[str, Source]:
     sources: list[tuple[Source, Iterable[str]]] = [
         ("population", population.of_key),
         ("scalars", scalars),
-        ("spreads", _spread_keys(plan)),
+        ("sds", _sd_keys(plan)),
     ]
     return {key: source for source, keys in sources for key in keys}
 
 
-def _spread_keys(plan: Plan) -> list[str]:
+def _sd_keys(plan: Plan) -> list[str]:
     blocks = list(enumerate(plan.model.blocks))
     sds = [*(f"sd_{i + 1}" for i, _ in blocks), *(each.sd.key for each in plan.population.penalised)]
     return sds + [shape_key(block, i) for i, block in blocks if block.shape]
@@ -117,7 +130,7 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     at: dict[str, Any] = dict(population.of_key)
     at |= {scalar_key(model, *key): place for key, place in population.scalars.items()}
     taken = 0
-    for key in _spread_keys(plan):
+    for key in _sd_keys(plan):
         at[key] = taken + np.arange(len(named[key].priors))
         taken += len(at[key])
     places = {
@@ -132,9 +145,10 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     return places
 
 
-def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
+def _sd_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
+    """For (5) and (6)."""
     named = {slot.name: slot for slot in slots}
-    priors = [prior for key in _spread_keys(plan) for prior in named[key].priors]
+    priors = [prior for key in _sd_keys(plan) for prior in named[key].priors]
     if not priors:
         return {}
     shapes = [
@@ -142,12 +156,12 @@ def _spread_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
         for i, block in enumerate(plan.model.blocks)
         if block.shape
     ]
-    warps = [
-        *(block.sd_warps for block in plan.coordinates.blocks),
-        *(each.sd_warp for each in plan.coordinates.penalised),
-        *(spread_warp(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
+    maps = [
+        *(block.sd_maps for block in plan.coordinates.blocks),
+        *(each.sd_map for each in plan.coordinates.penalised),
+        *(sd_map(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
     ]
-    return {"n_spreads": len(priors), "spread_warp": np.vstack(warps).T, "spread_bounds": bounds_of(priors)}
+    return {"n_sds": len(priors), "sd_map": np.vstack(maps).T} | _bounds_data("sd_bounds", priors)
 
 
 def _heavy(prior: Density) -> Density:
@@ -156,6 +170,7 @@ def _heavy(prior: Density) -> Density:
 
 
 def _term_data(plan: Plan) -> dict[str, Any]:
+    """For (14), and for the terms' drift."""
     model, population = plan.model, plan.population
     data: dict[str, Any] = {}
     for each, chosen in zip(population.penalised, plan.coordinates.penalised, strict=True):
@@ -173,12 +188,12 @@ def _term_data(plan: Plan) -> dict[str, Any]:
 
 
 def _correlation_data(block: GroupBlock, chosen: BlockCoordinates) -> dict[str, Any]:
+    """For (7), and the correlations' priors."""
     width = len(block.coefs)
     first = np.arange(width)
     for correlation in block.correlations:
         first[list(correlation.members)] = correlation.members[0]
-    warp = np.array([chosen.correlation_centre, chosen.correlation_scale])
-    data = {"first": first + 1, "pairs": warp.shape[1], "pair_warp": warp}
+    data = {"first": first + 1, "pairs": chosen.pair_map.shape[1], "pair_map": chosen.pair_map}
     for kind in correlation_kinds(block):
         sets = [correlation for correlation in block.correlations if correlation.prior.name == kind]
         data[f"n_{kind}"], data[kind] = len(sets), np.array([each.prior.args[0] for each in sets])
@@ -197,16 +212,16 @@ def _stacked(array: FloatArray) -> FloatArray:
 
 
 def _whitening_data(
-    chosen: BlockCoordinates, n_population: int, n_spreads: int, n_scalars: int
+    chosen: BlockCoordinates, n_population: int, n_sds: int, n_scalars: int
 ) -> dict[str, Any]:
+    """For (11) to (13)."""
     is_balanced = len(chosen.information) < len(chosen.score)
-    n_sds = chosen.noise_weights.shape[1] - n_scalars
+    end = chosen.noise_variance.shape[1] - n_scalars  # The SDs of smooths, and the shapes, make no noise.
     return {
         "is_balanced": int(is_balanced),
         "information": _root(chosen.information[0]) if is_balanced else _stacked(chosen.information),
         "score": _stacked(chosen.score),
-        "noise_base": chosen.noise_base,
-        "noise_weight": np.insert(chosen.noise_weights, [n_sds] * (n_spreads - n_sds), 0, axis=1),
+        "noise_variance": np.insert(chosen.noise_variance, [end] * (1 + n_sds - end), 0, axis=1),
         "is_coupled": int(chosen.coupling is not None),
         "coupling": np.zeros((0, n_population)) if chosen.coupling is None else _stacked(chosen.coupling),
     }
@@ -219,50 +234,43 @@ def _root(matrix: FloatArray) -> FloatArray:
     return (vectors * np.sqrt(np.maximum(values, 0))).T * sizes
 
 
-def _link_data(chosen: BlockCoordinates, earlier: int, width: int) -> dict[str, Any]:
-    size, link = chosen.score.size, chosen.links.get(earlier)
-    if link is None:
+def _parent_data(chosen: BlockCoordinates, earlier: int, width: int) -> dict[str, Any]:
+    """For (12)."""
+    size, parents = chosen.score.size, chosen.parents.get(earlier)
+    if parents is None:
         return {
-            "partners": 0,
-            "partner": np.zeros((0, size), dtype=np.int64),
-            "link": np.zeros((0, width, size)),
+            "parents": 0,
+            "parent": np.zeros((0, size), dtype=np.int64),
+            "coupling": np.zeros((0, width, size)),
         }
     return {
-        "partners": len(link.partners),
-        "partner": np.tile(link.partners + 1, chosen.score.shape[1]),
-        "link": np.array(list(map(_stacked, link.coupling))).mT,
+        "parents": len(parents.levels),
+        "parent": np.tile(parents.levels + 1, chosen.score.shape[1]),
+        "coupling": np.array(list(map(_stacked, parents.coupling))).mT,
     }
 
 
-def _sweep_data(chosen: BlockCoordinates, taken: int) -> dict[str, Any]:
+def _sweep_data(chosen: BlockCoordinates) -> dict[str, Any]:
+    """For (15) and (16)."""
     sweep = chosen.sweep
     return {
         "directions": sweep.basis.shape[1],
         "basis": sweep.basis,
-        "across": sweep.basis.T,
-        "swept": sweep.counts,
+        "n_swept": sweep.counts,
         "mask": sweep.mask,
         "absorption": _stacked(sweep.absorption),
-        "swept_at": taken + 1 + np.arange(sweep.mask.size),
     }
 
 
-def _stretch_data(plan: Plan) -> dict[str, Any]:
-    stretch = plan.coordinates.stretch
-    if stretch is None:
-        return {"n_stretched": 0, "stretch_base": [], "stretch_weight": []}
-    return {"n_stretched": len(stretch.base), "stretch_base": stretch.base, "stretch_weight": stretch.weights}
-
-
 def _prior_data(plan: Plan) -> dict[str, Any]:
+    """For (17)."""
     coordinates = plan.coordinates
     mask = np.concatenate([_stacked(block.sweep.mask) for block in coordinates.blocks])
     precision = coordinates.prior_precision
     root = np.zeros(plan.population.size) if precision is None else np.sqrt(precision)
     return {
-        "n_swept": len(mask),
         "is_informative": int(precision is not None),
         "prior_mean": coordinates.prior_mean,
         "prior_root": root,
-        "swept_root": np.outer(root, mask),
+        "swept_prior_root": np.outer(root, mask),
     }
