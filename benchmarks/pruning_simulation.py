@@ -20,7 +20,7 @@ import pandas as pd
 import brmspy as bp
 from benchmarks.pruning_stand_in import CORRELATED, NO_SLOPE, UNCORRELATED, Summaries
 from brmspy.arrays import FloatArray
-from brmspy.pruning.rules import RULES, Rule
+from brmspy.pruning.result import RULES, Rule
 
 DESIGNS = ((30, 10), (50, 20))
 SLOPE_SDS = (0, 20, 40, 60, 80, 120)

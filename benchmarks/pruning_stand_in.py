@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtr
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.pruning.rules import Rule
+from brmspy.pruning.result import Rule
 
 NO_SLOPE, UNCORRELATED, CORRELATED = range(3)
 """A factor's structure. Arrays of them are data sets x (subjects, items)."""

@@ -9,6 +9,6 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 def __getattr__(name: str) -> object:
     if name in __all__:
         return _load(name)
-    from brmspy.api.absent import absent_name
+    from brmspy.api.arguments import absent_name
 
     raise absent_name(name, __all__)

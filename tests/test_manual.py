@@ -122,7 +122,7 @@ def test_a_stated_limit_is_the_one_in_force(row):
 
 def test_the_architecture_page_has_the_real_layers_and_paths():
     page = read(DOCS / "architecture.md")
-    (contract,) = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    contract = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"][0]
     assert re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE) == contract["layers"][-2::-1]
     paths = re.findall(r"`((?:brmspy|stan_templates|tests|docs)/[\w/.]*)`", page)
     assert [path for path in paths if not (ROOT / path).exists() and "geometric" not in path] == []

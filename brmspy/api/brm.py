@@ -11,9 +11,9 @@ import pandas as pd
 
 from brmspy import stan
 from brmspy.api.arguments import refuse_unknown
+from brmspy.api.base import snapshot
 from brmspy.api.fit import Fit, obtain_fit
 from brmspy.api.formulas import stated_formula
-from brmspy.api.updating import snapshot
 from brmspy.backends.settings import FitSettings, Init, Parameterization
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions

@@ -10,17 +10,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from brmspy.api.arguments import refuse_extras
-from brmspy.api.criteria.methods import CriteriaMethods
+from brmspy.api.base import SETTINGS, snapshot, updated_settings
+from brmspy.api.criteria_methods import CriteriaMethods
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.inference import InferenceMethods
 from brmspy.api.plots import PlotMethods
 from brmspy.api.prediction import PredictionMethods
 from brmspy.api.summaries import SummaryMethods
-from brmspy.api.updating import (
-    SETTINGS,
-    snapshot,
-    updated_settings,
-)
 from brmspy.backends.settings import FitSettings
 from brmspy.display import Block, Displayable
 from brmspy.errors import BrmspyError, warn

@@ -1,16 +1,22 @@
-"""`bf`: a formula with formulas for its family's other parameters, and for other responses."""
+"""`bf`, for a family's other parameters and other responses; and `drop_na`, for the rows that they use."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from brmspy.design import as_frame
+from brmspy.design.table import read_columns
 from brmspy.errors import BrmspyError
 from brmspy.families import resolve_family
 from brmspy.formula import Formula
 from brmspy.formula.parser import parse_sides
 from brmspy.model import BrmsFormula, FormulaPart, Specification
-from brmspy.posterior.options import check_flag
+from brmspy.posterior.options import check_flag, listed
 from brmspy.priors.parsing import is_usable
 
 _LACKING = {
@@ -92,3 +98,18 @@ def formula_text(specification: Specification) -> str:
 
 def stated_formula(formula: Any) -> Any:
     return formula.stated if isinstance(formula, FormulaText) else formula
+
+
+def drop_na(data: Any, columns: str | Sequence[str]) -> pd.DataFrame:
+    """The rows that a model of these columns would keep. Unlike for pandas's `dropna`, blank text is missing.
+
+    Args:
+        data: As for `brm`.
+        columns: The names of the columns that must have a value.
+    """
+    names = listed(columns)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise BrmspyError(f'columns must name columns, as in drop_na(data, ["x", "z"]), not {columns!r:.80}.')
+    frame = as_frame(data)
+    gaps = [missing for _, missing in read_columns(frame, names, {}).values()]
+    return frame.loc[~np.logical_or.reduce(gaps)]

@@ -14,13 +14,13 @@ from brmspy.api.base import FitBase
 from brmspy.api.prediction import forecast_for
 from brmspy.arrays import FloatArray
 from brmspy.posterior.estimates import DEFAULT_PROBS
-from brmspy.posterior.extractors import Layout
+from brmspy.posterior.extractors import TableOptions
 from brmspy.posterior.options import Names, check_choice, check_flags
-from brmspy.prediction.terms import included_columns
+from brmspy.prediction.forecast import included_columns
 
 if TYPE_CHECKING:
     from brmspy.inference import Hypotheses, MarginalMeans
-    from brmspy.inference.scopes import Texts
+    from brmspy.inference.statements import Texts
 
 _CLASS = {"class": "Python reserves that word: pass class_=."}
 _FROM_R = {
@@ -92,7 +92,7 @@ class InferenceMethods(FitBase):
             included_columns(self.posterior.model, re_formula),
         )
         with forecast_for(self.bayes_R2, self, newdata, bound, allow_new_levels, options, True) as rows:
-            return _table(r_squared(rows, kept, method), Layout(summary, robust, probs))
+            return _table(r_squared(rows, kept, method), TableOptions(summary, robust, probs))
 
     def icc(
         self,
@@ -106,7 +106,7 @@ class InferenceMethods(FitBase):
         from brmspy.inference import intraclass_correlations
 
         rows = prediction.forecast(self.posterior, resp=resp)
-        return _table(intraclass_correlations(rows), Layout(summary, robust, probs))
+        return _table(intraclass_correlations(rows), TableOptions(summary, robust, probs))
 
     def emmeans(
         self,
@@ -148,5 +148,5 @@ class InferenceMethods(FitBase):
         return self.emmeans(specs, by, var=var, **options)
 
 
-def _table(draws: Mapping[str, FloatArray], layout: Layout) -> pd.DataFrame:
+def _table(draws: Mapping[str, FloatArray], layout: TableOptions) -> pd.DataFrame:
     return layout.table(np.column_stack(list(draws.values())), list(draws))

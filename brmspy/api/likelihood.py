@@ -1,21 +1,39 @@
-"""Likelihood fits under lme4's names."""
+"""Likelihood fits under lme4's names, and the fit that users hold."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from brmspy.api.arguments import refuse_extras
-from brmspy.api.base import FitBase
-from brmspy.api.formulas import stated_formula
-from brmspy.api.likelihood_fit import ADVICE, LikelihoodFit, checked_fit
-from brmspy.api.updating import snapshot
+from brmspy.api.base import FitBase, snapshot
+from brmspy.api.formulas import formula_text, stated_formula
+from brmspy.arrays import FloatArray
+from brmspy.display import Block, Displayable
 from brmspy.errors import BrmspyError
+from brmspy.fitting.blas import single_threaded_blas
 from brmspy.formula import Functions
-from brmspy.likelihood.inputs import read_precisions, refuse_counts, two_valued_without_trials
-from brmspy.likelihood.pca import RePCA, components_of_draws
-from brmspy.model import build_model, specify
-from brmspy.posterior.options import check_flag
+from brmspy.likelihood import tables
+from brmspy.likelihood.anova import Anova, anova_of_terms, compare_fits
+from brmspy.likelihood.fitted import FittedModel
+from brmspy.likelihood.pca import RePCA, components_of_draws, components_of_estimates
+from brmspy.likelihood.prediction import predicted
+from brmspy.likelihood.problems import (
+    check_identified,
+    read_precisions,
+    refuse_counts,
+    require_supported,
+    two_valued_without_trials,
+)
+from brmspy.likelihood.summary import LikelihoodSummary, summarise_estimates
+from brmspy.model import Model, build_model, specify
+from brmspy.model.build import updated_model
+from brmspy.posterior.estimates import DEFAULT_PROBS, tails
+from brmspy.posterior.extractors import Tables
+from brmspy.posterior.options import Names, check_flag
 
 
 def lmer(
@@ -80,3 +98,195 @@ def rePCA(fit: Any, prob: float = 0.95) -> RePCA:
     raise BrmspyError(
         f"rePCA() does not apply to a {type(fit).__name__}. Pass it a fit from lmer(), glmer() or brm()."
     )
+
+
+_BAYESIAN = (
+    "prior",
+    "priors",
+    "chains",
+    "iter",
+    "warmup",
+    "cores",
+    "seed",
+    "backend",
+    "file",
+    "sample_prior",
+)
+ADVICE = {
+    "control": "Leave it out: there is one optimiser, and it reports whether it converged.",
+    "start": "Leave it out: the search tries several starts by itself.",
+    "type": 'Predictions are on the response scale; fitted(scale="linear") gives the link scale.',
+    "re_form": 'Predictions take re_formula=, with "NA" for no group effects.',
+    "verbose": "Leave it out: a fit prints nothing.",
+    "family": "Use glmer() for bernoulli, binomial and poisson responses.",
+    "REML": "Leave it out: glmer() always uses maximum likelihood.",
+    "weights": "Give counts as k | trials(n) ~ x, or make rows count several times with y | weights(w) ~ x.",
+    **dict.fromkeys(_BAYESIAN, "It belongs to brm(); a likelihood fit has no priors and no draws."),
+}
+
+
+class LikelihoodFit(FittedModel, Displayable):
+    """A model fitted by `lmer` or `glmer`. It prints as its summary.
+
+    In predictions, `re_formula` keeps some group terms: all by default, none with "NA". A new level's
+    effects are zero.
+    """
+
+    _source: Any = None
+    """The user's whole frame, for an update's new columns. It may be private, so it is not pickled."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_source"}
+
+    def blocks(self) -> Sequence[Block]:
+        return self.summary().blocks()
+
+    @property
+    def formula(self) -> str:
+        return formula_text(self.model.specification)
+
+    def summary(self, prob: float = 0.95, *, digits: int | None = None) -> LikelihoodSummary:
+        """Estimates with Wald intervals, and tests of the coefficients, as in `fit.summary(0.9).fixed`.
+
+        prob: the level of each interval.
+        digits: the decimals to print. By default two, or more where small effects need them.
+        """
+        criteria = {"logLik": self.loglik, "AIC": self.aic, "BIC": self.bic}
+        weights = None if self.precisions is None else self._weights_column or "given as values"
+        with single_threaded_blas():
+            return summarise_estimates(self.model, self.estimates, criteria, prob, digits, weights)
+
+    def fixef(self, *, probs: Sequence[float] = DEFAULT_PROBS, pars: Names = None) -> pd.DataFrame:
+        """The population-level coefficients, their standard errors and Wald limits."""
+        return tables.fixef_table(self.model, self.estimates, probs, pars)
+
+    def ranef(
+        self, *, probs: Sequence[float] = DEFAULT_PROBS, pars: Names = None, groups: Names = None
+    ) -> Tables:
+        """The group effects' conditional modes. `Est.Error` is the conditional SD."""
+        return tables.ranef_tables(self.model, self.estimates, probs, pars, groups)
+
+    def coef(self, *, probs: Sequence[float] = DEFAULT_PROBS, groups: Names = None) -> Tables:
+        """Each level's coefficients: the population's plus its own effects, with the error of that sum."""
+        return tables.coef_tables(self.model, self.estimates, probs, groups)
+
+    def VarCorr(self, *, probs: Sequence[float] = DEFAULT_PROBS) -> Tables:
+        """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
+        with single_threaded_blas():
+            return tables.varcorr_tables(self.model, self.estimates, probs)
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance matrix of the population-level coefficients."""
+        names = list(self.model.predictors[0].design.coefs)
+        unknown = self.estimates.untestable
+        return pd.DataFrame(
+            np.where(np.outer(unknown, unknown), np.nan, self.estimates.covariance), names, names
+        )
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Wald intervals for the population-level coefficients."""
+        return self.fixef(probs=tails(level)).iloc[:, 2:]
+
+    def fitted(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        scale: str = "response",
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **others: Any,
+    ) -> pd.DataFrame:
+        """Each row's expected response, or with `scale="linear"` its linear predictor, and Wald limits."""
+        refuse_extras(self.fitted, others, advice=ADVICE)
+        return predicted(self, newdata, re_formula, allow_new_levels).fitted(scale, probs)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **others: Any,
+    ) -> pd.DataFrame:
+        """The estimates of `fitted`, with the SD and limits of a new observation."""
+        refuse_extras(self.predict, others, advice=ADVICE)
+        return predicted(self, newdata, re_formula, allow_new_levels, needs_noise=True).predict(probs)
+
+    def residuals(
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        type: str = "ordinary",
+        probs: Sequence[float] = DEFAULT_PROBS,
+        **others: Any,
+    ) -> pd.DataFrame:
+        """The response less `fitted`. `type="pearson"` divides by the response's SD."""
+        refuse_extras(self.residuals, others, advice=ADVICE)
+        rows = predicted(self, newdata, re_formula, allow_new_levels, True, needs_noise=type == "pearson")
+        return rows.residuals(type, probs)
+
+    def anova(self, *others: LikelihoodFit, **options: Any) -> Anova:
+        """`anova(self, ...)`."""
+        return anova(self, *others, **options)
+
+    def rePCA(self) -> RePCA:
+        """The principal components of each grouping factor's covariance matrix."""
+        return components_of_estimates(self)
+
+    def update(self, formula: Any = None, data: Any = None, *, REML: bool | None = None) -> LikelihoodFit:
+        """Fit again. In `formula`, a dot stands for the old side. Without `data`, the rows stay the same."""
+        reml = self.REML if REML is None else check_flag("REML", REML)
+        if reml and not self.estimates.has_sigma:
+            raise BrmspyError("REML applies only to lmer(). Leave it out.")
+        if data is not None and self.precisions is not None:
+            raise BrmspyError(
+                "This fit's weights belong to its old rows. Call lmer() with the new data and weights."
+            )
+        changes = {} if formula is None else {"formula": stated_formula(formula)}
+        model = updated_model(self.model, changes, data, self._source)
+        kept = np.isin(self.model.design.positions, model.design.positions)
+        precisions = None if self.precisions is None else self.precisions[kept]
+        source = self._source if data is None else snapshot(data)
+        return checked_fit(model, reml, precisions, source, self._weights_column)
+
+
+def checked_fit(
+    model: Model, reml: bool, precisions: FloatArray | None, source: Any, weights_column: str | None = None
+) -> LikelihoodFit:
+    require_supported(model)
+    check_identified(model, precisions)
+    fit = LikelihoodFit(model, reml, precisions)
+    fit._source, fit._weights_column = source, weights_column
+    return fit
+
+
+def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
+    """Compare likelihood fits, given one by one or as a dict by name; or test the terms of a single one.
+
+    REML fits are refitted by ML if their population-level parts differ, or always with `refit=True`.
+    `type` is that of a single fit's tests: 1, 2 or 3.
+    """
+    named = _named(fits)
+    if len(named) == 1:
+        (only,) = named.values()
+        return anova_of_terms(only, only.formula, type)
+    formulas = {name: fit.formula for name, fit in named.items()}
+    return compare_fits(named, formulas, None if refit is None else check_flag("refit", refit))
+
+
+def _named(fits: Sequence[Any]) -> dict[str, LikelihoodFit]:
+    if len(fits) == 1 and isinstance(fits[0], list | tuple):
+        fits = fits[0]
+    if len(fits) == 1 and isinstance(fits[0], Mapping):
+        named = {str(name): fit for name, fit in fits[0].items()}
+    else:
+        named = {f"model{position}": fit for position, fit in enumerate(fits, start=1)}
+    if not named or not all(isinstance(fit, LikelihoodFit) for fit in named.values()):
+        raise BrmspyError(
+            "anova() takes fits from lmer() or glmer(). Compare fits from brm() with loo_compare()."
+        )
+    return named

@@ -163,23 +163,24 @@ class PlotMethods(FitBase):
             resp: Which response, if there are several.
             prob: The confidence of the intervals.
         """
-        from brmspy.api.criteria.predictive import kfold
+        from brmspy.api.criteria import kfold
         from brmspy.criteria import KFold
-        from brmspy.plots import calibration, held_out, outcomes
+        from brmspy.plots.calibration import calibration_plot, check_bins, from_folds, leave_one_out
+        from brmspy.plots.outcomes import one_response
 
-        edges, prob = calibration.check_bins(bins), check_prob(prob)
-        resp = outcomes.one_response(self.posterior.model, resp).name
+        edges, prob = check_bins(bins), check_prob(prob)
+        resp = one_response(self.posterior.model, resp).name
         if cv is None or cv is False:
             predictions = None
         elif isinstance(cv, KFold):
-            predictions = held_out.from_folds(self.posterior, resp, cv)
+            predictions = from_folds(self.posterior, resp, cv)
         elif not isinstance(cv, str) or cv not in ("loo", "kfold"):
             raise BrmspyError(f"cv must be 'loo', 'kfold', a result of kfold() or None, not {cv!r:.80}.")
         elif cv == "kfold":
-            predictions = held_out.from_folds(self.posterior, resp, kfold(self))
+            predictions = from_folds(self.posterior, resp, kfold(self))
         else:
-            predictions = held_out.leave_one_out(self.posterior, resp)
-        return _opened(calibration.calibration_plot(self.posterior, predictions, edges, resp, prob))
+            predictions = leave_one_out(self.posterior, resp)
+        return _opened(calibration_plot(self.posterior, predictions, edges, resp, prob))
 
 
 def _opened(figure: Plot) -> Plot:

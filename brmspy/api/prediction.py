@@ -15,9 +15,8 @@ from brmspy.api.base import FitBase
 from brmspy.arrays import FloatArray
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.posterior.estimates import DEFAULT_PROBS
-from brmspy.posterior.options import check_choice, check_flags
-from brmspy.posterior.threads import thread_count
-from brmspy.prediction import Forecast, collect, collect_by_cell, summarise
+from brmspy.posterior.options import check_choice, check_flags, thread_count
+from brmspy.prediction import Forecast, collect, collect_by_cell, summarise_output
 
 _SHARED = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
 _ADVICE = {
@@ -115,7 +114,7 @@ class PredictionMethods(FitBase):
         check_choice("scale", scale, ("response", "linear"))
         with forecast_for(self.fitted, self, newdata, re_formula, allow_new_levels, options) as rows:
             output = prediction.linear(rows, dpar) if scale == "linear" else prediction.expected(rows, dpar)
-            return summarise(rows, output, probs, robust) if summary else collect_by_cell(rows, output)
+            return summarise_output(rows, output, probs, robust) if summary else collect_by_cell(rows, output)
 
     def predict(
         self,

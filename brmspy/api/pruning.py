@@ -11,10 +11,9 @@ import pandas as pd
 
 from brmspy import criteria
 from brmspy.api.arguments import refuse_extras
-from brmspy.api.criteria.arguments import REFIT_ADVICE
-from brmspy.api.criteria.runs import cached
+from brmspy.api.base import updated_settings
+from brmspy.api.criteria import REFIT_ADVICE, cached
 from brmspy.api.fit import Fit
-from brmspy.api.updating import updated_settings
 from brmspy.criteria import Criterion
 from brmspy.criteria.scored import require_data
 from brmspy.errors import BrmspyError, warn
@@ -22,13 +21,12 @@ from brmspy.formula import Functions
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import check_choice
 from brmspy.pruning import Pruning
-from brmspy.pruning.candidates import Candidate, Candidates
+from brmspy.pruning.confirmation import Candidate, CandidateFits
+from brmspy.pruning.elimination import SearchPath
 from brmspy.pruning.maximal import MaximalFormula, write_maximal
 from brmspy.pruning.protection import read_keep
-from brmspy.pruning.rules import RULES
-from brmspy.pruning.search import search
-from brmspy.pruning.summary import CRITERIA
-from brmspy.pruning.trail import Trail
+from brmspy.pruning.result import RULES
+from brmspy.pruning.search import CRITERIA, search
 from brmspy.storage import Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
 
 _ADVICE = {
@@ -97,14 +95,14 @@ def prune(
     _check(fit, criterion, K)
     check_choice("rule", rule, RULES)
     posterior, chosen = fit.posterior, RULES[rule]
-    trail = Trail(posterior.model, read_keep(keep))
+    trail = SearchPath(posterior.model, read_keep(keep))
     given = {"seed": seed, "cores": cores, "progress": progress}
     changes = {name: value for name, value in given.items() if value is not None}
     settings = updated_settings(posterior.refit_settings(), changes, same_model=False)
     score = _scorer(fit, criterion, K, settings.seed, executor)
 
     def compute(checkpoint: Checkpoint) -> Pruning:
-        candidates = Candidates(posterior, trail.writer, settings, score, executor, checkpoint)
+        candidates = CandidateFits(posterior, trail.writer, settings, score, executor, checkpoint)
         return search(trail, candidates, chosen, criterion, partial(_as_fit, fit))
 
     def inputs() -> dict[str, Any]:
@@ -140,7 +138,7 @@ def _scorer(
 ) -> Callable[[Posterior], Criterion]:
     """Faulty folds are refused here, before any sampling."""
     if criterion != "kfold":
-        compute = criteria.loo if criterion == "loo" else criteria.waic
+        compute = criteria.compute_loo if criterion == "loo" else criteria.compute_waic
         own = partial(cached, fit, criterion, partial(compute, fit.posterior))
         return lambda posterior: own() if posterior is fit.posterior else compute(posterior)
     assert seed is not None

@@ -13,9 +13,8 @@ from brmspy.api.base import FitBase
 from brmspy.errors import BrmspyError
 from brmspy.posterior import extractors
 from brmspy.posterior.diagnostics import Diagnostics, diagnose
-from brmspy.posterior.draws_table import draws_columns, draws_table
 from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point, estimate_table
-from brmspy.posterior.extractors import Layout, Tables
+from brmspy.posterior.extractors import TableOptions, Tables, draws_columns, draws_table
 from brmspy.posterior.options import Names, check_digits, check_flag, check_flags
 from brmspy.posterior.summary import Summary, summarise
 from brmspy.prediction import arviz_tree
@@ -65,7 +64,7 @@ class SummaryMethods(FitBase):
         pars: Names = None,
     ) -> pd.DataFrame:
         """The population-level coefficients; with `summary=False`, their draws."""
-        return extractors.fixed_effects(self.posterior, Layout(summary, robust, probs), pars)
+        return extractors.fixed_effects(self.posterior, TableOptions(summary, robust, probs), pars)
 
     def ranef(
         self,
@@ -76,7 +75,7 @@ class SummaryMethods(FitBase):
         groups: Names = None,
     ) -> Tables:
         """The group effects: `ranef()["subj"]["Intercept"]` has a row for each level."""
-        return extractors.random_effects(self.posterior, Layout(summary, robust, probs), pars, groups)
+        return extractors.random_effects(self.posterior, TableOptions(summary, robust, probs), pars, groups)
 
     def coef(
         self,
@@ -86,13 +85,13 @@ class SummaryMethods(FitBase):
         groups: Names = None,
     ) -> Tables:
         """Each level's coefficients: the population's plus its own effects, laid out as in `ranef`."""
-        return extractors.group_coefficients(self.posterior, Layout(summary, robust, probs), groups)
+        return extractors.group_coefficients(self.posterior, TableOptions(summary, robust, probs), groups)
 
     def VarCorr(
         self, summary: bool = True, robust: bool = False, probs: Sequence[float] = DEFAULT_PROBS
     ) -> Tables:
         """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
-        return extractors.variance_components(self.posterior, Layout(summary, robust, probs))
+        return extractors.variance_components(self.posterior, TableOptions(summary, robust, probs))
 
     def prior_summary(self, all: bool = True) -> pd.DataFrame:
         """The priors that were used, as in `fit.prior_summary(all=False)`.

@@ -17,7 +17,7 @@ from brmspy.backends.interrupts import supervise
 from brmspy.backends.native import NativeRun, constrained_values, log_densities, random_starts
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
-from brmspy.backends.store import Entry, cache_folder, key_of
+from brmspy.backends.store import CacheEntry, cache_folder, key_of
 
 _compiling = Lock()
 
@@ -77,7 +77,7 @@ def _compile(code: str) -> str:
 @lru_cache(maxsize=128)
 def _intermediate_form(code: str) -> str:
     """Making this takes as long as sampling a small model, so it is kept on disk where that is possible."""
-    entry = Entry(cache_folder(), key_of(code, stanli.__version__, stanli.build_id()), ".mir")
+    entry = CacheEntry(cache_folder(), key_of(code, stanli.__version__, stanli.build_id()), ".mir")
     with suppress(OSError):
         if path := entry.find():
             return path.read_bytes().decode()

@@ -43,7 +43,7 @@ def key_of(*parts: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     folder: Path
     key: str
     extension: str

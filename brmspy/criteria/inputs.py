@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import IntArray
-from brmspy.criteria.comparing.alignment import align
-from brmspy.criteria.groupings import Grouping, grouping_of, read_grouping
-from brmspy.criteria.refitting.folds import KINDS
+from brmspy.criteria.alignment import align
+from brmspy.criteria.groupings import KINDS, Grouping, grouping_of, read_grouping
 from brmspy.criteria.scored import describe
 from brmspy.design import row_values, source_column
 from brmspy.errors import BrmspyError, did_you_mean

@@ -12,7 +12,7 @@ from brmspy.errors import BrmspyError
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.model import Draws, Model, design_cells, identical_rows, pointwise_log_likelihood
 from brmspy.posterior import Posterior
-from brmspy.posterior.threads import map_chunks, thread_count
+from brmspy.posterior.options import map_chunks, thread_count
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def row_chunks(n_rows: int, n_draws: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def log_likelihoods(model: Model, draws: Draws, rows: IntArray, response: int | None) -> FloatArray:
+def row_log_likelihoods(model: Model, draws: Draws, rows: IntArray, response: int | None) -> FloatArray:
     """Rows x draws."""
     return np.ascontiguousarray(pointwise_log_likelihood(model, draws, rows, response).T)
 
@@ -56,7 +56,7 @@ class Pointwise:
 
         def measured(some: slice) -> FloatArray:
             rows = self._kinds.first[some]
-            chunk = log_likelihoods(self._model, self._posterior.draws, rows, self._response)
+            chunk = row_log_likelihoods(self._model, self._posterior.draws, rows, self._response)
             if not (is_finite := np.isfinite(chunk).all(axis=1)).all():
                 raise BrmspyError(
                     f"The row with index {self._model.design.data.index[rows[is_finite.argmin()]]} is "
@@ -72,7 +72,7 @@ class Pointwise:
         @np.errstate(invalid="ignore")
         def summed(some: slice) -> FloatArray:
             rows = self._kinds.first[some]
-            return self._counts[some] @ log_likelihoods(self._model, draws, rows, self._response)
+            return self._counts[some] @ row_log_likelihoods(self._model, draws, rows, self._response)
 
         return sum(self._map(summed), np.zeros(self._posterior.n_draws))
 

@@ -30,7 +30,7 @@ class Event:
 
 @storable("scored_outcome")
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class ScoredResponse:
     label: str
     columns: tuple[str, ...]
     """The data's columns that the response is made of."""
@@ -55,7 +55,7 @@ class Scored:
     positions: IntArray
     missing: tuple[str, ...]
     """The columns whose missing values cost rows."""
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[ScoredResponse, ...]
     grouping: Grouping | None = None
 
     @property
@@ -106,7 +106,7 @@ def with_events(scored: Scored, model: Model) -> Scored:
     return replace(scored, outcomes=tuple(outcomes))
 
 
-def _outcome(model: Model, position: int) -> Outcome:
+def _outcome(model: Model, position: int) -> ScoredResponse:
     response = model.responses[position]
     family, observations = response.family, response.observations
     y, weights = observations.y, model.row_weights(position)
@@ -119,7 +119,7 @@ def _outcome(model: Model, position: int) -> Outcome:
         untransformed_reach = model.design.untransformed_reach(position, reach)
         log_jacobian = np.where(is_probability, 0.0, found[1]) * (1.0 if weights is None else weights)
     node = model.design.recipe.responses[position].formulas["mu"].responses[0]
-    return Outcome(
+    return ScoredResponse(
         label=response.label,
         columns=tuple(names_in(node)),
         family=family.name,

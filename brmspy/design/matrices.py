@@ -48,14 +48,14 @@ MAX_CELLS = 250_000_000
 
 
 def check_matrix_size(rows: int, columns: int, cells: int, term: str) -> None:
-    mend = "If it is an identifier, use a group term such as (1 | g); if it is a number, make it numeric."
+    fix = "If it is an identifier, use a group term such as (1 | g); if it is a number, make it numeric."
     if columns > MAX_COLUMNS:
         raise BrmspyError(
-            f"{term} takes the design to {columns:,} columns; the limit is {MAX_COLUMNS:,}. {mend}"
+            f"{term} takes the design to {columns:,} columns; the limit is {MAX_COLUMNS:,}. {fix}"
         )
     if cells > MAX_CELLS:
         raise BrmspyError(
-            f"{term} takes the design of {rows:,} rows to {cells:,} cells; the limit is {MAX_CELLS:,}. {mend}"
+            f"{term} takes the design of {rows:,} rows to {cells:,} cells; the limit is {MAX_CELLS:,}. {fix}"
         )
 
 

@@ -278,8 +278,8 @@ def _poly(variables: Variables, call: Call) -> FloatArray:
 def _statistic(function: Callable[[FloatArray], Any], variables: Variables, call: Call) -> float:
     """A summary of the training rows, so that `I(x - mean(x))` keeps its meaning on new data."""
     if len(call.arguments) > 1:
-        mend = f" To compare row by row, write p{call.function}()." * (call.function in ("min", "max"))
-        raise BrmspyError(f"{call} has too many arguments: {call.function}() summarises one column.{mend}")
+        fix = f" To compare row by row, write p{call.function}()." * (call.function in ("min", "max"))
+        raise BrmspyError(f"{call} has too many arguments: {call.function}() summarises one column.{fix}")
     argument = bind(call, ("x", "na.rm"))["x"]
     return variables.remember(str(call), lambda: float(function(variables.vector(argument))))
 

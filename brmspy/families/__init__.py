@@ -29,43 +29,5 @@ from brmspy.families.constructors import (
 )
 from brmspy.families.evaluate import expected_value, log_likelihood, response_variance, simulate
 from brmspy.families.family import DISTRIBUTIONS, Family
-from brmspy.families.links import LINKS, Link
+from brmspy.families.links import LINKS
 from brmspy.families.parameters import Dpar, DparValues
-
-__all__ = [
-    "Beta",
-    "DISTRIBUTIONS",
-    "Dpar",
-    "DparValues",
-    "Family",
-    "Gamma",
-    "LINKS",
-    "Link",
-    "bernoulli",
-    "beta",
-    "beta_binomial",
-    "binomial",
-    "brmsfamily",
-    "categorical",
-    "cumulative",
-    "exgaussian",
-    "expected_value",
-    "exponential",
-    "gamma",
-    "gaussian",
-    "hurdle_lognormal",
-    "log_likelihood",
-    "lognormal",
-    "negbinomial",
-    "poisson",
-    "resolve_family",
-    "response_variance",
-    "shifted_lognormal",
-    "simulate",
-    "skew_normal",
-    "student",
-    "weibull",
-    "zero_inflated_negbinomial",
-    "zero_inflated_poisson",
-    "zero_one_inflated_beta",
-]

@@ -31,7 +31,7 @@ class Support:
 POSITIVE = Support(
     "positive", 0, advice="Remove those rows, or use hurdle_lognormal if zeros are real outcomes."
 )
-COUNTS = Support("a whole number, 0 or more", 0, closed=True, advice="Mend them, or use a continuous family.")
+COUNTS = Support("a whole number, 0 or more", 0, closed=True, advice="Fix them, or use a continuous family.")
 
 
 class Distribution:

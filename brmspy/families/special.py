@@ -15,13 +15,13 @@ _FRACTION_DEPTH = 60
 _NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(16)
 
 
-def patch(values: Any, where: Any, mend: Callable[..., Any], *arguments: Any) -> FloatArray:
-    """`values`, with `mend(*arguments)` computed for, and put in, only the places `where`."""
+def patch(values: Any, where: Any, fix: Callable[..., Any], *arguments: Any) -> FloatArray:
+    """`values`, with `fix(*arguments)` computed for, and put in, only the places `where`."""
     if not np.any(where):
         return values
     values, where, *spread = np.broadcast_arrays(values, where, *arguments)
     values = values.copy()
-    values[where] = mend(*(argument[where] for argument in spread))
+    values[where] = fix(*(argument[where] for argument in spread))
     return values
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from brmspy.backends import EngineDraws, FitSettings, SamplerSettings
 from brmspy.posterior.diagnostics import EFFECTIVE_DRAWS_A_CHAIN, RHAT_LIMIT, diagnose
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 
 CAREFUL_ADAPT_DELTA, CAREFUL_ITERATIONS = 0.99, 1000
 # Where the full fit was easy, long steps and the pilot's own scales do. The time saved goes to more draws,

@@ -19,7 +19,7 @@ from brmspy.fitting.regions import Regions, find_regions
 from brmspy.fitting.runs import Run, Runner
 from brmspy.fitting.seeds import derive_seed
 from brmspy.posterior.modes import Modes
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
     from brmspy.backends.embedded import EmbeddedBackend

@@ -9,7 +9,7 @@ from brmspy.backends import Backend, EngineDraws, FitSettings, Inits, SamplerSet
 from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
 from brmspy.fitting.jobs import within_job
 from brmspy.fitting.starts import starting_values
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
     from brmspy.stan import Program

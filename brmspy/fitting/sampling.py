@@ -12,7 +12,7 @@ from brmspy.fitting.effort import brisk_settings, shortfall
 from brmspy.fitting.modes import Exploration, explore, mixed_posterior
 from brmspy.fitting.runs import Runner
 from brmspy.posterior.diagnostics import diagnose
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
     from brmspy.model.model import Model

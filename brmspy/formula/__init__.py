@@ -19,32 +19,3 @@ from brmspy.formula.nodes import (
 )
 from brmspy.formula.parser import parse_expression
 from brmspy.formula.terms import Bar, Term, Terms, expand, indicator_coded, term_text
-
-__all__ = [
-    "RESPONSE_TERMS",
-    "Bar",
-    "Call",
-    "Chain",
-    "Constant",
-    "Evaluator",
-    "Expression",
-    "Formula",
-    "Functions",
-    "Name",
-    "Parentheses",
-    "Term",
-    "Terms",
-    "Unary",
-    "bind",
-    "evaluate",
-    "expand",
-    "indicator_coded",
-    "is_call",
-    "names_in",
-    "option",
-    "parse_expression",
-    "parse_formula",
-    "term_text",
-    "unwrap",
-    "walk",
-]

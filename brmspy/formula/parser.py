@@ -36,7 +36,7 @@ _QUOTED_NAME = re.compile(r"`[^`]+`")
 _R_OPERATOR = re.compile(r"\^|\|\||&|%in%|%%|%/%")
 _R_KINDS = {"^": "STAR_STAR", "||": "PIPE", "&": "AND"}
 _SHARED_SYMBOLS = "(),+-*/!=<>~:|"
-_MENDS = {
+_FIXES = {
     "$": "Name the column alone, and pass its frame as the data.",
     "`": "A name in backticks needs a closing backtick.",
     **dict.fromkeys("\"'", "This quotation mark is never closed."),
@@ -85,8 +85,8 @@ class RScanner(Scanner):
         elif character in _SHARED_SYMBOLS:
             super().scan_token()
         else:
-            mend = _MENDS.get(character, "If it is part of a column's name, put the name in backticks.")
-            raise syntax_error(self.code, self.start, f"Unexpected character {character!r}. {mend}")
+            fix = _FIXES.get(character, "If it is part of a column's name, put the name in backticks.")
+            raise syntax_error(self.code, self.start, f"Unexpected character {character!r}. {fix}")
 
     def identifier(self) -> None:
         while not self.at_end() and (self.peek() == "." or f"_{self.peek()}".isidentifier()):

@@ -1,20 +1,7 @@
 """Questions put to the draws: hypotheses, marginal means and their contrasts, and shares of variance."""
 
-from brmspy.inference.conditional import ConditionalEffect, conditional_tables
-from brmspy.inference.explained import r_squared
+from brmspy.inference.conditional_effects import conditional_tables
+from brmspy.inference.emmeans import marginal_means
+from brmspy.inference.explained_variance import intraclass_correlations, r_squared
 from brmspy.inference.hypotheses import Hypotheses, assess, tail_probabilities
-from brmspy.inference.intraclass import intraclass_correlations
-from brmspy.inference.marginal import marginal_means
 from brmspy.inference.means import MarginalMeans
-
-__all__ = [
-    "ConditionalEffect",
-    "Hypotheses",
-    "MarginalMeans",
-    "assess",
-    "conditional_tables",
-    "intraclass_correlations",
-    "marginal_means",
-    "r_squared",
-    "tail_probabilities",
-]

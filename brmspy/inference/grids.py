@@ -28,7 +28,7 @@ _FACTOR_CALLS = ("factor", "as.factor", "ordered", "relevel")
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class GridVariable:
     """A column of the data, as one response's formulas use it."""
 
     name: str
@@ -105,7 +105,7 @@ class Variable:
         return float(value)
 
 
-def variables_of(model: Model, response: int) -> dict[str, Variable]:
+def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
     """Every column that a prediction of the response can read, predictors first."""
     own = [model.design.recipe.responses[response]]
     predictors, groups = predictor_columns(own), grouping_columns(own)
@@ -118,7 +118,7 @@ def variables_of(model: Model, response: int) -> dict[str, Variable]:
                     calls.setdefault(name, set()).add(call.function)
     data, types = model.design.data, model.design.recipe.types
     return {
-        name: Variable(
+        name: GridVariable(
             name,
             data[name],
             frozenset(calls.get(name, ())),
@@ -137,7 +137,7 @@ def _nodes(model: Model, response: int) -> Iterator[Expression]:
             yield from (variable for term in terms.terms for variable in term)
 
 
-def find(variables: Mapping[str, Variable], name: Any) -> Variable:
+def find(variables: Mapping[str, GridVariable], name: Any) -> GridVariable:
     if not isinstance(name, str) or (key := match_name(name, variables)) is None:
         raise BrmspyError(
             f"{name!r} is not among the model's predictors ({listing(variables, 20) or 'it has none'}). Name "
@@ -146,7 +146,7 @@ def find(variables: Mapping[str, Variable], name: Any) -> Variable:
     return variables[key]
 
 
-def by_variable(variables: Mapping[str, Variable], given: Mapping[Any, Any]) -> dict[str, Any]:
+def by_variable(variables: Mapping[str, GridVariable], given: Mapping[Any, Any]) -> dict[str, Any]:
     """The user's dict, with its keys spelled as in the formula."""
     found = {find(variables, name).name: value for name, value in given.items()}
     if len(found) < len(given):
@@ -171,14 +171,16 @@ def cross(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     return {name: np.arange(count) // stride % size for (name, size), stride in pairs}
 
 
-def grid_column(variable: Variable, values: Sequence[Any], positions: np.ndarray) -> Any:
+def grid_column(variable: GridVariable, values: Sequence[Any], positions: np.ndarray) -> Any:
     if not isinstance(variable.column.dtype, pd.CategoricalDtype):
         return np.asarray(values)[positions]
     levels = pd.Index(dict.fromkeys(values))
     return pd.Categorical.from_codes(levels.get_indexer(pd.Index(values))[positions], levels)
 
 
-def per_trial(rows: Forecast, variables: Mapping[str, Variable], given: Collection[str]) -> Forecast | None:
+def per_trial(
+    rows: Forecast, variables: Mapping[str, GridVariable], given: Collection[str]
+) -> Forecast | None:
     """The same rows with one trial each, so that a mean is a probability; None if that does not apply."""
     position, responses = rows.responses[0], list(rows.model.design.responses)
     observations = responses[position].observations

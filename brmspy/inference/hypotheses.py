@@ -13,14 +13,12 @@ import pandas as pd
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, warn
-from brmspy.inference.density_ratio import Unresolved, density_ratio
-from brmspy.inference.prior_mass import NoRatio, prior_mass
-from brmspy.inference.scopes import Texts, labelled_texts, scope_of
-from brmspy.inference.statements import Statement, read_statement
+from brmspy.inference.savage_dickey import NoRatio, Unresolved, density_ratio, prior_mass
+from brmspy.inference.statements import Statement, Texts, labelled_texts, read_statement, scope_of
 from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
 from brmspy.posterior.estimates import centre_and_error, percent, quantiles
 from brmspy.posterior.extractors import population
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 from brmspy.prediction.forecast import entropy_of
 
 _STATISTICS = ("Estimate", "Est.Error", "CI.Lower", "CI.Upper", "Evid.Ratio", "Post.Prob", "Star")

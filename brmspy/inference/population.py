@@ -12,8 +12,8 @@ from scipy import special
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues
-from brmspy.prediction import Piece
-from brmspy.prediction.levels import covariance_factor, standard_lognormal
+from brmspy.prediction import Chunk
+from brmspy.prediction.forecast import covariance_factor, standard_lognormal
 
 Mean = Callable[[DparValues], FloatArray]
 # From a node's standard normal coordinates to what they add: draws x rows x parameters.
@@ -25,7 +25,7 @@ _MOST_FROM_EDGE = 0.05
 
 
 def population_mean(
-    piece: Piece,
+    piece: Chunk,
     response: int,
     values: DparValues,
     mean: Mean,
@@ -79,7 +79,7 @@ def _require_finite(links: Sequence[str], has_heavy_tails: bool) -> None:
 
 
 def _parts(
-    piece: Piece, predictors: Sequence[int], columns: Sequence[BoolArray]
+    piece: Chunk, predictors: Sequence[int], columns: Sequence[BoolArray]
 ) -> tuple[list[tuple[int, Shift]], float]:
     """Each part's dimension and shift; and the largest SD. All normal effects make one part, the first."""
     normal, parts, spread = [], [], 0.0

@@ -1,10 +1,11 @@
-"""The text of a hypothesis: arithmetic on parameters, and one comparison. It is never run as Python."""
+"""The text of a hypothesis, which is never run as Python, and the parameters that it can name."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from brmspy.design.encoded import MAX_MAGNITUDE
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import Chain, Expression, Parentheses, evaluate, names_in, parse_expression
 from brmspy.formula.parser import MAX_CHARACTERS
+from brmspy.model import quantities
+from brmspy.posterior.extractors import effects_by_group, population, summed
+from brmspy.posterior.options import check_choice, check_names, listed, select
+from brmspy.posterior.posterior import Posterior
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _SIGNS = {"=": "=", "==": "=", "<": "<", "<=": "<", ">": ">", ">=": ">"}
@@ -107,3 +112,63 @@ def _spell(token: re.Match[str], names: Mapping[str, str]) -> str:
         f"The model has no parameter {name!r}.{did_you_mean(name, names)} "
         f"Use {listing(short, 12)}, or a full name from as_draws_df()."
     )
+
+
+Texts = str | Sequence[str] | Mapping[str, str]
+_NAMES_AN_EFFECT = re.compile(r"\b[rs]_")
+
+
+class NamedValues(NamedTuple):
+    values: Mapping[str, FloatArray]
+    """Draws, or draws x levels."""
+    prefixes: Sequence[str]
+    """What a name may leave out."""
+    levels: Sequence[str] = ()
+
+
+def labelled_texts(texts: Texts) -> list[tuple[str, str]]:
+    """Each text after its label, which is empty unless a dict gives one."""
+    if isinstance(texts, Mapping):
+        named = [(str(label), text) for label, text in texts.items()]
+    else:
+        named = [("", text) for text in listed(texts)]
+    if not named:
+        raise BrmspyError("Give at least one hypothesis, such as 'x > 0'.")
+    return named
+
+
+def scope_of(
+    posterior: Posterior, texts: Sequence[str], class_: str | None, group: str, scope: str
+) -> NamedValues:
+    check_choice("scope", scope, ("standard", "ranef", "coef"))
+    check_names(class_=class_, group=group)
+    groups = dict.fromkeys(block.group for block in posterior.model.blocks)
+    if scope != "standard":
+        if not group and len(groups) != 1:
+            raise BrmspyError(
+                f"scope={scope!r} needs group=, one of the model's grouping factors: {[*groups]}."
+            )
+        return _by_level(posterior, group or next(iter(groups)), scope)
+    if group:
+        select(groups, group, "grouping factor")
+        if class_ not in ("sd", "cor"):
+            raise BrmspyError("group= goes with class_='sd' or 'cor', or with scope='ranef' or 'coef'.")
+    # Naming every group effect is slow where there are thousands.
+    printed = {each.class_ for each in quantities(posterior.model, posterior.draws, effects=False)}
+    effects = class_ not in (None, "", "b", *printed) or any(
+        _NAMES_AN_EFFECT.search(str(text)) for text in texts
+    )
+    found = quantities(posterior.model, posterior.draws, effects)
+    if class_:
+        select(dict.fromkeys(["b", *(each.class_ for each in found)]), class_, "class of parameters")
+    coefficients = sorted({"b", *(each.class_ for each in found if each.is_coefficient)})
+    classes = coefficients if class_ == "b" else [class_] if class_ else []
+    prefixes = [f"{each}_{group}__" if group else f"{each}_" for each in classes]
+    return NamedValues({each.name: each.values for each in found}, prefixes)
+
+
+def _by_level(posterior: Posterior, group: str, scope: str) -> NamedValues:
+    ((levels, columns),) = select(effects_by_group(posterior), group, "grouping factor").values()
+    parts = columns.items() if scope == "ranef" else summed(population(posterior), columns)
+    shape = (posterior.n_draws, len(levels))
+    return NamedValues({name: np.broadcast_to(values, shape) for name, values in parts}, (), levels)

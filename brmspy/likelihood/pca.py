@@ -9,8 +9,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Paragraph, Table
-from brmspy.likelihood.inference.pca import principal_components, principal_sds, variance_shares
-from brmspy.likelihood.record import Maximum
+from brmspy.likelihood.fitted import FittedModel
 from brmspy.likelihood.summary import identification_problems
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import percent, tails
@@ -41,7 +40,7 @@ class RePCA(Tables):
         return [*tables, Paragraph(self.note)] if tables else super().blocks()
 
 
-def components_of_estimates(fit: Maximum) -> RePCA:
+def components_of_estimates(fit: FittedModel) -> RePCA:
     result = RePCA()
     for block, root in zip(fit.model.blocks, fit.estimates.relative_factors, strict=True):
         sds, axes = principal_components(root)
@@ -99,3 +98,24 @@ def _table(columns: dict[str, FloatArray]) -> pd.DataFrame:
 
 def _units(is_relative: bool) -> str:
     return "SDs in units of the residual SD" if is_relative else "SDs on the link scale"
+
+
+def principal_components(root: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The SDs of `root @ root.T`, largest first, and its axes in columns, each largest loading positive."""
+    axes, values, _ = np.linalg.svd(root)
+    values = np.where(values > 1e-14 * values.max(initial=0), values, 0)
+    signs = np.sign(axes[abs(axes).argmax(axis=0), np.arange(len(axes))])
+    return np.pad(values, (0, len(root) - len(values))), axes * signs
+
+
+def principal_sds(sds: FloatArray, correlation: FloatArray) -> FloatArray:
+    """Draws x components, largest first, from draws of the SDs and of the correlation matrix."""
+    variances = np.linalg.eigvalsh(correlation * sds[..., :, None] * sds[..., None, :])
+    return np.sqrt(np.maximum(variances[..., ::-1], 0))
+
+
+def variance_shares(sds: FloatArray) -> FloatArray:
+    """Each component's share of the variance, along the last axis; NaN where there is no variance."""
+    variances = sds**2
+    totals = variances.sum(axis=-1, keepdims=True)
+    return variances / np.where(totals > 0, totals, np.nan)

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import bdtr, pdtr
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import source_column
 from brmspy.errors import warn
-from brmspy.likelihood.fits import effects_of
-from brmspy.likelihood.inference.forecasts import count_spread, mean_errors
-from brmspy.likelihood.inference.wald import normal_limits
-from brmspy.likelihood.inputs import read_precisions
-from brmspy.likelihood.record import Maximum
-from brmspy.likelihood.tables import flat_table
+from brmspy.likelihood.fitted import FittedModel
+from brmspy.likelihood.problems import effects_of, read_precisions
+from brmspy.likelihood.tables import flat_table, normal_limits
 from brmspy.model import Model
 from brmspy.posterior.estimates import check_probs
 from brmspy.posterior.options import check_choice, check_flags
-from brmspy.prediction.terms import bind_rows, included_columns
+from brmspy.prediction.forecast import bind_rows, included_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ class Predicted:
 
 
 def predicted(
-    fit: Maximum,
+    fit: FittedModel,
     newdata: Any,
     re_formula: Any,
     allow_new_levels: bool,
@@ -106,7 +105,7 @@ def predicted(
     return Predicted(model, predictor, np.where(_is_unknown(fit, model, masks), np.nan, errors), noise)
 
 
-def _is_unknown(fit: Maximum, model: Model, masks: Sequence[BoolArray]) -> BoolArray:
+def _is_unknown(fit: FittedModel, model: Model, masks: Sequence[BoolArray]) -> BoolArray:
     """Rows whose error rests on an unidentified variance. It cancels with a group's own effects."""
     identification, lacks_effects = fit.estimates.identification, np.zeros(model.n_rows, dtype=bool)
     for old, new, mask, unknown in zip(
@@ -117,7 +116,7 @@ def _is_unknown(fit: Maximum, model: Model, masks: Sequence[BoolArray]) -> BoolA
     return lacks_effects & identification.affects_each(model.predictors[0].design.matrix)
 
 
-def _precisions(fit: Maximum, model: Model, newdata: Any) -> FloatArray:
+def _precisions(fit: FittedModel, model: Model, newdata: Any) -> FloatArray:
     if fit.precisions is None:
         return np.ones(1)
     if newdata is None:
@@ -125,11 +124,63 @@ def _precisions(fit: Maximum, model: Model, newdata: Any) -> FloatArray:
     name = fit._weights_column
     if name is not None and source_column(model.design, newdata, name) is not None:
         return read_precisions(name, newdata, model)
-    mend = (
+    fix = (
         "Give lmer() the weights as a column's name, and add that column" if name is None else f"Add {name!r}"
     )
     warn(
         "This fit is weighted, but the new rows' weights are unknown, so their residual SD is that of a "
-        f"weight of 1. {mend} to newdata."
+        f"weight of 1. {fix} to newdata."
     )
     return np.ones(1)
+
+
+_NODES, _WEIGHTS = hermegauss(31)
+_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+_CHUNK = 20_000
+
+Inverse = Callable[[FloatArray], FloatArray]
+
+
+def mean_errors(predictor: FloatArray, errors: FloatArray, inverse: Inverse) -> FloatArray:
+    """By the delta method."""
+    return (inverse(predictor + 1e-4) - inverse(predictor - 1e-4)) / 2e-4 * errors
+
+
+def count_spread(
+    predictor: FloatArray,
+    errors: FloatArray,
+    inverse: Inverse,
+    trials: FloatArray | None,
+    probs: Sequence[float],
+) -> FloatArray:
+    """Rows x (SD, quantiles) of a binomial count, or of a Poisson one if there are no trials."""
+    result = np.empty((len(predictor), 1 + len(probs)))
+    for start in range(0, len(predictor), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        rates = inverse(np.minimum(predictor[rows, None] + errors[rows, None] * _NODES, 100))
+        result[rows] = _mixture_spread(rates, None if trials is None else trials[rows, None], probs)
+    return result
+
+
+def _mixture_spread(rates: FloatArray, trials: FloatArray | None, probs: Sequence[float]) -> FloatArray:
+    means = rates if trials is None else trials * rates
+    mean = means @ _WEIGHTS
+    variances = means if trials is None else means * (1 - rates)
+    sd = np.sqrt((variances + (means - mean[:, None]) ** 2) @ _WEIGHTS)
+    quantiles = []
+    for prob in probs:
+        # Cantelli's inequality brackets the quantile.
+        high = np.ceil(mean + sd * np.sqrt(prob / max(1 - prob, 1e-12)))
+        high = high if trials is None else np.minimum(high, trials[:, 0])
+        low = np.maximum(np.floor(mean - sd * np.sqrt((1 - prob) / max(prob, 1e-12))), 0) - 1
+        while len(rows := np.flatnonzero(high - low > np.maximum(1, 1e-12 * high))):
+            middle = (low[rows, None] + high[rows, None]) // 2
+            below = (
+                pdtr(middle, rates[rows])
+                if trials is None
+                else bdtr(middle, trials[rows].astype(int), rates[rows])
+            )
+            reached = below @ _WEIGHTS >= prob
+            high[rows[reached]], low[rows[~reached]] = middle[reached, 0], middle[~reached, 0]
+        quantiles.append(high)
+    return np.column_stack([sd, *quantiles])

@@ -12,12 +12,13 @@ from scipy.special import ndtr, stdtr
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format, joined
 from brmspy.errors import listing
-from brmspy.likelihood.fits import Estimates, LinearEstimates
-from brmspy.likelihood.inference.wald import correlation_limits, normal_limits, sd_limits
+from brmspy.likelihood.estimates import Estimates
+from brmspy.likelihood.linear import LinearEstimates
+from brmspy.likelihood.tables import correlation_limits, normal_limits, sd_limits
 from brmspy.model import GroupBlock, Model
 from brmspy.posterior.estimates import percent, tails
-from brmspy.posterior.heading import model_fields
 from brmspy.posterior.options import check_digits
+from brmspy.posterior.summary import model_fields
 
 P_FORMAT = ".3g"
 _FORMATS = {"df": ".1f", "Pr(>|t|)": P_FORMAT, "Pr(>|z|)": P_FORMAT}
@@ -65,7 +66,7 @@ class LikelihoodSummary(Displayable):
         return Table(table, caption, _FORMATS, fixed_format(self.digits))
 
 
-def summarise(
+def summarise_estimates(
     model: Model,
     estimates: Estimates,
     criteria: Mapping[str, float],

@@ -1,4 +1,4 @@
-"""fixef, ranef, coef and VarCorr of a likelihood fit, in the shapes of a Bayesian fit's."""
+"""fixef, ranef, coef and VarCorr of a likelihood fit, with Wald limits, in the shapes of a Bayesian fit's."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from brmspy.arrays import FloatArray
-from brmspy.likelihood.fits import Estimates
-from brmspy.likelihood.inference.wald import correlation_limits, covariance_limits, normal_limits, sd_limits
+from brmspy.likelihood.estimates import Estimates
 from brmspy.model import GroupBlock, Model
 from brmspy.posterior.estimates import check_probs, estimate_names
 from brmspy.posterior.extractors import Tables
@@ -17,17 +17,68 @@ from brmspy.posterior.options import Names, select
 from brmspy.solver.crossproducts import Effects
 
 
+def normal_limits(values: FloatArray, errors: FloatArray, probs: Sequence[float]) -> FloatArray:
+    return _stacked(values, errors, _around(values, errors, probs))
+
+
+def sd_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
+    """The limits are cut off at zero. On the log scale, a small SD's upper limit would be astronomical."""
+    sds = np.sqrt(matrix.diagonal())
+    errors = np.sqrt(_varying(matrix)) * _error(_log_sd_shifts(matrix, shifts))
+    return np.maximum(normal_limits(sds, errors, probs), 0)
+
+
+def correlation_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
+    """The limits are symmetric in Fisher's z. A correlation with a coefficient that does not vary is NaN."""
+    sds, log_shifts = np.sqrt(_varying(matrix)), _log_sd_shifts(matrix, shifts)
+    values = np.clip(matrix / np.outer(sds, sds), -1, 1)
+    changes = shifts / np.outer(sds, sds) - values * (log_shifts[:, None] + log_shifts[..., None])
+    inner = np.where(abs(values) < 1 - 1e-12, values, np.nan)
+    errors = _error(changes) + 0 * inner
+    result = _stacked(values, errors, np.tanh(_around(np.arctanh(inner), errors / (1 - inner**2), probs)))
+    result[np.diag_indices(len(matrix))] = [1, 0, *[1] * len(probs)]
+    return result
+
+
+def covariance_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
+    """A variance's limits are the squares of its SD's."""
+    variances, diagonal = _varying(matrix), np.arange(len(matrix))
+    result = normal_limits(matrix, _error(shifts) + 0 * np.outer(variances, variances), probs)
+    result[diagonal, diagonal, 2:] = sd_limits(matrix, shifts, probs)[:, 2:] ** 2
+    return result
+
+
+def _varying(matrix: FloatArray) -> FloatArray:
+    return np.where(matrix.diagonal() > 0, matrix.diagonal(), np.nan)
+
+
+def _log_sd_shifts(matrix: FloatArray, shifts: FloatArray) -> FloatArray:
+    return shifts.diagonal(axis1=1, axis2=2) / (2 * _varying(matrix))
+
+
+def _error(shifts: FloatArray) -> FloatArray:
+    return np.sqrt(np.square(shifts).sum(axis=0))
+
+
+def _around(values: FloatArray, errors: FloatArray, probs: Sequence[float]) -> FloatArray:
+    return values[..., None] + errors[..., None] * np.where(errors[..., None] == 0, 0, ndtri(np.array(probs)))
+
+
+def _stacked(values: FloatArray, errors: FloatArray, limits: FloatArray) -> FloatArray:
+    return np.concatenate([values[..., None], errors[..., None], limits], axis=-1)
+
+
 def flat_table(values: FloatArray, index: Sequence[str] | pd.Index, probs: Sequence[float]) -> pd.DataFrame:
     return pd.DataFrame(values, index=pd.Index(index), columns=estimate_names(probs))
 
 
-def fixed_effects(model: Model, estimates: Estimates, probs: Sequence[float], pars: Names) -> pd.DataFrame:
+def fixef_table(model: Model, estimates: Estimates, probs: Sequence[float], pars: Names) -> pd.DataFrame:
     chosen = select(_positions(model.predictors[0].design.coefs), pars, "population-level coefficient")
     values = normal_limits(estimates.coefficients, estimates.standard_errors, check_probs(probs))
     return flat_table(values[list(chosen.values())], list(chosen), probs)
 
 
-def random_effects(
+def ranef_tables(
     model: Model, estimates: Estimates, probs: Sequence[float], pars: Names, groups: Names
 ) -> Tables:
     known = _positions([coef for block in model.blocks for coef in block.coefs])
@@ -44,7 +95,7 @@ def random_effects(
     return tables
 
 
-def group_coefficients(model: Model, estimates: Estimates, probs: Sequence[float], groups: Names) -> Tables:
+def coef_tables(model: Model, estimates: Estimates, probs: Sequence[float], groups: Names) -> Tables:
     population = normal_limits(estimates.coefficients, estimates.standard_errors, check_probs(probs))
     names, tables = model.predictors[0].design.coefs, Tables()
     for group, factor in _chosen_groups(model, groups).items():
@@ -56,7 +107,7 @@ def group_coefficients(model: Model, estimates: Estimates, probs: Sequence[float
     return tables
 
 
-def variance_components(model: Model, estimates: Estimates, probs: Sequence[float]) -> Tables:
+def varcorr_tables(model: Model, estimates: Estimates, probs: Sequence[float]) -> Tables:
     probs, tables = check_probs(probs), Tables()
     for block, matrix, shifts in zip(
         model.blocks, estimates.group_covariances, estimates.covariance_shifts, strict=False

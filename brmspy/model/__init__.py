@@ -14,66 +14,18 @@ from brmspy.model.draws import (
     select_draws,
 )
 from brmspy.model.model import GroupBlock, Model, Predictor, Response
-from brmspy.model.names import bound_terms, column_labels
+from brmspy.model.names import bound_terms
 from brmspy.model.predictors import (
-    Include,
-    RowSelection,
+    design_cells,
     dpar_values,
+    identical_rows,
     linear_predictor,
     outcome,
     pointwise_log_likelihood,
+    rebind,
+    take_observations,
+    take_rows,
 )
-from brmspy.model.rows import design_cells, identical_rows, rebind, take_observations, take_rows
-from brmspy.model.specification import (
-    BrmsFormula,
-    FormulaPart,
-    ResponseSpecification,
-    SamplePrior,
-    Specification,
-    specify,
-)
+from brmspy.model.specification import BrmsFormula, FormulaPart, ResponseSpecification, Specification, specify
 from brmspy.parameters.naming import Quantity
 from brmspy.priors.scope import Correlation, MatrixPrior, Parameter
-
-__all__ = [
-    "BlockDraws",
-    "BrmsFormula",
-    "Correlation",
-    "Draws",
-    "FormulaPart",
-    "GroupBlock",
-    "Include",
-    "MatrixPrior",
-    "Model",
-    "Parameter",
-    "Predictor",
-    "Quantity",
-    "Response",
-    "ResponseSpecification",
-    "RowSelection",
-    "SamplePrior",
-    "Specification",
-    "bound_terms",
-    "build_model",
-    "check_model",
-    "column_labels",
-    "declarations",
-    "design_cells",
-    "dpar_values",
-    "identical_rows",
-    "improper_parameters",
-    "linear_predictor",
-    "log_effect_density",
-    "log_prior",
-    "named_draws",
-    "outcome",
-    "parameter_prior_draws",
-    "pointwise_log_likelihood",
-    "prior_draws",
-    "quantities",
-    "rebind",
-    "select_draws",
-    "specify",
-    "take_observations",
-    "take_rows",
-]

@@ -9,7 +9,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import OBSERVED
-from brmspy.design.identification import aliased_columns, fits_every_row, groups_confounded_with_residual
+from brmspy.design.validation import aliased_columns, fits_every_row, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
 from brmspy.model.draws import count_parameters, improper_parameters
 from brmspy.model.model import Model, Response

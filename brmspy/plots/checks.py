@@ -14,12 +14,24 @@ from brmspy.design import as_frame, clean_series, source_column
 from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.model import Model, Response
-from brmspy.plots.check_kinds import Kind, check_kind, default_kind, kinds
-from brmspy.plots.check_summaries import Statistic, spread
-from brmspy.plots.figure import DARK, LIGHT, MAX_PANELS, MID, Plot, add_legend, name_axes, name_grid, panels
-from brmspy.plots.intervals import draw_intervals, name_rows, names_width, point_size, rows_height
-from brmspy.plots.outcomes import one_response
-from brmspy.plots.replicates import Replicates, counted_rows, replicate
+from brmspy.plots.check_kinds import CheckKind, Statistic, check_kind, default_kind, kinds, spread
+from brmspy.plots.figure import (
+    DARK,
+    LIGHT,
+    MAX_PANELS,
+    MID,
+    Plot,
+    add_legend,
+    draw_intervals,
+    name_axes,
+    name_grid,
+    name_rows,
+    names_width,
+    panels,
+    point_size,
+    rows_height,
+)
+from brmspy.plots.outcomes import Replicates, counted_rows, one_response, replicate
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import check_prob, percent
 from brmspy.posterior.options import check_names
@@ -132,7 +144,7 @@ def _members(groups: pd.Categorical) -> dict[str, IntArray]:
     return {name: rows for name, rows in zip(names, members, strict=True) if len(rows)}
 
 
-def _faceted(kind: Kind, parts: Mapping[str, Replicates], group: str = "") -> Plot:
+def _faceted(kind: CheckKind, parts: Mapping[str, Replicates], group: str = "") -> Plot:
     tables = {level: kind.table(part) for level, part in parts.items()}
     shown, first = list(tables)[:MAX_PANELS], next(iter(parts.values()))
     notes = [*([kind.note] if kind.note else []), *first.notes, *_overflow(parts, tables)]
@@ -163,7 +175,7 @@ def _overflow(parts: Mapping[str, Replicates], tables: Mapping[str, pd.DataFrame
     )
 
 
-def _statistic_by_level(kind: Kind, parts: Mapping[str, Replicates], group: str, prob: float) -> Plot:
+def _statistic_by_level(kind: CheckKind, parts: Mapping[str, Replicates], group: str, prob: float) -> Plot:
     tables = [kind.table(part).to_numpy() for part in parts.values()]
     observed, simulated = (
         np.array([each[0, 0] for each in tables]),

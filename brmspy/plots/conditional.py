@@ -11,10 +11,20 @@ from matplotlib.axes import Axes
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
-from brmspy.inference.conditional import ConditionalEffect
+from brmspy.inference.conditional_effects import ConditionalEffect
 from brmspy.model import Model
-from brmspy.plots.figure import MAX_PANELS, MID, NOTE_SIZE, Plot, colours, name_axes, name_levels, panels
-from brmspy.plots.labels import label, labels
+from brmspy.plots.figure import (
+    MAX_PANELS,
+    MID,
+    NOTE_SIZE,
+    Plot,
+    colours,
+    label,
+    labels,
+    name_axes,
+    name_levels,
+    panels,
+)
 from brmspy.plots.outcomes import quantity_name
 
 MOST_IN_LEGEND = 12

@@ -1,10 +1,13 @@
-"""The figure that every plot returns, and the look that they share."""
+"""The figure that every plot returns, and what plots share: their look, labels and rows of intervals."""
 
 from __future__ import annotations
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from os.path import commonprefix
 from typing import Any
 
 import matplotlib
@@ -15,9 +18,34 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator
+from numpy.typing import ArrayLike
 
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.plots.labels import label, labels
+
+
+def label(text: object, width: int = 32, lines: int = 2) -> str:
+    """Wrapped; and if still too long, cut in the middle, since names tend to differ at their ends."""
+    plain = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(plain) > (room := width * lines):
+        plain = f"{plain[: room // 2]}…{plain[1 - room // 2 :]}"
+    wrapped = textwrap.wrap(plain, width, break_on_hyphens=False)
+    if len(wrapped) > lines:
+        wrapped = [plain[start : start + width] for start in range(0, len(plain), width)]
+    # Between two dollar signs, matplotlib would read mathematics.
+    return "\n".join(wrapped).replace("$", r"\$")
+
+
+def labels(texts: Iterable[object], width: int = 32, lines: int = 2) -> list[str]:
+    """Names that cutting would make alike are shown from where they begin to differ."""
+    names = [str(text) for text in texts]
+    shown = [label(name, width, lines) for name in names]
+    for repeated in (text for text, count in Counter(shown).items() if count > 1):
+        places = [place for place, text in enumerate(shown) if text == repeated]
+        start = len(commonprefix([names[place] for place in places])) - width * lines // 4
+        for place in places if start > 0 else ():
+            shown[place] = label(f"…{names[place][start:]}", width, lines)
+    return shown
+
 
 DARK, MID, LIGHT, ACCENT, GREY = "#12395b", "#2f7ab8", "#a9cbe6", "#d55e00", "#8a8f98"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -161,3 +189,58 @@ def colours(count: int, ordered: bool = False) -> list[Any]:
     if count <= len(PALETTE) and not ordered:
         return list(PALETTE[:count])
     return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.88, count)))
+
+
+MOST_NAMED = 60
+_LABEL_WIDTH = 34
+
+
+def rows_height(names: Sequence[object] | pd.Index) -> float:
+    """In inches, for `name_rows`."""
+    if len(names) > MOST_NAMED:
+        return 4.5
+    is_wrapped = any(len(str(name)) > _LABEL_WIDTH for name in names)
+    return len(names) * (0.34 if is_wrapped else 0.24 if len(names) <= 20 else 0.16)
+
+
+def names_width(names: Sequence[object] | pd.Index) -> float:
+    """In inches, for `name_rows`."""
+    return 0.3 if len(names) > MOST_NAMED else 0.08 * min(_LABEL_WIDTH, max(len(str(name)) for name in names))
+
+
+def name_rows(axes: Axes, names: Sequence[object] | pd.Index, noun: str = "levels") -> None:
+    """The first row is at the top. Too many to read are counted instead."""
+    if len(names) > MOST_NAMED:
+        axes.set_yticks([])
+        axes.set_ylabel(f"{len(names):,} {noun}", fontsize=TICK_SIZE)
+    else:
+        texts = labels(names, _LABEL_WIDTH)
+        axes.set_yticks(range(len(names)), texts, fontsize=TICK_SIZE - (len(names) > 20))
+        axes.tick_params(axis="y", length=0)
+    margin = max(0.6, 0.015 * len(names))
+    axes.set_ylim(len(names) - 1 + margin, -margin)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def point_size(count: int) -> float:
+    return 5 if count <= 20 else 3.5 if count <= MOST_NAMED else 2
+
+
+def draw_intervals(
+    axes: Axes,
+    centres: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shades: tuple[str, str] = (DARK, MID),
+    shift: float = 0.0,
+) -> Artist:
+    count = np.size(centres)
+    places, is_dense = np.arange(count) + shift, count > MOST_NAMED
+    axes.hlines(
+        places, lower, upper, color=shades[1], lw=0.5 if is_dense else 1.4, alpha=0.5 if is_dense else 1
+    )
+    return axes.plot(centres, places, "o", color=shades[0], markersize=point_size(count), mew=0, zorder=3)[0]
+
+
+def mark_zero(axes: Axes) -> None:
+    axes.axvline(0, color=GREY, lw=0.8, ls="--", zorder=0)

@@ -13,12 +13,27 @@ from scipy import sparse
 from brmspy.errors import BrmspyError
 from brmspy.model import GroupBlock, Model
 from brmspy.plots.estimates import interval_note
-from brmspy.plots.figure import ACCENT, DARK, GREY, LIGHT, MAX_PANELS, Plot, add_legend, name_axes, panels
-from brmspy.plots.intervals import draw_intervals, mark_zero, name_rows, names_width, point_size, rows_height
-from brmspy.plots.outcomes import Outcome, censoring_notes, one_response, outcome_of, quantity_name
+from brmspy.plots.figure import (
+    ACCENT,
+    DARK,
+    GREY,
+    LIGHT,
+    MAX_PANELS,
+    Plot,
+    add_legend,
+    draw_intervals,
+    mark_zero,
+    name_axes,
+    name_rows,
+    names_width,
+    panels,
+    point_size,
+    rows_height,
+)
+from brmspy.plots.outcomes import PlottedResponse, censoring_notes, one_response, outcome_of, quantity_name
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import estimate_table, tails
-from brmspy.posterior.extractors import Layout, random_effects
+from brmspy.posterior.extractors import TableOptions, random_effects
 from brmspy.posterior.options import Names, select
 from brmspy.prediction import Forecast, averages, forecast
 
@@ -29,7 +44,7 @@ def caterpillar_plot(posterior: Posterior, groups: Names, pars: Names, prob: flo
     _require_groups(posterior.model)
     parts = {
         (group, coef): table[coef].sort_values("Estimate", ascending=False, kind="stable")
-        for group, table in random_effects(posterior, Layout(probs=tails(prob)), pars, groups).items()
+        for group, table in random_effects(posterior, TableOptions(probs=tails(prob)), pars, groups).items()
         for coef in table.columns.unique(0)
     }
     if not 0 < len(parts) <= MAX_PANELS:
@@ -91,7 +106,7 @@ def _choose_block(model: Model, response: int, group: str | None) -> GroupBlock:
 
 
 def _shrinkage_tables(
-    rows: Forecast, outcome: Outcome, block: GroupBlock, probs: tuple[float, float]
+    rows: Forecast, outcome: PlottedResponse, block: GroupBlock, probs: tuple[float, float]
 ) -> dict[str, pd.DataFrame]:
     sizes = np.bincount(block.index, outcome.weights, len(block.levels))
     shares = outcome.weights / np.where(sizes > 0, sizes, 1)[block.index]

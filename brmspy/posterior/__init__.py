@@ -1,5 +1,3 @@
 """The record of a model's draws, and what is read from it."""
 
-from brmspy.posterior.record import Posterior
-
-__all__ = ["Posterior"]
+from brmspy.posterior.posterior import Posterior

@@ -1,4 +1,4 @@
-"""Whether the sampling can be trusted, in plain words and with the mend."""
+"""Whether the sampling can be trusted, in plain words and with the fix."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from brmspy.display import Block, Displayable, Fields, Paragraph
 from brmspy.model import Quantity, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
 from brmspy.posterior.modes import mode_notes
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 
 RHAT_LIMIT = 1.01
 EFFECTIVE_DRAWS_A_CHAIN = 100

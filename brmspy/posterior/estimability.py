@@ -17,7 +17,7 @@ from brmspy.design import aliased_columns
 from brmspy.display import Block, Paragraph
 from brmspy.model import Draws, Model, Predictor, bound_terms, quantities, select_draws
 from brmspy.model.names import predictor_tag, threshold_key
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 from brmspy.terms.protocol import BoundTerm
 
 PRIOR_ONLY = "Prior.Only"

@@ -1,8 +1,9 @@
-"""brms's fixef, ranef, coef and VarCorr."""
+"""brms's fixef, ranef, coef, VarCorr and as_draws_df."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,42 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
-from brmspy.model import quantities
+from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.model import named_draws, quantities
 from brmspy.model.names import column_labels
-from brmspy.posterior.effects import group_effects
+from brmspy.parameters.naming import Owner
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimate_table, estimates
-from brmspy.posterior.options import Names, check_flags, select
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.options import Names, check_flags, listed, select
+from brmspy.posterior.posterior import Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class EffectDraws:
+    group: str
+    levels: tuple[str, ...]
+    prefix: str
+    coef: str
+    values: FloatArray
+    """Draws x levels."""
+
+    @property
+    def label(self) -> str:
+        return self.prefix + self.coef
+
+    @property
+    def variable(self) -> str:
+        return f"r_{self.group}_{Owner(self.prefix).suffix}" if self.prefix else f"r_{self.group}"
+
+
+def group_effects(posterior: Posterior) -> list[EffectDraws]:
+    model = posterior.model
+    return [
+        EffectDraws(
+            block.group, block.levels, model.predictors[position].prefix, coef, values.effects[..., k]
+        )
+        for block, values in zip(model.blocks, posterior.draws.blocks, strict=True)
+        for k, (coef, position) in enumerate(zip(block.coefs, block.predictors, strict=True))
+    ]
 
 
 class Tables(Displayable, dict[str, Any]):
@@ -35,7 +66,7 @@ def _captioned(tables: Mapping[str, Any], stem: str) -> Iterator[Table]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableOptions:
     """Whether tables hold estimates, and which, or the draws themselves."""
 
     summary: bool = True
@@ -65,13 +96,15 @@ class Layout:
         return pd.DataFrame(np.hstack(arrays), index=list(labels) if self.summary else None, columns=columns)
 
 
-def fixed_effects(posterior: Posterior, layout: Layout, pars: Names = None) -> pd.DataFrame:
+def fixed_effects(posterior: Posterior, layout: TableOptions, pars: Names = None) -> pd.DataFrame:
     chosen = select(population(posterior), pars, "population-level coefficient")
     values = np.array(list(chosen.values())).reshape(len(chosen), posterior.n_draws).T
     return layout.table(values, list(chosen))
 
 
-def random_effects(posterior: Posterior, layout: Layout, pars: Names = None, groups: Names = None) -> Tables:
+def random_effects(
+    posterior: Posterior, layout: TableOptions, pars: Names = None, groups: Names = None
+) -> Tables:
     by_group = select(effects_by_group(posterior), groups, "grouping factor")
     known = {label: None for _, columns in by_group.values() for label in columns}
     wanted = select(known, pars, "group-level coefficient")
@@ -84,7 +117,7 @@ def random_effects(posterior: Posterior, layout: Layout, pars: Names = None, gro
     return tables
 
 
-def group_coefficients(posterior: Posterior, layout: Layout, groups: Names = None) -> Tables:
+def group_coefficients(posterior: Posterior, layout: TableOptions, groups: Names = None) -> Tables:
     shared = population(posterior)
     by_group = select(effects_by_group(posterior), groups, "grouping factor")
     return Tables(
@@ -93,7 +126,7 @@ def group_coefficients(posterior: Posterior, layout: Layout, groups: Names = Non
     )
 
 
-def variance_components(posterior: Posterior, layout: Layout) -> Tables:
+def variance_components(posterior: Posterior, layout: TableOptions) -> Tables:
     model, draws = posterior.model, posterior.draws
     blocks, tables = list(zip(model.blocks, draws.blocks, strict=True)), Tables()
     for group in dict.fromkeys(block.group for block, _ in blocks):
@@ -138,7 +171,9 @@ def summed(
     yield from rest.items()
 
 
-def _components(sds: FloatArray, correlation: FloatArray | None, labels: list[str], layout: Layout) -> Tables:
+def _components(
+    sds: FloatArray, correlation: FloatArray | None, labels: list[str], layout: TableOptions
+) -> Tables:
     tables = Tables(sd=layout.table(sds, labels))
     if correlation is not None:
         for name, matrix in ("cor", correlation), ("cov", correlation * sds[:, :, None] * sds[:, None, :]):
@@ -153,3 +188,41 @@ def _block_diagonal(matrices: list[FloatArray]) -> FloatArray:
         start = end - matrix.shape[1]
         whole[:, start:end, start:end] = matrix
     return whole
+
+
+def draws_columns(posterior: Posterior) -> dict[str, FloatArray]:
+    """Views of the draws, by brms's names."""
+    columns = named_draws(posterior.model, posterior.draws)
+    log_densities = {"lprior": columns.pop("lprior"), "lp__": posterior.statistics["lp__"].ravel()}
+    return {**columns, **(posterior.prior_draws or {}), **log_densities}
+
+
+def draws_table(
+    posterior: Posterior, variable: str | Collection[str] | None = None, regex: bool = False
+) -> pd.DataFrame:
+    columns = draws_columns(posterior)
+    check_flags(regex=regex)
+    if variable is not None:
+        columns = select_columns(columns, variable, regex)
+    values = np.array(list(columns.values())).reshape(len(columns), posterior.n_draws)
+    chain, iteration = np.indices(posterior.statistics["lp__"].shape).reshape(2, -1) + 1
+    places = pd.DataFrame({".chain": chain, ".iteration": iteration, ".draw": np.arange(len(chain)) + 1})
+    return pd.concat([pd.DataFrame(values.T, columns=list(columns), copy=False), places], axis=1)
+
+
+def select_columns(
+    columns: Mapping[str, FloatArray], variable: str | Collection[str], regex: bool = False
+) -> dict[str, FloatArray]:
+    """A name without its brackets, such as `r_subj`, selects all of its elements."""
+    chosen: dict[str, FloatArray] = {}
+    for wanted in map(str, listed(variable)):
+        try:
+            pattern = re.compile(wanted if regex else rf"\A{re.escape(wanted)}(\[|\Z)")
+        except re.error as error:
+            raise BrmspyError(f"{wanted!r} is not a valid regular expression: {error}.") from None
+        matches = {name: values for name, values in columns.items() if pattern.search(name)}
+        if not matches:
+            hint = did_you_mean(wanted, columns) or " fit.variables() lists them."
+            raise BrmspyError(f"No parameter matches {wanted!r}.{hint}")
+        chosen |= matches
+    return chosen

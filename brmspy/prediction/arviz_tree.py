@@ -15,8 +15,8 @@ from brmspy.arrays import FloatArray
 from brmspy.model import declarations, named_draws
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Normals
-from brmspy.posterior.effects import GroupEffects, group_effects
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.extractors import EffectDraws, group_effects
+from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
     from xarray import Dataset, DataTree
@@ -81,7 +81,7 @@ def _parameters(posterior: Posterior) -> Variables:
     variables: dict[str, Any] = {
         name: (values.copy(), {}) for name, values in scalars.items() if name != "lprior"
     }
-    by_variable: dict[str, list[GroupEffects]] = defaultdict(list)
+    by_variable: dict[str, list[EffectDraws]] = defaultdict(list)
     for effects in group_effects(posterior):
         by_variable[effects.variable].append(effects)
     for name, columns in by_variable.items():

@@ -1,4 +1,4 @@
-"""What a prediction is about: its rows, draws, responses and group effects; and its chunks of rows."""
+"""What a prediction is about: its rows, draws, responses and group effects, new levels' among them."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ import numpy as np
 from numpy.random import SFC64, Generator
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.design import all_columns, as_frame
+from brmspy.design import ColumnSource, all_columns, as_frame
 from brmspy.design.columns import find_column, match_name
 from brmspy.design.encoded import Observations
-from brmspy.errors import BrmspyError
+from brmspy.errors import BrmspyError, listing
 from brmspy.families import DparValues, Family
+from brmspy.formula import Bar, parse_formula
 from brmspy.model import (
     BlockDraws,
     Draws,
+    GroupBlock,
     Model,
     linear_predictor,
     outcome,
+    rebind,
     select_draws,
     take_observations,
     take_rows,
 )
 from brmspy.model.residuals import Outcome
-from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed
-from brmspy.posterior.record import Posterior
-from brmspy.posterior.threads import map_chunks
-from brmspy.prediction.levels import METHODS, covariance_factor, with_new_levels
-from brmspy.prediction.terms import bind_rows, included_columns
+from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
+from brmspy.posterior.posterior import Posterior
 
 # Small enough that a family's temporary arrays stay in the processor's cache.
 CHUNK_VALUES = 2**17
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Chunk:
     """A few rows, with effects for every level among them."""
 
     model: Model
@@ -77,7 +77,7 @@ class Forecast:
     def n_draws(self) -> int:
         return len(self.draws.log_prior)
 
-    def map(self, function: Callable[[slice, Piece], T]) -> Iterator[T]:
+    def map(self, function: Callable[[slice, Chunk], T]) -> Iterator[T]:
         """Over the rows in order, in chunks of bounded size.
 
         Each chunk has its own random numbers, which are the same in every pass, on any number of threads.
@@ -95,9 +95,9 @@ class Forecast:
             rows = slice(start, min(start + step, model.n_rows))
             rng = Generator(SFC64([self.seed, _NOISE_STREAM, start]))
             if not factors:
-                return function(rows, Piece(model, self.draws, rows, self.include, rng))
+                return function(rows, Chunk(model, self.draws, rows, self.include, rng))
             return function(
-                rows, Piece(*self._with_new_levels(rows, factors), slice(None), self.include, rng)
+                rows, Chunk(*self._with_new_levels(rows, factors), slice(None), self.include, rng)
             )
 
         return map_chunks(run, range(0, model.n_rows, step), self.threads)
@@ -189,3 +189,124 @@ def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int]) -> An
     first = np.zeros(len(frame), dtype=np.int64)
     spare = [name for name in recipe.types if name not in needed and find_column(frame, name) is None]
     return frame.assign(**{name: model.design.data[name].array[first] for name in spare})
+
+
+_NONE = ("na", "nan", "<na>", "false")
+# A block's group, and the predictor and coefficient of one of its columns.
+_Column = tuple[str, int, str]
+
+
+def included_columns(model: Model, re_formula: Any) -> list[BoolArray]:
+    """A mask for each block: every column for None, none for NA or `~0`, else the terms that are named.
+
+    A named term is kept in every formula of the model that has it.
+    """
+    if re_formula is None:
+        return [np.ones(len(block.coefs), dtype=bool) for block in model.blocks]
+    chosen = {column for bar in _bars(re_formula) for column in _named_by(model, bar)}
+    return [
+        np.array([(block.group, *pair) in chosen for pair in zip(block.predictors, block.coefs, strict=True)])
+        for block in model.blocks
+    ]
+
+
+def _bars(re_formula: Any) -> tuple[Bar, ...]:
+    text = str(re_formula).strip()
+    if text.lower() in _NONE:
+        return ()
+    formula = parse_formula(f"~ {text.split('~', 1)[-1]}") if text else None  # R ignores the left side too.
+    if formula is None or formula.population.terms or formula.population.offsets:
+        raise BrmspyError(
+            f're_formula takes group terms, as in "~ (1 | subj)", or "NA" for none, not {text!r}.'
+        )
+    return formula.groups
+
+
+def _named_by(model: Model, bar: Bar) -> Iterator[_Column]:
+    factors = sorted(bar.group.split(":"))
+    columns = [
+        ((term.group, position, coef), source)
+        for position, predictor in enumerate(model.predictors)
+        for term in predictor.design.groups
+        if sorted(term.group.split(":")) == factors
+        for coef, source in zip(term.coefs, term.sources, strict=True)
+    ]
+    wanted = [[str(part) for part in term if str(part) != "Intercept"] for term in bar.terms.terms]
+    for parts in [*wanted, []] if bar.terms.intercept else wanted:
+        found = [column for column, source in columns if _is_term(source, parts)]
+        if not found:
+            formulas = (each for own in model.specification.responses for each in own.formulas.values())
+            bars = dict.fromkeys(str(own) for formula in formulas for own in formula.groups)
+            raise BrmspyError(
+                f"re_formula's {bar} is not part of the model, which has {listing(bars) or 'no group terms'}."
+            )
+        yield from found
+
+
+def _is_term(source: ColumnSource, parts: list[str]) -> bool:
+    return set(parts) == set(source.variables) or ":".join(parts) in (source.term, source.text)
+
+
+def bind_rows(
+    model: Model, newdata: Any, include: Sequence[BoolArray], allow_new_levels: bool, scored: Sequence[int]
+) -> Model:
+    """The model over new rows, which need only the included groups, and responses only if any is `scored`."""
+    groups = [block.group for block, mask in zip(model.blocks, include, strict=True) if mask.any()]
+    design = model.design.encode(
+        newdata, response=bool(scored), groups=groups, allow_new_levels=allow_new_levels
+    )
+    bound = rebind(model, design)
+    for response in (bound.responses[each] for each in scored):
+        response.family.check(response.observations, response.label)
+    return bound
+
+
+METHODS = ("gaussian", "uncertainty", "old_levels")
+
+
+def covariance_factor(values: BlockDraws) -> FloatArray:
+    """Draws x columns x columns: `diag(sd) L`."""
+    try:
+        root = np.linalg.cholesky(values.correlation)
+    except np.linalg.LinAlgError:
+        # A draw's correlation can round to exactly 1.
+        root = np.linalg.cholesky(values.correlation + 1e-10 * np.eye(values.sds.shape[1]))
+    return values.sds[:, :, None] * root
+
+
+def standard_effects(block: GroupBlock, values: BlockDraws, rng: Generator) -> FloatArray:
+    """Draws x columns: one level's effects before they are scaled and correlated."""
+    normal = rng.standard_normal(values.sds.shape)
+    if values.shape is None:
+        return normal
+    shape = values.shape[:, None]
+    if block.dist == "student":
+        return normal * np.sqrt(shape / rng.chisquare(shape))
+    return standard_lognormal(normal, shape)
+
+
+def standard_lognormal(normal: FloatArray, sdlog: FloatArray) -> FloatArray:
+    """With mean 0 and variance 1."""
+    return np.expm1(sdlog * normal - sdlog**2 / 2) / np.sqrt(np.expm1(sdlog**2))
+
+
+def with_new_levels(
+    block: GroupBlock, values: BlockDraws, factor: FloatArray, method: str, seed: Sequence[int]
+) -> tuple[GroupBlock, FloatArray]:
+    """The block over only the levels that its rows have, each with effects.
+
+    A new level's random numbers follow from its label, so it has the same effects in every chunk of rows.
+    """
+    used, index = np.unique(block.index, return_inverse=True)
+    size, known, width = values.effects.shape
+    effects = np.empty((size, len(used), width), order="F")
+    effects[:, used < known] = values.effects[:, used[used < known]]
+    for position in np.flatnonzero(used >= known):
+        rng = np.random.default_rng([*seed, *block.levels[used[position]].encode(errors="replace")])
+        if method == "gaussian":
+            effects[:, position] = np.einsum("sij,sj->si", factor, standard_effects(block, values, rng))
+        else:
+            borrowed = rng.integers(known, size=size if method == "uncertainty" else 1)
+            effects[:, position] = values.effects[np.arange(size), borrowed]
+    levels = tuple(block.levels[level] for level in used)
+    return replace(block, levels=levels, index=index), effects

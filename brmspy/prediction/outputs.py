@@ -14,12 +14,12 @@ from brmspy.families.censoring import censored_rows
 from brmspy.model import Response
 from brmspy.model.names import scalar_key, threshold_key
 from brmspy.posterior.options import check_names
-from brmspy.prediction.forecast import Forecast, Piece
+from brmspy.prediction.forecast import Chunk, Forecast
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    compute: Callable[[Piece], FloatArray]
+    compute: Callable[[Chunk], FloatArray]
     """Draws x rows, and x `layers` if it has any."""
     layers: tuple[str, ...] = ()
     """Responses, categories or thresholds."""
@@ -123,7 +123,7 @@ def check_dpar(response: Response, dpar: str) -> None:
 def _parameter(response: Response, position: int, dpar: str, transform: bool) -> Output:
     check_dpar(response, dpar)
 
-    def compute(piece: Piece) -> FloatArray:
+    def compute(piece: Chunk) -> FloatArray:
         if dpar in response.scalars:
             values = piece.draws[scalar_key(piece.model, position, dpar)]
             return np.repeat(values[:, None], len(piece.observations(position).y), axis=1)
@@ -143,7 +143,7 @@ def _log_odds(response: Response) -> Output:
 def _with_thresholds(response: Response, position: int, transform: bool) -> Output:
     """`disc * (threshold - predictor)`, which the inverse link takes to P(Y <= category)."""
 
-    def compute(piece: Piece) -> FloatArray:
+    def compute(piece: Chunk) -> FloatArray:
         thresholds = piece.draws[threshold_key(piece.model, position)]
         values = thresholds[:, None, :] - piece.predictor(response.predictors["mu"])[..., None]
         if "disc" in (*response.predictors, *response.scalars):
@@ -157,7 +157,7 @@ def simulated(forecast: Forecast) -> Output:
     """New responses: truncated as the data were, but not censored."""
     responses = [forecast.model.responses[position] for position in forecast.responses]
 
-    def compute(piece: Piece) -> FloatArray:
+    def compute(piece: Chunk) -> FloatArray:
         outcomes = list(map(piece.outcome, forecast.responses))
         values = piece.model.residuals.simulate(outcomes, piece.draws.values, piece.rng)
         for layer, response in enumerate(responses):

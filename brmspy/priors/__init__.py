@@ -1,27 +1,4 @@
 """Priors: what users state, brms's defaults, and how each finds its parameter."""
 
 from brmspy.priors.density import Density
-from brmspy.priors.statements import (
-    Prior,
-    PriorFrame,
-    PriorRow,
-    Priors,
-    PriorTable,
-    Target,
-    collect_priors,
-    prior,
-    set_prior,
-)
-
-__all__ = [
-    "Density",
-    "Prior",
-    "PriorFrame",
-    "PriorRow",
-    "PriorTable",
-    "Priors",
-    "Target",
-    "collect_priors",
-    "prior",
-    "set_prior",
-]
+from brmspy.priors.statements import Prior, PriorFrame, PriorTable, Target, collect_priors, prior, set_prior

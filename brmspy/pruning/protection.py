@@ -11,8 +11,7 @@ from brmspy.formula import Bar, Constant, Name, parse_expression, parse_formula,
 from brmspy.formula.terms import expand
 from brmspy.model import Model
 from brmspy.posterior.options import listed
-from brmspy.pruning.structure import Members, Structure
-from brmspy.pruning.terms import Term, columns_of
+from brmspy.pruning.structure import Members, RemovableTerm, Structure, group_columns
 
 _BY_USER = "It is protected by keep=."
 _BY_WISHART = (
@@ -23,7 +22,7 @@ _BY_CONSTANT = "Its SD is fixed by a constant prior."
 
 @dataclass
 class Protection:
-    terms: dict[Term, str] = field(default_factory=dict)
+    terms: dict[RemovableTerm, str] = field(default_factory=dict)
     """Each with the reason."""
     correlations: dict[tuple[int, Members], str] = field(default_factory=dict)
     """Columns of a block that stay correlated."""
@@ -43,7 +42,7 @@ def read_keep(keep: Any) -> tuple[str, ...]:
     return tuple(sorted(set(entries)))
 
 
-def protect(model: Model, terms: Sequence[Term], keep: Sequence[str]) -> Protection:
+def protect(model: Model, terms: Sequence[RemovableTerm], keep: Sequence[str]) -> Protection:
     protection = Protection()
     for term in terms:
         block = model.blocks[term.block]
@@ -60,7 +59,9 @@ def protect(model: Model, terms: Sequence[Term], keep: Sequence[str]) -> Protect
     return protection
 
 
-def _named_terms(model: Model, terms: Sequence[Term], entry: str) -> Iterator[tuple[list[Term], bool]]:
+def _named_terms(
+    model: Model, terms: Sequence[RemovableTerm], entry: str
+) -> Iterator[tuple[list[RemovableTerm], bool]]:
     """For each bar of an entry, its terms, and whether it asks for their correlations too."""
     owner, tilde, rest = entry.partition("~")
     if owned := [term for term in terms if tilde and term.label.startswith(f"{owner.strip()} ~ ")]:
@@ -81,7 +82,7 @@ def _named_terms(model: Model, terms: Sequence[Term], entry: str) -> Iterator[tu
         yield named, bar.correlated and says_one + len(bar.terms.terms) > 1
 
 
-def _read_bars(entry: str, terms: Sequence[Term]) -> tuple[Bar, ...]:
+def _read_bars(entry: str, terms: Sequence[RemovableTerm]) -> tuple[Bar, ...]:
     if "|" not in entry:
         raise _unmatched(entry, terms)
     try:
@@ -95,10 +96,10 @@ def _read_bars(entry: str, terms: Sequence[Term]) -> tuple[Bar, ...]:
     return formula.groups
 
 
-def _spellings(model: Model, term: Term) -> set[frozenset[str]]:
+def _spellings(model: Model, term: RemovableTerm) -> set[frozenset[str]]:
     """A term may be named as in the formula, or by any of its columns, as in `col(f, 1)` or `f1`."""
     block = model.blocks[term.block]
-    columns = columns_of(model, block)
+    columns = group_columns(model, block)
     spellings = {frozenset(term.source.variables)}
     for k in term.columns if term.order else ():
         spellings.add(frozenset(map(str, expand(parse_expression(columns[k].source.text)).terms[0])))
@@ -106,7 +107,7 @@ def _spellings(model: Model, term: Term) -> set[frozenset[str]]:
     return spellings
 
 
-def _correlated(model: Model, named: Sequence[Term]) -> Iterator[tuple[int, Members]]:
+def _correlated(model: Model, named: Sequence[RemovableTerm]) -> Iterator[tuple[int, Members]]:
     for block, sets in enumerate(Structure.of(model).blocks):
         columns = {k for term in named if term.block == block for k in term.columns}
         for members in sets:
@@ -114,7 +115,7 @@ def _correlated(model: Model, named: Sequence[Term]) -> Iterator[tuple[int, Memb
                 yield block, shared
 
 
-def _unmatched(entry: str, terms: Sequence[Term]) -> BrmspyError:
+def _unmatched(entry: str, terms: Sequence[RemovableTerm]) -> BrmspyError:
     labels = list(dict.fromkeys(term.label.rpartition(" ~ ")[2] for term in terms))
     known = f"It has {listing(labels, 20)}." if labels else "It has none."
     return BrmspyError(

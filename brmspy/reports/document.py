@@ -6,7 +6,7 @@ import base64
 import io
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +59,7 @@ Part = Block | Code | Attachment | Picture
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     parts: Sequence[Part]
 
@@ -67,7 +67,7 @@ class Section:
 @dataclass(frozen=True)
 class Document:
     title: str
-    sections: Sequence[Section]
+    sections: Sequence[ReportSection]
 
 
 def ignore_missing_glyphs() -> None:
@@ -81,3 +81,11 @@ def printable(text: str) -> str:
         return text
     unfit = ("Cc", "Cs", "Zl", "Zp")
     return "".join(" " if each != "\n" and unicodedata.category(each) in unfit else each for each in text)
+
+
+def by_text(texts: Mapping[str, str]) -> dict[str, list[str]]:
+    """Each distinct text, with the names that have it."""
+    owners: dict[str, list[str]] = {}
+    for name, text in texts.items():
+        owners.setdefault(text, []).append(name)
+    return owners

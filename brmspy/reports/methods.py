@@ -1,21 +1,28 @@
-"""The methods paragraph. Every statement in it is read from the result."""
+"""The methods paragraph, with its priors and references. Every statement in it is read from the result."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from brmspy.criteria import Comparison, KFold
 from brmspy.display import counted, joined
-from brmspy.model import Model, Response
+from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
+from brmspy.model.draws import covered_sds, stated_parameters
+from brmspy.model.names import is_centred
+from brmspy.parameters.declarations import Correlations, Simplex
+from brmspy.parameters.naming import CENTRED, B
 from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import Diagnostics
-from brmspy.posterior.heading import model_fields
+from brmspy.posterior.summary import model_fields
+from brmspy.priors import Density
+from brmspy.priors.distributions import DISTRIBUTIONS
 from brmspy.pruning import Pruning
-from brmspy.reports.prior_text import prior_sentence
-from brmspy.reports.wording import by_text
+from brmspy.reports.document import by_text
 
 Fits = Mapping[str, Any]
 
@@ -173,3 +180,147 @@ def _comparison_sentence(comparison: Comparison) -> str:
         "The models' expected log predictive density (elpd) was estimated by "
         f"{method}, over {len(comparison.pointwise):,} {first.scored.noun}."
     )
+
+
+_Assigned = Sequence[tuple[str, str]]
+
+
+def prior_sentence(model: Model) -> str:
+    """Parameters that share a prior are named together."""
+    targets: dict[str, list[str]] = {}
+    for noun, assigned in _kinds(model):
+        for text, target in _named(noun, assigned):
+            targets.setdefault(text, []).append(target)
+    clauses = [f"{text} for {joined(names)}" for text, names in targets.items()]
+    return f"The priors were {joined(clauses, '; ')}." if clauses else ""
+
+
+def density_text(density: Density) -> str:
+    if density.is_constant:
+        return f"a fixed value of {density.args[0]:.6g}"
+    text, least, most = _call(density.name, density.args), density.lower, density.upper
+    if not density.is_proper:
+        text, least, most = "flat", -math.inf, math.inf
+    elif density.name == "log_uniform":
+        return f"log-uniform from {least:.6g} to {most:.6g}"
+    else:
+        least, most = DISTRIBUTIONS[density.name].support(*density.args)
+    limits = [f"above {density.lower:.6g}"] * (density.lower > least)
+    limits += [f"below {density.upper:.6g}"] * (density.upper < most)
+    return f"{text} restricted to values {joined(limits)}" if limits else text
+
+
+def _call(name: str, arguments: Sequence[float]) -> str:
+    return f"{name}({', '.join(f'{value:.6g}' for value in arguments)})"
+
+
+def _named(noun: str, assigned: _Assigned) -> Iterator[tuple[str, str]]:
+    """The commonest prior of a kind goes to its noun, and the exceptions by name."""
+    if not assigned:
+        return
+    common, count = Counter(text for _, text in assigned).most_common(1)[0]
+    is_shared = bool(noun) and (count > 1 or len(assigned) == 1)
+    yield from ((text, name) for name, text in assigned if text != common or not is_shared)
+    if is_shared:
+        plural = noun.replace("(s)", "s" * (count > 1))
+        yield common, f"the {'other ' * (count < len(assigned))}{plural}"
+
+
+def _own(parameters: Sequence[Parameter]) -> _Assigned:
+    return list({each.name: density_text(each.prior) for each in parameters}.items())
+
+
+def _matrix(correlation: Correlation) -> str:
+    prior = correlation.prior
+    if prior.name == "lkj":
+        return _call("LKJ", prior.args)
+    rows = ", ".join(_call("", row) for row in prior.scale)
+    return f"inverse-Wishart with {prior.args[0]:g} degrees of freedom and scale matrix ({rows})"
+
+
+def _where(predictors: Iterable[Predictor]) -> str:
+    return " at the predictors' means" * any(each.design.centres.any() for each in predictors)
+
+
+def _kinds(model: Model) -> Iterator[tuple[str, _Assigned]]:
+    centred = [each for each in model.predictors if is_centred(each)]
+    intercepts = [
+        (
+            f"the {each.prefix.replace('_', ' ')}intercept{_where([each])}",
+            density_text(each.coefficients[0].prior),
+        )
+        for each in centred
+    ]
+    # Without the mean's among them, "the intercept" would be taken for one that has another prior, or none.
+    has_mean = all(is_centred(each) for each in model.predictors if each.dpar.startswith("mu"))
+    yield f"intercept(s){_where(centred)}" * has_mean, intercepts
+    nouns: dict[str, list[Parameter]] = {}
+    covered, others = covered_sds(model), list[Parameter]()
+    for entry, parameter in stated_parameters(model):
+        if entry.kind != CENTRED and parameter.name not in covered:
+            (nouns.setdefault(entry.kind.noun, []) if entry.kind.noun else others).append(parameter)
+    yield B.noun, _own(nouns.pop(B.noun, []))
+    ordinal = [each for each in model.responses if each.thresholds]
+    where = _where(model.predictors[each.predictors["mu"]] for each in ordinal)
+    thresholds = _own([p for each in ordinal for p in each.thresholds])
+    yield f"threshold(s){where}", [(name + where, text) for name, text in thresholds]
+    yield from ((noun, _own(parameters)) for noun, parameters in nouns.items())
+    yield "", list(dict.fromkeys(_joint_priors(model)))
+    yield "", _own(others)
+
+
+def _joint_priors(model: Model) -> Iterator[tuple[str, str]]:
+    for each in declarations(model):
+        if isinstance(each, Simplex):
+            name = each.entries[0].label.rpartition("1[")[0]
+            yield f"the simplex of {name}", _call("Dirichlet", each.concentrations)
+        elif isinstance(each, Correlations):
+            for correlation, (entry, *_) in zip(each.sets, each.entries, strict=True):
+                kind = "correlation" if correlation.prior.name == "lkj" else "covariance"
+                yield (
+                    f"the {kind}s by {entry.group}" if entry.group else f"the residual {kind} matrix",
+                    _matrix(correlation),
+                )
+
+
+_WORKS = {
+    "Bürkner, 2017": (
+        "Bürkner, P.-C. (2017). brms: An R package for Bayesian multilevel models using Stan. Journal of "
+        "Statistical Software, 80(1), 1–28."
+    ),
+    "Carpenter et al., 2017": (
+        "Carpenter, B., Gelman, A., Hoffman, M. D., Lee, D., Goodrich, B., Betancourt, M., Brubaker, M., "
+        "Guo, J., Li, P., & Riddell, A. (2017). Stan: A probabilistic programming language. Journal of "
+        "Statistical Software, 76(1), 1–32."
+    ),
+    "Hoffman & Gelman, 2014": (
+        "Hoffman, M. D., & Gelman, A. (2014). The No-U-Turn sampler: Adaptively setting path lengths in "
+        "Hamiltonian Monte Carlo. Journal of Machine Learning Research, 15, 1593–1623."
+    ),
+    "Meng & Wong, 1996": (
+        "Meng, X.-L., & Wong, W. H. (1996). Simulating ratios of normalizing constants via a simple "
+        "identity: A theoretical exploration. Statistica Sinica, 6(4), 831–860."
+    ),
+    "Spiegelhalter et al., 2002": (
+        "Spiegelhalter, D. J., Best, N. G., Carlin, B. P., & van der Linde, A. (2002). Bayesian measures of"
+        " model complexity and fit. Journal of the Royal Statistical Society B, 64(4), 583–639."
+    ),
+    "Vehtari et al., 2017": (
+        "Vehtari, A., Gelman, A., & Gabry, J. (2017). Practical Bayesian model evaluation using "
+        "leave-one-out cross-validation and WAIC. Statistics and Computing, 27(5), 1413–1432."
+    ),
+    "Vehtari et al., 2021": (
+        "Vehtari, A., Gelman, A., Simpson, D., Carpenter, B., & Bürkner, P.-C. (2021). Rank-normalization, "
+        "folding, and localization: An improved R-hat for assessing convergence of MCMC. Bayesian Analysis,"
+        " 16(2), 667–718."
+    ),
+    "Watanabe, 2010": (
+        "Watanabe, S. (2010). Asymptotic equivalence of Bayes cross validation and widely applicable "
+        "information criterion in singular learning theory. Journal of Machine Learning Research, 11, "
+        "3571–3594."
+    ),
+}
+
+
+def cited_in(text: str) -> list[str]:
+    return [work for citation, work in _WORKS.items() if f"({citation})" in text]

@@ -6,14 +6,14 @@ Group effects are `b = Lambda u` with standard normal `u`, so Lambda may be sing
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
-from brmspy.solver.crossproducts import CrossProducts
-from brmspy.solver.dense import Cholesky, inverse_roots, multiply
-from brmspy.solver.elimination import Elimination, level_precisions
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.solver.crossproducts import CrossProducts, MixedDesign, Pair
+from brmspy.solver.dense import Cholesky, flatten, inverse_roots, multiply, sandwich, times
 
 LARGEST_DIRECT = 800
 """With more group effects than this outside the largest factor, `factorise` solves by iteration."""
@@ -117,3 +117,110 @@ class Iterative(Factorisation):
         fixed, effects = self._split(vector)
         parts = [self._fixed.solve(fixed), self.layout.transform(self._level_inverses, effects)]
         return np.concatenate(parts)[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class SelectedInverse:
+    """A^-1 where Z'WZ has entries, laid out as `CrossProducts` is."""
+
+    levels: Sequence[FloatArray]
+    pairs: Mapping[Pair, FloatArray]
+
+
+def level_precisions(cross: CrossProducts, factors: Sequence[FloatArray]) -> list[FloatArray]:
+    """The diagonal blocks of A."""
+    return [
+        sandwich(factor, information, factor) + np.eye(len(factor))
+        for factor, information in zip(factors, cross.level_information, strict=True)
+    ]
+
+
+class Elimination:
+    def __init__(self, cross: CrossProducts, factors: Sequence[FloatArray]) -> None:
+        self._layout = layout = cross.layout
+        self.log_determinant = 0.0
+        if not factors:
+            return
+        levels = level_precisions(cross, factors)
+        self._roots = inverse_roots(levels[layout.order[0]])
+        self.log_determinant -= 2 * float(np.log(self._roots.diagonal(axis1=1, axis2=2)).sum())
+        if len(factors) == 1:
+            return
+        lead = multiply(self._roots, factors[layout.order[0]].T)
+        self._coupling = [
+            multiply(
+                lead.take(layout.cells[pair].first, axis=0),
+                times(cross.pair_information[pair], factors[pair[1]]),
+            )
+            for pair in layout.lead_pairs
+        ]
+        between = [
+            sandwich(factors[i], cross.pair_information[i, k], factors[k]) for i, k in layout.other_pairs
+        ]
+        self._kept = [levels[factor] for factor in layout.order[1:]] + between
+        self._remainder = layout.plan.factorise(flatten(self._coupling), flatten(self._kept + between))
+        self.log_determinant += self._remainder.log_determinant
+
+    def solve(self, right: FloatArray) -> FloatArray:
+        """A^-1 times stacked effects x r."""
+        if not right.size:
+            return right
+        size = self._layout.lead_size
+        blocked = (*self._roots.shape[:2], -1)
+        forward = multiply(self._roots, right[:size].reshape(blocked)).reshape(size, -1)
+        solution = np.empty(right.shape)
+        if self._layout.cells:
+            coupling = self._remainder.coupling
+            solution[size:] = self._remainder.solve(right[size:] - coupling.T @ forward)
+            forward -= coupling @ solution[size:]
+        multiply(self._roots.mT, forward.reshape(blocked), solution[:size].reshape(blocked))
+        return solution
+
+    def inverse(self) -> SelectedInverse:
+        layout = self._layout
+        if not layout.cells:
+            return SelectedInverse([multiply(self._roots.mT, self._roots)] if layout.shapes else [], {})
+        coupled, within = self._remainder.inverse()
+        kept = _unflatten(within, self._kept)
+        levels = dict(zip(layout.order[1:], kept, strict=False))
+        pairs = dict(zip(layout.other_pairs, kept[len(levels) :], strict=True))
+        inner = np.eye(self._roots.shape[1])
+        for pair, solved, blocks in zip(
+            layout.lead_pairs, _unflatten(coupled, self._coupling), self._coupling, strict=True
+        ):
+            first = layout.cells[pair].first
+            inner = inner + _sum_by(first, multiply(solved, blocks.mT), len(self._roots))
+            pairs[pair] = -multiply(self._roots.mT.take(first, axis=0), solved)
+        levels[layout.order[0]] = multiply(self._roots.mT, multiply(inner, self._roots))
+        return SelectedInverse([levels[factor] for factor in range(len(levels))], pairs)
+
+
+def row_variances(rows: MixedDesign, factors: Sequence[FloatArray], inverse: SelectedInverse) -> FloatArray:
+    """The diagonal of Z Lambda A^-1 Lambda' Z'."""
+    columns = [effects.matrix @ factor for effects, factor in zip(rows.effects, factors, strict=True)]
+    variances = np.zeros(len(rows.fixed))
+    for effects, matrix, blocks in zip(rows.effects, columns, inverse.levels, strict=True):
+        variances += _bilinear(matrix, blocks.take(effects.index, axis=0), matrix)
+    for (one, other), blocks in inverse.pairs.items():
+        of_row = rows.layout.cells[one, other].of_row
+        variances += 2 * _bilinear(columns[one], blocks.take(of_row, axis=0), columns[other])
+    return variances
+
+
+def _bilinear(left: FloatArray, blocks: FloatArray, right: FloatArray) -> FloatArray:
+    return np.einsum("na,na->n", left, np.einsum("nab,nb->na", blocks, right))
+
+
+def _unflatten(values: FloatArray, like: Sequence[FloatArray]) -> list[FloatArray]:
+    arrays, start = [], 0
+    for array in like:
+        arrays.append(values[start : start + array.size].reshape(array.shape))
+        start += array.size
+    return arrays
+
+
+def _sum_by(index: IntArray, blocks: FloatArray, n_groups: int) -> FloatArray:
+    size = blocks.shape[1] * blocks.shape[2]
+    positions = (index[:, None] * size + np.arange(size)).ravel()
+    sums = np.bincount(positions, blocks.ravel(), n_groups * size)
+    return sums.astype(np.float64, copy=False).reshape(n_groups, *blocks.shape[1:])

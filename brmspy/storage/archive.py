@@ -19,7 +19,7 @@ import numpy as np
 
 from brmspy.errors import BrmspyError
 from brmspy.storage.codec import ARRAY_KINDS
-from brmspy.storage.errors import DamagedFileError, NewerFileError
+from brmspy.storage.registry import DamagedFileError, NewerFileError
 
 FORMAT_VERSION = 2
 MAX_BYTES = 32 * 2**30

@@ -14,8 +14,7 @@ import numpy as np
 
 from brmspy.errors import BrmspyError
 from brmspy.formula import Functions
-from brmspy.storage.errors import NewerFileError
-from brmspy.storage.registry import BY_TAG, Converter, converter_for
+from brmspy.storage.registry import BY_TAG, Converter, NewerFileError, converter_for
 
 ARRAY_KINDS = "biufcmMSU"
 _PLAIN = frozenset({type(None), bool, int, str})

@@ -12,7 +12,7 @@ from brmspy.model import BlockDraws, Draws, Model, Parameter, Predictor, bound_t
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
 from brmspy.model.residuals import CorrelatedResponses, Independent
-from brmspy.posterior.record import Posterior
+from brmspy.posterior.posterior import Posterior
 from brmspy.priors import Density
 from brmspy.storage.registry import BY_TAG, Converter
 

@@ -7,6 +7,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from brmspy.errors import BrmspyError
+
+
+class DamagedFileError(BrmspyError):
+    """The file is brmspy's, but it was cut short or altered."""
+
+
+class NewerFileError(BrmspyError):
+    """A later release wrote the file."""
+
+
 T = TypeVar("T")
 
 

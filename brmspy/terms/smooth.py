@@ -55,8 +55,8 @@ def thin_plate(x: FloatArray, size: int, label: str) -> ThinPlate:
     centre, scale = float(x.mean()), float(x.std()) or 1.0
     sites = np.unique(np.round((x - centre) / scale, _SITE_DECIMALS))
     if len(sites) < size:
-        mend = f"Set k = {len(sites)} or less." if len(sites) > 2 else "Use it as a plain predictor."
-        raise BrmspyError(f"{label} needs {size} different values, but has {len(sites)}. {mend}")
+        fix = f"Set k = {len(sites)} or less." if len(sites) > 2 else "Use it as a plain predictor."
+        raise BrmspyError(f"{label} needs {size} different values, but has {len(sites)}. {fix}")
     sites = sites[np.linspace(0, len(sites) - 1, min(len(sites), _MAX_SITES)).round().astype(int)]
     spline = ThinPlateRegressionSpline()
     try:

@@ -3,7 +3,7 @@
 import pytest
 
 import brmspy as bp
-from brmspy.api.absent import _ADVICE
+from brmspy.api.arguments import _ABSENT_FUNCTIONS
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,4 @@ def test_an_absent_function_names_its_replacement(name, advice):
 
 
 def test_no_advice_is_for_a_name_that_exists():
-    assert [name for names in _ADVICE for name in names.split() if hasattr(bp, name)] == []
+    assert [name for names in _ABSENT_FUNCTIONS for name in names.split() if hasattr(bp, name)] == []

@@ -143,7 +143,7 @@ def test_unused_columns_reach_neither_a_file_nor_a_pickle(tmp_path):
 
 def test_a_fit_from_cmdstan_refits_where_there_is_none(monkeypatch):
     fit = bp.brm("y ~ x", study(), backend="cmdstan", **QUICK)
-    monkeypatch.setattr("brmspy.posterior.record.find_cmdstan", lambda: None)
+    monkeypatch.setattr("brmspy.posterior.posterior.find_cmdstan", lambda: None)
     with pytest.warns(bp.BrmspyWarning, match="embedded"):
         assert fit.update("y ~ 1").backend == "embedded"
 

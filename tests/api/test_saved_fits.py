@@ -63,7 +63,7 @@ def test_loading_derives_neither_priors_nor_coding_again(tmp_path, monkeypatch):
     fit = made_up_fit("y ~ f", contrasts={"f": "sum"}, sample_prior="yes")
     path, expected = fit.save(tmp_path / "fit"), scores(fit, study())
     monkeypatch.setattr("brmspy.model.build.ResponseDefaults", None)
-    monkeypatch.setattr("brmspy.posterior.record.prior_draws", None)
+    monkeypatch.setattr("brmspy.posterior.posterior.prior_draws", None)
     monkeypatch.setitem(sys.modules["brmspy.design.contrasts"].SCHEMES, "sum", None)
     np.testing.assert_array_equal(scores(bp.load(path), study()), expected)
 

@@ -141,7 +141,7 @@ def test_shares_that_do_not_exist_are_refused():
 )
 def test_a_weight_counts_its_row_that_often(left, family, method, merged, monkeypatch):
     if merged:
-        monkeypatch.setattr("brmspy.prediction.cells.FEWEST_VALUES", 0)
+        monkeypatch.setattr("brmspy.prediction.tables.FEWEST_VALUES", 0)
     data = study(size=40).assign(w=np.resize([0, 1, 5, 2, 0, 0, 3], 240)).eval("w = w * (dose != 1)")
     weighted = made_up_fit(f"{left} | weights(w) ~ dose + (dose | g)", data, family=family)
     repeated = made_up_fit(f"{left} ~ dose + (dose | g)", data.loc[data.index.repeat(data.w)], family=family)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import brmspy as bp
-from brmspy.plots.labels import label, labels
+from brmspy.plots.figure import label, labels
 from tests.plots.subjects import AWKWARD, MODELS, awkward_fit, sampled_fit, small_fit, table
 
 LONG = "the name of a level that goes on and on, further than any figure could hold it: "

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import brmspy as bp
-from brmspy.plots.density import densities
+from brmspy.plots.estimates import densities
 from tests.monte_carlo import assert_near, mean_of
 from tests.plots.subjects import fit_of, small_fit, table
 
@@ -196,7 +196,7 @@ def test_held_out_predictions_follow_the_conjugate_form():
 
 
 def test_leave_one_out_means_are_importance_weighted():
-    from brmspy.plots.held_out import leave_one_out
+    from brmspy.plots.calibration import leave_one_out
 
     fit = bp.brm("acc ~ x", table(), "bernoulli", seed=1)
     weights = special.softmax(-fit.log_lik(), axis=0)

@@ -9,7 +9,7 @@ import pytest
 
 import brmspy as bp
 from brmspy import prediction
-from brmspy.prediction import cells
+from brmspy.prediction import tables
 from tests.posterior.handmade import made_up_fit
 
 LAG = {"lag": lambda x: np.arange(len(x)) % 2 + 0.0 * np.asarray(x)}
@@ -65,15 +65,15 @@ def results(fit):
 def test_cells_give_what_rows_give(data, formula, options, monkeypatch, small_chunks):
     fit = made_up_fit(formula, data, iter=200, **options)
     by_row = results(fit)
-    monkeypatch.setattr(cells, "FEWEST_VALUES", 0)
-    assert cells.cells_of(prediction.forecast(fit.posterior))[0].model.n_rows <= 18
+    monkeypatch.setattr(tables, "FEWEST_VALUES", 0)
+    assert tables.cells_of(prediction.forecast(fit.posterior))[0].model.n_rows <= 18
     for found, expected in zip(results(fit), by_row, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
         assert isinstance(found, np.ndarray) or found.index.equals(expected.index)
 
 
 def test_each_row_keeps_its_predictive_distribution_and_its_own_draws(data, monkeypatch):
-    monkeypatch.setattr(cells, "FEWEST_VALUES", 0)
+    monkeypatch.setattr(tables, "FEWEST_VALUES", 0)
     fit = made_up_fit("y ~ a + (b | g)", data, iter=4000)
     means, sigma = fit.posterior_epred(), fit.as_draws_df()["sigma"].to_numpy()
     spread, table = np.sqrt(means.var(axis=0) + np.mean(sigma**2)), fit.predict(seed=1)
@@ -109,5 +109,5 @@ def test_cells_give_the_same_marginal_means(data, formula, family, average, monk
     fit = made_up_fit(formula, data, family=family, iter=100)
     options = {"at": {"b": [0.0, 1.0, 2.0]}, "scale": "response", "average": average}
     by_row = fit.emmeans("b", **options).draws
-    monkeypatch.setattr(cells, "FEWEST_VALUES", 0)
+    monkeypatch.setattr(tables, "FEWEST_VALUES", 0)
     np.testing.assert_allclose(fit.emmeans("b", **options).draws, by_row)

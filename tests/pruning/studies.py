@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 
 from brmspy.model import build_model, specify
+from brmspy.pruning.elimination import SearchPath, remove_unidentified
 from brmspy.pruning.protection import read_keep
-from brmspy.pruning.rules import RULES
-from brmspy.pruning.screening.screen import likelihood_screen
-from brmspy.pruning.screening.slopes import remove_unidentified
+from brmspy.pruning.result import RULES
+from brmspy.pruning.screen import likelihood_screen
 from brmspy.pruning.search import run_screen
-from brmspy.pruning.trail import Trail
 
 
 def crossed(seed=0, subjects=24, items=12, repeats=1):
@@ -48,7 +47,7 @@ def model_of(formula, data, **options):
 
 
 def screened(formula, data, rule="cautious", keep=None, **options):
-    trail = Trail(model_of(formula, data, **options), read_keep(keep))
+    trail = SearchPath(model_of(formula, data, **options), read_keep(keep))
     remove_unidentified(trail)
     run_screen(trail, likelihood_screen(trail.model, trail.structure), RULES[rule])
     return trail

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brmspy as bp
-from brmspy.pruning.structure import Structure
-from brmspy.pruning.trail import Trail
-from brmspy.pruning.writing import Writer
+from brmspy.pruning.elimination import SearchPath
+from brmspy.pruning.structure import FormulaWriter, Structure
 from tests.pruning.studies import crossed, group_parameters, model_of
 
 DATA = crossed().assign(z=lambda data: data.y**2, g=lambda data: np.where(data.b > 0, "hi", "lo"))
@@ -43,7 +42,7 @@ def test_a_written_structure_has_the_same_columns(name, random):
                 sds |= {block.sds[k].name: block.matrix[:, k] for k in together}
                 names = [block.sds[k].name for k in together]
                 pairs |= {frozenset((i, j)) for i in names for j in names if i != j}
-    written = Writer(model).build(structure)
+    written = FormulaWriter(model).build(structure)
     for built in (written, model_of(written.specification.formula, DATA, **options)):
         assert group_parameters(built) == (sds.keys(), pairs)
         for block in built.blocks:
@@ -58,5 +57,5 @@ def test_a_written_structure_has_the_same_columns(name, random):
     [("1 | subj", {"1 | subj", "sigma ~ 1 | subj"}), ("sigma ~ 1 | subj", {"sigma ~ 1 | subj"})],
 )
 def test_keep_applies_to_every_formula_unless_it_names_one(keep, protected):
-    trail = Trail(model_of(MODELS["linked"][0], DATA), (keep,))
+    trail = SearchPath(model_of(MODELS["linked"][0], DATA), (keep,))
     assert {term.label for term in trail.protection.terms} == protected

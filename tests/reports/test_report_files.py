@@ -16,10 +16,8 @@ import pytest
 
 import brmspy as bp
 from brmspy.reports import write_report
-from brmspy.reports.methods import comparison_methods, fit_methods
-from brmspy.reports.prior_text import prior_sentence
-from brmspy.reports.provenance import brm_call
-from brmspy.reports.references import cited_in
+from brmspy.reports.contents import brm_call
+from brmspy.reports.methods import cited_in, comparison_methods, fit_methods, prior_sentence
 from tests.plots.subjects import MODELS, fit_of, small_fit, table
 from tests.posterior.handmade import made_up_fit
 

@@ -17,9 +17,9 @@ from markdown_it import MarkdownIt
 
 import brmspy as bp
 from brmspy.display import Fields, Paragraph, Table
-from brmspy.reports.document import Code, Document, Section
-from brmspy.reports.latex_text import escape
-from brmspy.reports.markdown import as_markdown
+from brmspy.reports.document import Code, Document, ReportSection
+from brmspy.reports.formats import as_markdown
+from brmspy.reports.latex import escape_latex
 from tests.plots.subjects import AWKWARD, awkward_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
@@ -90,7 +90,7 @@ def test_the_page_works_in_a_browser(comparison, width, tmp_path):
 @given(MARKUP)
 def test_markdown_gives_any_label_back(parser, text):
     parts = [Paragraph(text), Fields([(text, text)]), Table(pd.DataFrame({text: [text]})), Code(text, "")]
-    found = Elements(PARSERS[parser](as_markdown(Document(text, [Section("s", parts)]))))
+    found = Elements(PARSERS[parser](as_markdown(Document(text, [ReportSection("s", parts)]))))
     assert found.texts == [text, "s", text, f"{text}:", text, text, text, text]
     assert " ".join(found.tags) == "h1 h2 p ul li strong table thead tr th tbody tr td pre code"
 
@@ -120,8 +120,8 @@ def test_latex_leaves_no_character_active(text):
     }
     meanings |= {"\\formulatilde{}": "~", "\\allowbreak{}": "", "{\\kern0pt}": ""}
     pattern = "|".join([*map(re.escape, meanings), r"[^\\{}#$%&_^~<>|`\[\]]"])
-    tokens = re.findall(pattern, escape(text))
-    assert "".join(tokens) == escape(text)
+    tokens = re.findall(pattern, escape_latex(text))
+    assert "".join(tokens) == escape_latex(text)
     assert "".join(meanings.get(token, token) for token in tokens) == text
 
 

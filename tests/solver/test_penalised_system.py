@@ -7,8 +7,7 @@ from scipy.linalg import block_diag
 from brmspy import BrmspyError
 from brmspy.solver import remainder
 from brmspy.solver.crossproducts import CrossProducts, Effects
-from brmspy.solver.elimination import Elimination
-from brmspy.solver.system import Iterative, factorise
+from brmspy.solver.system import Elimination, Iterative, factorise
 from tests.likelihood.dense_truth import indicator
 
 

@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from brmspy.errors import BrmspyError
-from brmspy.storage import digest, load, save, storable
+from brmspy.storage import digest, load_result, storable
 from brmspy.storage.codec import Decoder, Encoder
+from brmspy.storage.files import save
 
 TIMES = pd.date_range("2024-10-27", periods=4, freq="h")
 COLUMNS = {
@@ -71,7 +72,7 @@ class Box:
 
 @pytest.fixture
 def stored(tmp_path):
-    return lambda value: load(save(Box(value), tmp_path / "box")).content
+    return lambda value: load_result(save(Box(value), tmp_path / "box")).content
 
 
 def assert_same_frame(found, expected):
@@ -150,8 +151,8 @@ def test_a_tag_names_one_type():
 def test_a_function_is_saved_by_name_only(tmp_path):
     path = save(Box({"cube": lambda x: x**3}), tmp_path / "box")
     with pytest.raises(BrmspyError, match="functions={'cube'"):
-        load(path).content["cube"](2)
-    assert load(path, {"cube": abs}).content["cube"] is abs
+        load_result(path).content["cube"](2)
+    assert load_result(path, {"cube": abs}).content["cube"] is abs
 
 
 def test_an_inexact_digest_ignores_rounding_but_not_change():

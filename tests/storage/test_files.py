@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 from brmspy.errors import BrmspyError, BrmspyWarning
-from brmspy.storage import ANY, Derived, archive, load, reuse_or_compute, save, storable
+from brmspy.storage import Derived, archive, load_result, reuse_or_compute, storable
+from brmspy.storage.files import save
+from brmspy.storage.reuse import ANY
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -69,7 +71,7 @@ def run(path, calls, **inputs):
 
 def test_a_name_without_a_suffix_gets_ours_and_its_folders(tmp_path):
     assert save(Note(1), tmp_path / "a" / "b") == tmp_path / "a" / "b.brmspy"
-    assert load(tmp_path / "a" / "b") == Note(1)
+    assert load_result(tmp_path / "a" / "b") == Note(1)
     assert [each.name for each in (tmp_path / "a").iterdir()] == ["b.brmspy"]
 
 
@@ -84,7 +86,7 @@ def test_every_truncation_is_refused(path):
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
         with pytest.raises(BrmspyError, match="truncated"):
-            load(path)
+            load_result(path)
 
 
 def test_no_changed_byte_changes_the_result(path):
@@ -92,7 +94,7 @@ def test_no_changed_byte_changes_the_result(path):
     for position in range(len(whole)):
         path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x11]) + whole[position + 1 :])
         try:
-            np.testing.assert_array_equal(load(path).values, np.arange(20.0))
+            np.testing.assert_array_equal(load_result(path).values, np.arange(20.0))
         except BrmspyError:
             refused += 1
     assert refused > len(whole) / 2
@@ -110,7 +112,7 @@ def test_a_newer_file_is_neither_read_nor_replaced(path, name, old, new):
     rewrite(path, name, lambda content: content.replace(old, new), zipfile.ZIP_DEFLATED)
     before = path.read_bytes()
     with pytest.raises(BrmspyError, match="newer brmspy.*Upgrade"):
-        load(path)
+        load_result(path)
     with pytest.raises(BrmspyError, match="newer brmspy"):
         run(path, [])
     assert path.read_bytes() == before
@@ -118,13 +120,13 @@ def test_a_newer_file_is_neither_read_nor_replaced(path, name, old, new):
 
 def test_a_field_that_an_older_file_lacks_takes_its_default(path):
     rewrite(path, "content.json", lambda content: content.replace(b',"added_later":7', b""))
-    assert load(path).added_later == 7
+    assert load_result(path).added_later == 7
 
 
 def test_a_member_that_was_edited_and_zipped_again_is_noticed(path):
     rewrite(path, "arrays/0.npy", lambda content: content[:-8] + bytes(8), seal=False)
     with pytest.raises(BrmspyError, match="changed since it was saved"):
-        load(path)
+        load_result(path)
 
 
 def test_a_pickle_is_never_opened(path, tmp_path):
@@ -136,10 +138,10 @@ def test_a_pickle_is_never_opened(path, tmp_path):
     np.save(array, np.array([Marker()]))
     rewrite(path, "arrays/0.npy", lambda _: array.getvalue())
     with pytest.raises(BrmspyError, match="not a plain array"):
-        load(path)
+        load_result(path)
     path.write_bytes(pickle.dumps(Marker()))
     with pytest.raises(BrmspyError, match="not a file that brmspy saved"):
-        load(path)
+        load_result(path)
     assert not (tmp_path / "ran").exists()
 
 
@@ -148,12 +150,12 @@ def test_sizes_are_checked_before_anything_is_read(path, monkeypatch):
         path, "arrays/0.npy", lambda content: content.replace(b"(20,), }" + b" " * 9, b"(20000000000,), }")
     )
     with pytest.raises(BrmspyError, match="stated size"):
-        load(path)
+        load_result(path)
     rewrite(path, "content.json", lambda content: content + b" " * 10**6, zipfile.ZIP_DEFLATED)
     with pytest.raises(BrmspyError, match="unpack"):
-        load(path)
+        load_result(path)
     monkeypatch.setattr(archive, "MAX_BYTES", 100)
-    for attempt in (lambda: load(path), lambda: save(Note(np.ones(20)), path)):
+    for attempt in (lambda: load_result(path), lambda: save(Note(np.ones(20)), path)):
         with pytest.raises(BrmspyError, match="too large"):
             attempt()
 
@@ -161,7 +163,7 @@ def test_sizes_are_checked_before_anything_is_read(path, monkeypatch):
 @pytest.mark.parametrize("name", [3, "", "a\0b", "folder/", "x" * 300, "absent"])
 def test_a_bad_path_gets_our_error(name):
     with pytest.raises(BrmspyError):
-        load(name)
+        load_result(name)
 
 
 def test_a_foreign_file_is_never_overwritten(tmp_path):
@@ -192,7 +194,7 @@ def test_a_link_and_a_private_mode_survive_saving(path, tmp_path):
     link.symlink_to(path)
     path.chmod(0o600)
     save(Note(2), link)
-    assert link.is_symlink() and load(path) == Note(2) and path.stat().st_mode & 0o777 == 0o600
+    assert link.is_symlink() and load_result(path) == Note(2) and path.stat().st_mode & 0o777 == 0o600
 
 
 def test_reuse_lasts_until_an_input_changes_and_then_names_it(tmp_path):
@@ -209,7 +211,7 @@ def test_our_own_damaged_file_is_replaced_with_a_warning(path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.warns(BrmspyWarning, match="truncated"):
         run(path, [])
-    assert load(path) == Note(1)
+    assert load_result(path) == Note(1)
 
 
 def test_an_interrupted_run_resumes_only_with_the_same_inputs(tmp_path):
@@ -223,7 +225,7 @@ def test_an_interrupted_run_resumes_only_with_the_same_inputs(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         attempt(interrupted, 3)
     with pytest.raises(BrmspyError, match="interrupted"):
-        load(tmp_path / "run")
+        load_result(tmp_path / "run")
     assert attempt(lambda checkpoint: Note(checkpoint.earlier), 3) == Note({"done": [1, 2]})
     with pytest.raises(KeyboardInterrupt), pytest.warns(BrmspyWarning):
         attempt(interrupted, 4)
@@ -241,7 +243,7 @@ def test_a_full_disk_loses_neither_the_result_nor_the_old_file(tmp_path, monkeyp
     with pytest.warns(BrmspyWarning) as caught:
         assert run(tmp_path / "run", calls, K=2) == 2
     assert "not saved" in str(caught[-1].message) and "No space" in str(caught[-1].message)
-    assert load(tmp_path / "run") == Note(1) and len(list(tmp_path.iterdir())) == 1
+    assert load_result(tmp_path / "run") == Note(1) and len(list(tmp_path.iterdir())) == 1
 
 
 def test_an_impossible_path_fails_before_the_work(path):
@@ -257,7 +259,7 @@ def test_a_kill_while_saving_leaves_the_old_file_whole(path):
         save(Note(np.ones(5)), sys.argv[1])
     """
     assert start(script, path).wait() == 9
-    assert len(load(path).values) == 20
+    assert len(load_result(path).values) == 20
     save(Note(3), path)
     assert list(path.parent.iterdir()) == [path]
 
@@ -280,7 +282,7 @@ def test_two_processes_with_one_file_do_the_work_once(tmp_path):
         assert first.stdout.readline() == second.stdout.readline() == "ready\n"
         for process in (first, second):
             print(file=process.stdin, flush=True)
-        assert int(first.stdout.read()) == int(second.stdout.read()) == load(tmp_path / "run").values
+        assert int(first.stdout.read()) == int(second.stdout.read()) == load_result(tmp_path / "run").values
 
 
 def test_a_write_protected_file_is_reused_but_never_replaced(tmp_path):
@@ -297,6 +299,6 @@ def test_a_write_protected_file_is_reused_but_never_replaced(tmp_path):
 
 
 def test_an_unknown_home_folder_is_named():
-    for use in (load, lambda name: save(Note(1), name), lambda name: run(name, [])):
+    for use in (load_result, lambda name: save(Note(1), name), lambda name: run(name, [])):
         with pytest.raises(BrmspyError, match="'~no-such-user/x' starts with a home folder"):
             use("~no-such-user/x")

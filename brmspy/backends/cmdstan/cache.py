@@ -17,7 +17,7 @@ from brmspy.backends.cmdstan.compiler import EXTENSION, compile_program
 from brmspy.backends.cmdstan.installation import Installation
 from brmspy.backends.cmdstan.scratch import scratch_folder
 from brmspy.backends.interrupts import POLL_SECONDS, raise_if_stopped
-from brmspy.backends.store import Entry, cache_folder, key_of
+from brmspy.backends.store import CacheEntry, cache_folder, key_of
 from brmspy.errors import warn
 
 _making_spare = Lock()
@@ -39,7 +39,7 @@ def _key(installation: Installation, code: str) -> str:
 
 
 def _find(key: str) -> Path | None:
-    found = (Entry(folder, key, EXTENSION).find() for folder in (cache_folder(), *_spare))
+    found = (CacheEntry(folder, key, EXTENSION).find() for folder in (cache_folder(), *_spare))
     return next((path for path in found if path and os.access(path, os.X_OK)), None)
 
 
@@ -83,7 +83,7 @@ def _build(installation: Installation, code: str, key: str) -> Path:
 
 
 def _store(folder: Path, key: str, content: bytes) -> Path:
-    entry = Entry(folder, key, EXTENSION).write(content, mode=0o755)
+    entry = CacheEntry(folder, key, EXTENSION).write(content, mode=0o755)
     if not os.access(entry, os.X_OK):
         raise PermissionError(0, "programs cannot be run from there")
     return entry

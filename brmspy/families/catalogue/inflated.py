@@ -81,7 +81,7 @@ class HurdleLognormal(_ExtraZeros):
     name = "hurdle_lognormal"
     base = Lognormal()
     dpars = (*base.dpars, probability("hu"))
-    support = Support("0 or more", 0, closed=True, advice="Mend them, or use a family such as skew_normal.")
+    support = Support("0 or more", 0, closed=True, advice="Fix them, or use a family such as skew_normal.")
     noise = "sigma"
     models_log = True
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special
 
-from brmspy.criteria.comparing.stacking import stacking_weights
+from brmspy.criteria.comparison import stacking_weights
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import brmspy as bp
-from brmspy.criteria.evidence.marginal import log_ordered_mass
+from brmspy.criteria.bayes_factors import log_ordered_mass
 from brmspy.fitting.bridge import bridge
 from brmspy.priors import Density
 from tests.criteria.exact import (

@@ -6,8 +6,7 @@ from scipy import special, stats
 
 import brmspy as bp
 from brmspy.criteria.groupings import grouping_of
-from brmspy.criteria.new_levels.groups import own_levels
-from brmspy.criteria.new_levels.integration import Integrator
+from brmspy.criteria.integration import Integrator, own_levels
 from brmspy.model import (
     linear_predictor,
     log_effect_density,

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import brmspy as bp
+from brmspy.api.base import snapshot
 from brmspy.api.fit import Fit
-from brmspy.api.updating import snapshot
 from brmspy.criteria import plan_folds
 from brmspy.criteria.groupings import as_grouping
 from brmspy.fitting import effort, sampling

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from brmspy.likelihood.fits import Binomial, LaplaceProblem, Poisson
+from brmspy.likelihood.generalised import BinomialResponse, LaplaceProblem, PoissonResponse
 from brmspy.solver.crossproducts import Effects
 from tests.likelihood.dense_truth import MEANS, hessian, indicator, laplace_loglik
 
@@ -18,10 +18,10 @@ def simulated(link):
     )
     if link == "log":
         y = rng.poisson(mean) * 1.0
-        return fixed, effects, offset, y, ones, Poisson(y, ones)
+        return fixed, effects, offset, y, ones, PoissonResponse(y, ones)
     trials = rng.integers(0, 9, 150)
     y = rng.binomial(trials, mean) * 1.0
-    return fixed, effects, offset, y, trials, Binomial(y, trials * 1.0, ones, link)
+    return fixed, effects, offset, y, trials, BinomialResponse(y, trials * 1.0, ones, link)
 
 
 @pytest.mark.parametrize("link", MEANS)
@@ -66,7 +66,7 @@ def test_weights_count_rows():
     counts = np.arange(150) % 3
     rows = np.repeat(np.arange(150), counts)
     copies = [Effects(e.index[rows], e.matrix[rows], e.n_levels) for e in effects]
-    truth = LaplaceProblem(fixed[rows], copies, Poisson(y[rows], np.ones(len(rows)))).fit()
-    assert LaplaceProblem(fixed, effects, Poisson(y, counts * 1.0)).fit().loglik == pytest.approx(
+    truth = LaplaceProblem(fixed[rows], copies, PoissonResponse(y[rows], np.ones(len(rows)))).fit()
+    assert LaplaceProblem(fixed, effects, PoissonResponse(y, counts * 1.0)).fit().loglik == pytest.approx(
         truth.loglik
     )

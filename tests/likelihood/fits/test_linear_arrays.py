@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize, minimize_scalar
 
-from brmspy.likelihood.fits import LinearProblem
+from brmspy.likelihood.linear import LinearProblem
 from brmspy.solver.crossproducts import Effects
 from tests.likelihood.dense_truth import generalised_least_squares, hessian, indicator, marginal_covariance
 

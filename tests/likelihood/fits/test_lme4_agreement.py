@@ -3,7 +3,7 @@ import pytest
 
 import brmspy as bp
 from brmspy.design import coefficient_name
-from brmspy.likelihood.fits import effects_of
+from brmspy.likelihood.problems import effects_of
 from tests.likelihood.dense_truth import generalised_least_squares, marginal_covariance
 from tests.shared import LME4_CASES, read_data
 

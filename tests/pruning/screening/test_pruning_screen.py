@@ -7,8 +7,8 @@ from scipy import stats
 import brmspy as bp
 from benchmarks.pruning_simulation import FORMULA, Cell, as_frame
 from benchmarks.pruning_stand_in import CORRELATED, NO_SLOPE, UNCORRELATED, Summaries
-from brmspy.pruning.rules import RULES
-from brmspy.pruning.screening import screen
+from brmspy.pruning import screen
+from brmspy.pruning.result import RULES
 from tests.pruning.studies import crossed, effects, screened, survivors
 from tests.shared import read_data
 
@@ -122,14 +122,14 @@ def test_what_the_design_cannot_identify_goes_first():
 
 
 def test_a_fit_that_did_not_converge_removes_nothing(monkeypatch):
-    search = screen.Tests._search
+    search = screen.RatioTests._search
 
     def failing(self, structure, start):
         found = search(self, structure, start)
         found.converged = structure.n_parameters == structure.n_sds == 2
         return found
 
-    monkeypatch.setattr(screen.Tests, "_search", failing)
+    monkeypatch.setattr(screen.RatioTests, "_search", failing)
     trail = screened("y ~ a + (a | subj)", crossed())
     assert trail.structure == trail.maximal
     assert set(outcomes(trail).values()) == {"undecided"}

@@ -7,12 +7,12 @@ import pytest
 from scipy.special import expit
 
 import brmspy as bp
-from brmspy.pruning import candidates
-from brmspy.pruning.rules import RULES
-from brmspy.pruning.screening.screen import likelihood_screen, working_screen
+from brmspy.pruning import confirmation
+from brmspy.pruning.elimination import SearchPath
+from brmspy.pruning.result import RULES
+from brmspy.pruning.screen import likelihood_screen, working_screen
 from brmspy.pruning.search import run_screen
 from brmspy.pruning.structure import Structure
-from brmspy.pruning.trail import Trail
 from tests.pruning.studies import crossed, effects, survivors
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
@@ -94,7 +94,7 @@ KINDS = [
 @pytest.mark.parametrize(("formula", "family"), KINDS, ids=str)
 def test_every_kind_of_model_keeps_a_real_slope_and_loses_a_null_one(formula, family):
     posterior = bp.brm(formula, study(), family, **SHORT).posterior
-    trail = Trail(posterior.model)
+    trail = SearchPath(posterior.model)
     run_screen(trail, working_screen(posterior.model, posterior), RULES["parsimonious"])
     assert {name.rpartition("_")[2] for name in survivors(trail)[0]} == {"Intercept", "x"}
 
@@ -125,7 +125,7 @@ def test_draws_that_cannot_be_trusted_screen_nothing(monkeypatch):
     broken = replace(
         fit.posterior, statistics={**statistics, "divergent__": np.ones_like(statistics["lp__"])}
     )
-    monkeypatch.setattr(candidates, "fit_model", lambda *_: broken)
+    monkeypatch.setattr(confirmation, "fit_model", lambda *_: broken)
     result = bp.prune(bp.Fit(broken))
     assert result.formula == fit.formula
     assert result.steps.outcome.tolist() == ["undecided"]

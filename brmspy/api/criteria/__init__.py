@@ -1,1 +1,0 @@
-"""The criteria and Bayes factors of fits, which are cached on them."""

@@ -1,1 +1,0 @@
-"""Several models' criteria side by side."""

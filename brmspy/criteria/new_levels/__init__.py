@@ -1,1 +1,0 @@
-"""The likelihood of rows whose group effects are unknown, and so are integrated out."""

@@ -1,0 +1,302 @@
+"""The group effects that some rows have to themselves, and the rows' log-likelihood given them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.model import Draws, GroupBlock, Model, log_effect_density, outcome
+from brmspy.prediction.forecast import covariance_factor
+
+# Lognormal effects have a long right tail, for which a t with these degrees of freedom stands in.
+_LOGNORMAL_FREEDOM = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class BlockShare:
+    """One block's share of the vector: level by level, the columns whose SD is not fixed at zero."""
+
+    position: int
+    block: GroupBlock
+    levels: IntArray
+    columns: IntArray
+    start: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self.levels) * len(self.columns))
+
+    def of(self, vector: FloatArray) -> FloatArray:
+        """Draws x levels x columns."""
+        return vector[:, self.span].reshape(len(vector), len(self.levels), len(self.columns))
+
+    def factor(self, draws: Draws) -> FloatArray:
+        values, columns = draws.blocks[self.position], self.columns
+        correlation = values.correlation[:, columns[:, None], columns]
+        return covariance_factor(replace(values, sds=values.sds[:, columns], correlation=correlation))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnEffects:
+    """The effects are `factor(draws) @ u`. They shift the linear predictors, draws x rows x `predictors`."""
+
+    parts: tuple[BlockShare, ...]
+    rows: IntArray
+
+    @property
+    def size(self) -> int:
+        return self.parts[-1].span.stop if self.parts else 0
+
+    @property
+    def is_normal(self) -> bool:
+        return all(part.block.dist == "gaussian" for part in self.parts)
+
+    @cached_property
+    def predictors(self) -> list[int]:
+        return sorted({part.block.predictors[column] for part in self.parts for column in part.columns})
+
+    @cached_property
+    def _entries(self) -> tuple[IntArray, FloatArray, IntArray]:
+        """Rows x columns of places in the vector and of design values; and each column's predictor."""
+        places, values, targets = [], [], []
+        for part in self.parts:
+            index, width = part.block.index[self.rows], len(part.columns)
+            level = np.searchsorted(part.levels, index).clip(max=len(part.levels) - 1)
+            places.append(part.start + level[:, None] * width + np.arange(width))
+            values.append(
+                part.block.matrix[self.rows][:, part.columns] * (part.levels[level] == index)[:, None]
+            )
+            targets += [self.predictors.index(part.block.predictors[column]) for column in part.columns]
+        return np.hstack(places), np.hstack(values), np.array(targets)
+
+    @cached_property
+    def design(self) -> FloatArray:
+        """(Rows x predictors) x effects."""
+        places, values, targets = self._entries
+        design = np.zeros((len(self.rows), len(self.predictors), self.size))
+        design[np.arange(len(self.rows))[:, None], targets, places] = values
+        return design.reshape(-1, self.size)
+
+    @cached_property
+    def _pairs(self) -> sparse.coo_array:
+        """Takes every row's curvature in the predictors to the curvature in the effects, both flattened."""
+        places, values, targets = self._entries
+        count = len(self.predictors)
+        source = (np.arange(len(self.rows))[:, None, None] * count + targets[:, None]) * count + targets
+        target = places[:, :, None] * self.size + places[:, None, :]
+        products = values[:, :, None] * values[:, None, :]
+        shape = (self.size**2, len(self.rows) * count**2)
+        return sparse.coo_array((products.ravel(), (target.ravel(), source.ravel())), shape=shape).tocsr()
+
+    def shift(self, effects: FloatArray) -> FloatArray:
+        return (effects @ self.design.T).reshape(len(effects), len(self.rows), -1)
+
+    def information(self, curvature: FloatArray) -> FloatArray:
+        return (self._pairs @ curvature.reshape(len(curvature), -1).T).T.reshape(-1, self.size, self.size)
+
+    def effects(self, draws: Draws) -> FloatArray:
+        """The draws' own values."""
+        own = [
+            draws.blocks[part.position].effects[:, part.levels[:, None], part.columns] for part in self.parts
+        ]
+        return np.hstack([each.reshape(len(each), -1) for each in own])
+
+    def factor(self, draws: Draws) -> FloatArray:
+        whole = np.zeros((len(draws.log_prior), self.size, self.size))
+        for part in self.parts:
+            places = np.arange(self.size)[part.span].reshape(len(part.levels), -1)
+            whole[:, places[:, :, None], places[:, None, :]] = part.factor(draws)[:, None]
+        return whole
+
+    def log_density(self, draws: Draws, standard: FloatArray) -> FloatArray:
+        total = np.zeros(len(standard))
+        for part in self.parts:
+            values, own = draws.blocks[part.position], part.of(standard)
+            if values.shape is None:
+                total -= 0.5 * (np.einsum("sjk,sjk->s", own, own) + own[0].size * np.log(2 * np.pi))
+                continue
+            width = len(part.columns)
+            block = replace(part.block, sds=tuple(part.block.sds[column] for column in part.columns))
+            identity = np.eye(width)[None]
+            unscaled = replace(values, sds=np.ones((1, width)), correlation=identity, effects=own)
+            total += log_effect_density(block, unscaled).sum(axis=1)
+        return total
+
+    def precision(self, draws: Draws, standard: FloatArray) -> FloatArray:
+        """Of the normal density that touches the effects' own at `standard`: less, far out in a tail."""
+        precision = np.ones(standard.shape)
+        for part in self.parts:
+            if (shape := draws.blocks[part.position].shape) is not None:
+                freedom = shape[:, None] if part.block.dist == "student" else _LOGNORMAL_FREEDOM
+                weight = (freedom + len(part.columns)) / (freedom + (part.of(standard) ** 2).sum(axis=2))
+                precision[:, part.span] = np.repeat(np.minimum(weight, 1), len(part.columns), axis=1)
+        return precision
+
+
+def own_effects_of(model: Model, rows: IntArray, is_new: Sequence[BoolArray]) -> OwnEffects:
+    """`is_new` marks, in each block, the levels to integrate over."""
+    parts: list[BlockShare] = []
+    for position, block in enumerate(model.blocks):
+        index = block.index[rows]
+        levels = np.unique(index[is_new[position][index]])
+        columns = np.flatnonzero([sd.prior.upper > 0 for sd in block.sds])
+        if len(levels) and len(columns):
+            parts.append(BlockShare(position, block, levels, columns, parts[-1].span.stop if parts else 0))
+    return OwnEffects(tuple(parts), rows)
+
+
+_MOST_NEWTON_STEPS = 60
+_MOST_HALVINGS = 30
+_SETTLED = 1e-3
+
+
+class Expansion(NamedTuple):
+    """Each row's log-likelihood, to second order in the linear predictors: `slope x - x' curvature x / 2`."""
+
+    slope: FloatArray
+    curvature: FloatArray
+
+
+class NormalApproximation(NamedTuple):
+    """Of the standardised effects: `mean + root @ z`, with `root` upper triangular."""
+
+    mean: FloatArray
+    root: FloatArray
+
+    @property
+    def log_determinant(self) -> FloatArray:
+        return np.log(np.diagonal(self.root, axis1=1, axis2=2)).sum(axis=1)
+
+
+def batched_product(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
+    return np.einsum("...ij,...j->...i", matrices, vectors)
+
+
+def solve(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
+    return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], float)
+
+
+class ConditionalLikelihood:
+    """Under each draw of everything but the effects in `latent`."""
+
+    def __init__(self, model: Model, draws: Draws, latent: OwnEffects, response: int | None) -> None:
+        positions = range(len(model.responses)) if response is None else [response]
+        self.draws, self.latent, self.factor = draws, latent, latent.factor(draws)
+        self._outcomes = [outcome(model, draws, position, latent.rows) for position in positions]
+        self._residuals = model.residuals
+        self._targets = [
+            (number, dpar, latent.predictors.index(predictor))
+            for number, position in enumerate(positions)
+            for dpar, predictor in model.responses[position].predictors.items()
+            if predictor in latent.predictors
+        ]
+        self.offset = -latent.shift(latent.effects(draws))
+        for number, dpar, column in self._targets:
+            self.offset[:, :, column] += self._outcomes[number].values.predicted[dpar]
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the effects move only the means of normal distributions that are observed in full."""
+        return all(
+            dpar == "mu"
+            and (family := self._outcomes[number].family).normal_scale is not None
+            and family.link("mu").name == "identity"
+            and (seen := self._outcomes[number].observations).has_only(
+                "weights", "se", "censoring", "interval_end"
+            )
+            and (seen.censoring is None or not seen.censoring.any())
+            for number, dpar, _ in self._targets
+        )
+
+    def predictors(self, standard: FloatArray) -> FloatArray:
+        return self.offset + self.latent.shift(batched_product(self.factor, standard))
+
+    def by_row(self, predictors: FloatArray) -> FloatArray:
+        outcomes = list(self._outcomes)
+        for number, dpar, column in self._targets:
+            values = outcomes[number].values
+            moved = replace(values, predicted={**values.predicted, dpar: predictors[:, :, column]})
+            outcomes[number] = outcomes[number]._replace(values=moved)
+        return self._residuals.log_likelihood(outcomes, self.draws.values)
+
+    def log_likelihood(self, standard: FloatArray) -> FloatArray:
+        return np.fmax(self.by_row(self.predictors(standard)).sum(axis=1), -np.inf)  # fmax drops NaN.
+
+    @np.errstate(all="ignore")
+    def expand(self, at: FloatArray, relative_step: float) -> Expansion:
+        """By central differences, which serve every family and are exact for a quadratic."""
+        count = at.shape[2]
+        spreads = (np.abs(self.latent.design) @ np.abs(self.factor).mean(axis=0)).reshape(
+            -1, count, self.latent.size
+        )
+        sizes = np.sqrt((spreads**2).sum(axis=2).mean(axis=0))
+        # The SDs may be so small that a step of their size would be lost in rounding.
+        sizes = relative_step * np.maximum(sizes, 1e-6 * np.abs(at[0]).mean(axis=0) + 1e-100)
+        centre = self.by_row(at)
+        if self.is_quadratic:
+            # Any step is exact, and a gross outlier's likelihood would swallow a small one.
+            sizes *= np.sqrt(np.abs(_finite(centre)).max(initial=1.0))
+        steps = np.diag(sizes)
+        above, below = (np.stack([self.by_row(at + sign * step) for step in steps], 2) for sign in (1, -1))
+        bends = 2 * centre[:, :, None] - above - below
+        curvature = (bends / sizes**2)[..., None] * np.eye(count)
+        for i, j in combinations(range(count), 2):
+            both = 2 * centre - self.by_row(at + steps[i] + steps[j]) - self.by_row(at - steps[i] - steps[j])
+            cross = (both - bends[..., i] - bends[..., j]) / (2 * sizes[i] * sizes[j])
+            curvature[..., i, j] = curvature[..., j, i] = cross
+        gradient = (above - below) / (2 * sizes)
+        if not self.is_quadratic:
+            gradient, curvature = _finite(gradient), _positive_part(_finite(curvature))
+        return Expansion(gradient + batched_product(curvature, at), curvature)
+
+    def approximate(self, expansion: Expansion, precision: FloatArray) -> NormalApproximation:
+        """The effects' posterior under that likelihood and a normal prior."""
+        pull = expansion.slope - batched_product(expansion.curvature, self.offset)
+        score = batched_product(self.factor.mT, pull.reshape(len(pull), -1) @ self.latent.design)
+        information = self.factor.mT @ self.latent.information(expansion.curvature) @ self.factor
+        diagonal = np.arange(self.latent.size)
+        information[:, diagonal, diagonal] += precision + 1e-12 * information[:, diagonal, diagonal]
+        root = np.linalg.inv(np.linalg.cholesky(information)).mT
+        return NormalApproximation(batched_product(root, batched_product(root.mT, score)), root)
+
+    def mode(self) -> tuple[FloatArray, Expansion]:
+        """Of a single draw's standardised effects, by Newton's method; and the expansion there."""
+        starts = [np.zeros((1, self.latent.size)), self.own_standard()]
+        point = max(
+            starts, key=lambda start: self._objective(start, self.latent.precision(self.draws, start))
+        )
+        for _ in range(_MOST_NEWTON_STEPS):
+            expansion = self.expand(self.predictors(point), 1e-3)
+            precision = self.latent.precision(self.draws, point)
+            step = self.approximate(expansion, precision).mean - point
+            height = self._objective(point, precision)
+            for _ in range(_MOST_HALVINGS):
+                if (reached := self._objective(point + step, precision)) >= height:
+                    break
+                step /= 2
+            if not reached - height > _SETTLED:
+                break
+            point = point + step
+        return point, expansion
+
+    def own_standard(self) -> FloatArray:
+        return solve(self.factor, self.latent.effects(self.draws))
+
+    def _objective(self, point: FloatArray, precision: FloatArray) -> float:
+        return float(self.log_likelihood(point)[0] - 0.5 * (precision * point**2).sum())
+
+
+def _finite(values: FloatArray) -> FloatArray:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _positive_part(matrices: FloatArray) -> FloatArray:
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * np.maximum(values, 0)[..., None, :]) @ vectors.mT

@@ -1,0 +1,233 @@
+"""Fit the model without some rows, and score them: for k-fold, and for LOO where Pareto k is high."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from brmspy.backends import FitSettings
+from brmspy.criteria.groupings import members_of
+from brmspy.criteria.integration import Integrator, require_few_effects
+from brmspy.criteria.pointwise import row_chunks
+from brmspy.criteria.psis import log_mean
+from brmspy.criteria.results import Loo
+from brmspy.criteria.scored import Scored, formula_of
+from brmspy.errors import BrmspyError, BrmspyWarning, warn
+from brmspy.families import expected_value
+from brmspy.fitting import derive_seed, refit_model, run_jobs, was_easy
+from brmspy.model import (
+    Model,
+    check_model,
+    design_cells,
+    dpar_values,
+    identical_rows,
+    take_observations,
+    take_rows,
+)
+from brmspy.posterior import Posterior
+from brmspy.storage import storable
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    units: IntArray
+    """Positions among the rows or groups that are scored."""
+    rows: IntArray
+    groups: Sequence[IntArray] = ()
+    """The rows of each unit, where units are groups."""
+
+    def kept(self, model: Model) -> IntArray:
+        return np.delete(np.arange(model.n_rows), self.rows)
+
+    def unseen(self, model: Model) -> list[BoolArray]:
+        """In each block, the levels that are left with no row."""
+        kept = self.kept(model)
+        return [np.bincount(block.index[kept], minlength=len(block.levels)) == 0 for block in model.blocks]
+
+
+def hold_out(scored: Scored, units: Mapping[str, IntArray]) -> dict[str, HeldOut]:
+    if scored.grouping is None:
+        return {label: HeldOut(rows, rows) for label, rows in units.items()}
+    members = scored.grouping.members()
+    groups = {label: [members[unit] for unit in some] for label, some in units.items()}
+    return {label: HeldOut(units[label], np.concatenate(rows), rows) for label, rows in groups.items()}
+
+
+def score_held_out(
+    model: Model, posterior: Posterior, held_out: HeldOut, response: int | None
+) -> tuple[FloatArray, tuple[FloatArray, ...]]:
+    """Each unit's elpd and its Monte Carlo variance; and each response's expected values."""
+    tested, unseen = take_rows(model, held_out.rows), held_out.unseen(model)
+    kinds = identical_rows(tested, design_cells(tested))
+    distinct = held_out.rows[kinds.first]
+    integrate = Integrator(model, posterior.draws, unseen, posterior.sampler.seed)
+    if held_out.groups:
+        estimates = (integrate(rows, response).estimate[None] for rows in held_out.groups)
+        scores = np.hstack([_log_mean(each, posterior) for each in estimates])
+    else:
+        scores = np.empty((2, kinds.size))
+        for places in _batches(model, distinct, unseen, posterior.n_draws):
+            scores[:, places] = _log_mean(integrate.one_by_one(distinct[places], response), posterior)
+        scores = scores[:, kinds.of_row]
+    means = (_expected(model, posterior, distinct, k)[kinds.of_row] for k in range(len(model.responses)))
+    return scores, tuple(means)
+
+
+def _batches(model: Model, rows: IntArray, unseen: Sequence[BoolArray], n_draws: int) -> Iterator[IntArray]:
+    """Places among `rows`, a few at a time that have the same new levels."""
+    levels = (block.index[rows] for block in model.blocks)
+    new_levels = (np.where(is_new[each], each, -1) for is_new, each in zip(unseen, levels, strict=True))
+    for places in members_of(distinct_rows(new_levels, len(rows)).of_row):
+        yield from (places[some] for some in row_chunks(len(places), n_draws))
+
+
+def _log_mean(values: FloatArray, posterior: Posterior) -> FloatArray:
+    return np.array(log_mean(np.fmax(values, -np.inf), posterior.n_chains))  # fmax drops NaN.
+
+
+def _expected(model: Model, posterior: Posterior, rows: IntArray, position: int) -> FloatArray:
+    """A level that was held out has no rows, so its draws are those of a new level."""
+    response, means = model.responses[position], []
+    for some in row_chunks(len(rows), posterior.n_draws):
+        values = dpar_values(model, posterior.draws, position, rows[some])
+        observations = take_observations(response.observations, rows[some])
+        means.append(expected_value(response.family, observations, values).mean(axis=0))
+    return np.concatenate(means)
+
+
+# A score this noisy rests on about ten draws, and its own error is then underestimated.
+NOISY_VARIANCE = 0.1
+
+
+@storable("refit_score")
+@dataclass(frozen=True, eq=False)
+class Refit:
+    elpd: FloatArray
+    variance: FloatArray
+    """Monte Carlo variance, one a unit."""
+    expected: tuple[FloatArray, ...]
+    """For each response, the held-out rows' expected values or category probabilities."""
+    problems: tuple[str, ...]
+
+
+def refit_all(
+    posterior: Posterior,
+    held_out: Mapping[str, HeldOut],
+    response: int | None,
+    seed: int,
+    executor: Executor | None = None,
+    on_result: Callable[[str, Refit], None] | None = None,
+) -> dict[str, Refit]:
+    """The keys name the refits in messages, and set their seeds."""
+    model, settings = _without_functions(posterior.model), posterior.refit_settings()
+    is_easy = was_easy(posterior)
+    jobs = {
+        label: partial(
+            _refit,
+            model,
+            # A refit starts from the pilot of its own rows.
+            replace(settings, seed=derive_seed(seed, formula_of(model), label), init=None),
+            is_easy,
+            each,
+            response,
+        )
+        for label, each in held_out.items()
+    }
+    progress = settings.progress and "Refitting"
+    return run_jobs(jobs, executor, progress, on_result, settings.cores) if jobs else {}
+
+
+def check_refits(model: Model, held_out: Mapping[str, HeldOut]) -> None:
+    """Before any sampling: raise or warn about what the remaining rows cannot estimate."""
+    known, found = set(_faults(model)), dict[str, list[str]]()
+    for label, each in held_out.items():
+        require_few_effects(model, each.groups, each.unseen(model))
+        try:
+            messages = _faults(take_rows(model, each.kept(model)))
+        except BrmspyError as error:
+            raise BrmspyError(f"The model cannot be fitted without {label}. {error}") from None
+        for message in set(messages) - known:
+            found.setdefault(message, []).append(label)
+    for message, labels in sorted(found.items()):
+        warn(f"Without {_named(labels)}: {message}")
+
+
+def refit_problems(refits: Mapping[str, Refit]) -> tuple[str, ...]:
+    problems = []
+    if troubled := [label for label, each in refits.items() if each.problems]:
+        first = " ".join(refits[troubled[0]].problems)
+        problems.append(
+            f"The sampler had trouble in {len(troubled)} of {len(refits)} refits, those without "
+            f"{_named(troubled)}. In the first: {first}"
+        )
+    if noisy := [label for label, each in refits.items() if not np.all(each.variance < NOISY_VARIANCE)]:
+        problems.append(
+            f"Some scores in {_named(noisy)} rest on very few draws, because the rest of the data make "
+            "those observations very unlikely. They are noisy and probably too low: look for outliers, or "
+            "fit with more draws."
+        )
+    return tuple(problems)
+
+
+def _named(labels: Sequence[str]) -> str:
+    return ", ".join([*labels[:5], *["..."] * (len(labels) > 5)])
+
+
+def _faults(model: Model) -> list[str]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        check_model(model)
+    return [str(each.message) for each in caught if issubclass(each.category, BrmspyWarning)]
+
+
+def _without_functions(model: Model) -> Model:
+    """The user's functions have done their work, and a lambda could not go to another process."""
+    specification = replace(model.specification, functions={})
+    return replace(model, specification=specification, design=replace(model.design, functions={}))
+
+
+def _refit(
+    model: Model, settings: FitSettings, is_easy: bool, held_out: HeldOut, response: int | None
+) -> Refit:
+    posterior, problems = refit_model(take_rows(model, held_out.kept(model)), settings, is_easy)
+    (elpd, variance), expected = score_held_out(model, posterior, held_out, response)
+    return Refit(elpd, variance, expected, tuple(problems))
+
+
+def reloo(
+    posterior: Posterior, result: Loo, response: int | None = None, executor: Executor | None = None
+) -> Loo:
+    high, scored = np.flatnonzero(result.is_high), result.scored
+    units = scored.units
+    noun = "row" if scored.grouping is None else scored.grouping.name
+    labels = [f"{noun} {label}" for label in units[high]]
+    if not units.is_unique or len(set(labels)) < len(high):
+        labels = [f"{noun} number {unit + 1}" for unit in high]
+    held_out = hold_out(scored, dict(zip(labels, high[:, None], strict=True)))
+    check_refits(posterior.model, held_out)
+    refits = refit_all(posterior, held_out, response, posterior.sampler.seed, executor)
+    elpd, variance = np.hstack([(each.elpd, each.variance) for each in refits.values()])
+    note = f"The model was refitted without each of the {len(high)} {scored.noun} whose Pareto k was high."
+    result = replace_scores(result, "reloo", note, high, np.array([elpd, variance, np.zeros(len(high))]))
+    return replace(result, refit_problems=refit_problems(refits))
+
+
+def replace_scores(result: Loo, method: str, note: str, units: IntArray, found: FloatArray) -> Loo:
+    """`found` holds those units' new scores, Monte Carlo variances and Pareto k."""
+    scores, errors, pareto_k = result.pointwise.copy(), result.pointwise_mcse.copy(), result.pareto_k.copy()
+    scores.iloc[units], errors.iloc[units], pareto_k.iloc[units] = found[0], np.sqrt(found[1]), found[2]
+    return replace(
+        result,
+        pointwise=scores,
+        pointwise_p=result.pointwise_p + (result.pointwise.to_numpy() - scores.to_numpy()),
+        pointwise_mcse=errors,
+        pareto_k=pareto_k,
+        mended={**result.mended, method: len(units)},
+        notes=(*result.notes, note),
+    )

@@ -1,1 +1,0 @@
-"""Scores from fitting the model again without some rows."""

@@ -1,1 +1,0 @@
-"""Tests, intervals and principal components of a finished fit, on bare arrays."""

@@ -1,1 +1,0 @@
-"""Minimising a deviance over covariance matrices, singular ones included."""

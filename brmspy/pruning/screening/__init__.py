@@ -1,1 +1,0 @@
-"""Choosing a structure by likelihood-ratio tests, with no sampling."""

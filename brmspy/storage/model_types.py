@@ -1,0 +1,94 @@
+"""The records of a posterior and its model. Files hold these tags and the records' field names."""
+
+from typing import Any
+
+from brmspy import design, formula, model
+from brmspy.backends import FitSettings, SamplerSettings
+from brmspy.design import encoded
+from brmspy.design.contrasts import Contrast, Polynomials
+from brmspy.design.encoded import KINDS, EncodedTerm
+from brmspy.design.table import ColumnType
+from brmspy.families import DISTRIBUTIONS, Family
+from brmspy.model.residuals import CorrelatedResponses, Independent
+from brmspy.posterior.convergence import Convergence
+from brmspy.posterior.diagnostics import Diagnostics
+from brmspy.posterior.modes import Modes
+from brmspy.posterior.posterior import Posterior
+from brmspy.priors.density import Density
+from brmspy.priors.statements import Prior, PriorRow, Priors, PriorTable, Target
+from brmspy.storage.registry import Converter, NewerFileError, field_names, register, storable
+
+RECORDS: dict[str, type] = {
+    "name": formula.Name,
+    "constant": formula.Constant,
+    "call": formula.Call,
+    "unary": formula.Unary,
+    "chain": formula.Chain,
+    "parentheses": formula.Parentheses,
+    "formula": formula.Formula,
+    "bar": formula.Bar,
+    "design": design.Design,
+    "dropped": design.Dropped,
+    "recipe": design.Recipe,
+    "response_formula": design.ResponseFormula,
+    "column_source": design.ColumnSource,
+    "column_type": ColumnType,
+    "contrast": Contrast,
+    "polynomials": Polynomials,
+    "group_term": encoded.GroupTerm,
+    "predictor_design": encoded.PredictorDesign,
+    "observations": encoded.Observations,
+    "response_design": encoded.ResponseDesign,
+    "independent_residuals": Independent,
+    "correlated_responses": CorrelatedResponses,
+    "density": Density,
+    "prior": Prior,
+    "priors": Priors,
+    "prior_target": Target,
+    "prior_row": PriorRow,
+    "prior_table": PriorTable,
+    "formula_part": model.FormulaPart,
+    "brms_formula": model.BrmsFormula,
+    "specification": model.Specification,
+    "response_specification": model.ResponseSpecification,
+    "parameter": model.Parameter,
+    "matrix_prior": model.MatrixPrior,
+    "correlation": model.Correlation,
+    "predictor": model.Predictor,
+    "group_block": model.GroupBlock,
+    "response": model.Response,
+    "model": model.Model,
+    "draws": model.Draws,
+    "fit_settings": FitSettings,
+    "sampler_settings": SamplerSettings,
+    "posterior": Posterior,
+    "modes": Modes,
+    "convergence": Convergence,
+    "diagnostics": Diagnostics,
+}
+
+for _kind in KINDS.values():
+    RECORDS.update(_kind.stored)
+for _tag, _record in RECORDS.items():
+    storable(_tag)(_record)
+
+
+def _term_fields(term: EncodedTerm) -> dict[str, object]:
+    return {"function": term.function, **{name: getattr(term, name) for name in field_names(type(term))}}
+
+
+def _term(function: str, **fields: Any) -> EncodedTerm:
+    if function not in KINDS:
+        raise NewerFileError(f"it has a term {function!r:.80}, which this release does not know")
+    return KINDS[function](**fields)
+
+
+register(EncodedTerm, Converter("term", _term_fields, _term, shared=True, subclasses=True))
+register(
+    Family,
+    Converter(
+        "family",
+        lambda each: {"name": each.name, "links": each.links},
+        lambda name, links: Family(DISTRIBUTIONS[name], links),
+    ),
+)
