@@ -123,6 +123,8 @@ def test_a_stated_limit_is_the_one_in_force(row):
 def test_the_architecture_page_has_the_real_layers_and_paths():
     page = read(DOCS / "architecture.md")
     contract = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"][0]
-    assert re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE) == contract["layers"][-2::-1]
+    layers = page.partition("## Rules")[0]
+    assert re.findall(r"^\| `(\w+)` \|", layers, re.MULTILINE) == contract["layers"][-2::-1]
     paths = re.findall(r"`((?:brmspy|stan_templates|tests|docs)/[\w/.]*)`", page)
-    assert [path for path in paths if not (ROOT / path).exists() and "geometric" not in path] == []
+    real = [path for path in paths if not re.search("geometric|decay", path)]  # The recipes add those.
+    assert [path for path in real if not (ROOT / path).exists()] == []
