@@ -58,4 +58,6 @@ plugins:
             inherited_members: true
             members_order: alphabetical
             docstring_section_style: list
+            docstring_options: { returns_multiple_items: false, warn_unknown_params: false, warn_missing_types: false }
+            extensions: [docs/hooks.py:CompletedDocstrings]
             filters: ["!^_", "!^blocks$", "!_blocks$"]

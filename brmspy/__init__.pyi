@@ -4,7 +4,6 @@ from .api.brm import get_prior as get_prior
 from .api.brm import stancode as stancode
 from .api.brm import standata as standata
 from .api.criteria import bayes_factor as bayes_factor
-from .api.criteria import bridge_sampler as bridge_sampler
 from .api.criteria import dic as dic
 from .api.criteria import kfold as kfold
 from .api.criteria import loo as loo
@@ -19,6 +18,7 @@ from .api.formulas import set_rescor as set_rescor
 from .api.generics import VarCorr as VarCorr
 from .api.generics import as_draws_df as as_draws_df
 from .api.generics import bayes_R2 as bayes_R2
+from .api.generics import bridge_sampler as bridge_sampler
 from .api.generics import coef as coef
 from .api.generics import conditional_effects as conditional_effects
 from .api.generics import contrast as contrast

@@ -9,11 +9,23 @@ from traceback import walk_stack
 
 
 class BrmspyError(Exception):
-    """A fault that the user can fix. The message names the cause and the fix."""
+    """A fault that the user can fix. The message names the cause and the fix.
+
+    Examples:
+        >>> try:
+        ...     bp.brm("Reaction ~ Dayz", sleep)
+        ... except bp.BrmspyError as error:
+        ...     print(error)
+    """
 
 
 class BrmspyWarning(UserWarning):
-    """Something that the user should know before trusting a result."""
+    """Something that the user should know before trusting a result.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", bp.BrmspyWarning)  # stop a script at the first one
+    """
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,17 @@
-"""Makes the pages render in MkDocs as they do on GitHub."""
+"""Makes the pages render in MkDocs as they do on GitHub, and the API page as `help()` does."""
 
 import re
+from inspect import getdoc
+
+import griffe
+
+
+class CompletedDocstrings(griffe.Extension):
+    """A docstring in the source lacks the shared arguments, which it gets on import."""
+
+    def on_function_instance(self, *, func: griffe.Function, **_: object) -> None:
+        if func.docstring and "Examples:" in func.docstring.value:
+            func.docstring.value = getdoc(griffe.dynamic_import(func.path))
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:

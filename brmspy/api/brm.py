@@ -15,6 +15,7 @@ from brmspy.api.base import snapshot
 from brmspy.api.fit import Fit, obtain_fit
 from brmspy.api.formulas import stated_formula
 from brmspy.backends.settings import FitSettings, Init, Parameterization
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.model import Model, build_model, specify
@@ -22,6 +23,7 @@ from brmspy.priors import PriorFrame
 from brmspy.storage import FileName
 
 
+@documented()
 def brm(
     formula: Any,
     data: pd.DataFrame,
@@ -48,12 +50,6 @@ def brm(
     """Fit a Bayesian multilevel regression.
 
     Args:
-        formula: Text such as `"y ~ x + (1 + x | subj)"`, or the result of `bf`.
-        data: Rows with a missing value in a column that the formula uses are dropped, and counted.
-        family: A name, or the result of `gaussian()`, `brmsfamily(...)` and the like. Gaussian by default.
-        prior: The results of `set_prior`. Parameters without one get brms's default; `get_prior` lists them.
-        contrasts: Each factor's coding, as in `{"condition": "sum"}`. Treatment coding by default.
-        functions: Your own functions, by the names that the formula calls them.
         sample_prior: `"yes"` adds draws from the priors; `"only"` ignores the likelihood.
         chains: The number of Markov chains.
         iter: Iterations a chain, warm-up included. By default a chain keeps 1,000 draws.
@@ -64,9 +60,15 @@ def brm(
         init: `"random"`, 0, or values for the Stan program's parameters: one dict, or one a chain.
         control: The sampler's `adapt_delta` and `max_treedepth`.
         parameterization: `"plain"` samples the textbook program in place of the fast one.
-        backend: `"cmdstan"` or `"embedded"`. By default BRMSPY_BACKEND, else CmdStan where it is found.
+        backend: `"cmdstan"` or `"embedded"`. By default BRMSPY_BACKEND, else the embedded engine.
         file: Save the fit here, and reuse it for as long as nothing that affects it changes.
         progress: Show a progress bar in terminals and notebooks.
+
+    Returns:
+        A `Fit`, which prints as its summary. Any trouble in sampling comes as a warning.
+
+    Examples:
+        >>> bp.brm("Reaction ~ Days + (1 | Subject)", sleep, family="lognormal", seed=1)
     """
     refuse_unknown("brm", lacking, _ARGUMENTS)
     settings = FitSettings(
@@ -89,32 +91,60 @@ def brm(
 
 _ARGUMENTS = [name for name in signature(brm).parameters if name != "lacking"]
 _MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior")
+_takes_fit_or_model = documented(
+    formula="A formula, as for `brm`. Or a fit, and then no data, family or prior.",
+    options="Any other arguments of `brm`, such as `contrasts` and `parameterization`.",
+)
 
 
+@_takes_fit_or_model
 def get_prior(
     formula: Any, data: pd.DataFrame | None = None, family: Any = None, prior: Any = None, **options: Any
 ) -> pd.DataFrame:
-    """Every parameter that can take a prior, with its present one. Takes a fit, or `brm`'s arguments."""
+    """List every parameter that can take a prior, with its present one. Nothing is sampled.
+
+    Returns:
+        A table with a row for each class, group and coefficient. You can edit it and pass it as `prior=`.
+
+    Examples:
+        >>> bp.get_prior("Reaction ~ Days + (Days | Subject)", sleep)
+    """
     return PriorFrame.of(_model("get_prior", formula, data, family, prior, options).priors)
 
 
 default_prior = get_prior
 
 
+@_takes_fit_or_model
 def stancode(
     formula: Any, data: pd.DataFrame | None = None, family: Any = None, prior: Any = None, **options: Any
 ) -> str:
-    """The Stan program. Takes a fit, or `brm`'s arguments."""
+    """Write a model's Stan program. Nothing is sampled.
+
+    Returns:
+        The program, as text. For a fit with no other argument, the one that ran.
+
+    Examples:
+        >>> print(bp.stancode(fit, parameterization="plain"))
+    """
     model = _model("stancode", formula, data, family, prior, options)
     if isinstance(formula, Fit) and not options:
         return formula.posterior.code
     return stan.translate(model, _parameterization(formula, options)).code
 
 
+@_takes_fit_or_model
 def standata(
     formula: Any, data: pd.DataFrame | None = None, family: Any = None, prior: Any = None, **options: Any
 ) -> dict[str, Any]:
-    """The data of the Stan program. Takes a fit, or `brm`'s arguments."""
+    """Make the data for the program that `stancode` writes.
+
+    Returns:
+        A dict of numbers and arrays, by their names in the program.
+
+    Examples:
+        >>> bp.standata("Reaction ~ Days", sleep)
+    """
     model = _model("standata", formula, data, family, prior, options)
     program = stan.translate(model, _parameterization(formula, options))
     if isinstance(formula, Fit) and not options and program.code != formula.posterior.code:

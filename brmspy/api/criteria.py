@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from brmspy import criteria
 from brmspy.api.arguments import refuse_unknown
-from brmspy.api.base import FitBase, forward
+from brmspy.api.base import FitBase
 from brmspy.backends import FitSettings
 from brmspy.backends.settings import CONTROLS
 from brmspy.criteria import Comparison, Criterion, Dic, KFold, Loo, MarginalLikelihood, Waic, compare
@@ -20,38 +20,94 @@ from brmspy.criteria.groupings import FoldPlan, Grouping, as_grouping, require_l
 from brmspy.criteria.inputs import SharedRows, response_of
 from brmspy.criteria.predictive import DIC_PENALTIES
 from brmspy.criteria.scored import with_events
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.model import Model
 from brmspy.posterior.options import check_choice, check_flag, listed
 from brmspy.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
 
 
+@documented()
 def loo(*fits: Any, model_names: Sequence[str] | None = None, **options: Any) -> Any:
-    """`fit.loo(...)`; or, of several fits, their comparison."""
+    """Score one fit, or compare several, by leave-one-out cross-validation.
+
+    Args:
+        **options: Those of `Fit.loo`, such as `group` and `moment_match`.
+
+    Returns:
+        A `Loo` for one fit, and a `Comparison` for several.
+
+    Examples:
+        >>> bp.loo(fit, intercepts)
+    """
     return _judge("loo", fits, model_names, options)
 
 
+@documented()
 def waic(*fits: Any, model_names: Sequence[str] | None = None, **options: Any) -> Any:
-    """`fit.waic(...)`; or, of several fits, their comparison."""
+    """Score one fit, or compare several, by the widely applicable information criterion.
+
+    Args:
+        **options: `resp`, as in `Fit.waic`.
+
+    Returns:
+        The result of `Fit.waic` for one fit, and a `Comparison` for several.
+
+    Examples:
+        >>> bp.waic(fit, intercepts)
+    """
     return _judge("waic", fits, model_names, options)
 
 
+@documented()
 def dic(*fits: Any, model_names: Sequence[str] | None = None, **options: Any) -> Any:
-    """`fit.dic(...)`; or, of several fits, their comparison."""
+    """Score one fit, or compare several, by the deviance information criterion.
+
+    Args:
+        **options: `resp` and `penalty`, as in `Fit.dic`.
+
+    Returns:
+        The result of `Fit.dic` for one fit, and a `Comparison` for several.
+
+    Examples:
+        >>> bp.dic(fit, intercepts)
+    """
     return _judge("dic", fits, model_names, options)
 
 
+@documented()
 def kfold(*fits: Any, model_names: Sequence[str] | None = None, **options: Any) -> Any:
-    """`fit.kfold(...)`; or, of several fits, their comparison on shared folds."""
+    """Score one fit, or compare several on the same folds, by k-fold cross-validation.
+
+    Args:
+        **options: Those of `Fit.kfold`, such as `K` and `group`.
+
+    Returns:
+        A `KFold` for one fit, and a `Comparison` for several.
+
+    Examples:
+        >>> bp.kfold(fit, intercepts, K=3)
+    """
     return _judge("kfold", fits, model_names, options)
 
 
+@documented()
 def loo_compare(
     *models: Any, criterion: str | None = None, model_names: Sequence[str] | None = None, **options: Any
 ) -> Comparison:
-    """Compare fits, or criteria already computed, given one by one or as a dict by name.
+    """Compare models by how well they predict new data.
 
-    `criterion` is "loo" (the default), "waic", "dic" or "kfold", and `options` are those of that method.
+    Args:
+        *models: Two or more fits, or results such as `fit.loo()`, one by one or as a dict by name.
+        criterion: `"loo"`, `"waic"`, `"dic"` or `"kfold"`. By default that of the results given, or else
+            `"loo"`.
+        **options: Those of the criterion's method, such as `moment_match=True` for `Fit.loo`.
+
+    Returns:
+        A `Comparison`. Its `.table` has the best model first, and `.verdict` says what that shows.
+
+    Examples:
+        >>> bp.loo_compare({"slopes": fit, "intercepts": intercepts}).table
     """
     named = name_models(models, model_names)
     if len(named) < 2:
@@ -89,16 +145,12 @@ def _compared(results: Mapping[str, Criterion], fits: Mapping[str, Any]) -> Comp
     return comparison
 
 
-def bridge_sampler(fit: Any, **options: Any) -> MarginalLikelihood:
-    """`fit.bridge_sampler(...)`."""
-    return forward(fit, "bridge_sampler", **options)
-
-
 def marginal_likelihood(fit: FitBase, seed: int | None, unknown: Mapping[str, Any]) -> MarginalLikelihood:
     refuse_options("bridge_sampler", unknown, ["seed"])
     return warned(_evidence(fit, fit.posterior.model, seed))
 
 
+@documented()
 def bayes_factor(
     *fits: Any,
     prior_scales: Sequence[float] | None = None,
@@ -107,10 +159,22 @@ def bayes_factor(
     model_names: Sequence[str] | None = None,
     **unknown: Any,
 ) -> Any:
-    """The Bayes factor in favour of the first of two fits, by bridge sampling.
+    """Compute the Bayes factor in favour of the first of two fits, by bridge sampling.
 
-    With `prior_scales`, a table of it with each as the scale of the priors on `parameters`: by default,
-    the coefficients and SDs that only one of the models has.
+    Every prior must be proper. Coefficients have flat priors by default, so set theirs.
+
+    Args:
+        *fits: Two fits from `brm`, one by one or as a dict by name.
+        prior_scales: Compute it again with each of these as the scale of the priors on `parameters`.
+        parameters: Names such as `"b_x"`. By default, the coefficients and SDs that only one model has.
+        seed: For the new draws that bridge sampling takes. By default each fit's own.
+
+    Returns:
+        A `BayesFactor`, with `.bf`, `.log_bf` and the Monte Carlo `.error` of the log. With `prior_scales`, a
+        result whose `.table` has a row for each scale.
+
+    Examples:
+        >>> bp.bayes_factor(fit, intercepts).log_bf
     """
     refuse_options("bayes_factor", unknown, ["prior_scales", "parameters", "seed", "model_names"])
     named = name_models(fits, model_names)

@@ -6,12 +6,14 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 from brmspy.api.base import FitBase
+from brmspy.docstrings import documented
 from brmspy.storage import FileName
 
 if TYPE_CHECKING:
     from brmspy.criteria import Dic, KFold, Loo, MarginalLikelihood, Waic
 
 
+@documented()
 class CriteriaMethods(FitBase):
     def loo(
         self,
@@ -23,11 +25,23 @@ class CriteriaMethods(FitBase):
         executor: Executor | None = None,
         **unknown: Any,
     ) -> Loo:
-        """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
+        """Estimate how well the model predicts new data, by leave-one-out cross-validation.
 
-        With `group`, a column's name or its values, each level is left out and its effects are integrated
-        out. Where Pareto k is high, `moment_match` moves the draws and `reloo` refits, as it does by
-        default for groups.
+        The draws are reweighted by Pareto-smoothed importance sampling, in place of a refit for each row.
+
+        Args:
+            group: A column's name, or a value for each row. Leave out one level at a time, with its effects
+                integrated out, to score predictions for new groups.
+            moment_match: Where Pareto k is high, move the draws towards the posterior without that row. It
+                cannot be used with `group`.
+            reloo: Where Pareto k is high, refit. By default only with `group`.
+
+        Returns:
+            A `Loo`, with `.elpd` (higher is better), its standard error `.se`, `.pointwise` and `.pareto_k`.
+
+        Examples:
+            >>> fit.loo()
+            >>> fit.loo(group="Subject", reloo=False).elpd
         """
         from brmspy.api.criteria import loo
 
@@ -36,15 +50,30 @@ class CriteriaMethods(FitBase):
         )
 
     def waic(self, *, resp: str | None = None, **unknown: Any) -> Waic:
-        """The widely applicable information criterion."""
+        """Compute the widely applicable information criterion.
+
+        Returns:
+            A result with `.elpd`, `.se`, `.p` and `.pointwise`. `.ic` is WAIC itself, which is `-2 * elpd`.
+
+        Examples:
+            >>> fit.waic().ic
+        """
         from brmspy.api.criteria import waic
 
         return waic(self, resp=resp, **unknown)
 
     def dic(self, *, resp: str | None = None, penalty: str = "variance", **unknown: Any) -> Dic:
-        """The deviance at the posterior mean plus twice `p`.
+        """Compute the deviance information criterion: the deviance at the posterior mean, plus twice `p`.
 
-        `p` is half the deviance's variance or, with `penalty="mean"`, its mean less its value at the mean.
+        Args:
+            penalty: `"variance"` takes `p` as half the variance of the deviance. `"mean"` takes it as the
+                mean deviance less the deviance at the mean.
+
+        Returns:
+            A result with `.elpd`, `.se`, `.p` and `.pointwise`. `.ic` is DIC itself, which is `-2 * elpd`.
+
+        Examples:
+            >>> fit.dic().ic
         """
         from brmspy.api.criteria import dic
 
@@ -63,11 +92,25 @@ class CriteriaMethods(FitBase):
         file: FileName | None = None,
         **unknown: Any,
     ) -> KFold:
-        """Cross-validation by refitting: by default on 10 random folds, the same for any fit of these rows.
+        """Estimate how well the model predicts new data, by refitting it without each fold of rows in turn.
 
-        `group` holds out whole levels, one a fold unless `K` is given, and scores each jointly unless
-        `joint=False`. `folds` is "stratified" (by `group`), "grouped", "loo", a column's name, or each row's
-        fold. `file` keeps the result, and the finished folds of an interrupted run.
+        Args:
+            K: The number of folds. By default 10, or with `group` alone, one for each level.
+            group: A column's name, or a value for each row. Its levels are held out whole, unless `folds`
+                says otherwise.
+            folds: `"random"`, `"stratified"` (by `group`), `"grouped"`, `"loo"` (one for each row), a
+                column's name, or each row's fold.
+            joint: What is scored as one: each row (False), `"group"` or `"fold"`. By default, a held-out
+                group's rows are scored together.
+            seed: For the folds and the refits. It is 1 by default, so fits of the same rows share their
+                folds.
+            file: Keep the result here, and the finished folds of an interrupted run.
+
+        Returns:
+            A `KFold`, with `.elpd` (higher is better), its standard error `.se`, `.pointwise` and `.folds`.
+
+        Examples:
+            >>> fit.kfold(K=3)
         """
         from brmspy.api.criteria import kfold
 
@@ -75,7 +118,17 @@ class CriteriaMethods(FitBase):
         return kfold(self, K=K, executor=executor, file=file, **options, **unknown)
 
     def bridge_sampler(self, *, seed: int | None = None, **unknown: Any) -> MarginalLikelihood:
-        """The log marginal likelihood, `.logml`, and its Monte Carlo `.error`. Priors must be proper."""
+        """Estimate the log marginal likelihood, by bridge sampling. Every prior must be proper.
+
+        Args:
+            seed: For the new draws that it takes. By default the fit's.
+
+        Returns:
+            A result with `.logml` and its Monte Carlo `.error`.
+
+        Examples:
+            >>> fit.bridge_sampler().logml
+        """
         from brmspy.api.criteria import marginal_likelihood
 
         return marginal_likelihood(self, seed, unknown)

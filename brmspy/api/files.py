@@ -16,21 +16,36 @@ from brmspy.storage import FileName, load_result
 
 
 def load(path: FileName, functions: Functions | None = None) -> Any:
-    """Open a saved fit, comparison or pruning. It runs no code from the file, and needs no engine.
+    """Open a saved fit, criterion, comparison or pruning. It runs no code from the file, and needs no engine.
 
-    A file only names the functions that its formula took from `functions=`. Give them again to predict
-    for new data or to refit.
+    Args:
+        path: The file that `save` or `file=` wrote. A name with no suffix gets `.brmspy`.
+        functions: Those that the formula took from `functions=`, which a file only names. Give them again to
+            predict for new data or to refit.
+
+    Returns:
+        The result that was saved.
+
+    Examples:
+        >>> path = fit.save("sleep")
+        >>> bp.load(path).fixef()
     """
     return load_result(path, read_functions(functions))
 
 
 def report(x: Fit | Comparison | Pruning, path: FileName, *, title: str | None = None) -> Path:
-    """Write one self-contained file, and return its path. The same result always gives the same bytes.
+    """Write a result up as one self-contained file. The same result always gives the same bytes.
 
     Args:
         x: A fit, a comparison of fits, or the result of `prune`.
         path: Its ending, `.html`, `.md` or `.tex`, chooses the format. A file that is there is replaced.
         title: By default, one that says what kind of report it is.
+
+    Returns:
+        The file's path.
+
+    Examples:
+        >>> bp.report(fit, "sleep.html", title="Sleep and reaction time")
     """
     from brmspy import reports
 

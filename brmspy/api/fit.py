@@ -19,6 +19,7 @@ from brmspy.api.prediction import PredictionMethods
 from brmspy.api.summaries import SummaryMethods
 from brmspy.backends.settings import FitSettings
 from brmspy.display import Block, Displayable
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.families import Family
 from brmspy.fitting import fit_model
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from brmspy.likelihood.pca import RePCA
 
 
+@documented()
 class Fit(
     SummaryMethods,
     CriteriaMethods,
@@ -43,7 +45,12 @@ class Fit(
     Saveable,
     Displayable,
 ):
-    """A fitted model, from `brm`. It prints as its summary."""
+    """A fitted model, from `brm`. It prints as its summary.
+
+    Examples:
+        >>> print(fit)
+        >>> fit.nobs, fit.ngrps
+    """
 
     _source: Any = None
     """The user's whole frame, for an update's new columns. It may be private: never save or pickle it."""
@@ -77,10 +84,12 @@ class Fit(
 
     @property
     def nobs(self) -> int:
+        """The number of rows that the model uses."""
         return self.posterior.model.n_rows
 
     @property
     def ngrps(self) -> dict[str, int]:
+        """The number of levels of each grouping factor."""
         return self.posterior.model.level_counts
 
     @property
@@ -89,18 +98,29 @@ class Fit(
 
     @property
     def ndraws(self) -> int:
+        """The number of draws, over all chains."""
         return self.posterior.n_draws
 
     @property
     def backend(self) -> str:
+        """The engine that sampled it."""
         return self.posterior.engine
 
     @property
     def seed(self) -> int:
+        """The seed that you gave, or else the one that was drawn."""
         return self.posterior.sampler.seed
 
     def rePCA(self, prob: float = 0.95) -> RePCA:
-        """The principal components of each grouping factor's covariance matrix, with intervals."""
+        """Find the principal components of each grouping factor's covariance matrix.
+
+        Returns:
+            A dict with a table for each factor: each component's SD and share of the variance, with
+            intervals. `.units` says whether the SDs are relative to the residual SD.
+
+        Examples:
+            >>> fit.rePCA()["Subject"]
+        """
         from brmspy.likelihood.pca import components_of_draws
 
         return components_of_draws(self.posterior, prob)
@@ -119,10 +139,27 @@ class Fit(
         file: FileName | None = None,
         **settings: Any,
     ) -> Fit:
-        """Fit again, with any of `brm`'s arguments changed. In `formula`, a dot stands for the old side.
+        """Fit again, with any of `brm`'s arguments changed. The rest are inherited, the seed too.
 
-        Everything else is inherited, the seed too, but not `file`. Your own priors stay, unless `prior`
-        restates them or is empty; the default ones are derived again. Without `data`, the rows stay the same.
+        Args:
+            formula: A new formula. A dot stands for the old side, as in `". ~ . + x"`.
+            data: New data. Without it the rows stay the same, less any that lack a value in a new column.
+            newdata: brms's name for `data`.
+            family: A new family.
+            prior: More priors. Your old ones stay unless these restate them, and `[]` removes them all.
+                Default priors are derived again.
+            contrasts: Codings of factors, which are merged with the old ones.
+            functions: Your own functions, which are merged with the old ones.
+            sample_prior: `"no"`, `"yes"` or `"only"`, as for `brm`.
+            file: Where to keep the new fit. It is not inherited.
+            **settings: The sampler's, as for `brm`, such as `iter`, `seed` and `control`. A new `iter` resets
+                `warmup`.
+
+        Returns:
+            A new `Fit`. The old one is unchanged.
+
+        Examples:
+            >>> fit.update(". ~ Days + (1 | Subject)", chains=2)
         """
         refuse_extras(self.update, settings, SETTINGS)
         if data is not None and newdata is not None:

@@ -40,11 +40,23 @@ def bf(
     center: bool | None = None,
     **parameters: str | float,
 ) -> BrmsFormula:
-    """A response's formula, then those of other parameters: `bf("y ~ x", "sigma ~ x")`.
+    """State a model with formulas for several parameters, or for several responses.
 
-    A keyword gives a parameter a formula (`sigma="~ x"`) or a value (`nu=4`). `center=False` makes the
-    intercept a coefficient of class `b`, whose prior applies where the predictors are zero.
-    Add several with `+` for a multivariate model; `rescor` says whether their residuals correlate.
+    Args:
+        formula: The response's formula, such as `"y ~ x"`.
+        *others: Formulas for the family's other parameters, such as `"sigma ~ x"`.
+        family: This response's family. By default the one that `brm` is given.
+        rescor: With several responses, whether their residuals correlate.
+        center: If False, the intercept is a coefficient of class `b`. Its prior then applies where the
+            predictors are zero, and not at their means.
+        **parameters: A parameter's formula, as in `sigma="~ x"`, or its fixed value, as in `nu=4`.
+
+    Returns:
+        A formula for `brm`. Add several with `+` for a model of several responses.
+
+    Examples:
+        >>> formula = bp.bf("Reaction ~ Days + (1 | Subject)", "sigma ~ Days")
+        >>> bp.get_prior(formula, sleep)
     """
     texts = [_checked_text(each) for each in (formula, *others)]
     fixed: list[tuple[str, float]] = []
@@ -63,7 +75,17 @@ def bf(
 
 
 def set_rescor(rescor: bool = True) -> BrmsFormula:
-    """Add this to a multivariate formula to say whether the responses' residuals correlate."""
+    """Say whether the residuals of several responses correlate.
+
+    Args:
+        rescor: True estimates their correlations. False fixes them at zero.
+
+    Returns:
+        A part to add to the formulas with `+`.
+
+    Examples:
+        >>> bp.bf("f1 ~ vowel") + bp.bf("f2 ~ vowel") + bp.set_rescor(False)
+    """
     return BrmsFormula((), _flag("rescor", rescor))
 
 
@@ -101,11 +123,17 @@ def stated_formula(formula: Any) -> Any:
 
 
 def drop_na(data: Any, columns: str | Sequence[str]) -> pd.DataFrame:
-    """The rows that a model of these columns would keep. Unlike for pandas's `dropna`, blank text is missing.
+    """Drop the rows that a model of these columns would drop. Blank text counts as missing, unlike in pandas.
 
     Args:
         data: As for `brm`.
         columns: The names of the columns that must have a value.
+
+    Returns:
+        A frame of the other rows, with every column.
+
+    Examples:
+        >>> complete = bp.drop_na(sleep, ["Reaction", "Days"])
     """
     names = listed(columns)
     if not names or not all(isinstance(name, str) for name in names):

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from inspect import cleandoc, signature
 from typing import Any
 
 from brmspy.api.base import forward
 from brmspy.api.fit import Fit
+from brmspy.docstrings import documented
 from brmspy.inference import MarginalMeans
 
+_FIT = "A fit from `brm`. For one from `lmer` or `glmer`, see whether `LikelihoodFit` has this method."
+_MEANS = "The result of `emmeans` or `emtrends`."
 
-def _generic(method: Callable[..., Any]) -> Callable[..., Any]:
+
+def _generic(method: Callable[..., Any], first: str = _FIT) -> Callable[..., Any]:
     def generic(fit: Any, *args: Any, **options: Any) -> Any:
         return forward(fit, method.__name__, *args, **options)
 
     generic.__name__ = generic.__qualname__ = method.__name__
-    generic.__doc__ = method.__doc__
-    return generic
+    own, *others = signature(method).parameters.values()
+    vars(generic)["__signature__"] = signature(method).replace(parameters=[own.replace(name="fit"), *others])
+    # In the examples, fit.fixef(...) becomes bp.fixef(fit, ...).
+    text = re.sub(rf"(\w+)\.({method.__name__})\(", r"bp.\2(\1, ", cleandoc(method.__doc__ or ""))
+    generic.__doc__ = text.replace(", )", ")")
+    return documented(fit=first)(generic)
 
 
 summary = _generic(Fit.summary)
@@ -44,8 +54,10 @@ bayes_R2 = _generic(Fit.bayes_R2)
 icc = _generic(Fit.icc)
 emmeans = _generic(Fit.emmeans)
 emtrends = _generic(Fit.emtrends)
-pairs = _generic(MarginalMeans.pairs)
-contrast = _generic(MarginalMeans.contrast)
+pairs = _generic(MarginalMeans.pairs, _MEANS)
+contrast = _generic(MarginalMeans.contrast, _MEANS)
+
+bridge_sampler = _generic(Fit.bridge_sampler)
 
 pp_check = _generic(Fit.pp_check)
 conditional_effects = _generic(Fit.conditional_effects)

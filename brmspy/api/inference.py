@@ -11,8 +11,9 @@ import pandas as pd
 from brmspy import prediction
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import FitBase
-from brmspy.api.prediction import forecast_for
+from brmspy.api.prediction import PREDICTION_OPTIONS, forecast_for
 from brmspy.arrays import FloatArray
+from brmspy.docstrings import documented
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.extractors import TableOptions
 from brmspy.posterior.options import Names, check_choice, check_flags
@@ -32,6 +33,7 @@ _FROM_R = {
 }
 
 
+@documented()
 class InferenceMethods(FitBase):
     def hypothesis(
         self,
@@ -45,11 +47,25 @@ class InferenceMethods(FitBase):
         seed: int | None = None,
         **unknown: Any,
     ) -> Hypotheses:
-        """Test statements such as "x > 0" or "fb = fc": one, a list, or a dict with labels as its keys.
+        """Test statements about the parameters.
 
-        A name is a coefficient of `class_` (and `group`), or any full name, such as "sd_subj__Intercept".
-        `scope="ranef"` or `"coef"` tests each level of `group`. An equality needs proper priors.
-        `alpha` sets the intervals, `robust` gives medians, and `seed` fixes any draws from the priors.
+        Args:
+            hypothesis: Text such as `"x > 0"` or `"fb = fc"`, a list of such, or a dict of them by label. An
+                equality's evidence ratio needs proper priors.
+            class_: The class of the names, such as `"sd"`. A full name, such as `sd_subj__Intercept`, needs
+                none.
+            group: The grouping factor, for a class such as `"sd"` or for `scope`.
+            scope: `"ranef"` tests the effects of each level of `group`, and `"coef"` its coefficients.
+            alpha: An equality's interval has probability `1 - alpha`, and an inequality's `1 - 2 * alpha`.
+            seed: For any draws from the priors that an equality needs. By default the fit's.
+
+        Returns:
+            A `Hypotheses`. Its `.table` has the left side less the right, with `Evid.Ratio`: the posterior
+            odds of an inequality, or the Bayes factor for an equality.
+
+        Examples:
+            >>> fit.hypothesis(["Days > 5", "Days = 8"])
+            >>> fit.hypothesis("Days > 0", scope="coef", group="Subject").table
         """
         from brmspy.inference import assess
 
@@ -60,11 +76,25 @@ class InferenceMethods(FitBase):
     def tail_probability(
         self, expression: Texts | None = None, class_: str | None = "b", group: str = ""
     ) -> pd.Series:
-        """Twice the posterior probability of the rarer sign, for each coefficient or each expression."""
+        """Compute twice the posterior probability of the rarer sign, sometimes called an MCMC p-value.
+
+        Args:
+            expression: Arithmetic on parameters, such as `"fb - fc"`, a list of such, or a dict of them by
+                label. By default, each population-level coefficient.
+            class_: The class of the names, as in `hypothesis`.
+            group: The grouping factor, for a class such as `"sd"`.
+
+        Returns:
+            A Series with a value for each expression. A 0 means that no draw had the rarer sign.
+
+        Examples:
+            >>> fit.tail_probability("Days - 10")
+        """
         from brmspy.inference import tail_probabilities
 
         return tail_probabilities(self.posterior, expression, class_, group)
 
+    @documented(*PREDICTION_OPTIONS)
     def bayes_R2(
         self,
         newdata: Any = None,
@@ -77,10 +107,19 @@ class InferenceMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         **options: Any,
     ) -> pd.DataFrame:
-        """The share of variance explained, with the group effects unless `re_formula` leaves them out.
+        """Compute the share of variance that the model explains.
 
-        method: the unexplained variance is by default the "residual" one, as in brms, or the "model"'s own.
-        Other arguments are those of `fitted`. For example, `fit.bayes_R2(re_formula="NA")`.
+        Args:
+            newdata: Other rows to explain, with their responses. By default the fitted ones.
+            method: Where the unexplained variance comes from. By default the `"residual"` variance, as in
+                brms; or else the variance that the `"model"` itself implies.
+
+        Returns:
+            A table with a row for each response.
+
+        Examples:
+            >>> fit.bayes_R2()
+            >>> fit.bayes_R2(re_formula="NA")  # without the group effects
         """
         from brmspy.inference import r_squared
 
@@ -102,7 +141,14 @@ class InferenceMethods(FitBase):
         robust: bool = False,
         probs: Sequence[float] = DEFAULT_PROBS,
     ) -> pd.DataFrame:
-        """Each grouping factor's share of the group and residual variance, on the link scale."""
+        """Compute each grouping factor's share of the group and residual variance, on the link scale.
+
+        Returns:
+            A table with a row for each grouping factor, and `total` if there are several.
+
+        Examples:
+            >>> fit.icc()
+        """
         from brmspy.inference import intraclass_correlations
 
         rows = prediction.forecast(self.posterior, resp=resp)
@@ -123,18 +169,29 @@ class InferenceMethods(FitBase):
         nesting: bool = True,
         **unknown: Any,
     ) -> MarginalMeans:
-        """The mean at each level of `specs` within `by`, averaged over the other factors.
+        """Estimate the mean at each level of some predictors, averaged over the other factors.
 
-        at: values for some predictors. Other numbers are at their means.
-        scale: "link"; "response" (the mean, or for a response such as log(rt) its mean taken back to rt);
-            "mean" (always the arithmetic mean); "backtransformed" (averaged on the link scale first).
-        average: "typical" sets the group effects to zero; "population" averages over their distribution.
-        weights: of the other factors' levels: "equal", "proportional", "outer" or "cells".
-        var: a numeric predictor, to get its slopes and not the means.
-        dpar, resp: a distributional parameter, and one of several responses.
-        nesting: find the factors that are nested in others, and use only their cells that occur.
+        Args:
+            specs: The predictors, as a name, a list, or text such as `"~ a | b"`.
+            by: More predictors. Contrasts are then taken within each of their levels.
+            at: Values for some predictors, as in `{"x": [0, 1]}`. Other numbers are at their means, unless
+                they have only two values or are in `mo()`: those count as factors.
+            scale: `"link"` is the linear predictor. `"response"` is the response's mean; for a response such
+                as `log(rt)`, its mean taken back to `rt`. `"mean"` is always the arithmetic mean.
+                `"backtransformed"` averages on the link scale first.
+            average: `"typical"` sets the group effects to zero. `"population"` averages over their
+                distribution.
+            weights: How the other factors' levels count: `"equal"`, or by their frequencies, jointly
+                (`"proportional"`), factor by factor (`"outer"`) or within each mean (`"cells"`).
+            var: A numeric predictor, to get its slopes in place of the means.
+            resp: Which response, if there are several.
+            nesting: Find the factors that are nested in others, and use only their cells that occur.
 
-        For example, `fit.emmeans("condition", by="group").pairs()`.
+        Returns:
+            A `MarginalMeans`, with `.table`, `.pairs()` and `.contrast()`.
+
+        Examples:
+            >>> fit.emmeans("Days", at={"Days": [0, 9]}).pairs()
         """
         from brmspy.inference import marginal_means
 
@@ -144,7 +201,20 @@ class InferenceMethods(FitBase):
         )
 
     def emtrends(self, specs: Names = None, by: Names = None, *, var: str, **options: Any) -> MarginalMeans:
-        """The slope in `var` at each level of `specs`: `emmeans` with `var`."""
+        """Estimate the slope in a numeric predictor, at each level of other predictors.
+
+        Args:
+            specs: The predictors at whose levels to take it. By default, one slope averaged over all factors.
+            by: More predictors. Contrasts are then taken within each of their levels.
+            var: The numeric predictor.
+            **options: Those of `emmeans`, such as `at` and `scale`.
+
+        Returns:
+            A `MarginalMeans` of slopes.
+
+        Examples:
+            >>> fit.emtrends(var="Days")
+        """
         return self.emmeans(specs, by, var=var, **options)
 
 

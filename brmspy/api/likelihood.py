@@ -13,6 +13,7 @@ from brmspy.api.base import FitBase, snapshot
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.formula import Functions
@@ -36,6 +37,7 @@ from brmspy.posterior.extractors import Tables
 from brmspy.posterior.options import Names, check_flag
 
 
+@documented()
 def lmer(
     formula: Any,
     data: Any,
@@ -46,10 +48,18 @@ def lmer(
     functions: Functions | None = None,
     **others: Any,
 ) -> LikelihoodFit:
-    """Fit a linear mixed model by REML, or by maximum likelihood with `REML=False`.
+    """Fit a linear mixed model by REML or maximum likelihood, as lme4 does.
 
-    `weights`, a column's name or a value for each row, are lme4's: a row's residual variance is sigma^2 over
-    its weight. In the formula, `y | weights(w)` is brm's: the row counts `w` times.
+    Args:
+        REML: If False, use maximum likelihood.
+        weights: A column's name, or a value for each row. As in lme4, a row's residual variance is sigma^2
+            over its weight. To make a row count `w` times instead, write `y | weights(w)` in the formula.
+
+    Returns:
+        A `LikelihoodFit`, which prints as its summary.
+
+    Examples:
+        >>> bp.lmer("Reaction ~ Days + (Days | Subject)", sleep)
     """
     refuse_extras(lmer, others, advice=ADVICE)
     specification = specify(stated_formula(formula), contrasts=contrasts, functions=functions)
@@ -60,6 +70,7 @@ def lmer(
     return checked_fit(model, reml, precisions, snapshot(data), weights if isinstance(weights, str) else None)
 
 
+@documented()
 def glmer(
     formula: Any,
     data: Any,
@@ -70,9 +81,19 @@ def glmer(
     functions: Functions | None = None,
     **others: Any,
 ) -> LikelihoodFit:
-    """Fit a bernoulli, binomial or poisson mixed model by the Laplace approximation.
+    """Fit a generalised linear mixed model by maximum likelihood, as lme4 does.
 
-    As in lme4, a binomial response with no `trials()` is two-valued.
+    Args:
+        family: `"bernoulli"`, `"binomial"` or `"poisson"`, or a call such as `bernoulli(link="probit")`. You
+            must give one. As in lme4, a binomial response with no `trials()` is two-valued.
+        nAGQ: Only 1 is supported, which is the Laplace approximation.
+
+    Returns:
+        A `LikelihoodFit`, which prints as its summary.
+
+    Examples:
+        >>> trials = sleep.assign(slow=sleep["Reaction"] > 300)
+        >>> bp.glmer("slow ~ Days + (1 | Subject)", trials, family="bernoulli")
     """
     refuse_extras(glmer, others, advice=ADVICE)
     if nAGQ != 1:
@@ -90,7 +111,18 @@ def glmer(
 
 
 def rePCA(fit: Any, prob: float = 0.95) -> RePCA:
-    """The principal components of each grouping factor's covariance matrix; from `brm`, with intervals."""
+    """Find the principal components of each grouping factor's covariance matrix.
+
+    Args:
+        fit: A fit from `lmer`, `glmer` or `brm`.
+        prob: The probability of the intervals, which only a fit from `brm` has.
+
+    Returns:
+        A dict with a table for each factor: each component's SD and share of the variance.
+
+    Examples:
+        >>> bp.rePCA(reml)["Subject"]
+    """
     if isinstance(fit, LikelihoodFit):
         return fit.rePCA()
     if isinstance(fit, FitBase):
@@ -125,11 +157,17 @@ ADVICE = {
 }
 
 
+@documented(
+    allow_new_levels="Accept groups that the model has not seen. Their effects are zero.",
+    probs="The probabilities of the limits. By default, those of a 95% interval.",
+    prob="The confidence level of each interval.",
+)
 class LikelihoodFit(FittedModel, Displayable):
     """A model fitted by `lmer` or `glmer`. It prints as its summary.
 
-    In predictions, `re_formula` keeps some group terms: all by default, none with "NA". A new level's
-    effects are zero.
+    Examples:
+        >>> print(reml)
+        >>> reml.aic, reml.is_singular
     """
 
     _source: Any = None
@@ -146,10 +184,13 @@ class LikelihoodFit(FittedModel, Displayable):
         return formula_text(self.model.specification)
 
     def summary(self, prob: float = 0.95, *, digits: int | None = None) -> LikelihoodSummary:
-        """Estimates with Wald intervals, and tests of the coefficients, as in `fit.summary(0.9).fixed`.
+        """Summarise the estimates, with Wald intervals and tests of the coefficients.
 
-        prob: the level of each interval.
-        digits: the decimals to print. By default two, or more where small effects need them.
+        Returns:
+            A summary to print, with the tables `.fixed`, `.random[group]` and `.spec_pars`.
+
+        Examples:
+            >>> reml.summary(prob=0.9).fixed
         """
         criteria = {"logLik": self.loglik, "AIC": self.aic, "BIC": self.bic}
         weights = None if self.precisions is None else self._weights_column or "given as values"
@@ -157,26 +198,63 @@ class LikelihoodFit(FittedModel, Displayable):
             return summarise_estimates(self.model, self.estimates, criteria, prob, digits, weights)
 
     def fixef(self, *, probs: Sequence[float] = DEFAULT_PROBS, pars: Names = None) -> pd.DataFrame:
-        """The population-level coefficients, their standard errors and Wald limits."""
+        """Give the population-level coefficients.
+
+        Returns:
+            A table with a row for each: its estimate, standard error and Wald limits.
+
+        Examples:
+            >>> reml.fixef()
+        """
         return tables.fixef_table(self.model, self.estimates, probs, pars)
 
     def ranef(
         self, *, probs: Sequence[float] = DEFAULT_PROBS, pars: Names = None, groups: Names = None
     ) -> Tables:
-        """The group effects' conditional modes. `Est.Error` is the conditional SD."""
+        """Give the group effects, as conditional modes.
+
+        Returns:
+            A dict with a table for each grouping factor, and in it a row for each level. `Est.Error` is the
+            conditional SD.
+
+        Examples:
+            >>> reml.ranef()["Subject"]["Days"]
+        """
         return tables.ranef_tables(self.model, self.estimates, probs, pars, groups)
 
     def coef(self, *, probs: Sequence[float] = DEFAULT_PROBS, groups: Names = None) -> Tables:
-        """Each level's coefficients: the population's plus its own effects, with the error of that sum."""
+        """Give each level's coefficients: the population's plus its own effects.
+
+        Returns:
+            Tables laid out as in `ranef`. `Est.Error` is the error of the sum.
+
+        Examples:
+            >>> reml.coef()["Subject"]["Days"]
+        """
         return tables.coef_tables(self.model, self.estimates, probs, groups)
 
     def VarCorr(self, *, probs: Sequence[float] = DEFAULT_PROBS) -> Tables:
-        """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
+        """Give the SDs and correlations of the group effects, and any residual SD.
+
+        Returns:
+            A dict by grouping factor and `"residual__"`. Each has the table `"sd"`, and where effects are
+            correlated, `"cor"` and `"cov"`.
+
+        Examples:
+            >>> reml.VarCorr()["Subject"]["sd"]
+        """
         with single_threaded_blas():
             return tables.varcorr_tables(self.model, self.estimates, probs)
 
     def vcov(self) -> pd.DataFrame:
-        """The covariance matrix of the population-level coefficients."""
+        """Give the covariance matrix of the population-level coefficients.
+
+        Returns:
+            A table with a row and a column for each coefficient.
+
+        Examples:
+            >>> reml.vcov().loc["Intercept", "Days"]
+        """
         names = list(self.model.predictors[0].design.coefs)
         unknown = self.estimates.untestable
         return pd.DataFrame(
@@ -184,7 +262,17 @@ class LikelihoodFit(FittedModel, Displayable):
         )
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Wald intervals for the population-level coefficients."""
+        """Give Wald intervals for the population-level coefficients.
+
+        Args:
+            level: The confidence level.
+
+        Returns:
+            A table with each coefficient's lower and upper limit.
+
+        Examples:
+            >>> reml.confint(level=0.9)
+        """
         return self.fixef(probs=tails(level)).iloc[:, 2:]
 
     def fitted(
@@ -197,7 +285,17 @@ class LikelihoodFit(FittedModel, Displayable):
         probs: Sequence[float] = DEFAULT_PROBS,
         **others: Any,
     ) -> pd.DataFrame:
-        """Each row's expected response, or with `scale="linear"` its linear predictor, and Wald limits."""
+        """Estimate each row's expected response.
+
+        Args:
+            scale: `"response"`, or `"linear"` for the linear predictor.
+
+        Returns:
+            A table with each row's estimate, standard error and Wald limits.
+
+        Examples:
+            >>> reml.fitted(pd.DataFrame({"Days": [0, 9]}), re_formula="NA")
+        """
         refuse_extras(self.fitted, others, advice=ADVICE)
         return predicted(self, newdata, re_formula, allow_new_levels).fitted(scale, probs)
 
@@ -210,7 +308,14 @@ class LikelihoodFit(FittedModel, Displayable):
         probs: Sequence[float] = DEFAULT_PROBS,
         **others: Any,
     ) -> pd.DataFrame:
-        """The estimates of `fitted`, with the SD and limits of a new observation."""
+        """Predict a new observation for each row.
+
+        Returns:
+            A table with the estimates of `fitted`, and the SD and limits of a new observation.
+
+        Examples:
+            >>> reml.predict(pd.DataFrame({"Days": [9], "Subject": ["new"]}), allow_new_levels=True)
+        """
         refuse_extras(self.predict, others, advice=ADVICE)
         return predicted(self, newdata, re_formula, allow_new_levels, needs_noise=True).predict(probs)
 
@@ -224,21 +329,63 @@ class LikelihoodFit(FittedModel, Displayable):
         probs: Sequence[float] = DEFAULT_PROBS,
         **others: Any,
     ) -> pd.DataFrame:
-        """The response less `fitted`. `type="pearson"` divides by the response's SD."""
+        """Compute each row's response less its `fitted` value.
+
+        Args:
+            newdata: Other rows, with their responses. By default the fitted ones.
+            type: `"ordinary"`, or `"pearson"` to divide by the response's SD.
+
+        Returns:
+            A table laid out as in `fitted`.
+
+        Examples:
+            >>> reml.residuals(type="pearson")["Estimate"]
+        """
         refuse_extras(self.residuals, others, advice=ADVICE)
         rows = predicted(self, newdata, re_formula, allow_new_levels, True, needs_noise=type == "pearson")
         return rows.residuals(type, probs)
 
     def anova(self, *others: LikelihoodFit, **options: Any) -> Anova:
-        """`anova(self, ...)`."""
+        """Test this fit's terms, or compare it with other fits.
+
+        Args:
+            *others: Fits of the same rows to compare it with.
+            **options: `refit` and `type`, as in the function `anova`.
+
+        Returns:
+            A result whose `.table` has a row for each term, or for each model.
+
+        Examples:
+            >>> reml.anova(type=2)
+        """
         return anova(self, *others, **options)
 
     def rePCA(self) -> RePCA:
-        """The principal components of each grouping factor's covariance matrix."""
+        """Find the principal components of each grouping factor's covariance matrix.
+
+        Returns:
+            A dict with a table for each factor: each component's SD and share of the variance. SDs are in
+            units of the residual SD, if there is one. `.rotation` holds the components' directions.
+
+        Examples:
+            >>> reml.rePCA()["Subject"]
+        """
         return components_of_estimates(self)
 
     def update(self, formula: Any = None, data: Any = None, *, REML: bool | None = None) -> LikelihoodFit:
-        """Fit again. In `formula`, a dot stands for the old side. Without `data`, the rows stay the same."""
+        """Fit again, with another formula, other data or the other method.
+
+        Args:
+            formula: A new formula. A dot stands for the old side, as in `". ~ . + x"`.
+            data: New data. Without it the rows stay the same, less any that lack a value in a new column.
+            REML: True for REML, or False for maximum likelihood. By default as before.
+
+        Returns:
+            A new `LikelihoodFit`. The old one is unchanged.
+
+        Examples:
+            >>> reml.update(". ~ . + I(Days^2)", REML=False)
+        """
         reml = self.REML if REML is None else check_flag("REML", REML)
         if reml and not self.estimates.has_sigma:
             raise BrmspyError("REML applies only to lmer(). Leave it out.")
@@ -265,10 +412,21 @@ def checked_fit(
 
 
 def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
-    """Compare likelihood fits, given one by one or as a dict by name; or test the terms of a single one.
+    """Compare likelihood fits by likelihood-ratio tests, or test the terms of a single one.
 
-    REML fits are refitted by ML if their population-level parts differ, or always with `refit=True`.
-    `type` is that of a single fit's tests: 1, 2 or 3.
+    Args:
+        *fits: Fits from `lmer` or `glmer`, one by one or as a dict by name.
+        refit: Whether to refit REML fits by maximum likelihood before comparing them. By default, only if
+            their population-level terms differ, or another fit is not by REML.
+        type: For a single fit. 1 tests a term after those before it, 2 after all that do not contain it, and
+            3 averaged equally over the other factors' levels.
+
+    Returns:
+        A result whose `.table` has a row for each model, smallest first, or for each term.
+
+    Examples:
+        >>> bp.anova(reml, reml.update(". ~ Days + (1 | Subject)"))
+        >>> bp.anova(reml).table
     """
     named = _named(fits)
     if len(named) == 1:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from brmspy.api.arguments import refuse_extras, refuse_unknown
 from brmspy.api.base import FitBase
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.posterior.estimates import check_prob, percent
 from brmspy.posterior.options import Names, check_flags
@@ -17,21 +18,24 @@ if TYPE_CHECKING:
 
 _CHECK_OPTIONS = ("re_formula", "allow_new_levels", "sample_new_levels", "draw_ids")
 _EFFECT_OPTIONS = ("categorical", "resolution", "resp", "dpar", "ndraws", "draw_ids", "sample_new_levels")
+_ONE_RESPONSE = "Which response, if there are several."
+_SEED = "For whatever is simulated. By default the fit's."
 
 
+@documented(resp=_ONE_RESPONSE)
 class PlotMethods(FitBase):
-    """Each returns a matplotlib figure whose `table` holds its numbers."""
-
     _source: Any
 
     def plot(
         self, variable: str | Collection[str] | None = None, regex: bool = False, **lacking: Any
     ) -> Plot:
-        """Densities and traces of the draws, as in `fit.plot("^b_", regex=True)`.
+        """Plot the densities and traces of the draws, by default of the parameters that the summary prints.
 
-        Args:
-            variable: The parameters' names. By default those that the summary prints.
-            regex: Read `variable` as regular expressions.
+        Returns:
+            A matplotlib figure, whose `.table` holds the draws.
+
+        Examples:
+            >>> fit.plot("^b_", regex=True)
         """
         from brmspy.plots import trace_plot
 
@@ -42,12 +46,20 @@ class PlotMethods(FitBase):
     def plot_estimates(
         self, variable: str | Collection[str] | None = None, regex: bool = False, prob: float = 0.95
     ) -> Plot:
-        """Posterior means and intervals, by default of the parameters that the summary prints."""
+        """Plot posterior means and intervals, by default of the parameters that the summary prints.
+
+        Returns:
+            A matplotlib figure, whose `.table` has a row for each parameter.
+
+        Examples:
+            >>> fit.plot_estimates(["b_Days", "sd_Subject__Days"], prob=0.9)
+        """
         from brmspy.plots import estimates_plot
 
         check_flags(regex=regex)
         return _opened(estimates_plot(self.posterior, variable, regex, prob))
 
+    @documented(*_CHECK_OPTIONS, resp=_ONE_RESPONSE, seed=_SEED)
     def pp_check(
         self,
         type: str | None = None,
@@ -62,7 +74,7 @@ class PlotMethods(FitBase):
         seed: int | None = None,
         **options: Any,
     ) -> Plot:
-        """The data against data sets that the model simulates.
+        """Plot the data against data sets that the model simulates.
 
         Args:
             type: `"dens_overlay"`, `"ecdf_overlay"`, `"km_overlay"`, `"hist"`, `"bars"`, `"rootogram"`,
@@ -72,11 +84,14 @@ class PlotMethods(FitBase):
             group: A column, for one check a level.
             x: A numeric column, for `"intervals"` and `"error_scatter_avg"`.
             stat: A name such as `"sd"`, or a function from one data set to a number.
-            prob: The mass of the intervals.
-            resp: Which response, if there are several.
             newdata: Other rows to check against, with their responses.
-            seed: By default the fit's.
-            **options: `re_formula`, `allow_new_levels`, `sample_new_levels` and `draw_ids`, as in `predict`.
+
+        Returns:
+            A matplotlib figure, whose `.table` holds its numbers.
+
+        Examples:
+            >>> fit.pp_check().savefig("check.png")
+            >>> fit.pp_check(stat="max")
         """
         from brmspy.plots import predictive_check
 
@@ -86,6 +101,7 @@ class PlotMethods(FitBase):
             predictive_check(self.posterior, type, ndraws, source=self._source, seed=seed, **options)
         )
 
+    @documented(*_EFFECT_OPTIONS, seed=_SEED)
     def conditional_effects(
         self,
         effects: str | Sequence[str] | None = None,
@@ -100,19 +116,24 @@ class PlotMethods(FitBase):
         seed: int | None = None,
         **options: Any,
     ) -> Plot:
-        """Predictions along one or two predictors. `figure["x"]` is the table of the effect of `x`.
+        """Plot predictions along one or two predictors.
 
         Args:
             effects: Such as `"x"` or `["x", "x:f"]`. By default every main effect and two-way interaction.
             conditions: Values of other columns, a panel a row. By default means and first levels.
             int_conditions: The values at which to show a predictor, as in `{"x": [0, 5]}`.
             re_formula: Which group effects to include; by default none, which is a typical group.
-            prob: The mass of the intervals.
             robust: Medians, or else means.
             method: `"posterior_epred"`, `"posterior_predict"` or `"posterior_linpred"`.
             points: Add the data.
-            seed: By default the fit's.
-            **options: `resp`, `dpar`, `categorical`, `resolution`, `ndraws`, `draw_ids`, `sample_new_levels`.
+            categorical: Show each category's probability. That is the default for a response with categories.
+            resolution: The number of points along a numeric predictor; 100 by default.
+
+        Returns:
+            A matplotlib figure. `figure["x"]` is the table of the effect of `x`.
+
+        Examples:
+            >>> fit.conditional_effects("Days", points=True)["Days"]
         """
         from brmspy.inference import conditional_tables
         from brmspy.plots import conditional_plot
@@ -128,7 +149,14 @@ class PlotMethods(FitBase):
         return _opened(conditional_plot(self.posterior.model, found, note, points))
 
     def plot_ranef(self, groups: Names = None, pars: Names = None, prob: float = 0.95) -> Plot:
-        """A caterpillar of the group effects: a panel for each coefficient of each grouping factor."""
+        """Plot the group effects in order, with a panel for each coefficient of each grouping factor.
+
+        Returns:
+            A matplotlib figure, whose `.table` has a row for each level's effect.
+
+        Examples:
+            >>> fit.plot_ranef("Subject", pars="Days")
+        """
         from brmspy.plots import caterpillar_plot
 
         return _opened(caterpillar_plot(self.posterior, groups, pars, prob))
@@ -141,7 +169,18 @@ class PlotMethods(FitBase):
         prob: float = 0.95,
         ndraws: int | None = None,
     ) -> Plot:
-        """Each level's raw mean and the model's estimate of it; by default for the first grouping factor."""
+        """Plot each level's raw mean beside the model's estimate of it.
+
+        Args:
+            group: The grouping factor. By default the first.
+            ndraws: How many draws to use. By default all, or fewer if there are very many levels.
+
+        Returns:
+            A matplotlib figure, whose `.table` has a row for each level.
+
+        Examples:
+            >>> fit.plot_shrinkage("Subject").table
+        """
         from brmspy.plots import shrinkage_plot
 
         return _opened(shrinkage_plot(self.posterior, group, resp, prob, ndraws))
@@ -154,14 +193,19 @@ class PlotMethods(FitBase):
         resp: str | None = None,
         prob: float = 0.95,
     ) -> Plot:
-        """Binned predicted probabilities against observed proportions; for other responses, means.
+        """Plot binned predictions against what was observed: proportions, or for other responses, means.
 
         Args:
             cv: The held-out predictions to show beside those in sample: `"loo"`, `"kfold"`, a result of this
                 fit's `kfold`, or None.
             bins: A number of bins of about equal size, or their edges.
-            resp: Which response, if there are several.
             prob: The confidence of the intervals.
+
+        Returns:
+            A matplotlib figure, whose `.table` holds the bins.
+
+        Examples:
+            >>> fit.plot_calibration(bins=5)
         """
         from brmspy.api.criteria import kfold
         from brmspy.criteria import KFold
@@ -192,7 +236,19 @@ def _opened(figure: Plot) -> Plot:
 
 
 def plot(x: Any, *args: Any, **options: Any) -> Plot:
-    """A fit's traces, the Pareto k of a `loo`, a comparison's differences, or a pruning's path."""
+    """Plot a fit's traces, the Pareto k of a `loo`, a comparison's differences, or a pruning's path.
+
+    Args:
+        x: A fit from `brm`, or the result of `loo`, `loo_compare` or `prune`.
+        *args: For a fit, those of `Fit.plot`. For a pruning, `"path"` (the default) or `"estimates"`.
+        **options: The same by name; a pruning's choice is `type=`.
+
+    Returns:
+        A matplotlib figure, whose `.table` holds its numbers.
+
+    Examples:
+        >>> bp.plot(fit.loo())
+    """
     from brmspy import plots
     from brmspy.criteria import Comparison, Loo
     from brmspy.pruning import Pruning

@@ -13,12 +13,13 @@ from brmspy import prediction
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import FitBase
 from brmspy.arrays import FloatArray
+from brmspy.docstrings import documented
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.options import check_choice, check_flags, thread_count
 from brmspy.prediction import Forecast, collect, collect_by_cell, summarise_output
 
-_SHARED = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
+PREDICTION_OPTIONS = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
 _ADVICE = {
     "nsamples": "Pass ndraws=.",
     "subset": "Pass draw_ids=, which count from 0.",
@@ -28,18 +29,11 @@ _ADVICE = {
 }
 
 
+@documented(
+    *PREDICTION_OPTIONS,
+    resp="One response or a list; by default all. Several add a last axis, or a level of columns.",
+)
 class PredictionMethods(FitBase):
-    """Every method here takes these arguments.
-
-    newdata: the rows to predict; by default the fitted ones.
-    re_formula: None for all group effects, "NA" for none, or some terms, as in "~ (1 | subj)".
-    allow_new_levels: draw effects for groups that the model has not seen.
-    sample_new_levels: "gaussian" (from the fitted distribution), "uncertainty" or "old_levels".
-    resp: one response, or a list of them. Several make a last axis, or two-level columns.
-    ndraws, draw_ids: a random subset of the draws, or the ones at these positions, counted from 0.
-    seed: makes the subset, the new effects and the simulated responses repeatable.
-    """
-
     def posterior_linpred(
         self,
         newdata: Any = None,
@@ -51,7 +45,19 @@ class PredictionMethods(FitBase):
         incl_thres: bool = False,
         **options: Any,
     ) -> FloatArray:
-        """Draws x rows of the linear predictor. `transform` applies the inverse link."""
+        """Give draws of each row's linear predictor.
+
+        Args:
+            transform: Apply the inverse link.
+            incl_thres: In an ordinal model, give each threshold less the predictor, times `disc`, on a last
+                axis.
+
+        Returns:
+            An array of draws x rows.
+
+        Examples:
+            >>> fit.posterior_linpred(re_formula="NA", ndraws=100, seed=1)
+        """
         check_flags(transform=transform, incl_thres=incl_thres)
         with forecast_for(
             self.posterior_linpred, self, newdata, re_formula, allow_new_levels, options
@@ -67,14 +73,28 @@ class PredictionMethods(FitBase):
         dpar: str | None = None,
         **options: Any,
     ) -> FloatArray:
-        """Draws x rows of the response's mean; for categories, draws x rows x their probabilities."""
+        """Give draws of each row's expected response.
+
+        Returns:
+            An array of draws x rows. For a response with categories, a last axis holds their probabilities.
+
+        Examples:
+            >>> fit.posterior_epred(pd.DataFrame({"Days": [0, 9]}), re_formula="NA")
+        """
         with forecast_for(self.posterior_epred, self, newdata, re_formula, allow_new_levels, options) as rows:
             return collect_by_cell(rows, prediction.expected(rows, dpar))
 
     def posterior_predict(
         self, newdata: Any = None, re_formula: Any = None, allow_new_levels: bool = False, **options: Any
     ) -> np.ndarray:
-        """Draws x rows of new responses. Categories count from 1, unless their labels are whole numbers."""
+        """Simulate a new response for each row, from each draw.
+
+        Returns:
+            An array of draws x rows. Categories count from 1, unless their labels are whole numbers.
+
+        Examples:
+            >>> fit.posterior_predict(ndraws=100, seed=1)
+        """
         with forecast_for(
             self.posterior_predict, self, newdata, re_formula, allow_new_levels, options
         ) as rows:
@@ -89,7 +109,19 @@ class PredictionMethods(FitBase):
         combine: bool = True,
         **options: Any,
     ) -> FloatArray:
-        """Draws x rows, given the group effects. Several responses have one joint value, if `combine`."""
+        """Give draws of each row's log-likelihood, given the group effects.
+
+        Args:
+            newdata: Other rows to score, with their responses. By default the fitted ones.
+            combine: Give several responses one joint value. If False, each has its own, on a last axis.
+            resp: One response or a list. By default all.
+
+        Returns:
+            An array of draws x rows.
+
+        Examples:
+            >>> fit.log_lik().sum(axis=1)
+        """
         check_flags(combine=combine)
         with forecast_for(
             self.log_lik, self, newdata, re_formula, allow_new_levels, options, needs_response=True
@@ -109,7 +141,18 @@ class PredictionMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         **options: Any,
     ) -> Any:
-        """A table of `posterior_epred`, or with `scale="linear"` of `posterior_linpred`."""
+        """Estimate each row's expected response. This summarises `posterior_epred`.
+
+        Args:
+            scale: `"response"`, or `"linear"` to summarise `posterior_linpred`.
+
+        Returns:
+            A table with each row's `Estimate`, `Est.Error` and quantiles; for categories, of each
+            probability.
+
+        Examples:
+            >>> fit.fitted(pd.DataFrame({"Days": [0, 9]}), re_formula="NA")  # for a typical person
+        """
         check_flags(summary=summary, robust=robust)
         check_choice("scale", scale, ("response", "linear"))
         with forecast_for(self.fitted, self, newdata, re_formula, allow_new_levels, options) as rows:
@@ -127,7 +170,16 @@ class PredictionMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         **options: Any,
     ) -> Any:
-        """A table of `posterior_predict`; for categories, of their probabilities."""
+        """Predict a new observation for each row. This summarises `posterior_predict`.
+
+        Returns:
+            A table with each row's `Estimate`, `Est.Error` and quantiles; for categories, their
+            probabilities.
+
+        Examples:
+            >>> new = pd.DataFrame({"Days": [9], "Subject": ["new"]})
+            >>> fit.predict(new, allow_new_levels=True, seed=1)
+        """
         check_flags(summary=summary, robust=robust)
         with forecast_for(self.predict, self, newdata, re_formula, allow_new_levels, options) as rows:
             return (
@@ -149,7 +201,19 @@ class PredictionMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         **options: Any,
     ) -> Any:
-        """The response less new responses, or with `method="posterior_epred"` less its mean."""
+        """Compute each row's response less its prediction.
+
+        Args:
+            newdata: Other rows, with their responses. By default the fitted ones.
+            method: `"posterior_predict"` subtracts new responses, and `"posterior_epred"` the expected one.
+            type: `"ordinary"`, or `"pearson"` to divide by the SD of the row's new responses.
+
+        Returns:
+            A table with each row's `Estimate`, `Est.Error` and quantiles.
+
+        Examples:
+            >>> fit.residuals(method="posterior_epred")["Estimate"]
+        """
         check_flags(summary=summary, robust=robust)
         with forecast_for(
             self.residuals, self, newdata, re_formula, allow_new_levels, options, needs_response=True
@@ -170,7 +234,7 @@ def forecast_for(
     needs_response: bool = False,
 ) -> Iterator[Forecast]:
     """Its chunks of rows share the fit's cores, against which BLAS's own threads would spin."""
-    refuse_extras(method, options, _SHARED, _ADVICE)
+    refuse_extras(method, options, PREDICTION_OPTIONS, _ADVICE)
     rows = prediction.forecast(
         fit.posterior, newdata, re_formula, allow_new_levels, needs_response=needs_response, **options
     )

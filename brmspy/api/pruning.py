@@ -16,6 +16,7 @@ from brmspy.api.criteria import REFIT_ADVICE, cached
 from brmspy.api.fit import Fit
 from brmspy.criteria import Criterion
 from brmspy.criteria.scored import require_data
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.posterior import Posterior
@@ -35,6 +36,7 @@ _ADVICE = {
 }
 
 
+@documented()
 def maximal(
     formula: str,
     data: pd.DataFrame,
@@ -44,17 +46,18 @@ def maximal(
     contrasts: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
 ) -> MaximalFormula:
-    """The formula with a slope for each term that varies within a group with replication.
-
-    The result is text that `brm` takes. What was left out, and why, is in a warning and in `.left_out`.
+    """Write the formula with a slope for each term that varies within a group, with replication.
 
     Args:
         formula: The population-level part, such as `"log(rt) ~ a * b"`.
-        data: As for `brm`.
         groups: The grouping factors, such as `["subj", "item"]`. By default, those of the formula.
         family: Matters where there is no residual SD: counts need no replication.
-        contrasts: As for `brm`.
-        functions: As for `brm`.
+
+    Returns:
+        Text that `brm` takes. What was left out, and why, is in a warning and in `.left_out`.
+
+    Examples:
+        >>> bp.maximal("Reaction ~ Days", sleep, groups="Subject")
     """
     found = write_maximal(formula, data, groups, family, contrasts, functions)
     if found.omissions:
@@ -62,6 +65,7 @@ def maximal(
     return found
 
 
+@documented()
 def prune(
     fit: Fit,
     keep: str | Iterable[str] | None = None,
@@ -87,9 +91,15 @@ def prune(
         K: The number of folds for `"kfold"`; 10 by default.
         seed: For the candidates and the folds. By default the fit's.
         cores: How many to use. By default as for the fit.
-        executor: Runs the candidates' fits, as for `kfold`.
         file: Keep the result here until something that affects it changes. An interrupted run resumes.
         progress: Show progress bars. By default as for the fit.
+
+    Returns:
+        A `Pruning`, with the final `.formula` and `.fit`, and each decision in `.steps`.
+
+    Examples:
+        >>> pruned = bp.prune(fit, keep="Days | Subject")
+        >>> pruned.formula, pruned.steps
     """
     refuse_extras(prune, lacking, advice=_ADVICE)
     _check(fit, criterion, K)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from brmspy.api.base import FitBase
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.posterior import extractors
 from brmspy.posterior.diagnostics import Diagnostics, diagnose
@@ -24,10 +25,11 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 
+@documented()
 class SummaryMethods(FitBase):
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        """Divergences, R-hat and ESS, and any `problems` in plain words."""
+        """Divergences, R-hat and ESS; any `problems` in plain words; and `notes`, as on several modes."""
         return diagnose(self.posterior)
 
     def summary(
@@ -40,13 +42,17 @@ class SummaryMethods(FitBase):
         robust: bool = False,
         digits: int | None = None,
     ) -> Summary:
-        """brms's summary, as in `fit.summary(prob=0.89, interval="hdi").fixed`.
+        """Summarise the parameters, as brms does.
 
-        prob: the probability of each interval.
-        interval: "eti" for equal tails, or "hdi" for the shortest interval.
-        point: "mean", "median" or "mode". `robust=True` is brms's name for the median.
-        priors: print the priors too.
-        digits: the decimals to print. By default two, or more where small effects need them.
+        Args:
+            priors: Print the priors too.
+            robust: brms's name for `point="median"`.
+
+        Returns:
+            A `Summary` to print, with tables such as `.fixed`, `.random[group]` and `.spec_pars`.
+
+        Examples:
+            >>> fit.summary(prob=0.89, interval="hdi").fixed
         """
         check_flags(priors=priors, robust=robust)
         if robust and point == "mode":
@@ -63,7 +69,14 @@ class SummaryMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         pars: Names = None,
     ) -> pd.DataFrame:
-        """The population-level coefficients; with `summary=False`, their draws."""
+        """Give the population-level coefficients.
+
+        Returns:
+            A table with each coefficient's `Estimate`, `Est.Error` and quantiles.
+
+        Examples:
+            >>> fit.fixef().loc["Days", "Estimate"]
+        """
         return extractors.fixed_effects(self.posterior, TableOptions(summary, robust, probs), pars)
 
     def ranef(
@@ -74,7 +87,15 @@ class SummaryMethods(FitBase):
         pars: Names = None,
         groups: Names = None,
     ) -> Tables:
-        """The group effects: `ranef()["subj"]["Intercept"]` has a row for each level."""
+        """Give the group effects: how far each level lies from the population.
+
+        Returns:
+            A dict with a table for each grouping factor. It has a row for each level, and under each
+            coefficient the columns of `fixef`.
+
+        Examples:
+            >>> fit.ranef()["Subject"]["Days"]
+        """
         return extractors.random_effects(self.posterior, TableOptions(summary, robust, probs), pars, groups)
 
     def coef(
@@ -84,19 +105,41 @@ class SummaryMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         groups: Names = None,
     ) -> Tables:
-        """Each level's coefficients: the population's plus its own effects, laid out as in `ranef`."""
+        """Give each level's coefficients: the population's plus its own effects.
+
+        Returns:
+            Tables laid out as in `ranef`.
+
+        Examples:
+            >>> fit.coef()["Subject"]["Days"]
+        """
         return extractors.group_coefficients(self.posterior, TableOptions(summary, robust, probs), groups)
 
     def VarCorr(
         self, summary: bool = True, robust: bool = False, probs: Sequence[float] = DEFAULT_PROBS
     ) -> Tables:
-        """By group, and for `residual__`: `sd`, and where effects are correlated, `cor` and `cov`."""
+        """Give the SDs and correlations of the group effects, and any residual SD.
+
+        Returns:
+            A dict by grouping factor and `"residual__"`. Each has the table `"sd"`, and where effects are
+            correlated, `"cor"` and `"cov"`.
+
+        Examples:
+            >>> fit.VarCorr()["Subject"]["sd"]
+        """
         return extractors.variance_components(self.posterior, TableOptions(summary, robust, probs))
 
     def prior_summary(self, all: bool = True) -> pd.DataFrame:
-        """The priors that were used, as in `fit.prior_summary(all=False)`.
+        """List the priors that were used.
 
-        all: if False, leave out the rows that are flat or only inherit the prior of a wider row.
+        Args:
+            all: If False, leave out the rows that are flat or only inherit the prior of a wider row.
+
+        Returns:
+            A table laid out as in `get_prior`.
+
+        Examples:
+            >>> fit.prior_summary(all=False)
         """
         priors = self.posterior.model.priors
         if not check_flag("all", all):
@@ -105,11 +148,26 @@ class SummaryMethods(FitBase):
         return PriorFrame.of(priors)
 
     def variables(self) -> list[str]:
-        """The names of the columns of `as_draws_df` that hold draws."""
+        """List the variables that have draws.
+
+        Returns:
+            Their names, as in the columns of `as_draws_df`.
+
+        Examples:
+            >>> fit.variables()
+        """
         return list(draws_columns(self.posterior))
 
     def as_draws_df(self, variable: str | Collection[str] | None = None, regex: bool = False) -> pd.DataFrame:
-        """A row for each draw, with brms's column names and `.chain`, `.iteration` and `.draw`."""
+        """Give the draws, by default of every variable.
+
+        Returns:
+            A table with a row for each draw. Its columns are the variables, `.chain`, `.iteration` and
+            `.draw`.
+
+        Examples:
+            >>> (fit.as_draws_df()["b_Days"] > 10).mean()
+        """
         return draws_table(self.posterior, variable, regex)
 
     def posterior_summary(
@@ -120,20 +178,39 @@ class SummaryMethods(FitBase):
         probs: Sequence[float] = DEFAULT_PROBS,
         robust: bool = False,
     ) -> pd.DataFrame:
-        """An estimate, its error and quantiles for each variable of `as_draws_df`."""
+        """Summarise the draws, by default of every variable.
+
+        Returns:
+            A table with each variable's `Estimate`, `Est.Error` and quantiles.
+
+        Examples:
+            >>> fit.posterior_summary("^sd_", regex=True)
+        """
         check_flags(robust=robust)
         draws = self.as_draws_df(variable, regex).drop(columns=[".chain", ".iteration", ".draw"])
         return estimate_table(draws.to_numpy(), draws.columns, probs, robust)
 
     @cached_property
     def idata(self) -> DataTree:
-        """The draws as ArviZ's DataTree. `to_arviz` adds the groups that have a value for every row."""
+        """The draws for ArviZ: a DataTree, or an InferenceData before ArviZ 1.0. `to_arviz` can add more."""
         return self.to_arviz()
 
     def to_arviz(
         self, log_likelihood: bool = False, posterior_predictive: bool = False, seed: int | None = None
     ) -> DataTree:
-        """A new DataTree. ArviZ's `loo` needs `log_likelihood`; its checks need `posterior_predictive`."""
+        """Convert the fit for ArviZ, if you wish with the groups that have a value for each draw and row.
+
+        Args:
+            log_likelihood: Add each row's log-likelihood, which ArviZ's `loo` needs.
+            posterior_predictive: Add simulated responses, which its predictive checks need.
+            seed: For the simulated responses. By default the fit's.
+
+        Returns:
+            A new DataTree, or an InferenceData before ArviZ 1.0.
+
+        Examples:
+            >>> fit.to_arviz(log_likelihood=True).log_likelihood
+        """
         check_flags(log_likelihood=log_likelihood, posterior_predictive=posterior_predictive)
         by_row = {}
         if log_likelihood:

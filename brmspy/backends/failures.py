@@ -4,7 +4,14 @@ from brmspy.errors import BrmspyError
 
 
 class SamplingError(BrmspyError):
-    """The engine stopped without draws."""
+    """The engine stopped without draws. The message says why.
+
+    Examples:
+        >>> try:
+        ...     fit.update(chains=1)
+        ... except bp.SamplingError as error:
+        ...     print(error)
+    """
 
 
 class BuildError(SamplingError):

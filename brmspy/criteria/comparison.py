@@ -25,6 +25,8 @@ _TITLES = {"loo": "LOO", "waic": "WAIC", "dic": "DIC", "kfold": "k-fold cross-va
 @storable("comparison")
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Displayable, Saveable):
+    """The result of `loo_compare`, or of a criterion of several fits."""
+
     criteria: Mapping[str, Criterion]
     """Each model's own result, in the order given, without any Jacobian."""
     pointwise: pd.DataFrame

@@ -28,6 +28,8 @@ from brmspy.storage import Checkpoint, storable
 @storable("kfold")
 @dataclass(frozen=True, eq=False, repr=False)
 class KFold(Criterion):
+    """The result of `kfold`. Higher `elpd` is better."""
+
     name = "kfold"
     ic_name = "kfoldic"
 
@@ -57,7 +59,17 @@ class KFold(Criterion):
         return "refits" * bool(self.refit_problems)
 
     def fitted(self, resp: str | None = None) -> pd.Series | pd.DataFrame:
-        """Each row's expected value, or category probabilities, under the fit that did not see it."""
+        """Give each row's expected response under the fit that did not see it.
+
+        Args:
+            resp: Which response, if there are several.
+
+        Returns:
+            A Series; or for a response with categories, a table of their probabilities.
+
+        Examples:
+            >>> fit.kfold(K=3).fitted()
+        """
         for label, values in self.expected.items():
             if resp in (label, response_name(label)) or (resp is None and len(self.expected) == 1):
                 return values.copy()

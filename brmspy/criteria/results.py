@@ -116,6 +116,8 @@ def shared_fields(
 @storable("loo")
 @dataclass(frozen=True, eq=False, repr=False)
 class Loo(Criterion):
+    """The result of `loo`. Higher `elpd` is better."""
+
     name = "loo"
     ic_name = "looic"
 

@@ -18,7 +18,20 @@ _OTHER_NAMES = {
 
 
 def brmsfamily(family: str, link: str | None = None, **links: str) -> Family:
-    """The family of this name, with `link` for mu, and `link_sigma=` and so on for the others."""
+    """Choose a family by its name, with its links.
+
+    Args:
+        family: A name, such as `"lognormal"` or `"bernoulli"`.
+        link: The link of `mu`, which has the main formula. By default the family's usual one.
+        **links: The links of its other parameters, as in `link_sigma="softplus"`. Each applies only if that
+            parameter has a formula.
+
+    Returns:
+        A family for `family=`.
+
+    Examples:
+        >>> bp.brmsfamily("student", link_sigma="softplus")
+    """
     name = str(family).strip().lower()
     name = _OTHER_NAMES.get(name, name)
     if name not in DISTRIBUTIONS:
@@ -75,10 +88,15 @@ def _constructor(name: str, default_link: str | None = None) -> Constructor:
     def construct(link: str | None = None, **links: str) -> Family:
         return brmsfamily(name, default_link if link is None else link, **links)
 
-    dpars = DISTRIBUTIONS[name.lower()].dpars
+    links = "".join(
+        f"    {'link' if dpar.name == 'mu' else 'link_' + dpar.name}: One of {', '.join(dpar.links)}.\n"
+        for dpar in DISTRIBUTIONS[name.lower()].dpars
+    )
     construct.__name__ = construct.__qualname__ = name
-    construct.__doc__ = f"The {name} family, by default {construct()!r}. Its links:\n\n" + "\n".join(
-        f"{'link' if dpar.name == 'mu' else 'link_' + dpar.name}: {', '.join(dpar.links)}" for dpar in dpars
+    construct.__doc__ = (
+        f"The {name} family, by default {construct()!r}.\n\nArgs:\n{links}\n"
+        "Returns:\n    A family for `family=`.\n\n"
+        f'Examples:\n    >>> family = bp.{name}(link="{construct().links[0]}")'
     )
     return construct
 

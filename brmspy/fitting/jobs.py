@@ -24,7 +24,14 @@ _job_cores: ContextVar[int | None] = ContextVar("job_cores", default=None)
 
 
 class JobError(BrmspyError):
-    """Some jobs failed twice. `results` holds the finished ones and `failures` the others' errors."""
+    """Some jobs failed twice. `results` holds the finished ones and `failures` the others' errors.
+
+    Examples:
+        >>> try:
+        ...     fit.kfold(K=3)
+        ... except bp.JobError as error:
+        ...     print(error.failures)
+    """
 
     results: Mapping[Any, Any]
     failures: Mapping[Any, BaseException]

@@ -26,6 +26,8 @@ _STATISTICS = ("Estimate", "Est.Error", "CI.Lower", "CI.Upper", "Evid.Ratio", "P
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hypotheses(Displayable):
+    """The result of `hypothesis`."""
+
     table: pd.DataFrame
     draws: FloatArray
     """Draws x rows of the table: the left side less the right."""
@@ -47,6 +49,14 @@ class Hypotheses(Displayable):
         return pd.Series(tail_probability(self.draws), self.table.index, name="Tail.Prob")
 
     def to_frame(self) -> pd.DataFrame:
+        """Give the results as a DataFrame.
+
+        Returns:
+            A copy of `.table`.
+
+        Examples:
+            >>> fit.hypothesis("Days > 5").to_frame()
+        """
         return self.table.copy()
 
     def __getitem__(self, column: Any) -> Any:

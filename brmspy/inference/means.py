@@ -19,6 +19,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.columns import match_name
 from brmspy.design.factors import label_of
 from brmspy.display import Block, Displayable, Fields, Table
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditional_effects import short
 from brmspy.inference.hypotheses import tail_probability
@@ -36,8 +37,14 @@ from brmspy.posterior.options import Names, check_flags, listed
 from brmspy.prediction.tables import check_output_size
 
 
+@documented(
+    by="Compare within each combination of these columns; by default, of `emmeans`'s. `[]` means none.",
+    ratio="Divide in place of subtracting. Every draw must be positive.",
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalMeans(Displayable):
+    """The result of `emmeans` or `emtrends`, or contrasts of one. `.table` is its default `summary`."""
+
     grid: pd.DataFrame
     """What each row is about."""
     draws: FloatArray
@@ -56,7 +63,15 @@ class MarginalMeans(Displayable):
         return self.summary()
 
     def summary(self, prob: float = 0.95, interval: Interval = "eti", point: Point = "mean") -> pd.DataFrame:
-        """Contrasts and slopes also get the probability of being positive, and the two-sided tail's."""
+        """Summarise each row's draws.
+
+        Returns:
+            A table of estimates, errors and limits. Contrasts and slopes also get `P(>0)`, or for ratios
+            `P(>1)`, and the two-sided `Tail.Prob`.
+
+        Examples:
+            >>> means.summary(prob=0.9, interval="hdi")
+        """
         bounds = interval_bounds(self.draws, prob, interval)
         names = estimate_names(tails(prob))
         if interval == "hdi":
@@ -73,9 +88,25 @@ class MarginalMeans(Displayable):
         )
 
     def to_frame(self) -> pd.DataFrame:
+        """Give the results as a DataFrame.
+
+        Returns:
+            A copy of `.table`.
+
+        Examples:
+            >>> means.to_frame()
+        """
         return self.table.copy()
 
     def as_draws_df(self) -> pd.DataFrame:
+        """Give the draws.
+
+        Returns:
+            A table with a row for each draw, and a column for each row of `.table`.
+
+        Examples:
+            >>> means.as_draws_df()
+        """
         return pd.DataFrame(self.draws, columns=_labels(self.grid), copy=True)
 
     def __getitem__(self, column: Any) -> Any:
@@ -98,7 +129,17 @@ class MarginalMeans(Displayable):
         ]
 
     def pairs(self, *, by: Names = None, reverse: bool = False, ratio: bool = False) -> MarginalMeans:
-        """Each row less each later one, or with `reverse` each earlier one."""
+        """Compare every pair of rows: each row less each later one.
+
+        Args:
+            reverse: Take each row less each earlier one.
+
+        Returns:
+            A `MarginalMeans` of the contrasts.
+
+        Examples:
+            >>> means.pairs(reverse=True)
+        """
         check_flags(reverse=reverse)
         return self.contrast("revpairwise" if reverse else "pairwise", by=by, ratio=ratio)
 
@@ -111,12 +152,22 @@ class MarginalMeans(Displayable):
         interaction: bool = False,
         ratio: bool = False,
     ) -> MarginalMeans:
-        """Weighted sums of the rows, within each combination of `by`; `by=[]` takes all rows together.
+        """Compare the rows by weighted sums.
 
-        method: "pairwise", "revpairwise", "consec", "trt.vs.ctrl" (against `ref`), "eff", "del.eff", "poly",
-            or a dict from labels to weights.
-        interaction: contrast each factor in turn, which gives differences of differences.
-        ratio: divide and do not subtract.
+        Args:
+            method: `"eff"` compares each row with the mean of all, `"del.eff"` with the mean of the others,
+                `"consec"` with the row before, and `"trt.vs.ctrl"` with `ref`. `"pairwise"` and
+                `"revpairwise"` compare every pair, and `"poly"` gives trends. A dict gives your own weights
+                by label.
+            ref: The control level of `"trt.vs.ctrl"`. By default the first.
+            interaction: Contrast each factor in turn, which gives differences of differences.
+
+        Returns:
+            A `MarginalMeans` of the contrasts.
+
+        Examples:
+            >>> means.contrast("consec")
+            >>> means.contrast({"last - others": [-0.5, -0.5, 1]})
         """
         check_flags(interaction=interaction, ratio=ratio)
         within = self.by if by is None else tuple(map(self._column, listed(by)))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import gammaln, log_ndtr
 
 from brmspy.arrays import FloatArray
+from brmspy.docstrings import documented
 from brmspy.families.special import log_choose, log_normal_density
 from brmspy.likelihood.covariance import Covariance, Gradient, average_information, trace_terms
 from brmspy.likelihood.estimates import Estimates
@@ -232,7 +233,20 @@ class Laplace:
 
 
 class LaplaceProblem:
-    """One data set, from which any structure of its group effects can be fitted."""
+    """One data set of counts, from which any structure of its group effects can be fitted.
+
+    Args:
+        fixed: Rows x the population-level columns, with any intercept.
+        effects: An `Effects` for each grouping factor.
+        response: `PoissonResponse(counts, weights)` or `BinomialResponse(successes, trials, weights, link)`,
+            from `brmspy.likelihood.generalised`.
+        offset: Added to each row's linear predictor.
+
+    Examples:
+        >>> from brmspy.likelihood.generalised import PoissonResponse
+        >>> counts = PoissonResponse(sleep["Reaction"].round().to_numpy(), np.ones(len(sleep)))
+        >>> LaplaceProblem(columns, [by_subject], counts)
+    """
 
     def __init__(
         self,
@@ -245,10 +259,21 @@ class LaplaceProblem:
         weights = response.terms(response.rough_predictor()).weights
         self.columns = OrthonormalDesign(fixed, effects, (weights > 0).astype(float), weights)
 
+    @documented()
     def fit(
         self, structure: Structure | None = None, *, start: Estimates | None = None, thorough: bool = True
     ) -> LaplaceEstimates:
-        """As `LinearProblem.fit`."""
+        """Fit one structure of the group effects, by the Laplace approximation.
+
+        Returns:
+            Estimates, with `.coefficients`, their `.covariance`, `.deviance` and `.converged`.
+
+        Examples:
+            >>> from brmspy.likelihood.generalised import BinomialResponse
+            >>> slow, ones = (sleep["Reaction"] > 300).to_numpy(float), np.ones(len(sleep))
+            >>> response = BinomialResponse(slow, ones, ones, "logit")
+            >>> LaplaceProblem(columns, [by_subject], response).fit([[[0]]]).coefficients
+        """
         submodel = Submodel(self.columns.effect_triangles, structure)
         chosen = submodel.working_effects(self.columns.effects)
         objective = LaplaceDeviance(MixedDesign(self.columns.fixed, chosen), self.response, self.offset)

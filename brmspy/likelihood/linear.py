@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from brmspy.arrays import FloatArray
+from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.likelihood.covariance import Covariance, Gradient, average_information, trace_terms
 from brmspy.likelihood.estimates import Estimates
@@ -135,8 +136,16 @@ class Satterthwaite:
 class LinearProblem:
     """The cross-products of one data set, from which any structure of its group effects can be fitted.
 
-    A row of weight `w` counts as `w` rows; a row of precision `p` has residual variance `sigma^2 / p`.
-    `log_jacobian` is added to the log-likelihood, for a `y` that is a transform of the response.
+    Args:
+        fixed: Rows x the population-level columns, with any intercept.
+        effects: An `Effects` for each grouping factor.
+        y: The response.
+        weights: A row of weight `w` counts as `w` rows.
+        precisions: A row of precision `p` has residual variance `sigma^2 / p`.
+        log_jacobian: Added to the log-likelihood, for a `y` that is a transform of the response.
+
+    Examples:
+        >>> LinearProblem(columns, [by_subject], sleep["Reaction"].to_numpy()).fit().coefficients
     """
 
     def __init__(
@@ -165,7 +174,17 @@ class LinearProblem:
         self._set_response(y)
 
     def with_response(self, y: FloatArray) -> LinearProblem:
-        """The same design and cross-products with another response, as a simulation needs."""
+        """Change the response and keep the design's cross-products, as a simulation needs.
+
+        Args:
+            y: The new response.
+
+        Returns:
+            A new problem. The old one is unchanged.
+
+        Examples:
+            >>> problem.with_response(np.log(sleep["Reaction"].to_numpy())).fit().coefficients
+        """
         problem = copy(self)
         problem._set_response(y)
         return problem
@@ -184,6 +203,7 @@ class LinearProblem:
         self.fixed_score = (weighted @ self.rows.fixed)[:, None]
         self.effect_scores = self.rows.layout.split(self.rows.effect_scores(weighted[:, None]))
 
+    @documented()
     def fit(
         self,
         structure: Structure | None = None,
@@ -192,10 +212,17 @@ class LinearProblem:
         start: Estimates | None = None,
         thorough: bool = True,
     ) -> LinearEstimates:
-        """Fit one structure; by default, every column of every factor with all correlations.
+        """Fit one structure of the group effects.
 
-        `start` is any fit of the same factors and columns. `thorough` tries further starts where the
-        likelihood may have several peaks.
+        Args:
+            reml: Use REML in place of maximum likelihood.
+
+        Returns:
+            Estimates, with `.coefficients`, their `.covariance`, `.sigma`, `.deviance` and `.converged`.
+
+        Examples:
+            >>> full = problem.fit()
+            >>> problem.fit([[[0], [1]]], start=full).deviance - full.deviance  # without the correlation
         """
         submodel = Submodel(self.columns.effect_triangles, structure)
         objective = self._objective(submodel, reml)

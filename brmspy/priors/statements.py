@@ -81,10 +81,27 @@ def set_prior(
     ub: Bound | Sequence[Bound] = None,
     **unknown: Any,
 ) -> Priors:
-    """State a prior, such as `set_prior("normal(0, 1)", class_="b", coef="x")`.
+    """State a prior. `get_prior` lists a model's classes, coefficients and groups.
 
-    `get_prior` lists a model's classes, coefficients and groups. `lb` and `ub` truncate the prior.
-    An argument may be a list, which states one prior for each element. Priors add with `+`.
+    Any argument may be a list, which states one prior for each element.
+
+    Args:
+        prior: A distribution as Stan writes it, such as `"normal(0, 1)"`.
+        class_: The kind of parameter, such as `"b"` (coefficients), `"Intercept"`, `"sd"`, `"cor"` or
+            `"sigma"`.
+        coef: One coefficient. By default the whole class.
+        group: One grouping factor, for a class such as `"sd"` or `"cor"`.
+        resp: The response, in a model of several.
+        dpar: The parameter whose formula is meant, such as `"sigma"`. By default the main formula.
+        lb: A lower bound, at which the prior is truncated.
+        ub: An upper bound, likewise.
+
+    Returns:
+        Priors for `brm`'s `prior=`. Join several with `+`.
+
+    Examples:
+        >>> priors = bp.set_prior("normal(0, 20)", coef="Days") + bp.set_prior("lkj(2)", class_="cor")
+        >>> bp.get_prior("Reaction ~ Days + (Days | Subject)", sleep, prior=priors)
     """
     class_ = unknown.pop("class", class_)
     if unknown:

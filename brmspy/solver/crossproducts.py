@@ -113,13 +113,34 @@ class EffectLayout:
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """One grouping factor: each row's level, and the columns whose coefficients vary by level."""
+    """One grouping factor, as arrays.
+
+    Args:
+        index: Each row's level, counted from 0.
+        matrix: Rows x the columns whose coefficients vary by level.
+        n_levels: The number of levels.
+
+    Examples:
+        >>> index, subjects = pd.factorize(sleep["Subject"])
+        >>> Effects(index, np.ones((len(sleep), 1)), len(subjects))  # (1 | Subject)
+    """
 
     index: IntArray
     matrix: FloatArray
     n_levels: int
 
     def take(self, rows: IntArray) -> Effects:
+        """Select rows.
+
+        Args:
+            rows: Their positions.
+
+        Returns:
+            The factor at those rows, still with all its levels.
+
+        Examples:
+            >>> by_subject.take(np.arange(90))
+        """
         return Effects(self.index[rows], self.matrix[rows], self.n_levels)
 
 

@@ -30,7 +30,17 @@ class Saveable:
     """Gives a result that is `storable` its `save`."""
 
     def save(self, path: FileName) -> Path:
-        """Write this to a file that `brmspy.load` opens, and return the file's path."""
+        """Write this result to a file that `load` opens.
+
+        Args:
+            path: A name with no suffix gets `.brmspy`. A file that is there is replaced, if it is brmspy's.
+
+        Returns:
+            The file's path.
+
+        Examples:
+            >>> fit.save("fits/sleep")
+        """
         return save(self, path)
 
 

@@ -59,5 +59,6 @@ def test_an_update_with_a_column_that_came_later_names_newdata():
 
 
 def test_a_function_of_a_fit_has_the_name_and_the_help_of_its_method():
-    assert (bp.fixef.__name__, bp.fixef.__doc__) == ("fixef", bp.Fit.fixef.__doc__)
+    assert bp.fixef.__name__ == "fixef"
+    assert bp.fixef.__doc__.splitlines()[0] == bp.Fit.fixef.__doc__.splitlines()[0]
     assert bp.fixef(FIT, pars="x").equals(FIT.fixef(pars="x"))
