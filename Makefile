@@ -4,11 +4,17 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 OWN_CMDSTAN := $(CURDIR)/.tools/cmdstan/bin/cmdstan
 PYTEST_ARGS ?=
+# Slow even without sampling.
+SLOW_TESTS := acceptance fitting/test_run_jobs.py stan/test_likelihood_statements.py test_notebooks.py test_packaging.py
 
-.PHONY: example test test-windows lint format docs cmdstan
+.PHONY: example quick test test-windows lint format docs cmdstan
 
 example: .venv/.examples
 	$(BIN)/python examples/quickstart.py
+
+quick: .venv/.dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -p tests.quick -m "not cmdstan" \
+		$(addprefix --ignore tests/,$(SLOW_TESTS)) $(PYTEST_ARGS)
 
 test: .venv/.dev cmdstan
 	if [ -f "$(OWN_CMDSTAN)/makefile" ]; then export CMDSTAN="$${CMDSTAN:-$(OWN_CMDSTAN)}"; fi; \

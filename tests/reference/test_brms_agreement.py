@@ -8,6 +8,7 @@ import brmspy as bp
 from tests.monte_carlo import assert_mixes
 from tests.shared import BRMS_CASES, read_data
 
+QUICK = ("sleep_correlated", "wine_ordinal")
 SLOW_GRADIENTS = ("verbagg", "kb07_maximal", "lexdec_exgaussian", "bluetit_multivariate")
 
 
@@ -41,7 +42,9 @@ def assert_agrees(fit, name):
         assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=1.5)
 
 
-@pytest.mark.parametrize("name", BRMS_CASES.names)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.quick] * (name in QUICK)) for name in BRMS_CASES.names]
+)
 def test_the_default_agrees_with_brms(name):
     fit = fit_case(name)
     assert_agrees(fit, name)

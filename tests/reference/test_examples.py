@@ -73,6 +73,7 @@ def test_dative_alternation():
     np.testing.assert_allclose((fit.fixef()["Estimate"] - published) / fit.fixef()["Est.Error"], 0, atol=0.5)
 
 
+@pytest.mark.quick
 def test_the_quick_start_ends_with_a_report(tmp_path, capsys):
     run("quickstart.py", tmp_path / "report.html")
     assert "sd(Days)" in capsys.readouterr().out
