@@ -74,10 +74,10 @@ brms_cases <- list(
     more = list("sigma ~ Days + (1 |p| Subject)")
   ),
   case("lung_censored", "survival/cancer", "time | cens(2 - status) ~ age + sex + (1 | inst)", "weibull",
-    factors = list("sex")
+    factors = list("sex"), init = 0 # From its random starts, brms does not converge.
   ),
   case("penguins_rescor", "palmerpenguins/penguins", "mvbind(bill_length_mm, bill_depth_mm) ~ species + sex",
-    rescor = TRUE
+    rescor = TRUE, scored_draws = 1000 # brms computes this likelihood a draw and a row at a time.
   )
 )
 
@@ -89,11 +89,12 @@ brms_figures <- function(case) {
   family <- brms::brmsfamily(case$family)
   fit <- brms::brm(formula, data, family,
     chains = 4, warmup = 1000, iter = 5000, control = list(adapt_delta = 0.95),
-    seed = 1, backend = "cmdstanr", refresh = 0
+    init = case$init, seed = 1, backend = "cmdstanr", refresh = 0
   )
   names <- grep("^(r_|Intercept|lprior|lp__|disc)", brms::variables(fit), value = TRUE, invert = TRUE)
   describe <- function(name) {
     draws <- posterior::extract_variable_matrix(fit, name)
+    stopifnot(posterior::rhat(draws) < 1.01)
     list(
       mean = mean(draws), sd = sd(draws), q2.5 = quantile(draws, 0.025), q97.5 = quantile(draws, 0.975),
       mcse_mean = posterior::mcse_mean(draws), ess_bulk = posterior::ess_bulk(draws), rhat = posterior::rhat(draws)
@@ -101,13 +102,13 @@ brms_figures <- function(case) {
   }
   scores <- function(result) list(elpd = result$estimates[1, 1], se = result$estimates[1, 2], p = result$estimates[2, 1])
   priors <- as.data.frame(brms::default_prior(formula, data, family))
-  loo <- brms::loo(fit)
+  loo <- brms::loo(fit, ndraws = case$scored_draws)
   c(case, list(
     brms = format(packageVersion("brms")), rows = nobs(fit), draws = brms::ndraws(fit),
     divergences = sum(brms::nuts_params(fit, pars = "divergent__")$Value),
     priors = data.frame(priors[nzchar(priors$prior), c("prior", "class", "dpar", "resp")], row.names = NULL),
     loo = c(scores(loo), high_k = sum(loo::pareto_k_values(loo) > 0.7)),
-    waic = scores(brms::waic(fit)),
+    waic = scores(brms::waic(fit, ndraws = case$scored_draws)),
     parameters = sapply(names, describe, simplify = FALSE)
   ))
 }
