@@ -23,7 +23,8 @@ PRELUDE = """
 import os, sys, time
 from dataclasses import dataclass
 import numpy as np
-from brmspy.storage import reuse_or_compute, save, storable
+from brmspy.storage import reuse_or_compute, storable
+from brmspy.storage.files import save
 
 @storable("test_note")
 @dataclass(frozen=True)
