@@ -18,7 +18,7 @@ from brmspy.fitting.bridge import bridge
 from brmspy.fitting.regions import Regions, find_regions
 from brmspy.fitting.runs import Run, Runner
 from brmspy.fitting.seeds import derive_seed
-from brmspy.posterior.modes import Modes
+from brmspy.posterior.modes import NOTABLE_SHARE, Modes
 from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -28,8 +28,10 @@ if TYPE_CHECKING:
 MARGIN, MARGIN_A_DIMENSION = 20.0, 0.05
 """How far a crude estimate of a mode's log mass, such as Laplace's, may be out."""
 MOST_VISITED, MOST_WEIGHED = 8, 6
-PROBE = {"chains": 2, "warmup": 100, "draws": 100, "thin": 1, "max_treedepth": 7, "progress": False}
-"""Enough to see whether chains stay where they start."""
+PROBE = {"chains": 6, "warmup": 75, "draws": 50, "thin": 1, "max_treedepth": 7, "progress": False}
+"""Many short chains, so that some are still in a shallow mode when their warm-up ends."""
+SHALLOW = {"chains": 24, "warmup": 100, "draws": 200, "thin": 1}
+"""For a mode that full-length chains leave."""
 CHAINS = 4
 FEWEST_INSIDE = 200
 """Chains that start in a region and leave it with fewer draws than this were in no mode."""
@@ -76,7 +78,11 @@ def explore(runner: Runner, programs: Sequence[Program]) -> Exploration:
     runs = {mode: _run_within(runner, main, sources[mode], regions, mode) for mode in weighty}
     inside = {mode: regions.of(run.draws.variables) == mode for mode, run in runs.items()}
     kept = [mode for mode in runs if inside[mode].sum() >= FEWEST_INSIDE]
-    if not kept or [runs[mode] for mode in kept] == [main]:
+    if any(share > math.log(NOTABLE_SHARE) for mode, share in weighty.items() if mode not in kept):
+        return Exploration((main,), unweighed=len(weighty))
+    # Short visits can seem apart by chance, so the full runs must confirm it.
+    confirming = [main, *(runs[mode] for mode in kept)]
+    if not kept or find_regions([run.draws.variables for run in confirming], first.landmarks) is None:
         return Exploration((main,))
     return Exploration(tuple(runs[mode] for mode in kept), regions.keeping(kept))
 
@@ -114,18 +120,19 @@ def _best_visit(visits: Sequence[Run], regions: Regions, mode: int) -> Run:
     return max(visits, key=lambda run: min(np.mean(regions.of(run.draws.variables) == mode), MOSTLY_INSIDE))
 
 
-def _may_matter(visited: Exploration) -> list[int]:
-    """By a rough weighing of the visits' own draws, which spares most lesser modes a full run."""
+def _may_matter(visited: Exploration) -> dict[int, float]:
+    """A rough weighing of the visits' own draws, which spares most lesser modes a full run.
+
+    Each mode that remains has its log mass less the largest, or NaN if its draws were too few.
+    """
     counts = [visited.inside(mode, run).sum() for mode, run in enumerate(visited.runs)]
-    lows, highs = np.full(len(counts), -np.inf), np.full(len(counts), np.inf)
+    masses, reaches = np.full((2, len(counts)), np.nan)
     for mode in np.flatnonzero(np.greater_equal(counts, ROUGH_DRAWS / 5)).tolist():
-        mass, error = _log_mass(visited, mode, ROUGH_DRAWS)
-        if math.isfinite(mass):
-            reach = 4 * error if error < ROUGH_ERROR else _margin(visited.runs[mode].program)
-            lows[mode], highs[mode] = mass - reach, mass + reach
-    return [
-        mode for mode, count in enumerate(counts) if count and highs[mode] > lows.max() + math.log(NEGLIGIBLE)
-    ]
+        masses[mode], error = _log_mass(visited, mode, ROUGH_DRAWS)
+        reaches[mode] = 4 * error if error < ROUGH_ERROR else _margin(visited.runs[mode].program)
+    is_negligible = masses + reaches < np.fmax.reduce(masses - reaches) + math.log(NEGLIGIBLE)
+    shares = masses - np.fmax.reduce(masses)
+    return {mode: shares[mode] for mode, count in enumerate(counts) if count and not is_negligible[mode]}
 
 
 def _run_within(runner: Runner, main: Run, source: Run, regions: Regions, mode: int) -> Run:
@@ -141,9 +148,18 @@ def _run_within(runner: Runner, main: Run, source: Run, regions: Regions, mode: 
         seed=derive_seed(asked.seed, "mode", mode),
     )
     places = np.argwhere(inside)
-    return runner.run(
-        source.program, sampler, _parameter_values(source, places[_spaced(len(places), sampler.chains)])
-    )
+
+    def starts(chains: int) -> list[dict[str, FloatArray]]:
+        return _parameter_values(source, places[_spaced(len(places), chains)])
+
+    def stay(run: Run) -> float:
+        return float(np.mean(regions.of(run.draws.variables) == mode))
+
+    full = runner.run(source.program, sampler, starts(sampler.chains))
+    if stay(full) > MOSTLY_INSIDE / 2:
+        return full
+    short = replace(full.sampler, **SHALLOW)  # type: ignore[arg-type]
+    return max(full, runner.run_once(source.program, short, starts(short.chains)), key=stay)
 
 
 def _spaced(size: int, count: int) -> np.ndarray:
