@@ -81,8 +81,10 @@ class Estimator(ABC):
         for span, scale in zip(population.of_predictor, scales, strict=False):
             units[span] = scale
         columns = np.hstack(design.fixed) if self.penalised else np.zeros(0)
+        guesses = (units[at[0]] / _root_mean_squares(columns[:, at]).mean() for at, _ in self.penalised)
         self.penalty_sds = [
-            float(units[at[0]] / _root_mean_squares(columns[:, at]).mean()) for at, _ in self.penalised
+            under_prior(float(sd), 1, prior) if prior.is_constant else float(sd)
+            for sd, (_, prior) in zip(guesses, self.penalised, strict=True)
         ]
         priors = population.priors[self.linear]
         approximations = np.array([prior.normal_approximation() for prior in priors]).reshape(-1, 2)
@@ -237,6 +239,8 @@ class Estimator(ABC):
                     self.variance[predictor] += rows.matrix[:, k] * products
             self.covariances[i] = update_covariance(block, self.covariances[i], information, self.effects[i])
         for i, (places, prior) in enumerate(self.penalised):
+            if prior.is_constant:  # The stand-in for zero would shrink in every round, until it underflowed.
+                continue
             strength = (
                 np.linalg.eigvalsh(cross.fixed_information[np.ix_(places, places)]) * self.penalty_sds[i] ** 2
             )

@@ -50,6 +50,13 @@ def test_stan_equals_numpy_on_unmerged_rows(kind, setting, parameterization):
     assert abs(density_error(translate(model_of(kind, setting), parameterization), 0)) < 1e-4
 
 
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_a_smooth_whose_sd_is_zero_is_its_straight_line(setting):
+    flat = bp.set_prior("constant(0)", class_="sds", dpar="sigma" * (setting == "sigma"))
+    fit = bp.brm(data=repeated_rows(), **arguments("s", setting), prior=flat, chains=1, iter=60, seed=1)
+    assert np.abs(fit.as_draws_df().filter(regex="^s_").to_numpy()).max() < 1e-9
+
+
 @every_kind
 def test_merged_rows_have_one_value(kind):
     model = model_of(kind, "counts")
