@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from brmspy.arrays import FloatArray
 from brmspy.design.encoded import KINDS, EncodedTerm
-from brmspy.parameters.declarations import Arrays, Declaration
+from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars
 from brmspy.parameters.naming import Owner, ParameterClass, Section
 from brmspy.priors.scope import Parameter, Scope
 
@@ -55,7 +55,7 @@ class SpecialTerm(EncodedTerm):
         return None
 
     linear_in: ClassVar[str | None] = None
-    """The role in which its value is linear, given the others. The pilot then estimates and whitens that."""
+    """The `Scalars` or `Normals` in which its value is linear, given the others. The pilot whitens that."""
     is_linear: ClassVar[bool] = False
     """Whether its value is `columns` times that role and no more, so that rows can be rotated."""
 
@@ -123,7 +123,12 @@ class BoundTerm:
 
     @property
     def linear(self) -> Declaration | None:
-        return None if self.term.linear_in is None else self.declared[self.term.linear_in]
+        if self.term.linear_in is None and not self.term.is_linear:
+            return None
+        found = self.declared.get(self.term.linear_in or "")
+        if type(found) not in (Scalars, Normals):  # The pilot cannot keep an order or a sum.
+            raise TypeError(f"linear_in of {self.term.function}() must name one of its Scalars or Normals.")
+        return found
 
     def by_role(self, by_key: Arrays) -> dict[str, FloatArray]:
         return {role: by_key[each.key] for role, each in self.declared.items() if each.key in by_key}
