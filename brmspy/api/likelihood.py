@@ -110,12 +110,12 @@ def glmer(
     return checked_fit(model, False, None, snapshot(data))
 
 
-def rePCA(fit: Any, prob: float = 0.95) -> RePCA:
+def rePCA(fit: Any, prob: float | None = None) -> RePCA:
     """Find the principal components of each grouping factor's covariance matrix.
 
     Args:
         fit: A fit from `lmer`, `glmer` or `brm`.
-        prob: The probability of the intervals, which only a fit from `brm` has.
+        prob: The probability of the intervals, which only a fit from `brm` has. By default 0.95.
 
     Returns:
         A dict with a table for each factor: each component's SD and share of the variance.
@@ -124,9 +124,13 @@ def rePCA(fit: Any, prob: float = 0.95) -> RePCA:
         >>> bp.rePCA(reml)["Subject"]
     """
     if isinstance(fit, LikelihoodFit):
+        if prob is not None:
+            raise BrmspyError(
+                "rePCA() of a fit from lmer() or glmer() has no intervals. Leave out prob, or fit with brm()."
+            )
         return fit.rePCA()
     if isinstance(fit, FitBase):
-        return components_of_draws(fit.posterior, prob)
+        return components_of_draws(fit.posterior, 0.95 if prob is None else prob)
     raise BrmspyError(
         f"rePCA() does not apply to a {type(fit).__name__}. Pass it a fit from lmer(), glmer() or brm()."
     )

@@ -168,12 +168,14 @@ class PlotMethods(FitBase):
         resp: str | None = None,
         prob: float = 0.95,
         ndraws: int | None = None,
+        seed: int | None = None,
     ) -> Plot:
         """Plot each level's raw mean beside the model's estimate of it.
 
         Args:
             group: The grouping factor. By default the first.
             ndraws: How many draws to use. By default all, or fewer if there are very many levels.
+            seed: For the choice of those draws. By default the fit's.
 
         Returns:
             A matplotlib figure, whose `.table` has a row for each level.
@@ -183,7 +185,8 @@ class PlotMethods(FitBase):
         """
         from brmspy.plots import shrinkage_plot
 
-        return _opened(shrinkage_plot(self.posterior, group, resp, prob, ndraws))
+        seed = self.posterior.sampler.seed if seed is None else seed
+        return _opened(shrinkage_plot(self.posterior, group, resp, prob, ndraws, seed))
 
     def plot_calibration(
         self,

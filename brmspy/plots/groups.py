@@ -62,7 +62,7 @@ def caterpillar_plot(posterior: Posterior, groups: Names, pars: Names, prob: flo
 
 
 def shrinkage_plot(
-    posterior: Posterior, group: str | None, resp: str | None, prob: float, ndraws: int | None
+    posterior: Posterior, group: str | None, resp: str | None, prob: float, ndraws: int | None, seed: int
 ) -> Plot:
     """Each level's raw mean, and the model's mean over the same rows with and without the level's effects."""
     response = one_response(posterior.model, resp)
@@ -70,7 +70,7 @@ def shrinkage_plot(
     if ndraws is None:
         width = len(block.levels) * (len(response.observations.categories) or 1)
         ndraws = min(posterior.n_draws, max(200, _MOST_VALUES // width))
-    rows = forecast(posterior, resp=response.name, ndraws=ndraws, seed=posterior.sampler.seed)
+    rows = forecast(posterior, resp=response.name, ndraws=ndraws, seed=seed)
     outcome = outcome_of(rows, as_rating=True)
     parts = _shrinkage_tables(rows, outcome, block, tails(prob))
     table = pd.concat(parts, names=["category", "level"]).reset_index()

@@ -239,6 +239,7 @@ def test_a_pickled_fit_keeps_its_results_and_no_unused_column(data):
         (lambda d: bp.lmer("y ~ x + (1 | g)", d).fitted(re_formula="~ (x | g)"), "x"),
         (lambda d: bp.lmer("y ~ x", d).predict(type="link"), "scale="),
         (lambda d: bp.rePCA(d), "DataFrame"),
+        (lambda d: bp.rePCA(bp.lmer("y ~ x + (1 | g)", d), prob=0.9), "no intervals"),
     ],
 )
 def test_bad_input_names_its_cause(data, call, message):

@@ -154,6 +154,14 @@ def test_shrinkage_averages_over_each_levels_own_rows():
     assert_allclose(found["typical"], shares(fit.posterior_epred(re_formula="~ (1 | h)")).mean(axis=1))
 
 
+def test_a_seed_chooses_the_draws_of_shrinkage():
+    fit = small_fit("y ~ x + (1 | g)")
+    usual, same, other = (
+        fit.plot_shrinkage(ndraws=20, seed=seed).table for seed in (None, fit.seed, fit.seed + 1)
+    )
+    assert usual.equals(same) and not usual.equals(other)
+
+
 def test_shrinkage_follows_the_normal_closed_form():
     data = table(8, 10).sample(45, random_state=0)
     known = [
