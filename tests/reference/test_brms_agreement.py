@@ -38,8 +38,11 @@ def assert_agrees(fit, name):
         width = np.ptp(np.quantile(values, [0.025, 0.975]))
         assert width == pytest.approx(expected["q97.5"] - expected["q2.5"], rel=0.15), parameter
     if "loo" in reference and not reference["loo"]["high_k"]:
-        assert fit.loo().elpd == pytest.approx(reference["loo"]["elpd"], abs=1.5)
-        assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=1.5)
+        # An elpd's Monte Carlo variance is about p_loo over the ESS of the log-likelihood, which is about a
+        # quarter of the draws. Five errors exceed 1.5 only where p_loo is in the hundreds.
+        error = np.sqrt(4 * reference["loo"]["p"] * (1 / fit.ndraws + 1 / reference["draws"]))
+        assert fit.loo().elpd == pytest.approx(reference["loo"]["elpd"], abs=max(1.5, 5 * error))
+        assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=max(1.5, 5 * error))
 
 
 @pytest.mark.parametrize(
