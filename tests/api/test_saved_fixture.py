@@ -27,7 +27,8 @@ def unpacked(request, tmp_path_factory):
 @pytest.fixture
 def folder(unpacked, tmp_path):
     """A copy for each test, since `file=` adds criteria to the files."""
-    yield shutil.copytree(unpacked, tmp_path / "saved")
+    # Wine lacks the system call behind copytree's default, `copy2`.
+    yield shutil.copytree(unpacked, tmp_path / "saved", copy_function=shutil.copy)
     shutil.rmtree(tmp_path)
 
 
@@ -90,7 +91,7 @@ class Counting(ThreadPoolExecutor):
 
 @pytest.mark.parametrize("name", INTERRUPTED)
 def test_an_interrupted_run_resumes(folder, name):
-    other = shutil.copytree(folder, folder.with_name("other"))
+    other = shutil.copytree(folder, folder.with_name("other"), copy_function=shutil.copy)
     with Counting(1) as resumed, Counting(1) as afresh:
         INTERRUPTED[name](folder, name, executor=resumed)
         INTERRUPTED[name](other, "afresh", executor=afresh)
