@@ -73,7 +73,7 @@ def _sole_sources(model: Model, grouping: Grouping, responses: set[int]) -> Bool
     members, found = grouping.members(), []
     for predictor in (each for each in model.predictors if each.response in responses):
         matrix, weights = predictor.free_columns, model.row_weights(predictor.response)
-        if predictor.dpar == "mu" and model.responses[predictor.response].thresholds:
+        if model.has_thresholds(predictor):
             matrix = np.column_stack([np.ones(model.n_rows), matrix])
         found.append(sole_sources(matrix if weights is None else matrix * (weights > 0)[:, None], members))
     return np.logical_or.reduce(found)

@@ -76,7 +76,7 @@ def _response_faults(response: Response) -> Iterator[str]:
 def _aliasing(model: Model, position: int) -> Iterator[str]:
     predictor = model.predictors[position]
     response = model.responses[predictor.response]
-    has_constant = is_centred(predictor) or (predictor.dpar == "mu" and bool(response.thresholds))
+    has_constant = is_centred(predictor) or model.has_thresholds(predictor)
     matrix, coefs, parameters = _population_columns(model, position)
 
     def described(keep: list[bool]) -> str:

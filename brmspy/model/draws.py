@@ -176,7 +176,7 @@ def first_guess(model: Model) -> dict[str, FloatArray]:
             design = model.predictors[at].design
             if is_centred(model.predictors[at]):
                 coefficients = (level - design.offset.mean()) * np.eye(1, len(design.coefs))[0]
-            elif dpar == "mu" and response.thresholds:
+            elif model.has_thresholds(model.predictors[at]):
                 coefficients = np.zeros(len(design.coefs))
                 values[threshold_key(model, position)] += design.offset.mean()
             else:

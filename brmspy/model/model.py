@@ -101,6 +101,10 @@ class Model:
     def level_counts(self) -> dict[str, int]:
         return {block.group: len(block.levels) for block in self.blocks}
 
+    def has_thresholds(self, predictor: Predictor) -> bool:
+        """Whether it is an ordinal mean, whose thresholds stand in for an intercept."""
+        return predictor.dpar == "mu" and bool(self.responses[predictor.response].thresholds)
+
     def row_weights(self, response: int) -> FloatArray | None:
         """Responses that depend on each other share the weights that any of them has."""
         sharing = [self.responses[response]] if self.residuals.has_independent_responses else self.responses

@@ -13,7 +13,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import Model
-from brmspy.model.names import scalar_key, threshold_key
+from brmspy.model.names import threshold_key
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
 from brmspy.parameters.declarations import Arrays
@@ -49,7 +49,7 @@ class RowLikelihood:
         self.model, self.population = model, population
         self.n_predictors = n = len(model.predictors)
         self.n_inputs = n + len(population.scalar_priors)
-        self.scalar_places = {scalar_key(model, *key): place for key, place in population.scalars.items()}
+        self.scalar_places = population.scalar_places(model)
         radius = np.sqrt(max(n, 3))
         self.nodes = np.vstack([np.zeros(n), radius * np.eye(n), -radius * np.eye(n)])
         self.node_weights = np.r_[1 - n / radius**2, np.full(2 * n, 0.5 / radius**2)]

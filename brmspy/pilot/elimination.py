@@ -196,11 +196,7 @@ class _NoiseShares:
         self.blocks, self.weights = model.blocks, estimate.information
         self.starts = np.cumsum([0, *(len(block.coefs) for block in model.blocks)])
         n_sizes = self.starts[-1] + len(population.scalar_priors)
-        noises = {
-            response.predictors["mu"]: population.scalars[position, noise]
-            for position, response in enumerate(model.responses)
-            if (noise := response.family.noise or "") in response.scalars and response.observations.se is None
-        }
+        noises = population.noise_places(model)
         self.noise_places = [population.n_linear + place for place in noises.values()]
         self.table = [np.zeros((len(block.coefs), n_sizes)) for block in model.blocks]
         for block, shares in zip(model.blocks, self.table, strict=True):

@@ -337,17 +337,9 @@ class GeneralEstimator(Estimator):
     def _units(self) -> FloatArray:
         """For finite differences. One wild response can make the first guess far coarser than the noise."""
         units, population = self.scales.copy(), self.population
-        for position, response in enumerate(self.model.responses):
-            if (
-                noise := response.family.noise or ""
-            ) in response.scalars and response.observations.se is None:
-                place, mean = (
-                    population.n_linear + population.scalars[position, noise],
-                    response.predictors["mu"],
-                )
-                units[mean] = min(
-                    units[mean], 10 * float(constrain(self.values[place], population.priors[place]))
-                )
+        for mean, at in population.noise_places(self.model).items():
+            noise = constrain(self.values[population.n_linear + at], population.scalar_priors[at])
+            units[mean] = min(units[mean], 10 * float(noise))
         return units
 
     def has_settled(self) -> bool:

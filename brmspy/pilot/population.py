@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.model import Model, Predictor, Response
-from brmspy.model.names import bound_terms, is_centred, predictor_tag
+from brmspy.model.model import Model, Response
+from brmspy.model.names import bound_terms, is_centred, predictor_tag, scalar_key
 from brmspy.parameters.declarations import Normals, Scalars
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, inside, unconstrain
@@ -54,6 +54,18 @@ class Population:
     def penalised_places(self) -> list[IntArray]:
         return [self.of_key[each.key] for each in self.penalised]
 
+    def scalar_places(self, model: Model) -> dict[str, int]:
+        """`scalars`, by the keys of their declarations."""
+        return {scalar_key(model, *key): place for key, place in self.scalars.items()}
+
+    def noise_places(self, model: Model) -> dict[int, int]:
+        """By mean predictor, the scalar that alone sets its noise, counted from the first scalar."""
+        return {
+            response.predictors["mu"]: self.scalars[position, noise]
+            for position, response in enumerate(model.responses)
+            if (noise := response.family.noise or "") in response.scalars and response.observations.se is None
+        }
+
     def adopt(self, values: FloatArray, other: Population) -> FloatArray:
         """The vector of a population with other priors, whose bounds may map its scalars otherwise."""
         adopted = values.copy()
@@ -75,7 +87,7 @@ def lay_out(model: Model) -> Population:
     spans, intercepts, of_key, penalised = [], {}, {}, []
     for position, predictor in enumerate(model.predictors):
         start = len(priors)
-        if has_thresholds(model, predictor):
+        if model.has_thresholds(predictor):
             append([_threshold_shift_prior(model.responses[predictor.response])])
         if len(priors) > start or is_centred(predictor):
             intercepts[position] = start
@@ -110,10 +122,6 @@ def lay_out(model: Model) -> Population:
         gaps,
         anchors,
     )
-
-
-def has_thresholds(model: Model, predictor: Predictor) -> bool:
-    return predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
 
 
 def centred_thresholds(gaps: FloatArray, anchors: slice) -> FloatArray:

@@ -11,7 +11,6 @@ import numpy as np
 from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import Model, Response, bound_terms, identical_rows, take_rows
 from brmspy.parameters.declarations import Arrays
-from brmspy.pilot.population import has_thresholds
 from brmspy.solver.crossproducts import Effects
 
 MANY_ROWS = 5000
@@ -73,7 +72,7 @@ def row_design(model: Model, rows: IntArray | slice = slice(None), held: Arrays 
 def _fixed_columns(model: Model, position: int, rows: IntArray | slice, held: Arrays) -> FloatArray:
     predictor = model.predictors[position]
     matrix = predictor.design.matrix[rows] - predictor.design.centres
-    shift = [np.ones(len(matrix))] if has_thresholds(model, predictor) else []
+    shift = [np.ones(len(matrix))] if model.has_thresholds(predictor) else []
     terms = (each.columns(held)[rows] for each in bound_terms(model, position) if each.linear)
     return np.column_stack([*shift, matrix, *terms])
 

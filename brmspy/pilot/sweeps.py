@@ -15,7 +15,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import predictor_tag
 from brmspy.pilot.estimate import Estimate
-from brmspy.pilot.population import Population, has_thresholds
+from brmspy.pilot.population import Population
 from brmspy.pilot.rows import RowDesign, level_sums
 from brmspy.priors.density import is_bounded
 from brmspy.solver.crossproducts import Effects
@@ -99,7 +99,7 @@ class _Absorber:
         span = population.of_predictor[predictor]
         own = population.of_key[f"b_{predictor_tag(model, predictor)}"]
         ordinary = range(
-            span.start, span.start + has_thresholds(model, model.predictors[predictor]) + len(own)
+            span.start, span.start + model.has_thresholds(model.predictors[predictor]) + len(own)
         )
         self.size = population.size
         self.places = np.array([i for i in ordinary if not is_bounded(population.priors[i])], dtype=np.int64)

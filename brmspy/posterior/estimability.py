@@ -74,10 +74,6 @@ def legend_of_marks(*tables: pd.DataFrame) -> list[Block]:
     return [Paragraph(_LEGEND)] if any(PRIOR_ONLY in table for table in tables) else []
 
 
-def _has_thresholds(model: Model, predictor: Predictor) -> bool:
-    return predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
-
-
 def _spans(model: Model, position: int) -> list[tuple[BoundTerm, FloatArray]]:
     return [(each, span) for each in bound_terms(model, position) if (span := each.term.span()) is not None]
 
@@ -85,7 +81,7 @@ def _spans(model: Model, position: int) -> list[tuple[BoundTerm, FloatArray]]:
 def _informed_columns(model: Model, position: int) -> FloatArray:
     """X, in the rows that bear on it: the thresholds' constant, the coefficients, and each term's span."""
     predictor = model.predictors[position]
-    design, first = predictor.design, int(_has_thresholds(model, predictor))
+    design, first = predictor.design, int(model.has_thresholds(predictor))
     matrix = np.hstack(
         [np.ones((model.n_rows, first)), design.matrix, *(span for _, span in _spans(model, position))]
     )
@@ -127,7 +123,7 @@ def _null_directions(matrix: FloatArray) -> dict[int, FloatArray]:
 
 def _as_linear(model: Model, position: int, draws: Draws) -> FloatArray:
     """The coefficients of `_informed_columns`."""
-    constant = np.zeros((len(draws), int(_has_thresholds(model, model.predictors[position]))))
+    constant = np.zeros((len(draws), int(model.has_thresholds(model.predictors[position]))))
     spanned = (each.term.to_span(each.by_role(draws.values)) for each, _ in _spans(model, position))
     return np.hstack([constant, draws[f"b_{predictor_tag(model, position)}"], *spanned])
 
@@ -135,7 +131,7 @@ def _as_linear(model: Model, position: int, draws: Draws) -> FloatArray:
 def _from_linear(model: Model, position: int, draws: Draws, values: FloatArray) -> Draws:
     predictor, spans = model.predictors[position], _spans(model, position)
     widths = [
-        _has_thresholds(model, predictor),
+        model.has_thresholds(predictor),
         len(predictor.coefficients),
         *(span.shape[1] for _, span in spans),
     ]

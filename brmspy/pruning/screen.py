@@ -196,8 +196,7 @@ def _population_columns(posterior: Posterior) -> tuple[FloatArray, list[int]]:
     """The directions that stay free, and each one's predictor. Thresholds act as an intercept."""
     model, matrices, owners = posterior.model, [], []
     for position, predictor in enumerate(model.predictors):
-        has_thresholds = predictor.dpar == "mu" and bool(model.responses[predictor.response].thresholds)
-        columns = [np.ones((model.n_rows, int(has_thresholds))), predictor.design.matrix]
+        columns = [np.ones((model.n_rows, int(model.has_thresholds(predictor)))), predictor.design.matrix]
         for term in bound_terms(model, position):
             if isinstance(term.linear, Scalars):
                 columns.append(

@@ -128,7 +128,7 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     """Where each slot's entries sit in its source, counted from 0."""
     model, population, named = plan.model, plan.population, {slot.name: slot for slot in slots}
     at: dict[str, Any] = dict(population.of_key)
-    at |= {scalar_key(model, *key): place for key, place in population.scalars.items()}
+    at |= population.scalar_places(model)
     taken = 0
     for key in _sd_keys(plan):
         at[key] = taken + np.arange(len(named[key].priors))
