@@ -27,16 +27,23 @@ def fit_case(name, **settings):
     )
 
 
-def assert_agrees(fit, name):
-    reference, draws = BRMS_CASES[name], fit.as_draws_df()
+def assert_like(values, chains, expected, label):
+    error = array_stats.mcse(values.reshape(chains, -1))
+    allowed = 4 * np.hypot(error, expected["mcse_mean"]) + 0.02 * expected["sd"]
+    assert values.mean() == pytest.approx(expected["mean"], abs=allowed), label
+    width = np.ptp(np.quantile(values, [0.025, 0.975]))
+    assert width == pytest.approx(expected["q97.5"] - expected["q2.5"], rel=0.15), label
+
+
+def assert_agrees(fit, name, cases=BRMS_CASES):
+    reference, draws = cases[name], fit.as_draws_df()
     assert fit.nobs == reference["rows"]
     for parameter, expected in reference["parameters"].items():
-        values = draws[parameter].to_numpy()
-        error = array_stats.mcse(values.reshape(draws[".chain"].nunique(), -1))
-        allowed = 4 * np.hypot(error, expected["mcse_mean"]) + 0.02 * expected["sd"]
-        assert values.mean() == pytest.approx(expected["mean"], abs=allowed), parameter
-        width = np.ptp(np.quantile(values, [0.025, 0.975]))
-        assert width == pytest.approx(expected["q97.5"] - expected["q2.5"], rel=0.15), parameter
+        assert_like(draws[parameter].to_numpy(), fit.nchains, expected, parameter)
+    if fitted := reference.get("fitted"):
+        means = fit.posterior_epred(fit.data.iloc[list(map(int, fitted))])
+        for values, (row, expected) in zip(means.T, fitted.items(), strict=True):
+            assert_like(values, fit.nchains, expected, f"the mean of row {row}")
     if "loo" in reference and not reference["loo"]["high_k"]:
         # An elpd's Monte Carlo variance is about p_loo over the ESS of the log-likelihood, which is about a
         # quarter of the draws. Five errors exceed 1.5 only where p_loo is in the hundreds.
