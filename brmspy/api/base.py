@@ -29,6 +29,11 @@ class FitBase:
     """Criteria already computed, by a text key. They are saved with the fit."""
     _source: Any
 
+    @property
+    def estimated(self) -> Posterior:
+        """The parameters with their uncertainty, in the form that a likelihood fit also gives."""
+        return self.posterior
+
     def _remember(self, key: str, result: Any) -> None:
         """Cache a criterion, here and in the fit's `file=` if it has one."""
         self.cache[key] = result

@@ -2,6 +2,6 @@
 
 from brmspy.inference.conditional_effects import conditional_tables
 from brmspy.inference.emmeans import marginal_means
-from brmspy.inference.explained_variance import intraclass_correlations, r_squared
+from brmspy.inference.explained_variance import intraclass_correlations, r_squared, share_table
 from brmspy.inference.hypotheses import Hypotheses, assess, tail_probabilities
 from brmspy.inference.means import MarginalMeans

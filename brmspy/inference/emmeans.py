@@ -18,7 +18,7 @@ from brmspy.display import joined
 from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.inference.grids import GridVariable, by_variable, find, per_trial, variables_of
-from brmspy.inference.means import MarginalMeans
+from brmspy.inference.means import Link, MarginalMeans
 from brmspy.inference.reference_grid import (
     ReferenceGrid,
     factors_of,
@@ -31,14 +31,14 @@ from brmspy.inference.scales import Measure, measure
 from brmspy.model import Model
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
-from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction.tables import check_output_size
 
 _SLOPE_STEP = 1e-5
 
 
 def marginal_means(
-    posterior: Posterior,
+    posterior: Estimated,
     specs: Names,
     by: Names,
     at: Mapping[str, Any] | None,
@@ -76,25 +76,27 @@ def marginal_means(
     groups = [
         block.group for block, *masks in zip(model.blocks, kept, integrated, strict=True) if np.any(masks)
     ]
+    if any(mask.any() for mask in kept):
+        posterior = posterior.for_levels()
 
-    def means(source: Posterior, frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
+    def means(source: Estimated, frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
         rows = prediction.forecast(source, frame, None, True, resp=response.name, seed=0, groups=groups)
         _require_seen(model, rows.model, kept)
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
         chosen = measure(rows, scale, dpar, integrated)
         return chosen, _average(rows, chosen, averaging)
 
-    def results(source: Posterior) -> tuple[Measure, FloatArray]:
+    def results(source: Estimated) -> tuple[Measure, FloatArray]:
         frame = grid.frame()
         if var is None:
             return means(source, frame)
         step = _slope_step(find(variables, var))
         shifted = (frame.assign(**{var: frame[var] + h}) for h in (step, -step))
         (chosen, above), (_, below) = (means(source, each) for each in shifted)
-        return chosen, (above - below) / (2 * step)
+        return replace(chosen, finish=np.positive), (chosen.finish(above) - chosen.finish(below)) / (2 * step)
 
-    chosen, draws = results(posterior)
-    probed = None if (probe := probe_of(posterior)) is None else results(probe)[1]
+    chosen, linear = results(posterior)
+    probed = None if (probe := probe_of(posterior)) is None else chosen.finish(results(probe)[1])
     cells = grid.margins(names)
     if layers := chosen.cell.layers:
         column = response.label if response.label not in names else "category"
@@ -109,7 +111,18 @@ def marginal_means(
         *_describe(grid, names, weights),
         *[("Note", "These draws are from the prior alone.")] * (model.sample_prior == "only"),
     ]
-    return MarginalMeans(cells, draws, tuple(by), tuple(about), None if var is None else 0.0, probed)
+    uncertainty = posterior.uncertainty
+    return MarginalMeans(
+        cells,
+        chosen.finish(linear),
+        uncertainty,
+        quantity,
+        tuple(by),
+        tuple(about),
+        None if var is None else 0.0,
+        probed,
+        None if uncertainty.has_draws else Link(linear, chosen.finish),
+    )
 
 
 def _one_response(model: Model, resp: str | None) -> int:
@@ -202,7 +215,7 @@ def _average(rows: prediction.Forecast, chosen: Measure, averaging: sparse.csr_a
     """Draws x means, with any layers one after another."""
     check_output_size(rows.n_draws, averaging.shape[1] * (len(chosen.cell.layers) or 1))
     total = prediction.averages(rows, chosen.cell, averaging)
-    return chosen.finish(total.transpose(1, 2, 0).reshape(rows.n_draws, -1))
+    return total.transpose(1, 2, 0).reshape(rows.n_draws, -1)
 
 
 def _describe_groups(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from brmspy.arrays import BoolArray, FloatArray
@@ -15,6 +16,7 @@ from brmspy.families import DparValues, Family, expected_value, response_varianc
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.model import BlockDraws, GroupBlock, Model, Response
+from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
     Chunk,
     Forecast,
@@ -129,6 +131,17 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
     if not found:
         raise BrmspyError("An intraclass correlation needs a group term for the mean, such as (1 | g).")
     return found
+
+
+def share_table(
+    uncertainty: Uncertainty, shares: dict[str, FloatArray], probs: Sequence[float]
+) -> pd.DataFrame:
+    """Wald limits are symmetric in the log odds. A share of zero is on the boundary, and has no error."""
+    values = np.column_stack(list(shares.values()))
+    inner = np.where((values[0] > 0) & (values[0] < 1), values, np.nan)
+    table = uncertainty.table(inner, list(shares), probs).assign(Estimate=values[0])
+    table.iloc[:, 2:] = special.expit(uncertainty.estimates(special.logit(inner), probs)[:, 2:])
+    return table
 
 
 def _shares(variances: dict[str, FloatArray], residual: FloatArray) -> dict[str, FloatArray]:

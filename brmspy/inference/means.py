@@ -1,4 +1,4 @@
-"""A table of means, slopes or contrasts that keeps its draws; and emmeans's families of contrasts."""
+"""A table of means, slopes or contrasts that keeps their uncertainty; and emmeans's families of contrasts."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import combinations
 from math import gcd, isfinite, lcm
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditional_effects import short
 from brmspy.inference.hypotheses import tail_probability
+from brmspy.inference.wald_tests import ADJUSTMENTS, TEST_FORMATS, UNADJUSTED, Adjustment, wald_tests
 from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked
 from brmspy.posterior.estimates import (
     Interval,
@@ -33,22 +34,34 @@ from brmspy.posterior.estimates import (
     percent,
     tails,
 )
-from brmspy.posterior.options import Names, check_flags, listed
+from brmspy.posterior.options import Names, check_choice, check_flags, listed
+from brmspy.posterior.uncertainty import Uncertainty, Wald
 from brmspy.prediction.tables import check_output_size
 
 
+class Link(NamedTuple):
+    values: FloatArray
+    """Before `inverse` takes them to the result's own scale."""
+    inverse: Callable[[FloatArray], FloatArray]
+
+
 @documented(
+    adjust="""For `lmer` and `glmer`, how intervals and p-values allow for several contrasts: `"none"`,
+        `"tukey"`, `"mvt"`, `"sidak"`, `"bonferroni"`, `"holm"` or `"fdr"`. By default as in R's emmeans.""",
     by="Compare within each combination of these columns; by default, of `emmeans`'s. `[]` means none.",
     ratio="Divide in place of subtracting. Every draw must be positive.",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalMeans(Displayable):
-    """The result of `emmeans` or `emtrends`, or contrasts of one. `.table` is its default `summary`."""
+    """Marginal means, slopes or average effects, or contrasts of them. `.table` is its default `summary`."""
 
     grid: pd.DataFrame
     """What each row is about."""
-    draws: FloatArray
-    """Draws x rows."""
+    values: FloatArray
+    """Points x rows, which `uncertainty` reads."""
+    uncertainty: Uncertainty
+    quantity: str
+    """What the estimates are of, in a few words."""
     by: tuple[str, ...]
     """Contrasts are taken within each combination of these columns."""
     about: tuple[tuple[str, str], ...]
@@ -57,35 +70,54 @@ class MarginalMeans(Displayable):
     """The value that means no difference: 0, or 1 for ratios. Means have none."""
     probed: FloatArray | None = None
     """The rows' values in the draws of `probe_of`, which tell those that the prior alone sets."""
+    link: Link | None = None
+    """Wald limits and tests are made on this scale."""
+    adjustment: Adjustment = UNADJUSTED
+
+    @property
+    def draws(self) -> FloatArray | None:
+        """Draws x rows. The results of a likelihood fit have none."""
+        return self.values if self.uncertainty.has_draws else None
 
     @cached_property
     def table(self) -> pd.DataFrame:
         return self.summary()
 
     def summary(self, prob: float = 0.95, interval: Interval = "eti", point: Point = "mean") -> pd.DataFrame:
-        """Summarise each row's draws.
+        """Give each row's estimate, error and interval.
 
         Returns:
-            A table of estimates, errors and limits. Contrasts and slopes also get `P(>0)`, or for ratios
-            `P(>1)`, and the two-sided `Tail.Prob`.
+            A table. From `brm`, contrasts and slopes also get `P(>0)`, or for ratios `P(>1)`, and the
+            two-sided `Tail.Prob`. From `lmer` and `glmer` they get a t or z test.
 
         Examples:
             >>> means.summary(prob=0.9, interval="hdi")
         """
-        bounds = interval_bounds(self.draws, prob, interval)
         names = estimate_names(tails(prob))
+        if isinstance(self.uncertainty, Wald):
+            if (interval, point) != ("eti", "mean"):
+                raise BrmspyError("interval and point summarise draws, which only a fit from brm() has.")
+            return pd.concat([self.grid, self._wald_columns(self.uncertainty, prob, names)], axis=1)
+        bounds = interval_bounds(self.values, prob, interval)
         if interval == "hdi":
             names[2:] = [f"{side}-{percent(prob)}% HDI" for side in "lu"]
-        columns = dict(zip(names, [*centre_and_error(self.draws, point), *bounds], strict=True))
+        columns = dict(zip(names, [*centre_and_error(self.values, point), *bounds], strict=True))
         if self.null is not None:
-            columns[f"P(>{self.null:g})"] = (self.draws > self.null).mean(axis=0)
-            columns["Tail.Prob"] = tail_probability(self.draws - self.null)
+            columns[f"P(>{self.null:g})"] = (self.values > self.null).mean(axis=0)
+            columns["Tail.Prob"] = tail_probability(self.values - self.null)
         table = pd.concat([self.grid, pd.DataFrame(columns)], axis=1)
         return (
             table
             if self.probed is None
-            else marked(table, is_prior_only(self.probed, self.draws.std(axis=0)))
+            else marked(table, is_prior_only(self.probed, self.values.std(axis=0)))
         )
+
+    def _wald_columns(self, wald: Wald, prob: float, names: Sequence[str]) -> pd.DataFrame:
+        values, inverse = self.link or (self.values, np.positive)
+        limits, tests = wald_tests(wald, values, prob, self.adjustment)
+        statistics = [self.values[0], wald.errors(self.values), *np.sort(inverse(limits), axis=0)]
+        shown = {name: column for name, column in tests.items() if self.null is not None or name == "df"}
+        return pd.DataFrame(dict(zip(names, statistics, strict=True)) | shown)
 
     def to_frame(self) -> pd.DataFrame:
         """Give the results as a DataFrame.
@@ -107,6 +139,8 @@ class MarginalMeans(Displayable):
         Examples:
             >>> means.as_draws_df()
         """
+        if self.draws is None:
+            raise BrmspyError("A fit from lmer() or glmer() has no draws. Use .table, or fit with brm().")
         return pd.DataFrame(self.draws, columns=_labels(self.grid), copy=True)
 
     def __getitem__(self, column: Any) -> Any:
@@ -124,11 +158,13 @@ class MarginalMeans(Displayable):
         )
         return [
             Fields(self.about),
-            Table(self.table, "", formats, is_precise=True),
+            Table(self.table, "", formats | TEST_FORMATS, is_precise=True),
             *legend_of_marks(self.table),
         ]
 
-    def pairs(self, *, by: Names = None, reverse: bool = False, ratio: bool = False) -> MarginalMeans:
+    def pairs(
+        self, *, by: Names = None, reverse: bool = False, ratio: bool = False, adjust: str | None = None
+    ) -> MarginalMeans:
         """Compare every pair of rows: each row less each later one.
 
         Args:
@@ -141,7 +177,7 @@ class MarginalMeans(Displayable):
             >>> means.pairs(reverse=True)
         """
         check_flags(reverse=reverse)
-        return self.contrast("revpairwise" if reverse else "pairwise", by=by, ratio=ratio)
+        return self.contrast("revpairwise" if reverse else "pairwise", by=by, ratio=ratio, adjust=adjust)
 
     def contrast(
         self,
@@ -151,6 +187,7 @@ class MarginalMeans(Displayable):
         ref: Any = None,
         interaction: bool = False,
         ratio: bool = False,
+        adjust: str | None = None,
     ) -> MarginalMeans:
         """Compare the rows by weighted sums.
 
@@ -172,26 +209,50 @@ class MarginalMeans(Displayable):
         check_flags(interaction=interaction, ratio=ratio)
         within = self.by if by is None else tuple(map(self._column, listed(by)))
         primary = [name for name in self.grid.columns if name not in within]
-        if ratio and not np.all(self.draws > 0):
+        if ratio and not np.all(self.values > 0):
             raise BrmspyError("Ratios need positive values. Use scale='response', or take differences.")
-        values = self.draws if self.probed is None else np.vstack([self.draws, self.probed])
-        result = replace(self, draws=np.log(values) if ratio else values)
+        values = self.values if self.probed is None else np.vstack([self.values, self.probed])
+        result = replace(self, values=np.log(values) if ratio else values)
         for names in [[name] for name in reversed(primary)] if interaction else [primary]:
             label = (
                 f"{names[0]}_{method if isinstance(method, str) else 'custom'}" if interaction else "contrast"
             )
             result = result._contrasted(names, label, method, ref, "/" if ratio else "-")
-        line = ("Contrasts", ("ratios" if ratio else "differences") + f" over {', '.join(primary)}")
-        draws, probed = np.split(np.exp(result.draws) if ratio else result.draws, [len(self.draws)])
-        columns = [*(name for name in result.grid if name not in within), *within]
+        kind = "ratio" if ratio else "difference"
+        about = [*(line for line in self.about if line[0] != "Adjustment")]
+        about.append(("Contrasts", f"{kind}s over {', '.join(primary)}"))
+        adjustment = Adjustment(
+            self._adjusting(method, interaction, adjust), [*_sets(result.grid[[*within]])]
+        )
+        if adjustment.method != "none" and max(map(len, adjustment.families)) > 1:
+            about.append(("Adjustment", adjustment.describe()))
+        values, probed = np.split(np.exp(result.values) if ratio else result.values, [len(self.values)])
         return MarginalMeans(
-            result.grid[columns],
-            draws,
+            result.grid[[*(name for name in result.grid if name not in within), *within]],
+            values,
+            self.uncertainty,
+            f"{kind} in the {self.quantity}",
             within,
-            (*self.about, line),
+            tuple(about),
             float(ratio),
             probed if len(probed) else None,
+            Link(result.values, np.exp) if ratio and self.draws is None else None,
+            adjustment,
         )
+
+    def _adjusting(self, method: Any, interaction: bool, adjust: str | None) -> str:
+        if self.uncertainty.has_draws:
+            if adjust not in (None, "none"):
+                raise BrmspyError("Leave out adjust: posterior intervals take no adjustment.")
+            return "none"
+        usual = (
+            _USUAL_ADJUSTMENTS.get(method, "none") if isinstance(method, str) and not interaction else "none"
+        )
+        chosen = usual if adjust is None else adjust
+        check_choice("adjust", chosen, ADJUSTMENTS)
+        if chosen == "tukey" and usual != "tukey":
+            raise BrmspyError("Tukey's adjustment is for all pairs of means. Use adjust='mvt'.")
+        return chosen
 
     def _column(self, name: str) -> str:
         if not isinstance(name, str) or (key := match_name(name, self.grid.columns)) is None:
@@ -208,15 +269,15 @@ class MarginalMeans(Displayable):
         sets = list(_sets(others))
         for rows in [each for each in sets if len(each) > 1] or sets:
             found = contrasts_of(method, _labels(self.grid[names].iloc[rows]), ref, sign)
-            check_output_size(len(self.draws), len(labels) + len(found))
+            check_output_size(len(self.values), len(labels) + len(found))
             labels += [name for name, _ in found]
             examples += [rows[0]] * len(found)
-            parts.append(_weighted_sums(self.draws[:, rows], np.column_stack([each for _, each in found])))
+            parts.append(_weighted_sums(self.values[:, rows], np.column_stack([each for _, each in found])))
         grid = others.iloc[examples].reset_index(drop=True)
         while label in grid:
             label += "_"
         grid.insert(0, label, labels)
-        return replace(self, grid=grid, draws=np.hstack(parts))
+        return replace(self, grid=grid, values=np.hstack(parts))
 
 
 def _weighted_sums(draws: FloatArray, weights: FloatArray) -> FloatArray:
@@ -253,6 +314,11 @@ _PAIRS: dict[str, Callable[[int, int], Any]] = {
     "trt.vs.ctrl": lambda count, ref: ((i, ref) for i in range(count) if i != ref),
 }
 METHODS = (*_PAIRS, "eff", "del.eff", "poly")
+_USUAL_ADJUSTMENTS = {
+    **dict.fromkeys(("pairwise", "revpairwise"), "tukey"),
+    **dict.fromkeys(("consec", "trt.vs.ctrl"), "mvt"),
+    **dict.fromkeys(("eff", "del.eff"), "fdr"),
+}
 
 
 def contrasts_of(method: Any, labels: Sequence[str], ref: Any = None, sign: str = "-") -> Contrasts:

@@ -17,7 +17,7 @@ from brmspy.formula.parser import MAX_CHARACTERS
 from brmspy.model import quantities
 from brmspy.posterior.extractors import effects_by_group, population, summed
 from brmspy.posterior.options import check_choice, check_names, listed, select
-from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _SIGNS = {"=": "=", "==": "=", "<": "<", "<=": "<", ">": ">", ">=": ">"}
@@ -115,7 +115,6 @@ def _spell(token: re.Match[str], names: Mapping[str, str]) -> str:
 
 
 Texts = str | Sequence[str] | Mapping[str, str]
-_NAMES_AN_EFFECT = re.compile(r"\b[rs]_")
 
 
 class NamedValues(NamedTuple):
@@ -137,8 +136,12 @@ def labelled_texts(texts: Texts) -> list[tuple[str, str]]:
     return named
 
 
+def names_an_effect(texts: Sequence[str]) -> bool:
+    return any(re.search(r"\b[rs]_", str(text)) for text in texts)
+
+
 def scope_of(
-    posterior: Posterior, texts: Sequence[str], class_: str | None, group: str, scope: str
+    posterior: Estimated, texts: Sequence[str], class_: str | None, group: str, scope: str
 ) -> NamedValues:
     check_choice("scope", scope, ("standard", "ranef", "coef"))
     check_names(class_=class_, group=group)
@@ -155,9 +158,7 @@ def scope_of(
             raise BrmspyError("group= goes with class_='sd' or 'cor', or with scope='ranef' or 'coef'.")
     # Naming every group effect is slow where there are thousands.
     printed = {each.class_ for each in quantities(posterior.model, posterior.draws, effects=False)}
-    effects = class_ not in (None, "", "b", *printed) or any(
-        _NAMES_AN_EFFECT.search(str(text)) for text in texts
-    )
+    effects = class_ not in (None, "", "b", *printed) or names_an_effect(texts)
     found = quantities(posterior.model, posterior.draws, effects)
     if class_:
         select(dict.fromkeys(["b", *(each.class_ for each in found)]), class_, "class of parameters")
@@ -167,7 +168,7 @@ def scope_of(
     return NamedValues({each.name: each.values for each in found}, prefixes)
 
 
-def _by_level(posterior: Posterior, group: str, scope: str) -> NamedValues:
+def _by_level(posterior: Estimated, group: str, scope: str) -> NamedValues:
     ((levels, columns),) = select(effects_by_group(posterior), group, "grouping factor").values()
     parts = columns.items() if scope == "ranef" else summed(population(posterior), columns)
     shape = (posterior.n_draws, len(levels))

@@ -16,6 +16,7 @@ from brmspy.design import ColumnSource, build_design
 from brmspy.design.contrasts import Contrast
 from brmspy.display import Block, Displayable, Fields, Paragraph, Table
 from brmspy.errors import BrmspyError
+from brmspy.inference.wald_tests import P_FORMAT
 from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.fitted import FittedModel
 from brmspy.likelihood.linear import LinearEstimates
@@ -28,7 +29,7 @@ from brmspy.likelihood.nesting import (
     spans,
 )
 from brmspy.likelihood.submodels import triangle_of
-from brmspy.likelihood.summary import P_FORMAT, identification_problems
+from brmspy.likelihood.summary import identification_problems
 from brmspy.model import Model
 
 _TESTS = ("Chisq", "Df", "Pr(>Chisq)", "Pr(boundary)")

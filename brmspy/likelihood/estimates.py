@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import null_space
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.likelihood.covariance import Evaluation
@@ -47,7 +48,7 @@ class Estimates(ABC):
 
     @property
     @abstractmethod
-    def _working_weights(self) -> FloatArray: ...
+    def working_weights(self) -> FloatArray: ...
 
     @abstractmethod
     def _design(self) -> tuple[CrossProducts, float | None]:
@@ -67,6 +68,26 @@ class Estimates(ABC):
     def covariance(self) -> FloatArray:
         """That of the coefficients."""
         return self._columns.to_user @ self._working_covariance @ self._columns.to_user.T
+
+    @cached_property
+    def working_root(self) -> FloatArray:
+        """A root of the covariance of the coefficients of orthonormal columns, which is well conditioned."""
+        return np.linalg.cholesky(self._working_covariance)
+
+    @property
+    def coefficient_axes(self) -> FloatArray:
+        """Rows that are independent one-SE shifts of the coefficients."""
+        return (self._columns.to_user @ self.working_root).T
+
+    @property
+    def variance_axes(self) -> list[FloatArray]:
+        """As `covariance_shifts`, but those that go with `coefficient_axes` first, then independent ones."""
+        shifts, loadings = np.nan_to_num(self._shifts), self._coefficient_loadings()
+        return self._as_matrices(np.hstack([loadings, null_space(loadings.T)]).T @ shifts)
+
+    def _coefficient_loadings(self) -> FloatArray:
+        """The correlations of `_shifts` with `coefficient_axes`. A linear model has none."""
+        return np.zeros((len(self._shifts), len(self.coefficients)))
 
     @property
     def loglik(self) -> float:
@@ -148,7 +169,7 @@ class Estimates(ABC):
                 joined_effects(columns.user_effects[i], effects[i], self.relative_factors[i]) for i in active
             ]
             within, slopes = given_effects(
-                MixedDesign(np.vstack([columns.fixed, slopes]), both), self._working_weights
+                MixedDesign(np.vstack([columns.fixed, slopes]), both), self.working_weights
             )
         return np.sqrt(
             self.sigma**2 * within + np.einsum("np,np->n", slopes @ self._working_covariance, slopes)

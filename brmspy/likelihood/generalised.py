@@ -351,8 +351,16 @@ class LaplaceEstimates(Estimates):
             precision = observed if np.linalg.eigvalsh(observed)[0] > 0 else precision
         return 2 * np.linalg.inv(precision)
 
+    def _coefficient_loadings(self) -> FloatArray:
+        loadings, count = super()._coefficient_loadings(), len(self.coefficients)
+        if self.converged and count:
+            shifts = 2**0.5 * inverse_root(self._curvature[0])[:, -count:]
+            loadings[:-1] = np.linalg.solve(self.working_root, shifts.T).T
+        # They are orthonormal if the coefficients' covariance is from the same Hessian.
+        return loadings * np.allclose(loadings.T @ loadings, np.eye(count), atol=1e-3)
+
     @property
-    def _working_weights(self) -> FloatArray:
+    def working_weights(self) -> FloatArray:
         return self._state.terms.weights
 
     def _standardised_effects(self) -> Sequence[FloatArray]:

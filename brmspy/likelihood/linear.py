@@ -292,7 +292,7 @@ class LinearEstimates(Estimates):
         return self._state.covariance
 
     @property
-    def _working_weights(self) -> FloatArray:
+    def working_weights(self) -> FloatArray:
         return self._weights
 
     def _standardised_effects(self) -> Sequence[FloatArray]:

@@ -12,6 +12,7 @@ from scipy.special import ndtr, stdtr
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format, joined
 from brmspy.errors import listing
+from brmspy.inference.wald_tests import TEST_FORMATS
 from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.linear import LinearEstimates
 from brmspy.likelihood.tables import correlation_limits, normal_limits, sd_limits
@@ -20,8 +21,6 @@ from brmspy.posterior.estimates import percent, tails
 from brmspy.posterior.options import check_digits
 from brmspy.posterior.summary import model_fields
 
-P_FORMAT = ".3g"
-_FORMATS = {"df": ".1f", "Pr(>|t|)": P_FORMAT, "Pr(>|z|)": P_FORMAT}
 _SINGULAR = (
     "The fit is singular: some group-level variance, of a coefficient or a combination of them, is\n"
     "estimated as zero. That is a valid maximum; rePCA() shows how many dimensions the data support."
@@ -63,7 +62,7 @@ class LikelihoodSummary(Displayable):
         return [*blocks, *map(Paragraph, notes), *(Paragraph(f"Warning: {each}") for each in self.problems)]
 
     def _table(self, table: pd.DataFrame, caption: str = "") -> Table:
-        return Table(table, caption, _FORMATS, fixed_format(self.digits))
+        return Table(table, caption, TEST_FORMATS, fixed_format(self.digits))
 
 
 def summarise_estimates(

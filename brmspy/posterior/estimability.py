@@ -18,6 +18,7 @@ from brmspy.display import Block, Paragraph
 from brmspy.model import Draws, Model, Predictor, bound_terms, quantities, select_draws
 from brmspy.model.names import predictor_tag, threshold_key
 from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 from brmspy.terms.protocol import BoundTerm
 
 PRIOR_ONLY = "Prior.Only"
@@ -31,10 +32,10 @@ _TOLERANCE = 1e-5
 """The change, in posterior SDs, that is more than rounding."""
 
 
-def probe_of(posterior: Posterior) -> Posterior | None:
+def probe_of(posterior: Estimated) -> Posterior | None:
     """A few draws, then the same ones moved without changing the likelihood. None if nothing can move."""
     model = posterior.model
-    if model.sample_prior == "only":
+    if not isinstance(posterior, Posterior) or model.sample_prior == "only":
         return None
     directions = [_null_directions(_informed_columns(model, at)) for at in range(len(model.predictors))]
     if not any(map(len, directions)):

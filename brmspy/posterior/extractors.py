@@ -19,6 +19,7 @@ from brmspy.parameters.naming import Owner
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimate_table, estimates
 from brmspy.posterior.options import Names, check_flags, listed, select
 from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class EffectDraws:
         return f"r_{self.group}_{Owner(self.prefix).suffix}" if self.prefix else f"r_{self.group}"
 
 
-def group_effects(posterior: Posterior) -> list[EffectDraws]:
+def group_effects(posterior: Estimated) -> list[EffectDraws]:
     model = posterior.model
     return [
         EffectDraws(
@@ -146,12 +147,12 @@ def variance_components(posterior: Posterior, layout: TableOptions) -> Tables:
     return tables
 
 
-def population(posterior: Posterior) -> dict[str, FloatArray]:
+def population(posterior: Estimated) -> dict[str, FloatArray]:
     found = quantities(posterior.model, posterior.draws, effects=False)
     return {each.label: each.values for each in found if each.is_coefficient}
 
 
-def effects_by_group(posterior: Posterior) -> dict[str, tuple[tuple[str, ...], dict[str, FloatArray]]]:
+def effects_by_group(posterior: Estimated) -> dict[str, tuple[tuple[str, ...], dict[str, FloatArray]]]:
     by_group: dict[str, tuple[tuple[str, ...], dict[str, FloatArray]]] = {}
     for effects in group_effects(posterior):
         by_group.setdefault(effects.group, (effects.levels, {}))[1][effects.label] = effects.values

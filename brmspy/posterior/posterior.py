@@ -13,6 +13,7 @@ from brmspy.backends.cmdstan.installation import find_cmdstan
 from brmspy.errors import warn
 from brmspy.model import BlockDraws, prior_draws
 from brmspy.model.names import scalar_key
+from brmspy.posterior.uncertainty import Sampled
 
 if TYPE_CHECKING:
     from brmspy.backends.protocol import SamplerSettings
@@ -61,6 +62,13 @@ class Posterior:
     def n_draws(self) -> int:
         """Over all chains."""
         return self.statistics["lp__"].size
+
+    @property
+    def uncertainty(self) -> Sampled:
+        return Sampled()
+
+    def for_levels(self) -> Posterior:
+        return self
 
     @property
     def has_several_modes(self) -> bool:

@@ -30,7 +30,7 @@ from brmspy.model import (
 )
 from brmspy.model.residuals import Outcome
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
-from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 
 # Small enough that a family's temporary arrays stay in the processor's cache.
 CHUNK_VALUES = 2**17
@@ -114,7 +114,7 @@ class Forecast:
 
 
 def forecast(
-    posterior: Posterior,
+    posterior: Estimated,
     newdata: Any = None,
     re_formula: Any = None,
     allow_new_levels: bool = False,
@@ -161,7 +161,7 @@ def entropy_of(seed: Any) -> int:
     return int(np.random.default_rng(seed).integers(2**63))
 
 
-def _choose_draws(posterior: Posterior, ndraws: Any, draw_ids: Any, entropy: int) -> Draws:
+def _choose_draws(posterior: Estimated, ndraws: Any, draw_ids: Any, entropy: int) -> Draws:
     total = posterior.n_draws
     if draw_ids is not None:
         ids = np.atleast_1d(draw_ids)
