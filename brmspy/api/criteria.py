@@ -15,7 +15,7 @@ from brmspy.api.base import FitBase
 from brmspy.backends import FitSettings
 from brmspy.backends.settings import CONTROLS
 from brmspy.criteria import Comparison, Criterion, Dic, KFold, Loo, MarginalLikelihood, Waic, compare
-from brmspy.criteria.bayes_factors import free_parameters
+from brmspy.criteria.bayes_factors import free_parameters, require_proper
 from brmspy.criteria.groupings import FoldPlan, Grouping, as_grouping, require_levels
 from brmspy.criteria.inputs import SharedRows, response_of
 from brmspy.criteria.predictive import DIC_PENALTIES
@@ -147,6 +147,7 @@ def _compared(results: Mapping[str, Criterion], fits: Mapping[str, Any]) -> Comp
 
 def marginal_likelihood(fit: FitBase, seed: int | None, unknown: Mapping[str, Any]) -> MarginalLikelihood:
     refuse_options("bridge_sampler", unknown, ["seed"])
+    require_proper(fit.posterior.model)
     return warned(_evidence(fit, fit.posterior.model, seed))
 
 
@@ -161,7 +162,8 @@ def bayes_factor(
 ) -> Any:
     """Compute the Bayes factor in favour of the first of two fits, by bridge sampling.
 
-    Every prior must be proper. Coefficients have flat priors by default, so set theirs.
+    What only one model has needs a proper prior, and coefficients are flat by default. A flat prior cancels
+    where it is on the same column, link and response scale in both models.
 
     Args:
         *fits: Two fits from `brm`, one by one or as a dict by name.

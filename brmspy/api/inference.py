@@ -17,7 +17,7 @@ from brmspy.docstrings import documented
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.extractors import TableOptions
 from brmspy.posterior.options import Names, check_choice, check_flags
-from brmspy.prediction.forecast import included_columns
+from brmspy.prediction.forecast import entropy_of, included_columns
 
 if TYPE_CHECKING:
     from brmspy.inference import Hypotheses, MarginalMeans
@@ -51,27 +51,31 @@ class InferenceMethods(FitBase):
 
         Args:
             hypothesis: Text such as `"x > 0"` or `"fb = fc"`, a list of such, or a dict of them by label. An
-                equality's evidence ratio needs proper priors.
+                equality's evidence ratio needs proper priors on what it names.
             class_: The class of the names, such as `"sd"`. A full name, such as `sd_subj__Intercept`, needs
                 none.
             group: The grouping factor, for a class such as `"sd"` or for `scope`.
             scope: `"ranef"` tests the effects of each level of `group`, and `"coef"` its coefficients.
             alpha: An equality's interval has probability `1 - alpha`, and an inequality's `1 - 2 * alpha`.
-            seed: For any draws from the priors that an equality needs. By default the fit's.
+            seed: For any new draws that an equality needs. By default the fit's.
 
         Returns:
             A `Hypotheses`. Its `.table` has the left side less the right, with `Evid.Ratio`: the posterior
-            odds of an inequality, or the Bayes factor for an equality.
+            odds of an inequality, or the Bayes factor for an equality. `.bayes_factors` has the logs of
+            those, with their errors.
 
         Examples:
             >>> fit.hypothesis(["Days > 5", "Days = 8"])
             >>> fit.hypothesis("Days > 0", scope="coef", group="Subject").table
         """
+        from brmspy.criteria.far_nulls import FarNulls
         from brmspy.inference import assess
 
         refuse_extras(self.hypothesis, unknown, advice=_CLASS)
         check_flags(robust=robust)
-        return assess(self.posterior, hypothesis, class_, group, scope, alpha, robust, seed)
+        seed = entropy_of(self.posterior.sampler.seed if seed is None else seed)
+        far_nulls = FarNulls(self.posterior, seed)
+        return assess(self.posterior, hypothesis, class_, group, scope, alpha, robust, seed, far_nulls)
 
     def tail_probability(
         self, expression: Texts | None = None, class_: str | None = "b", group: str = ""

@@ -6,24 +6,28 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logsumexp, softmax
 
+from brmspy.arrays import FloatArray
 from brmspy.backends import FitSettings
 from brmspy.criteria.alignment import Alignment, align
+from brmspy.criteria.flat_priors import cancelled_priors
 from brmspy.criteria.scored import describe, formula_of, require_data
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.fitting import Exploration, derive_seed, log_masses, sample_model
 from brmspy.fitting.runs import Run
 from brmspy.model import Model, Parameter, improper_parameters
+from brmspy.model.model import coefficients_and_sds, with_priors
 from brmspy.posterior import Posterior
 from brmspy.posterior.convergence import convergence
 from brmspy.posterior.options import listed
 from brmspy.priors import Density
+from brmspy.stan import Candidates
 from brmspy.storage import Saveable, storable
 
 # Lee and Wagenmakers's (2013) words for Jeffreys's bands.
@@ -132,48 +136,69 @@ LARGE_ERROR = 0.1
 USELESS_ERROR = 0.5
 
 
-def require_proper(model: Model, name: str = "the model") -> None:
-    if improper := improper_parameters(model):
+def require_proper(model: Model, name: str = "the model", cancelled: Collection[str] = ()) -> None:
+    if improper := [each for each in improper_parameters(model) if each not in cancelled]:
         raise BrmspyError(
             f"A marginal likelihood needs proper priors, but in {name} these are flat (improper): "
             f'{listing(improper, 20)}. Refit with a prior for each, as in set_prior("normal(0, 1)", '
-            'class_="b"), on a scale that suits the effects you expect: a Bayes factor depends on it.'
+            'class_="b"), on a scale that suits the effects you expect: a Bayes factor depends on it. '
+            "Only in bayes_factor() may a prior be flat, on the same column, link and scale in both models."
         )
+
+
+class Weighing(NamedTuple):
+    exploration: Exploration
+    masses: FloatArray
+    """The log of each mode's."""
+    error: float
+
+    @property
+    def log_mass(self) -> float:
+        return float(logsumexp(self.masses))
+
+    @property
+    def run(self) -> Run:
+        return self.exploration.runs[np.argmax(self.masses)]
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return _problems(self.exploration, self.run, self.error)
+
+
+def weighings(
+    model: Model, settings: FitSettings, target: float, draws: int, programs: Candidates | None = None
+) -> Iterator[Weighing]:
+    """Ever longer runs, until the error is under `target`. `settings` gives the seed and the warm-up."""
+    assert settings.seed is not None and settings.warmup is not None
+    while True:
+        seed = derive_seed(settings.seed, formula_of(model), "bridge", draws)
+        chosen = replace(settings, chains=CHAINS, iter=settings.warmup + draws, thin=1, init=None, seed=seed)
+        found = sample_model(model, chosen, programs)
+        masses, errors = log_masses(found)
+        error = float(np.linalg.norm(softmax(masses) * errors)) if np.isfinite(masses).all() else math.inf
+        yield (weighing := Weighing(found, masses, error))
+        most = min(MOST_DRAWS, MOST_VALUES // (CHAINS * max(weighing.run.program.dimensions, 1)))
+        if error <= target or most < 1.5 * draws:
+            return
+        draws = int(min(most, draws * max(2, 1.2 * (error / target) ** 2)))
 
 
 def compute_marginal_likelihood(posterior: Posterior, seed: int, model: Model) -> MarginalLikelihood:
-    """Draws afresh, until the error is small. `model` is the posterior's own, perhaps with other priors."""
+    """`model` is the posterior's own, perhaps with other priors. A flat prior counts as a density of 1."""
     require_data(model)
-    require_proper(model)
-    settings, warmup, draws = posterior.refit_settings(), posterior.sampler.warmup, FIRST_DRAWS
-    while True:
-        own_seed = derive_seed(seed, formula_of(model), "bridge", draws)
-        chosen = replace(settings, chains=CHAINS, warmup=warmup, iter=warmup + draws, thin=1, init=None)
-        found, size = _estimate(model, replace(chosen, seed=own_seed))
-        most = min(MOST_DRAWS, MOST_VALUES // (CHAINS * max(size, 1)))
-        if found.error <= TARGET_ERROR or most < 1.5 * draws:
-            break
-        draws = int(min(most, draws * max(2, 1.2 * (found.error / TARGET_ERROR) ** 2)))
+    warmup = posterior.sampler.warmup
+    settings = replace(posterior.refit_settings(), seed=seed, warmup=warmup, iter=warmup + FIRST_DRAWS)
+    *_, found = weighings(model, settings, TARGET_ERROR, FIRST_DRAWS)
     if not found.error < USELESS_ERROR:
         raise BrmspyError(
-            f"Bridge sampling failed: the posterior of these {size} parameters is too far from normal. "
-            "Check fit.diagnostics, keep parameterization='auto', or compare the models with loo_compare()."
+            f"Bridge sampling failed: the posterior of these {found.run.program.dimensions} parameters is "
+            "too far from normal. Check fit.diagnostics, keep parameterization='auto', or compare the models "
+            "with loo_compare()."
         )
-    return found
-
-
-def _estimate(model: Model, settings: FitSettings) -> tuple[MarginalLikelihood, int]:
-    found = sample_model(model, settings)
-    masses, errors = log_masses(found)
-    error = float(np.linalg.norm(softmax(masses) * errors)) if np.isfinite(masses).all() else math.inf
-    logml = float(logsumexp(masses)) - sum(
+    logml = found.log_mass - sum(
         log_ordered_mass([each.prior for each in response.thresholds]) for response in model.responses
     )
-    run = found.runs[np.argmax(masses)]
-    size = run.program.dimensions
-    return MarginalLikelihood(
-        logml, error, run.draws.statistics["lp__"].size, _problems(found, run, error)
-    ), size
+    return MarginalLikelihood(logml, found.error, found.run.draws.statistics["lp__"].size, found.problems)
 
 
 def _problems(found: Exploration, run: Run, error: float) -> tuple[str, ...]:
@@ -247,8 +272,15 @@ def compute_bayes_factor(
 def _factor(
     models: Mapping[str, Model], evidence: Evidence, alignment: Alignment, notes: Sequence[str]
 ) -> BayesFactor:
+    cancelled = cancelled_priors(models, alignment)
     for name, model in models.items():
-        require_proper(model, repr(name))
+        require_proper(model, repr(name), cancelled[name])
+    if shared := next(iter(cancelled.values())):
+        notes = [
+            *notes,
+            f"Both models have flat priors on {listing(shared, 20)}. These cancel in the Bayes factor, but "
+            "make each logml arbitrary.",
+        ]
     found = {name: evidence(name, model) for name, model in models.items()}
     rows = [
         (each.logml + alignment.log_jacobians[name].sum(), each.error, formula_of(models[name]))
@@ -287,7 +319,7 @@ _SCALE_POSITION = {"normal": 1, "cauchy": 1, "logistic": 1, "double_exponential"
 
 def free_parameters(model: Model) -> dict[str, Parameter]:
     """The coefficients and SDs that are not constant."""
-    return {each.name: each for each in _parameters(model) if not each.prior.is_constant}
+    return {each.name: each for each in coefficients_and_sds(model) if not each.prior.is_constant}
 
 
 def tested_parameters(first: Model, second: Model, chosen: Sequence[str] | None = None) -> list[str]:
@@ -306,40 +338,15 @@ def rescaled(model: Model, names: Collection[str], scale: float) -> Model:
     """Each named prior keeps its distribution, location and bounds. A flat one becomes normal around zero."""
     flat = improper_parameters(model)
 
-    def change(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
-        return tuple(
-            replace(each, prior=_with_scale(each, scale, each.name in flat))
-            if each.name in names and not each.prior.is_constant
-            else each
-            for each in parameters
-        )
-
-    predictors = tuple(
-        replace(
-            each,
-            coefficients=change(each.coefficients),
-            term_parameters=tuple(map(change, each.term_parameters)),
-        )
-        for each in model.predictors
-    )
-    return replace(
-        model, predictors=predictors, blocks=tuple(replace(b, sds=change(b.sds)) for b in model.blocks)
+    free = free_parameters(model)
+    return with_priors(
+        model, {name: _with_scale(free[name], scale, name in flat) for name in free if name in names}
     )
 
 
 def prior_text(model: Model, names: Collection[str]) -> list[str]:
     priors = (each.prior for name, each in free_parameters(model).items() if name in names)
     return [f"{prior.name}({', '.join(f'{value:g}' for value in prior.args)})" for prior in priors]
-
-
-def _parameters(model: Model) -> Iterator[Parameter]:
-    for predictor in model.predictors:
-        yield from predictor.coefficients
-        yield from (
-            each for own in predictor.term_parameters for each in own if each.prior.name != "dirichlet"
-        )
-    for block in model.blocks:
-        yield from block.sds
 
 
 def _with_scale(parameter: Parameter, scale: float, is_flat: bool) -> Density:

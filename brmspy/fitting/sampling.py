@@ -36,11 +36,11 @@ def refit_model(model: Model, settings: FitSettings, is_easy: bool) -> tuple[Pos
     return posterior, problems
 
 
-def sample_model(model: Model, settings: FitSettings) -> Exploration:
+def sample_model(model: Model, settings: FitSettings, programs: stan.Candidates | None = None) -> Exploration:
     """The runs behind `fit_model`, with the variables of the parameters block too."""
     runner = Runner(get_backend(settings.backend), settings.seeded(), keeps_parameters=True)
     with single_threaded_blas():
-        return _sample(runner, stan.candidates(model, settings.parameterization))
+        return _sample(runner, programs or stan.candidates(model, settings.parameterization))
 
 
 def _sample(runner: Runner, candidates: stan.Candidates) -> Exploration:

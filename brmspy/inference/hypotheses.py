@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,15 +15,26 @@ import pandas as pd
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, warn
-from brmspy.inference.savage_dickey import NoRatio, Unresolved, density_ratio, prior_mass
+from brmspy.inference.savage_dickey import (
+    Line,
+    NoRatio,
+    PriorMass,
+    Ratio,
+    Unresolved,
+    as_line,
+    density_ratio,
+    prior_mass,
+)
 from brmspy.inference.statements import Statement, Texts, labelled_texts, read_statement, scope_of
 from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
 from brmspy.posterior.estimates import centre_and_error, percent, quantiles
 from brmspy.posterior.extractors import population
 from brmspy.posterior.posterior import Posterior
-from brmspy.prediction.forecast import entropy_of
 
 _STATISTICS = ("Estimate", "Est.Error", "CI.Lower", "CI.Upper", "Evid.Ratio", "Post.Prob", "Star")
+PRECISE = 0.07
+"""The largest error of a log Bayes factor at which the fit's own draws will do."""
+FarRatio = Callable[[Line, PriorMass], Ratio]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +46,15 @@ class Hypotheses(Displayable):
     """Draws x rows of the table: the left side less the right."""
     alpha: float
     notes: tuple[str, ...] = ()
-    """Why an evidence ratio is missing, zero or infinite."""
+    """Why an evidence ratio is missing, zero or infinite; or how it was found."""
+    ratios: Mapping[int, Ratio] = field(default_factory=dict)
+    """By row, for the equalities that have one."""
+
+    @property
+    def bayes_factors(self) -> pd.DataFrame:
+        """For each equality with an `Evid.Ratio`: its `log_bf`, and the Monte Carlo `error` of that."""
+        rows = [(self.table["Hypothesis"][row], *each[:2]) for row, each in self.ratios.items()]
+        return pd.DataFrame(rows, list(self.ratios), ["Hypothesis", "log_bf", "error"])
 
     @property
     def hypothesis(self) -> pd.DataFrame:
@@ -86,7 +107,8 @@ def assess(
     scope: str,
     alpha: float,
     robust: bool,
-    seed: int | None,
+    seed: int,
+    far_ratio: FarRatio,
 ) -> Hypotheses:
     if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
         raise BrmspyError(f"alpha must lie between 0 and 0.5, such as 0.05, not {alpha!r}.")
@@ -95,7 +117,7 @@ def assess(
     values, prefixes, levels = scope_of(posterior, *request)
     probed = None if (probe := probe_of(posterior)) is None else scope_of(probe, *request).values
     rows: list[tuple] = []
-    columns, notes, marks = [], [], []
+    columns, notes, marks, ratios = [], [], [], {}
     for label, text in named:
         statement = read_statement(text, values, prefixes)
         if not statement.sign:
@@ -106,7 +128,9 @@ def assess(
         elif levels:
             evidence, note = np.full(len(levels), np.nan), "a group level has no prior density of its own."
         else:
-            evidence, note = _point(posterior, statement, draws[:, 0], seed)
+            ratio, note = _point(posterior, statement, draws[:, 0], seed, far_ratio)
+            evidence = np.exp([np.nan if ratio is None else ratio.log])
+            ratios |= {} if ratio is None else {len(rows): ratio}
         statistics = _statistics(draws, statement.sign, evidence, alpha, robust)
         rows += zip([label] * draws.shape[1], *statistics, strict=True)
         columns.append(draws)
@@ -116,7 +140,7 @@ def assess(
     table = marked(pd.DataFrame(rows, columns=["Hypothesis", *_STATISTICS]), np.array(marks))
     if levels:
         table.insert(0, "Group", list(levels) * len(named))
-    return Hypotheses(table, np.hstack(columns), alpha, tuple(notes))
+    return Hypotheses(table, np.hstack(columns), alpha, tuple(notes), ratios)
 
 
 def _one_sided(draws: FloatArray, sign: str) -> tuple[FloatArray, str]:
@@ -128,16 +152,29 @@ def _one_sided(draws: FloatArray, sign: str) -> tuple[FloatArray, str]:
 
 
 def _point(
-    posterior: Posterior, statement: Statement, draws: FloatArray, seed: int | None
-) -> tuple[Any, str]:
-    rng = np.random.default_rng(entropy_of(posterior.sampler.seed if seed is None else seed))
+    posterior: Posterior, statement: Statement, draws: FloatArray, seed: int, far_ratio: FarRatio
+) -> tuple[Ratio | None, str]:
+    rng, ratio = np.random.default_rng(seed), None
+    mass, line = (
+        partial(prior_mass, posterior.model, statement, rng=rng),
+        as_line(posterior.model, statement, rng),
+    )
     try:
-        return np.array([density_ratio(draws, lambda x: prior_mass(posterior.model, statement, x, rng))]), ""
+        with suppress(Unresolved) if line else nullcontext():
+            if (ratio := density_ratio(draws, mass)).error <= PRECISE:
+                return ratio, ""
+        ratio = far_ratio(line, mass) if line else ratio
     except NoRatio as reason:
-        note = f"no evidence ratio, because {reason}."
-        if isinstance(reason, Unresolved):
-            warn(f"{statement.label} has {note}")
-        return np.array([np.nan]), note
+        if ratio is None:
+            note = f"no evidence ratio, because {reason}."
+            if isinstance(reason, Unresolved):
+                warn(f"{statement.label} has {note}")
+            return None, note
+    assert ratio is not None
+    for problem in ratio.problems:
+        warn(f"{statement.label}: {problem}")
+    note = f"the log of Evid.Ratio is {ratio.log:.2f}, with a Monte Carlo error of {ratio.error:.2f}."
+    return ratio, " ".join([note, *ratio.problems])
 
 
 def _statistics(draws: FloatArray, sign: str, evidence: FloatArray, alpha: float, robust: bool) -> Sequence:

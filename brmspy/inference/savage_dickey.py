@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,29 @@ from brmspy.model.draws import stated_parameters
 from brmspy.model.names import is_centred
 from brmspy.parameters.declarations import Correlations
 from brmspy.parameters.naming import Owner
+from brmspy.posterior.convergence import relative_efficiency
 from brmspy.priors import Density
 
 _SUM_DRAWS, _GENERAL_DRAWS, _LEAST_NEARBY = 10_000, 100_000, 400
 Weights = dict[str, float]
+PriorMass = Callable[[FloatArray], FloatArray]
+
+
+class Ratio(NamedTuple):
+    log: float
+    error: float
+    """The Monte Carlo standard error of `log`."""
+    problems: tuple[str, ...] = ()
+
+
+class Line(NamedTuple):
+    """A statement that is a weighted sum of parameters, each under its name where its prior applies."""
+
+    shift: float
+    weights: Weights
+
+    def at(self, values: Mapping[str, FloatArray]) -> FloatArray:
+        return np.sum([weight * values[name] for name, weight in self.weights.items()], axis=0) + self.shift
 
 
 class NoRatio(Exception):
@@ -29,17 +49,13 @@ def prior_mass(model: Model, statement: Statement, edges: FloatArray, rng: np.ra
     sources = {name: _sources(model, name) for name in statement.names}
     needed = list(dict.fromkeys(source for weights in sources.values() for source in weights))
     priors, correlations = _independent_priors(model), _correlation_priors(model)
-    line = _as_line(statement, rng)
+    line = as_line(model, statement, rng)
     dependent = [name for name in needed if name not in priors]
     if line is None or len(dependent) > 1 or not correlations.keys() >= set(dependent):
         draws = _prior_draws(model, needed, priors, rng)
         values = {name: sum(w * draws[each] for each, w in own.items()) for name, own in sources.items()}
         return _histogram(statement.at({name: np.asarray(each) for name, each in values.items()}), edges)
-    shift, slopes = line
-    weights: Weights = defaultdict(float)
-    for name, slope in slopes.items():
-        for source, weight in sources[name].items():
-            weights[source] += slope * weight
+    shift, weights = line
     # A correlation is 2 B - 1 for a beta variable B.
     terms = [(2 * weights[name], correlations[name]) for name in dependent]
     terms += [(weight, priors[name]) for name, weight in weights.items() if name in priors]
@@ -79,8 +95,8 @@ def _correlation_priors(model: Model) -> dict[str, Density]:
     return found
 
 
-def _as_line(statement: Statement, rng: np.random.Generator) -> tuple[float, Weights] | None:
-    """The constant and each name's slope, if the statement is linear at points of every size and sign."""
+def as_line(model: Model, statement: Statement, rng: np.random.Generator) -> Line | None:
+    """None unless the statement is linear at points of every size and sign."""
     count = len(statement.names)
     trials = rng.normal(size=(count, 48)) * np.logspace(-3, 8, 48)
     points = np.hstack([np.zeros((count, 1)), np.eye(count), trials])
@@ -91,7 +107,11 @@ def _as_line(statement: Statement, rng: np.random.Generator) -> tuple[float, Wei
     slack = 1e-8 * (abs(shift) + np.abs(slopes) @ np.abs(trials))
     if np.any(np.abs(shift + slopes @ trials - values[count + 1 :]) > slack):
         return None
-    return shift, dict(zip(statement.names, slopes, strict=True))
+    weights: Weights = defaultdict(float)
+    for name, slope in zip(statement.names, slopes, strict=True):
+        for source, weight in _sources(model, name).items():
+            weights[source] += slope * weight
+    return Line(shift, weights)
 
 
 def _density_of_sum(
@@ -150,7 +170,7 @@ class Unresolved(NoRatio):
     """Zero lies where the posterior has too few draws for its density to be known."""
 
 
-def density_ratio(draws: FloatArray, prior_mass: Callable[[FloatArray], FloatArray]) -> float:
+def density_ratio(draws: FloatArray, prior_mass: PriorMass, smoothing: float = 1.0) -> Ratio:
     """Near zero, the log of the ratio is fitted as a parabola, by local likelihood (Loader, 1996).
 
     That is exact for a normal likelihood whatever the bandwidth, cannot be negative, and is not disturbed by
@@ -160,7 +180,7 @@ def density_ratio(draws: FloatArray, prior_mass: Callable[[FloatArray], FloatArr
     scale = min(draws.std(), (quartiles[1] - quartiles[0]) / 1.349)
     if not scale > 1e-12 * np.abs(quartiles).max():
         raise NoRatio("its value is the same in most draws")
-    width, centre = _BANDWIDTH * scale, len(_EDGES) // 2
+    width, centre = smoothing * _BANDWIDTH * scale, len(_EDGES) // 2
     mass = prior_mass(width * _EDGES)
     below, above = mass[centre - _NEAR : centre].any(), mass[centre : centre + _NEAR].any()
     if not (below or above):
@@ -168,12 +188,12 @@ def density_ratio(draws: FloatArray, prior_mass: Callable[[FloatArray], FloatArr
     if below and above:
         support = min(np.count_nonzero(draws <= 0), np.count_nonzero(draws >= 0))
     else:
-        width = _BANDWIDTH_AT_BOUND * scale
+        width = smoothing * _BANDWIDTH_AT_BOUND * scale
         mass, support = prior_mass(width * _EDGES), np.count_nonzero(np.abs(draws) < 0.05 * scale)
     if support < LEAST_DRAWS:
         raise Unresolved(
             f"it lies {abs(draws.mean()) / draws.std():.1f} posterior SDs from the estimate, beyond what "
-            f"{len(draws):,} draws resolve. For a number, compare a model without it by bayes_factor()"
+            f"{len(draws):,} draws resolve. For a number, write it as a sum of parameters, as in 'a = 2 * b'"
         )
     return _local_fit(draws / width, mass)
 
@@ -183,18 +203,22 @@ def _basis(x: FloatArray) -> tuple[FloatArray, FloatArray]:
     return np.stack([np.ones_like(x), x, x**2]), np.exp(-(x**2) / 2)
 
 
-def _local_fit(draws: FloatArray, mass: FloatArray) -> float:
-    powers, kernel = _basis(draws[np.abs(draws) < _EDGES[-1]])
-    moments = powers @ kernel / len(draws)
+def _local_fit(draws: FloatArray, mass: FloatArray) -> Ratio:
+    powers, kernel = _basis(draws)
+    terms = powers * kernel * (np.abs(draws) < _EDGES[-1])
+    moments = terms.mean(axis=1)
     powers, kernel = _basis((_EDGES[1:] + _EDGES[:-1]) / 2)
     base = mass * kernel
     parabola = np.array([np.log(moments[0] / base.sum()), 0.0, 0.0])
     for _ in range(200):
         weighted = powers * base * np.exp(parabola @ powers)
         gradient = moments - weighted.sum(axis=1)
-        step = np.linalg.lstsq(weighted @ powers.T, gradient, rcond=None)[0]
+        inverse = np.linalg.pinv(weighted @ powers.T)
+        step = inverse @ gradient
         decrement = np.sqrt(abs(step @ gradient) / moments[0])
         if decrement < 1e-8:
-            return float(np.exp(parabola[0]))
+            influence = inverse[:1] @ terms  # Of each draw on the log ratio.
+            effective = len(draws) * relative_efficiency(influence, 1)[0]
+            return Ratio(float(parabola[0]), float(influence.std() / np.sqrt(effective)))
         parabola += step / (1 + decrement)
     raise NoRatio("the posterior's density there could not be estimated")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from brmspy.arrays import FloatArray, IntArray
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from brmspy.families import Family
     from brmspy.model.residuals import Residuals
     from brmspy.model.specification import Specification
-    from brmspy.priors import PriorTable
+    from brmspy.priors import Density, PriorTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,3 +120,32 @@ class Model:
         raise BrmspyError(
             f"The model has no response {resp!r}, only {labels}.{did_you_mean(str(resp), labels)}"
         )
+
+
+def coefficients_and_sds(model: Model) -> Iterator[Parameter]:
+    for predictor in model.predictors:
+        yield from predictor.coefficients
+        yield from (
+            each for own in predictor.term_parameters for each in own if each.prior.name != "dirichlet"
+        )
+    for block in model.blocks:
+        yield from block.sds
+
+
+def with_priors(model: Model, priors: Mapping[str, Density]) -> Model:
+    """With other priors for some of its `coefficients_and_sds`, by name."""
+
+    def change(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
+        return tuple(replace(each, prior=priors.get(each.name, each.prior)) for each in parameters)
+
+    predictors = tuple(
+        replace(
+            each,
+            coefficients=change(each.coefficients),
+            term_parameters=tuple(map(change, each.term_parameters)),
+        )
+        for each in model.predictors
+    )
+    return replace(
+        model, predictors=predictors, blocks=tuple(replace(b, sds=change(b.sds)) for b in model.blocks)
+    )

@@ -69,11 +69,11 @@ class Program:
 
 def output_names(model: Model, order: Sequence[int]) -> list[str]:
     """The variables that reading needs. `order` has the model's position of each of the program's blocks."""
-    names = _stan_names(model, order).values()
+    names = stan_names(model, order).values()
     return [*names, *(f"{DRAWN_AFTERWARDS}r_{number + 1}" for number in range(len(order)))]
 
 
-def _stan_names(model: Model, order: Sequence[int]) -> dict[str, str]:
+def stan_names(model: Model, order: Sequence[int]) -> dict[str, str]:
     """By key. A program holds a correlation matrix as its Cholesky factor."""
     names = {each.key: "L_rescor" if each.key == "rescor" else each.key for each in declarations(model)}
     for place, position in enumerate(order):
@@ -86,7 +86,7 @@ def _stan_names(model: Model, order: Sequence[int]) -> dict[str, str]:
 def read_draws(model: Model, order: Sequence[int], columns: Sequence[IntArray], variables: Arrays) -> Draws:
     """`columns` has, for each of the program's blocks, the model's position of each of its columns."""
     flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in variables.items()}
-    size, names = len(next(iter(flat.values()))), _stan_names(model, order)
+    size, names = len(next(iter(flat.values()))), stan_names(model, order)
     values: dict[str, FloatArray] = {}
     for each in declarations(model):
         if (name := names[each.key]) not in flat:  # It is empty, or a matrix with no correlations.

@@ -153,3 +153,36 @@ def test_a_point_null_with_no_parameters():
 def test_refusals(options, message):
     with pytest.raises(bp.BrmspyError, match=message):
         bp.bayes_factor(made_up_fit("y ~ x + z"), made_up_fit("y ~ 1"), **options)
+
+
+def test_a_flat_prior_on_the_same_column_cancels():
+    frame = DATA.assign(w=np.cos(np.arange(len(DATA))), rt=np.exp(DATA.y))
+    known = bp.set_prior("constant(1)", class_="sigma")
+    slope = bp.set_prior("normal(0, 0.5)", coef="x")
+    full = bp.brm("log(rt) ~ 0 + w + x", frame, prior=known + slope, **QUIET)
+    null = bp.brm("rt ~ 0 + other", frame.rename(columns={"w": "other"})[::-1], "lognormal", known, **QUIET)
+    wide = np.eye(len(frame)) + 1e6 * np.outer(frame.w, frame.w)
+    first, second = (
+        stats.multivariate_normal.logpdf(frame.y, cov=wide + scale**2 * np.outer(frame.x, frame.x))
+        for scale in (0.5, 0)
+    )
+    found = bp.bayes_factor(full, null)
+    assert_estimates(found.log_bf, found.error, first - second)
+    assert "flat priors on 'b_w'" in str(found)
+    with pytest.raises(bp.BrmspyError, match="flat"):
+        full.bridge_sampler()
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("rt ~ I(2 * x)", "gaussian"),
+        ("log(rt) ~ x", "gaussian"),
+        ("rt ~ x", "lognormal"),
+        ("rt ~ x", bp.gaussian("log")),
+    ],
+)
+def test_a_flat_prior_in_other_units_does_not_cancel(formula, family):
+    frame = DATA.assign(rt=np.exp(DATA.y))
+    with pytest.raises(bp.BrmspyError, match="flat"):
+        bp.bayes_factor(made_up_fit("rt ~ x", frame), made_up_fit(formula, frame, family=family))

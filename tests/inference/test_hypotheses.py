@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import brmspy as bp
+from brmspy.inference.savage_dickey import density_ratio
 from tests.posterior.handmade import made_up_fit, study
 from tests.prediction.studies import with_block, with_coefficients
 
@@ -88,18 +89,32 @@ def test_tail_probability_is_twice_the_rarer_side():
     assert fit.hypothesis("x < 0").tail_probability.item() == pytest.approx(0.05)
 
 
+def local_ratio(posterior, prior):
+    return np.exp(density_ratio(even(posterior), lambda edges: np.diff(prior.cdf(edges))).log)
+
+
 @pytest.mark.parametrize("distance", [0, 1, 2, 2.8])
 @pytest.mark.parametrize("width", [1, 1000])
 def test_point_null_of_a_normal_posterior(distance, width):
     posterior = stats.norm(0.2 * distance, 0.2)
-    fit = slopes(bp.set_prior(f"normal(0, {width})"), posterior)
-    assert ratio(fit, "x = 0") == pytest.approx(posterior.pdf(0) / stats.norm.pdf(0, 0, width), rel=0.03)
+    assert local_ratio(posterior, stats.norm(0, width)) == pytest.approx(
+        posterior.pdf(0) / stats.norm.pdf(0, 0, width), rel=0.03
+    )
 
 
 @pytest.mark.parametrize("posterior", [stats.t(4, 0.5, 0.2), stats.t(4, 0.1, 0.2), stats.gamma(6, -0.3, 0.1)])
 def test_point_null_of_a_heavy_or_skewed_posterior(posterior):
-    fit = slopes(bp.set_prior("cauchy(0, 1)"), posterior)
-    assert ratio(fit, "x = 0") == pytest.approx(posterior.pdf(0) / stats.cauchy.pdf(0), rel=0.1)
+    assert local_ratio(posterior, stats.cauchy) == pytest.approx(
+        posterior.pdf(0) / stats.cauchy.pdf(0), rel=0.1
+    )
+
+
+@pytest.mark.parametrize("distance", [0, 2])
+def test_the_error_of_a_ratio_is_its_spread_over_samples(distance):
+    samples = np.random.default_rng(0).normal(distance, 1, (200, SIZE))
+    found = [density_ratio(each, lambda edges: np.diff(stats.norm(0, 5).cdf(edges)))[:2] for each in samples]
+    logs, errors = np.transpose(found)
+    assert logs.std() == pytest.approx(errors.mean(), rel=0.25)
 
 
 def test_point_nulls_of_expressions():
@@ -122,7 +137,7 @@ def test_point_nulls_of_a_correlation_and_of_an_sd_on_its_bound():
     sd, correlation = stats.truncnorm(-0.5, np.inf, 0.1, 0.2), np.tile(np.eye(3), (SIZE, 1, 1))
     correlation[:, 0, 1] = correlation[:, 1, 0] = even(stats.norm(0.2, 0.15))
     fit = with_block(fit, sds=even(sd)[:, None], correlation=correlation)
-    assert ratio(fit, "sd_g__x = 0") == pytest.approx(sd.pdf(0) / stats.halfnorm.pdf(0), rel=0.03)
+    assert local_ratio(sd, stats.halfnorm) == pytest.approx(sd.pdf(0) / stats.halfnorm.pdf(0), rel=0.03)
     prior = 1 / integrate.quad(lambda r: (1 - r**2) ** 1.5, -1, 1)[0]
     assert ratio(fit, "cor_g__Intercept__x = 0") == pytest.approx(
         stats.norm.pdf(0, 0.2, 0.15) / prior, rel=0.03
@@ -130,10 +145,10 @@ def test_point_nulls_of_a_correlation_and_of_an_sd_on_its_bound():
     assert "rules that value out" in fit.hypothesis("sd_g__x = -1").notes[0]
 
 
-def test_a_null_far_in_the_tail_is_flagged_and_given_no_number():
+def test_a_far_null_that_is_no_sum_is_flagged_and_given_no_number():
     fit = slopes(bp.set_prior("normal(0, 1)"), stats.norm(0.8, 0.1))
-    with pytest.warns(bp.BrmspyWarning, match="8.0 posterior SDs.*beyond what 4,000 draws resolve"):
-        result = fit.hypothesis(["x = 0", "x > 0"])
+    with pytest.warns(bp.BrmspyWarning, match="posterior SDs.*beyond what 4,000 draws resolve"):
+        result = fit.hypothesis(["x^3 + x = 0", "x > 0"])
     assert np.isnan(result["Evid.Ratio"][0]) and result["Evid.Ratio"][1] == np.inf
     assert list(result["Star"]) == ["*", "*"]
     assert all("beyond what" in note for note in result.notes) and len(result.notes) == 2
