@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,12 @@ _MOST_DECIMALS = 6
 _ESTIMATE_COLUMN = re.compile(
     r"(?P<statistic>Estimate|Est\.Error|Q[\d.]+|[lu]-.*% \w+|CI\.Lower|CI\.Upper)(?P<model>_.+)?"
 )
+_LIMITS = re.compile(
+    r"Q(?P<lower>[\d.]+) Q(?P<upper>[\d.]+)|l-(?P<name>.*% \w+) u-(?P=name)"
+    r"|CI\.Lower CI\.Upper|\.lower \.upper"
+)
+SYMBOLS = frozenset({"SE", "SD", "df", "p", "t", "z"})
+"""Column heads that a paper sets in italics."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,11 @@ class Table:
     """By default two decimals, or more where small numbers need them."""
     is_precise: bool = False
     """Whether by default every error shows two digits."""
+    note: str = ""
+    sections: Sequence[str] = ()
+    """If rows are grouped under headings, each row's."""
+    as_numbers: Collection[object] = ()
+    """The columns of text that are aligned as numbers, such as intervals."""
 
     def formatted(self) -> pd.DataFrame:
         """As text. Under two-level columns, a format is looked up by the inner name."""
@@ -75,8 +87,32 @@ class Table:
         ]
         cells = self.formatted().to_numpy().tolist()
         body = [[str(each[row]) for each in labels] + cells[row] for row in range(len(index))]
-        is_number = [False] * len(labels) + [dtype.kind in "fiu" for dtype in self.frame.dtypes]
-        return Grid(head, body, is_number, len(labels))
+        is_number = [False] * len(labels) + [
+            dtype.kind in "fiu" or name in self.as_numbers for name, dtype in self.frame.dtypes.items()
+        ]
+        pairs = enumerate(zip(self.sections, ["", *self.sections], strict=False))
+        headings = {row: title for row, (title, previous) in pairs if title and title != previous}
+        return Grid(head, body, is_number, len(labels), headings)
+
+    def with_intervals(self, interval: str = "CI") -> Table:
+        """As text, with each pair of limits in one column, as a paper prints them."""
+        names: list[object] = []
+        columns: list[list[str]] = []
+        numbers = list(self.as_numbers)
+        for (name, cells), dtype in zip(self.formatted().items(), self.frame.dtypes, strict=True):
+            texts = cells.tolist()
+            if names and (limits := _LIMITS.fullmatch(f"{_inner(names[-1])} {_inner(name)}")):
+                title = limits["name"] or interval
+                if limits["lower"]:
+                    title = f"{float(limits['upper']) - float(limits['lower']):.10g}% {title}"
+                names.pop()
+                name = (*name[:-1], title) if isinstance(name, tuple) else title
+                texts = [f"[{a}, {b}]" if a and b else "" for a, b in zip(columns.pop(), texts, strict=True)]
+            names.append(name)
+            columns.append(texts)
+            numbers += [name] * (dtype.kind in "fiu")
+        frame = pd.DataFrame(dict(enumerate(columns)), index=self.frame.index, dtype=object)
+        return replace(self, frame=frame.set_axis(pd.Index(names), axis=1), as_numbers=numbers)
 
 
 class Grid(NamedTuple):
@@ -85,6 +121,13 @@ class Grid(NamedTuple):
     is_number: list[bool]
     n_labels: int
     """How many of the first columns name their rows."""
+    headings: Mapping[int, str]
+    """By the row that each stands above."""
+
+    def spans(self, level: int) -> list[tuple[str, int]]:
+        """An upper row of the head: each name, with the number of columns under it."""
+        paths = zip(*self.head[: level + 1], strict=True)
+        return [(path[-1], len(list(run))) for path, run in groupby(paths)]
 
 
 Block = Heading | Paragraph | Fields | Table
@@ -108,6 +151,13 @@ def joined(items: Iterable[str], separator: str = ", ") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def p_text(p: float) -> str:
+    """In APA style: `.034`, or `< .001`."""
+    if math.isnan(p):
+        return ""
+    return "< .001" if p < 0.001 else "> .999" if p > 0.999 else f"{p:.3f}".removeprefix("0")
 
 
 def _inner(name: object) -> object:
@@ -182,7 +232,32 @@ def _text(block: Block) -> str:
             return "\n".join(lines) + "\n\n"
         case Table():
             caption = f"{block.caption}\n" if block.caption else ""
-            return f"{caption}{block.formatted().to_string()}\n\n"
+            is_laid_out = block.sections or block.as_numbers
+            body = _text_grid(block.grid()) if is_laid_out else block.formatted().to_string()
+            note = f"\nNote. {block.note}" if block.note else ""
+            return f"{caption}{body}{note}\n\n"
+
+
+def _text_grid(grid: Grid) -> str:
+    indent = "  " * bool(grid.headings)
+    rows = [grid.head[-1], *([indent + row[0], *row[1:]] for row in grid.body)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for level in range(len(grid.head) - 1):
+        start, cells = 0, []
+        for name, count in grid.spans(level):
+            room = sum(widths[start : start + count]) + 2 * (count - 1)
+            widths[start] += max(0, len(name) - room)
+            cells.append(name.center(room))
+            start += count
+        lines.append("  ".join(cells))
+    for place, row in enumerate(rows, start=-1):
+        lines += [grid.headings[place]] if place in grid.headings else []
+        sides = zip(row, grid.is_number, widths, strict=True)
+        lines.append(
+            "  ".join(text.rjust(size) if right else text.ljust(size) for text, right, size in sides)
+        )
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def as_html(blocks: Sequence[Block]) -> str:
@@ -215,16 +290,31 @@ def html_of(block: Block, heading_level: int = 4) -> str:
             return f'<table class="fields">{"".join(rows)}</table>'
         case Table():
             caption = f'<p class="caption"><em>{escape(block.caption)}</em></p>' if block.caption else ""
-            grid = block.grid()
-            head = "".join(_html_row(row, grid, len(row)) for row in grid.head)
-            body = "\n".join(_html_row(row, grid, grid.n_labels) for row in grid.body)
-            table = f"<table><thead>{head}</thead>\n<tbody>{body}</tbody></table>"
-            return f'{caption}<div style="overflow-x:auto">{table}</div>'
+            note = f'<p class="note"><em>Note.</em> {escape(block.note)}</p>' if block.note else ""
+            return f'{caption}<div style="overflow-x:auto">{_html_grid(block.grid())}</div>{note}'
 
 
-def _html_row(cells: Sequence[str], grid: Grid, n_headers: int) -> str:
-    parts = []
-    for place, (text, is_number) in enumerate(zip(cells, grid.is_number, strict=True)):
-        tag, side = "th" if place < n_headers else "td", "right" if is_number else "left"
-        parts.append(f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>')
-    return f"<tr>{''.join(parts)}</tr>"
+def _html_grid(grid: Grid) -> str:
+    def span(name: str, count: int) -> str:
+        rule = ";border-bottom:1px solid" * bool(name)
+        return f'<th colspan="{count}" style="text-align:center{rule}">{escape(name)}</th>'
+
+    def row(cells: Sequence[str], is_head: bool) -> str:
+        parts = []
+        for place, (text, is_number) in enumerate(zip(cells, grid.is_number, strict=True)):
+            tag = "th" if is_head or place < grid.n_labels else "td"
+            style = "text-align:right" if is_number else "text-align:left"
+            style += ";white-space:nowrap" * (is_number and " " in text and not is_head)
+            style += ";padding-left:1.4em" * (bool(grid.headings) and not place and not is_head)
+            shown = f"<em>{text}</em>" if is_head and text in SYMBOLS else escape(text)
+            parts.append(f'<{tag} style="{style}">{shown}</{tag}>')
+        return f"<tr>{''.join(parts)}</tr>"
+
+    def heading(place: int) -> str:
+        start = f'<tr class="section"><th colspan="{len(grid.is_number)}" style="text-align:left">'
+        return f"{start}{escape(grid.headings[place])}</th></tr>" if place in grid.headings else ""
+
+    upper = ("".join(span(*each) for each in grid.spans(level)) for level in range(len(grid.head) - 1))
+    head = "".join(f"<tr>{cells}</tr>" for cells in upper) + row(grid.head[-1], True)
+    body = "\n".join(heading(place) + row(cells, False) for place, cells in enumerate(grid.body))
+    return f"<table><thead>{head}</thead>\n<tbody>{body}</tbody></table>"

@@ -21,7 +21,7 @@ from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import check_choice
-from brmspy.pruning import Pruning
+from brmspy.pruning import Pruning, wording
 from brmspy.pruning.confirmation import Candidate, CandidateFits
 from brmspy.pruning.elimination import SearchPath
 from brmspy.pruning.maximal import MaximalFormula, write_maximal
@@ -172,3 +172,5 @@ def _warn_of(result: Pruning, given: Fit) -> None:
     for step in result.path:
         if step.outcome == "undecided":
             warn(f"Pruning left {step.term} undecided. {step.reason}")
+    if wording.unreliable(result.comparison) and result.method.criterion != "kfold":
+        warn(f"{wording.unreliable(result.comparison)} To check the result, prune with criterion='kfold'.")

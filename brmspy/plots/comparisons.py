@@ -33,8 +33,8 @@ from brmspy.plots.figure import (
 )
 from brmspy.posterior.diagnostics import printed_quantities
 from brmspy.pruning import Pruning
-from brmspy.pruning.result import FINAL, MAXIMAL
 from brmspy.pruning.structure import Structure
+from brmspy.pruning.wording import FINAL, MAXIMAL
 
 MOST_LABELLED = 10
 
@@ -81,6 +81,7 @@ def comparison_plot(comparison: Comparison) -> Plot:
 
 _MARKS = {
     "removed": ("X", ACCENT),
+    "left out": ("X", GREY),
     "kept": ("o", MID),
     "restored": ("P", PALETTE[2]),
     "confirmed": ("s", DARK),
@@ -94,7 +95,7 @@ def path_plot(pruning: Pruning) -> Plot:
     steps, start = pruning.steps, Structure.of(pruning.maximal.posterior.model).n_parameters
     names = [
         "maximal model",
-        *(f"{number}. {step.term}" for number, step in enumerate(pruning.path, start=1)),
+        *(f"{number}. {pruning.names.term(step.term)}" for number, step in enumerate(pruning.path, start=1)),
     ]
     counts = np.array([start, *steps["parameters"]])
     plot, (axes,) = panels(steps, 1, size=(5 + names_width(names), rows_height(names) + 1))
@@ -131,7 +132,8 @@ def side_by_side_plot(pruning: Pruning) -> Plot:
         if each.is_coefficient
     }
     titles = np.array([kinds[name] for name in table.index])
-    parts = {title: table[titles == title] for title in dict.fromkeys(titles)}
+    named = table.rename(index=pruning.names.coefficient)
+    parts = {title: named[titles == title] for title in dict.fromkeys(titles)}
     plot, grid = stacked(table, parts, [interval_note(0.95)], spacing=1.4)
     styles = {MAXIMAL: (GREY, -0.17), FINAL: (MID, 0.17)}
     for axes, part in zip(grid, parts.values(), strict=True):

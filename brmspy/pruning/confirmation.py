@@ -9,13 +9,15 @@ from functools import partial
 
 from brmspy.criteria import Criterion
 from brmspy.criteria.comparison import Difference
+from brmspy.display import joined
 from brmspy.fitting import FitSettings, careful_settings, fit_model, run_jobs, shortfall
 from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import ENERGY_FRACTION_LIMIT, diagnose
 from brmspy.pruning.elimination import NO_EVIDENCE, SearchPath
-from brmspy.pruning.result import FINAL, MAXIMAL, Outcome
+from brmspy.pruning.result import Outcome
 from brmspy.pruning.screen import RatioTests
 from brmspy.pruning.structure import FormulaWriter, Structure
+from brmspy.pruning.wording import FINAL, IDENTIFIED, INTERCEPTS, MAXIMAL, UNCORRELATED
 from brmspy.storage import Checkpoint, storable
 
 # Looser than a summary's warnings: within these, sampling error cannot move a comparison by its margin.
@@ -42,11 +44,11 @@ class Candidate:
         if not self.first_trouble:
             return f"The {name} model sampled badly ({self.trouble})." if self.trouble else ""
         settings = self.posterior.settings
-        how = f"iter={settings.iter}, warmup={settings.warmup}, control={settings.control}"
-        start = f"The {name} model sampled badly ({self.first_trouble}), was refitted with"
+        options = {"iter": settings.iter, "warmup": settings.warmup, **settings.control}
+        start = f"The {name} model sampled badly ({self.first_trouble}) and was refitted with"
         if self.trouble:
-            return f"{start} more care, and sampled badly again. The better run is kept ({self.trouble})."
-        return f"{start} {how}."
+            return f"{start} more care, but sampled badly again. The better run is kept ({self.trouble})."
+        return f"{start} {joined(f'{option} = {value}' for option, value in options.items())}."
 
 
 def sampling_trouble(posterior: Posterior) -> str:
@@ -130,9 +132,6 @@ class CandidateFits:
     def _keep(self, text: str, candidate: Candidate) -> None:
         self._found[text] = candidate
         self._save(self._found)
-
-
-IDENTIFIED, UNCORRELATED, INTERCEPTS = "identified", "uncorrelated", "intercepts only"
 
 
 class Confirmation:
@@ -232,8 +231,7 @@ class Confirmation:
         if losses := [each for each, found in known.items() if found.is_clear_loss]:
             score = self.candidates.score(proposal)
             if score.flag or all(self.candidates.score(each).flag for each in losses):
-                advice = "" if score.name == "kfold" else " criterion='kfold' can settle it."
-                doubt = f"but the criterion is unreliable here, so it is not taken.{advice}"
+                doubt = "but the criterion is unreliable here, so it is not taken."
                 return "undecided", f"It seems to predict worse, with an elpd of {listed}, {doubt}", False
             return "rejected", f"It predicts clearly worse: its elpd is {listed}.", False
         if self.base not in known:

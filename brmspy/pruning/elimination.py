@@ -15,6 +15,7 @@ from brmspy.pruning.protection import protect
 from brmspy.pruning.result import Outcome, Rule, Stage, Step
 from brmspy.pruning.screen import RatioTest, RatioTests
 from brmspy.pruning.structure import FormulaWriter, Members, RemovableTerm, Structure, terms_of
+from brmspy.pruning.wording import PruningNames
 
 NO_EVIDENCE = RatioTest()
 
@@ -22,6 +23,7 @@ NO_EVIDENCE = RatioTest()
 class SearchPath:
     def __init__(self, model: Model, keep: tuple[str, ...] = ()) -> None:
         self.model, self.writer, self.terms = model, FormulaWriter(model), terms_of(model)
+        self.names = PruningNames(model)
         self.keep, self.protection = keep, protect(model, self.terms, keep)
         self.maximal = self.structure = Structure.of(model)
         self.steps: list[Step] = []
@@ -36,8 +38,13 @@ class SearchPath:
         evidence: RatioTest = NO_EVIDENCE,
         **more: Any,
     ) -> None:
-        """Record a decision, once `structure` reflects it."""
+        """Record a decision, once `structure` reflects it. A removal's df is how many parameters went."""
         formula, parameters = self.writer.text(self.structure), self.structure.n_parameters
+        if outcome == "removed":
+            count = (self.steps[-1].parameters if self.steps else self.maximal.n_parameters) - parameters
+            if evidence.df < count:
+                reason += f" The design identifies only {evidence.df:.0f} of these, on which the test rests."
+            evidence = evidence._replace(df=count)
         self.steps.append(Step(stage, term, outcome, reason, formula, parameters, *evidence, **more))
         self.on_step(len(self.steps))
 
@@ -48,7 +55,7 @@ class SearchPath:
         holder = next(
             (each for each in self.terms if term.is_needed_by(each) and each.is_in(self.structure)), None
         )
-        return f"It stays while {holder.label} does." if holder else ""
+        return f"It stays while {self.names.term(holder.label)} does." if holder else ""
 
     def remove(self, term: RemovableTerm) -> None:
         self.structure = self.structure.without(term.block, term.columns)
@@ -95,7 +102,7 @@ def _decide(
         return []
     if alone.p < rule.sd:
         finding = "The data support this SD" if alone.p < 0.05 else "The data do not speak against this SD"
-        trail.note(stage, term.label, "kept", f"{finding} ({alone}, below {rule.sd:g}).", alone)
+        trail.note(stage, term.label, "kept", f"{finding} {_against(alone, rule.sd)}.", alone)
         return []
     links = list(_intercept_links(trail, term))
     joint = _with_links(trail, tests, term, links) if links else alone
@@ -104,13 +111,25 @@ def _decide(
         return []
     if links and joint.p < rule.correlated_sd:
         reason = (
-            f"It is weak alone ({alone}), but shows through its correlation with the intercept ({joint})."
+            f"This SD is weak alone ({alone}), but shows when it is tested together with its correlation "
+            f"with the intercept {_against(joint, rule.correlated_sd)}."
         )
         trail.note(stage, term.label, "kept", reason, joint)
         return links
+    # The test was of the SD alone, so any correlations that go with it are a step of their own.
+    if (apart := trail.structure.separated(term.block, term.columns)) != trail.structure:
+        trail.structure = apart
+        reason = "They go with their SD in the next step, and have no test of their own."
+        trail.note(
+            stage="correlations", term=f"correlations with {term.label}", outcome="removed", reason=reason
+        )
     trail.remove(term)
-    trail.note(stage, term.label, "removed", f"{_finding(alone)} ({alone}, not below {rule.sd:g}).", alone)
+    trail.note(stage, term.label, "removed", f"{_finding(alone)} {_against(alone, rule.sd)}.", alone)
     return []
+
+
+def _against(evidence: RatioTest, threshold: float) -> str:
+    return f"(p {'below' if evidence.p < threshold else 'not below'} {threshold:g})"
 
 
 def _finding(evidence: RatioTest) -> str:
@@ -159,15 +178,13 @@ def remove_correlations(trail: SearchPath, tests: RatioTests, rule: Rule) -> Non
             trail.note("correlations", label, "undecided", evidence.why_missing, evidence)
             continue
         rank = np.count_nonzero(np.any(tests.fit(before).relative_factors[block], axis=0))
-        dimensions = f"rePCA finds variance in {rank} of {len(columns)} dimensions."
+        dimensions = f"The effects vary in {rank} of their {len(columns)} dimensions (rePCA)."
         if evidence.p < threshold:
-            reason = f"The fit is worse without them ({evidence}, below {threshold:g}). {dimensions}"
+            reason = f"The fit is worse without them {_against(evidence, threshold)}. {dimensions}"
             trail.note("correlations", label, "kept", reason, evidence)
         else:
             trail.structure = after
-            reason = (
-                f"The fit is about as good without them ({evidence}, not below {threshold:g}). {dimensions}"
-            )
+            reason = f"The fit is about as good without them {_against(evidence, threshold)}. {dimensions}"
             trail.note("correlations", label, "removed", reason, evidence)
 
 
@@ -222,16 +239,17 @@ def _settle(
             "correlations again",
             f"correlations of {_names(trail, block, kept)}",
             "undecided" if evidence.is_missing else "kept" if was_there else "restored",
-            evidence.why_missing if evidence.is_missing else f"{finding} ({evidence}).",
+            evidence.why_missing if evidence.is_missing else f"{finding}.",
             evidence,
         )
+    outcome: Outcome = "left out" if trail.structure == found else "removed"
     trail.structure = found
     if whole != found:
         evidence = tests.compare(whole, found)
         other = "other " if found != found.separated(block, members) else ""
-        reason = f"Among the SDs that stay, they add too little, in pairs or all together ({evidence})."
+        reason = "Among the SDs that stay, they add too little, in pairs or all together."
         label = f"{other}correlations of {_names(trail, block, members)}"
-        trail.note("correlations again", label, "removed", reason, evidence)
+        trail.note("correlations again", label, outcome, reason, evidence)
 
 
 def _sets_within(structure: Structure, block: int, members: Members) -> Iterator[Members]:

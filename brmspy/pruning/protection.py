@@ -13,7 +13,7 @@ from brmspy.model import Model
 from brmspy.posterior.options import listed
 from brmspy.pruning.structure import Members, RemovableTerm, Structure, group_columns
 
-_BY_USER = "It is protected by keep=."
+_BY_USER = "It was protected before the search."
 _BY_WISHART = (
     "An inverse-Wishart prior covers its whole covariance matrix; removing a part would change the priors."
 )

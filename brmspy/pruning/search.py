@@ -18,7 +18,8 @@ from brmspy.fitting.blas import single_threaded_blas
 from brmspy.model import Model
 from brmspy.posterior import Posterior
 from brmspy.posterior.extractors import TableOptions, fixed_effects
-from brmspy.pruning.confirmation import INTERCEPTS, Candidate, CandidateFits, Confirmation
+from brmspy.pruning import wording
+from brmspy.pruning.confirmation import Candidate, CandidateFits, Confirmation
 from brmspy.pruning.elimination import (
     SearchPath,
     remove_correlations,
@@ -26,8 +27,9 @@ from brmspy.pruning.elimination import (
     remove_unidentified,
     retry_correlations,
 )
-from brmspy.pruning.result import FINAL, MAXIMAL, Method, Pruning, Rule
+from brmspy.pruning.result import Method, Pruning, Rule
 from brmspy.pruning.screen import Screen, likelihood_screen, working_screen
+from brmspy.pruning.wording import FINAL, MAXIMAL
 
 
 def run_screen(trail: SearchPath, screen: Screen, rule: Rule, progress: bool = False) -> None:
@@ -97,7 +99,7 @@ def _screen(trail: SearchPath, candidates: CandidateFits) -> Screen | None:
     if trouble := candidates[base].trouble:
         reason = (
             f"This model is screened through its draws, and they cannot be trusted ({trouble}) even after a "
-            "refit. Set tighter priors, or start from fewer group terms."
+            "refit."
         )
         trail.note("slopes", "all group terms", "undecided", reason)
         return None
@@ -106,8 +108,8 @@ def _screen(trail: SearchPath, candidates: CandidateFits) -> Screen | None:
 
 
 CRITERIA = {
-    "loo": "Pareto-smoothed leave-one-out cross-validation",
-    "waic": "WAIC",
+    "loo": "Pareto-smoothed leave-one-out cross-validation (Vehtari et al., 2017)",
+    "waic": "WAIC (Watanabe, 2010)",
     "kfold": "k-fold cross-validation on shared folds",
 }
 
@@ -118,84 +120,50 @@ def estimates_side_by_side(maximal: Posterior, final: Posterior) -> pd.DataFrame
     }
     before, after = (np.sign(table["Q2.5"]) + np.sign(table["Q97.5"]) for table in tables.values())
     columns = [table.add_suffix(f"_{name}") for name, table in tables.items()]
-    return pd.concat(columns, axis=1).assign(changed=before != after)
+    return pd.concat(columns, axis=1).pipe(
+        lambda table: table.assign(changed=before != after, width_change=wording.width_change(table))
+    )
 
 
 def pruning_verdict(
     trail: SearchPath, sampled: Mapping[str, Candidate], comparison: Comparison | None, fixed: pd.DataFrame
 ) -> str:
-    sentences = [_removed(trail)]
-    if comparison is not None:
-        sentences += _predictions(comparison)
+    """The finding in up to three sentences; and in a second paragraph, anything that qualifies it."""
+    finding, caveats = [wording.removed(trail.maximal, trail.structure)], []
     if FINAL in sampled:
-        sentences += _conclusions(fixed)
-        sentences += _to_repeat(trail.model, sampled[FINAL].posterior.model)
-    sentences += [candidate.remark(name) for name, candidate in sampled.items()]
+        finding += [wording.predictions(comparison), wording.intervals(fixed, trail.names)]
+        caveats += [wording.unreliable(comparison), *_losses(trail.model, sampled[FINAL].posterior.model)]
+    caveats += [candidate.remark(name) for name, candidate in sampled.items()]
     if undecided := sum(step.outcome == "undecided" for step in trail.steps):
-        sentences.append(f"{counted(undecided, 'step')} stayed undecided; see the reasons.")
-    return " ".join(filter(None, sentences))
+        caveats.append(f"{counted(undecided, 'step')} stayed undecided.")
+    return "\n\n".join(filter(None, (" ".join(filter(None, each)) for each in (finding, caveats))))
 
 
-def _removed(trail: SearchPath) -> str:
-    before, after = trail.maximal, trail.structure
-    if before == after:
-        return "Nothing was removed." if before.n_sds else "The model has no group terms to remove."
-    sds = f"{before.n_sds - after.n_sds} of {counted(before.n_sds, 'group-level SD')}"
-    correlations = (
-        f"{before.n_correlations - after.n_correlations} of {counted(before.n_correlations, 'correlation')}"
-    )
-    return f"Removed {sds} and {correlations}." if before.n_correlations else f"Removed {sds}."
-
-
-def _predictions(comparison: Comparison) -> Iterator[str]:
-    leading = [name for name in comparison.criteria if name in comparison.contenders]
-    if len(leading) > 1 and -comparison.table["elpd_diff"][leading].min() < SMALL_DIFFERENCE:
-        yield f"The {_models(leading)} predict alike."
-    yield comparison.verdict
-    if INTERCEPTS in leading and len(leading) > 1:
-        yield "An undecided comparison is no evidence against a slope, so those that the screen kept stay."
-
-
-def _conclusions(fixed: pd.DataFrame) -> Iterator[str]:
-    if changed := fixed.index[fixed["changed"]].tolist():
-        yield (
-            f"The conclusion changed for {listing(changed, 20)}: the 95% interval excludes zero under only "
-            "one of the maximal and final models, so report both."
-        )
-    elif len(fixed):
-        shift = (fixed[f"Estimate_{FINAL}"] - fixed[f"Estimate_{MAXIMAL}"]).abs() / fixed[
-            f"Est.Error_{MAXIMAL}"
-        ]
-        yield (
-            "The conclusions about the population-level effects are unchanged, and no estimate moved by more "
-            f"than {np.ceil(100 * shift.fillna(0).max()) / 100:.2f} of its posterior SD."
-        )
-
-
-def _to_repeat(maximal: Model, final: Model) -> Iterator[str]:
+def _losses(maximal: Model, final: Model) -> Iterator[str]:
     if lost := final.design.inherited_gaps:
         yield (
             f"The rows with missing values in {listing(lost)} stay out, though the final formula does not "
-            "need them; to fit it again on the same rows, use result.fit.data."
+            "need them."
         )
-    if idle := [
-        str(prior) for prior in maximal.specification.priors if prior not in final.specification.priors
-    ]:
-        yield f"These priors went with their parameters: {'; '.join(idle)}."
+    if idle := [prior for prior in maximal.specification.priors if prior not in final.specification.priors]:
+        texts = joined(dict.fromkeys(prior.text for prior in idle))
+        yield f"Some priors went with their parameters: {texts}."
 
 
 def description(rule: Rule, screen: str, criterion: str, confirmation: Confirmation) -> str:
+    """Two paragraphs: the screen, and the confirmation."""
     is_uniform = rule.uncentred_correlation == rule.correlation
     uncentred = "" if is_uniform else f" (p < {rule.uncentred_correlation:g} for uncentred slopes)"
     return (
-        "Starting from the maximal model, any group-level term that the design could not identify was "
-        "removed. Correlations, then SDs (highest order first), then the correlations among the remaining "
-        f"effects were screened by likelihood-ratio tests on the {screen}, with p-values for SDs corrected "
-        f"for the boundary. Under the {rule.name} rule an SD stayed if p < {rule.sd:g} (or p < "
-        f"{rule.correlated_sd:g} together with its correlation with the intercept), and correlations if "
-        f"p < {rule.correlation:g}{uncentred}, corrected for the number of pairs tried. "
-        f"{' '.join(_confirmed(confirmation, criterion))} Rows, population-level terms, coding and priors "
-        "were the same throughout."
+        "We reduced the group-level structure by backward selection (Bates et al., 2015; Matuschek et al., "
+        "2017), with the same rows, population-level terms, coding and priors throughout. Any term that the "
+        "design could not identify was removed first. We then tested the correlations, the SDs (highest "
+        "order first), and again the correlations among the remaining effects, by likelihood-ratio tests on "
+        f"the {screen}, with p-values for SDs corrected for the boundary (Stram & Lee, 1994). Under "
+        f"brmspy's {rule.name} rule, an SD stayed if p < {rule.sd:g} (or p < {rule.correlated_sd:g} together "
+        f"with its correlation with the intercept), and correlations stayed if p < {rule.correlation:g}"
+        f"{uncentred}, corrected for the number of pairs tried.\n\n"
+        + " ".join(_confirmed(confirmation, criterion))
     )
 
 
@@ -205,13 +173,13 @@ def _confirmed(confirmation: Confirmation, criterion: str) -> Iterator[str]:
         yield "These tests removed nothing, so there was no reduced model to confirm."
         return
     test = (
-        f" by {CRITERIA[criterion]}, to be rejected if its elpd was lower by more than both "
-        f"{SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors"
+        f" by {CRITERIA[criterion]}, to be rejected if its expected log predictive density (elpd) was "
+        f"lower by more than both {SMALL_DIFFERENCE:g} and {CLEAR_ERRORS:g} standard errors"
     )
     for position, (name, references) in enumerate(confirmation.compared.items()):
         subject = f"It was not taken, so the model with the {name}" if position else "The reduced model"
         if references:
-            yield f"{subject} was sampled by MCMC and compared with the {_models(references)}{test}."
+            yield f"{subject} was sampled by MCMC and compared with the {wording.models(references)}{test}."
             test = " in the same way"
         else:
             yield f"{subject} was sampled by MCMC, but poor sampling prevented any comparison."
@@ -220,8 +188,3 @@ def _confirmed(confirmation: Confirmation, criterion: str) -> Iterator[str]:
         yield f"No reduced model was confirmed, so the {base} model stood."
     elif base not in references:
         yield f"The {base} model sampled badly, so the removals rest on the likelihood-ratio tests."
-
-
-def _models(names: list[str]) -> str:
-    text = joined(name.replace(INTERCEPTS, "intercepts-only") for name in names)
-    return f"{text} model{'s' * (len(names) > 1)}"

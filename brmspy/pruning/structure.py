@@ -101,6 +101,8 @@ class RemovableTerm:
     columns: Members
     source: ColumnSource
     label: str
+    owner: str
+    """How the label begins: nothing, or such as `sigma ~ `."""
 
     @property
     def order(self) -> int:
@@ -154,8 +156,9 @@ def terms_of(model: Model) -> list[RemovableTerm]:
             predictors = frozenset(columns[k].predictor for k in members)
             source = columns[members[0]].source
             name = text if text == source.term else block.coefs[members[0]]
-            label = f"{_owner(model, *key)}{name} | {block.group}"
-            terms.append(RemovableTerm(position, predictors, tuple(members), source, label))
+            owner = _owner(model, *key)
+            label = f"{owner}{name} | {block.group}"
+            terms.append(RemovableTerm(position, predictors, tuple(members), source, label, owner))
     return terms
 
 

@@ -65,11 +65,7 @@ def pruning_report(pruning: Pruning) -> Document:
     sections = [ReportSection("Result", [*pruning.head_blocks(), *_warnings(fits), path])]
     if not pruning.fixed.empty:
         caption = "The coefficients under the maximal and the final model."
-        sections.append(
-            _section(
-                [*map(_by_model, pruning.fixed_blocks())], Picture(plots.side_by_side_plot(pruning), caption)
-            )
-        )
+        sections.append(_section(pruning.fixed_blocks(), Picture(plots.side_by_side_plot(pruning), caption)))
     if pruning.path:
         sections.append(_section(pruning.step_blocks()))
     if pruning.comparison is not None:

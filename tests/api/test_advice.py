@@ -48,11 +48,12 @@ def test_a_pruning_advises_its_own_arguments_and_names_coefficients():
     data.loc[0, ["x", "y"]] = 12, -30
     with quietly():
         fit = quick("y ~ x + f + (f | g)", data, contrasts={"f": "sum"})
-        result = bp.prune(fit, rule="parsimonious")
-    assert "LOO is unreliable. To check the result, prune with criterion='kfold'." in " ".join(
-        str(result).split()
-    )
-    assert "reloo" not in str(result)
+    with pytest.warns(
+        bp.BrmspyWarning, match="unreliable. To check the result, prune with criterion='kfold'."
+    ):
+        result = bp.prune(fit, rule="parsimonious", criterion="waic")
+    assert "provisional" in result.verdict
+    assert not any(advice in str(result) for advice in ("kfold", "reloo", "loo()"))
     assert {"f1 | g", "f2 | g"} <= set(result.steps["term"])
     with pytest.raises(BrmspyError, match="criterion='kfold'"):
         bp.prune(fit, moment_match=True)

@@ -45,7 +45,7 @@ def test_a_pruning_report_holds_what_repeats_it(tmp_path):
     digest = hashlib.sha256(data.sort_index(axis=1).to_csv(index=False, lineterminator="\n").encode())
     facts = [
         result.formula,
-        result.verdict,
+        *result.verdict.split("\n\n"),
         digest.hexdigest(),
         np.__version__,
         "f: treatment coding",
