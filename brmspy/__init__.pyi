@@ -14,6 +14,8 @@ from .api.files import report as report
 from .api.fit import Fit as Fit
 from .api.formulas import bf as bf
 from .api.formulas import drop_na as drop_na
+from .api.formulas import lf as lf
+from .api.formulas import nlf as nlf
 from .api.formulas import set_rescor as set_rescor
 from .api.generics import VarCorr as VarCorr
 from .api.generics import as_draws_df as as_draws_df

@@ -125,7 +125,7 @@ _ABSENT_FUNCTIONS = {
     "saveRDS readRDS": "Use fit.save(path) and load(path).",
     "ranova": "Compare fits with and without a group term by anova(m1, m2), or use prune().",
     "normal": "Use gaussian().",
-    "nlf set_nl nlmer": "Non-linear formulas are not supported.",
+    "set_nl nlmer": "For a non-linear formula, pass bf(..., nl=True) to brm.",
     "acat cratio sratio": "The one ordinal family is cumulative.",
     "brm_multiple custom_family mixture stanvar": "It is not supported.",
 }

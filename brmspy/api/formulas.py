@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -16,11 +17,12 @@ from brmspy.families import resolve_family
 from brmspy.formula import Formula
 from brmspy.formula.parser import parse_sides
 from brmspy.model import BrmsFormula, FormulaPart, Specification
+from brmspy.model.specification import ParameterFormulas
 from brmspy.posterior.options import check_flag, listed
 from brmspy.priors.parsing import is_usable
 
 _LACKING = {
-    "nl": "Non-linear formulas are not supported; for a curve, use s(x) or poly(x, 2).",
+    "loop": "Leave it out.",
     "autocor": "Autocorrelation structures are not supported.",
     "flist": "Pass the formulas one after another, as in bf(formula, *others).",
     "link": 'The link belongs to the family, as in family=brmsfamily("gamma", link="log").',
@@ -34,7 +36,8 @@ _LACKING = {
 
 def bf(
     formula: str | Formula,
-    *others: str | Formula,
+    *others: str | Formula | ParameterFormulas,
+    nl: bool = False,
     family: Any = None,
     rescor: bool | None = None,
     center: bool | None = None,
@@ -44,7 +47,10 @@ def bf(
 
     Args:
         formula: The response's formula, such as `"y ~ x"`.
-        *others: Formulas for the family's other parameters, such as `"sigma ~ x"`.
+        *others: Formulas for the family's other parameters, such as `"sigma ~ x"`, or for those of a
+            non-linear formula, such as `"a + b ~ 1"`.
+        nl: Read the right side of `formula` as arithmetic, as in `"y ~ a * exp(b * x)"`. A name in it is a
+            parameter if it has a formula among `others`, and otherwise a column.
         family: This response's family. By default the one that `brm` is given.
         rescor: With several responses, whether their residuals correlate.
         center: If False, the intercept is a coefficient of class `b`. Its prior then applies where the
@@ -58,7 +64,8 @@ def bf(
         >>> formula = bp.bf("Reaction ~ Days + (1 | Subject)", "sigma ~ Days")
         >>> bp.get_prior(formula, sleep)
     """
-    texts = [_checked_text(each) for each in (formula, *others)]
+    plain = (each for each in others if not isinstance(each, ParameterFormulas))
+    texts = [_checked_text(each) for each in (formula, *plain)]
     fixed: list[tuple[str, float]] = []
     for name, value in parameters.items():
         if name in _LACKING:
@@ -71,7 +78,43 @@ def bf(
             raise BrmspyError(f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.')
     resolved = None if family is None else resolve_family(family)
     part = FormulaPart(tuple(texts), resolved, _flag("center", center), tuple(fixed))
+    part = replace(part, nonlinear=(0,) * check_flag("nl", nl))
+    for more in (each for each in others if isinstance(each, ParameterFormulas)):
+        part = part.extended(more)
     return BrmsFormula((part,), _flag("rescor", rescor))
+
+
+def lf(*formulas: str | Formula, resp: str | None = None) -> ParameterFormulas:
+    """State linear formulas for parameters, as the further arguments of `bf` do.
+
+    Args:
+        *formulas: Each with one or more parameters on its left, such as `"a + b ~ 1 + (1 | g)"`.
+        resp: The response that they belong to. By default that of the `bf` before them.
+
+    Returns:
+        A part to add to `bf(...)` with `+`.
+
+    Examples:
+        >>> bp.bf("Reaction ~ a * exp(b * Days)", nl=True) + bp.lf("a ~ 1 + (1 | Subject)", "b ~ 1")
+    """
+    return ParameterFormulas(tuple(map(_checked_text, formulas)), False, resp)
+
+
+def nlf(formula: str | Formula, *, resp: str | None = None) -> ParameterFormulas:
+    """State a non-linear formula for a parameter of the family, or for another non-linear parameter.
+
+    Args:
+        formula: Arithmetic of columns and of parameters that have formulas, such as `"sigma ~ s * x^p"`.
+            Its value is on the scale of the parameter's link.
+        resp: The response that it belongs to. By default that of the `bf` before it.
+
+    Returns:
+        A part to add to `bf(...)` with `+`.
+
+    Examples:
+        >>> bp.bf("Reaction ~ Days") + bp.nlf("sigma ~ s + p * log(Days + c)") + bp.lf("s + p + c ~ 1")
+    """
+    return ParameterFormulas((_checked_text(formula),), True, resp)
 
 
 def set_rescor(rescor: bool = True) -> BrmsFormula:

@@ -22,6 +22,7 @@ from brmspy.design.recipe import (
     Recipe,
     ResponseFormula,
     interval_columns,
+    nlpars_of,
     predictor_columns,
     required_columns,
 )
@@ -30,6 +31,7 @@ from brmspy.design.table import ColumnType, Dropped, complete_rows
 from brmspy.design.validation import (
     check_contrasts_used,
     check_formulas,
+    check_nonlinear_names,
     check_reserved_intercept,
     check_structure,
     contrast_columns,
@@ -115,8 +117,10 @@ def build_design(
     optional = interval_columns(responses)
     required = required_columns(responses)
     check_formulas(responses)
-    frame = as_frame(data, {*required, *optional, *contrast_names(requested), INTERCEPT.name})
+    nlpars = [name for response in responses for name in nlpars_of(response.formulas)]
+    frame = as_frame(data, {*required, *nlpars, *optional, *contrast_names(requested), INTERCEPT.name})
     check_reserved_intercept(responses, frame)
+    check_nonlinear_names(responses, frame)
     requested = spelled_as_in_formula(requested, frame, required)
     optional += contrast_columns(frame, requested)
     origins = {name: each.origin for name, each in earlier.types.items()} if earlier else {}
@@ -149,15 +153,16 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
             if observed or call.function not in SCORING_ONLY:
                 observations = add_term(builder.variables, observations, call)
         predictors = {dpar: builder.build(each) for dpar, each in response.formulas.items()}
+        nlpars = {name: predictors.pop(name) for name in nlpars_of(response.formulas)}
         label = node.name if isinstance(node, Name) else str(node)
-        built.append(ResponseDesign(response_name(label), label, observations, predictors))
+        built.append(ResponseDesign(response_name(label), label, observations, predictors, nlpars))
     return tuple(built)
 
 
 def _uses_by_level(responses: Sequence[ResponseDesign]) -> Iterator[tuple[str, str]]:
     """Each factor that enters a term as indicators, with that term in words."""
     for response in responses:
-        for dpar, part in response.predictors.items():
+        for dpar, part in response.every_predictor.items():
             owner = f" of {dpar}" * (dpar != "mu")
             if len(responses) > 1 or (dpar == "mu" and len(response.predictors) > 1):
                 owner += f" of {response.label}"
@@ -173,7 +178,7 @@ def _uses_by_level(responses: Sequence[ResponseDesign]) -> Iterator[tuple[str, s
 
 def _coding_remarks(responses: Sequence[ResponseDesign]) -> tuple[str, ...]:
     """Zero correlations are a claim about particular columns, so there the coding is part of the model."""
-    terms = [term for each in responses for part in each.predictors.values() for term in part.groups]
+    terms = [term for each in responses for part in each.every_predictor.values() for term in part.groups]
     groups = dict.fromkeys(
         term.group
         for term in terms

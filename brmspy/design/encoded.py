@@ -6,13 +6,13 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.formula import Call, Expression, Term
+from brmspy.formula import Call, Expression, Formula, Term
 
 MAX_MAGNITUDE = 1e150
 """Sums of squares overflow beyond it."""
@@ -65,6 +65,17 @@ class GroupTerm:
 
 
 @dataclass(frozen=True, eq=False)
+class Curve:
+    """A non-linear formula on some rows."""
+
+    formula: Formula
+    covariates: FloatArray
+    """Rows x the covariates of its steps."""
+
+    whole = ("formula",)
+
+
+@dataclass(frozen=True, eq=False)
 class PredictorDesign:
     """The right-hand side of one formula."""
 
@@ -80,6 +91,8 @@ class PredictorDesign:
     terms: tuple[EncodedTerm, ...] = ()
     sources: tuple[ColumnSource, ...] = ()
     """One a column."""
+    curve: Curve | None = None
+    """A predictor that has one has no columns, and so no linear part."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +128,12 @@ class ResponseDesign:
     observations: Observations
     predictors: Mapping[str, PredictorDesign]
     """By distributional parameter, `mu` first."""
+    nlpars: Mapping[str, PredictorDesign] = field(default_factory=dict)
+    """The parameters of its non-linear formulas."""
+
+    @property
+    def every_predictor(self) -> dict[str, PredictorDesign]:
+        return {**self.predictors, **self.nlpars}
 
 
 @dataclass(frozen=True, eq=False)

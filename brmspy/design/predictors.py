@@ -10,10 +10,11 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from brmspy.arrays import IntArray
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import (
     KINDS,
     Columns,
+    Curve,
     EncodedTerm,
     GroupDistribution,
     GroupTerm,
@@ -27,7 +28,7 @@ from brmspy.design.newdata import refuse_respelled, why_unknown
 from brmspy.design.recipe import INTERCEPT
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError, listing
-from brmspy.formula import Bar, Call, Expression, Formula, Terms, bind, is_call, term_text, walk
+from brmspy.formula import Bar, Call, Constant, Expression, Formula, Terms, bind, is_call, term_text, walk
 
 
 class PredictorBuilder:
@@ -39,6 +40,10 @@ class PredictorBuilder:
         self._indices: dict[str, tuple[tuple[str, ...], IntArray]] = {}
 
     def build(self, formula: Formula) -> PredictorDesign:
+        if formula.is_nonlinear:
+            empty = np.zeros((self.builder.rows, 0))
+            curve = Curve(formula, np.column_stack([empty, *map(self._covariate, formula.steps.covariates)]))
+            return PredictorDesign(empty, (), (), np.zeros(0), np.zeros(len(empty)), curve=curve)
         population = _with_reserved_intercept(formula.population)
         _check_special_terms(formula)
         plain = tuple(term for term in population.terms if kind_of_term(term) is None)
@@ -68,6 +73,19 @@ class PredictorBuilder:
             terms=tuple(special),
             sources=columns.sources,
         )
+
+    def _covariate(self, node: Expression) -> FloatArray:
+        """As in brms, a factor is its contrast."""
+        if not isinstance(self.variables.value(node), Factor):
+            return self.variables.vector(node)
+        columns = self.builder.build(((node,),), True).matrix[:, 1:]
+        if columns.shape[1] != 1:
+            raise BrmspyError(
+                f"{node} is a factor with more than two levels, so it is not one number in a non-linear "
+                f'formula. Put it in the formula of a parameter, as in "a ~ {node}", or pick out a level, as '
+                f"in ({node} == {Constant(self.variables.factor(node).levels[-1])})."
+            )
+        return columns[:, 0]
 
     def _group_term(self, formula: Formula, bar: Bar) -> GroupTerm:
         key = f"columns of {bar} in {formula.right}"

@@ -47,6 +47,12 @@ def formulas_of(responses: Sequence[ResponseFormula]) -> list[Formula]:
     return [formula for response in responses for formula in response.formulas.values()]
 
 
+def nlpars_of(formulas: Mapping[str, Formula]) -> list[str]:
+    """Those of one response's formulas that its non-linear ones read."""
+    read = {name for formula in formulas.values() for name in formula.nlpars or ()}
+    return [name for name in formulas if name in read]
+
+
 def _variables(terms: Terms) -> Iterator[Expression]:
     yield from (variable for term in terms.terms if term != (INTERCEPT,) for variable in term)
     yield from terms.offsets

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design.columns import find_column, match_name
+from brmspy.design.columns import find_column, match_name, missing_column
 from brmspy.design.encoded import GroupTerm, PredictorDesign, ResponseDesign
 from brmspy.design.matrices import Coder
 from brmspy.design.recipe import INTERCEPT, ResponseFormula, formulas_of, grouping_columns, predictor_columns
@@ -49,6 +49,23 @@ def check_reserved_intercept(responses: Sequence[ResponseFormula], frame: pd.Dat
         column = find_column(frame, INTERCEPT.name)
         if column is not None and not column.dropna().isin([1]).all():
             raise BrmspyError("'Intercept' is reserved for a column of ones. Rename your column 'Intercept'.")
+
+
+def check_nonlinear_names(responses: Sequence[ResponseFormula], frame: pd.DataFrame) -> None:
+    """Each is a parameter or a column, and not both."""
+    for formula in (each for each in formulas_of(responses) if each.is_nonlinear):
+        for name in names_in(formula.right):
+            is_parameter, is_column = name in (formula.nlpars or ()), find_column(frame, name) is not None
+            if is_parameter and is_column:
+                raise BrmspyError(
+                    f"In {formula}, {name!r} is both a column of the data and a parameter with a formula. "
+                    "Rename one of them."
+                )
+            if not (is_parameter or is_column):
+                raise BrmspyError(
+                    f"In {formula}, {name!r} is neither a column nor a parameter with a formula. For a "
+                    f'parameter, add "{Name(name)} ~ 1" to bf(). {missing_column(frame, name)}'
+                )
 
 
 def read_contrasts(contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -117,7 +134,7 @@ def check_contrasts_used(coder: Coder, predictors: Collection[str]) -> None:
 def check_structure(responses: Sequence[ResponseDesign]) -> None:
     check_name_collisions((response.name, response.label) for response in responses)
     for response in responses:
-        for predictor in response.predictors.values():
+        for predictor in response.every_predictor.values():
             check_coefficient_names(predictor)
             check_duplicated_group_coefficients(predictor.groups)
             for term in predictor.groups:

@@ -31,8 +31,10 @@ def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> l
     defaults = program.initial_values(rng, sampler.chains)
     if init is None:
         # The textbook program is a cross-check, so its chains start far apart, as brms's do.
+        # Only the priors say where a non-linear formula makes sense.
         radius = _safe_radius(program.model)
-        return [radius, defaults] if program.centre is None else [defaults, radius]
+        is_random = program.centre is None and not program.model.has_curves
+        return [radius, defaults] if is_random else [defaults, radius]
     given = [init] * sampler.chains if isinstance(init, Mapping) else init
     return [[_overlay(default, values) for default, values in zip(defaults, given, strict=True)]]
 
@@ -42,7 +44,7 @@ def _safe_radius(model: Model) -> float:
     reaches = [
         np.quantile(np.abs(predictor.design.matrix).sum(axis=1), 0.9)
         for predictor in model.predictors
-        if model.responses[predictor.response].family.link(predictor.dpar).name == "log"
+        if predictor.dpar and model.responses[predictor.response].family.link(predictor.dpar).name == "log"
     ]
     return float(FURTHEST_LOG / max([FURTHEST_LOG / RANDOM_RADIUS, *reaches]))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.formula.curves import Steps, read_steps
 from brmspy.formula.nodes import (
     Call,
     Chain,
@@ -42,15 +43,30 @@ class Formula:
     additions: tuple[Call, ...]
     """The response terms, such as `trials(n)`."""
     right: Expression
+    nlpars: tuple[str, ...] | None = None
+    """If the right side is arithmetic and not terms, the names in it that are non-linear parameters."""
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return self.nlpars is not None
+
+    @cached_property
+    def steps(self) -> Steps:
+        return read_steps(self.right, self.nlpars or ())
 
     @cached_property
     def population(self) -> Terms:
+        """A non-linear formula's are its covariates and their columns, which have no coefficients."""
+        if self.is_nonlinear:
+            covariates = self.steps.covariates
+            nodes = dict.fromkeys((*map(Name, names_in(*covariates)), *covariates))
+            return Terms(False, tuple((node,) for node in nodes))
         return expand(_add(self._population_summands()))
 
     @cached_property
     def groups(self) -> tuple[Bar, ...]:
         bars: list[Bar] = []
-        for sign, node in _summands(self.right):
+        for sign, node in () if self.is_nonlinear else _summands(self.right):
             if is_bar(node):
                 bars = bars + read_bars(node) if sign == "+" else _without(bars, node)
             if len(bars) > MAX_GROUP_TERMS:
@@ -73,6 +89,8 @@ class Formula:
 
     def with_groups(self, groups: Iterable[Bar | str]) -> Formula:
         """The same formula with these group terms, such as `"(1 + x || g)"`, in place of its own."""
+        if self.is_nonlinear:
+            return self
         population = _add(self._population_summands())
         return _parse_cached(" + ".join([f"{self.left} ~ {population}", *map(str, groups)]))
 
@@ -82,6 +100,9 @@ class Formula:
 
     def _with_dots_filled(self, left: Expression, right: Expression) -> Formula:
         start = f"{self._updated_left(left)} ~"
+        if self.is_nonlinear:
+            old = str(self.right if right == _DOT else Parentheses(self.right))
+            return parse_nonlinear(f"{start} {_fill_dots(right, old)}")
         if _DOT not in walk(right):
             return parse_formula(f"{start} {right}")
         # Only the population terms take part in a product: offsets and group terms stay as they are.
@@ -110,6 +131,8 @@ class Formula:
         return (terms or ["1"]) if self.population.intercept else ["0", *terms]
 
     def _simplified(self) -> Formula:
+        if self.is_nonlinear:
+            return self
         parts = [*self._written_terms(), *self.population.offsets, *dict.fromkeys(self.groups)]
         return _parse_cached(f"{self.left} ~ {' + '.join(map(str, parts))}")
 
@@ -131,6 +154,12 @@ def parse_formula(text: str) -> Formula:
     return formula
 
 
+def parse_nonlinear(text: str) -> Formula:
+    """Which of its names are parameters is still to be said."""
+    left, right = parse_sides(text)
+    return Formula(*(_read_left(left) if left else ((), ())), right, nlpars=())
+
+
 def update_each(formulas: Sequence[Formula], change: str | Formula) -> list[Formula]:
     """`Formula.update` for several responses. What the change removes must be in at least one."""
     left, right = parse_sides(str(change))
@@ -144,6 +173,8 @@ def update_each(formulas: Sequence[Formula], change: str | Formula) -> list[Form
 
 
 def _idle_terms(formula: Formula) -> list[Expression]:
+    if formula.is_nonlinear:
+        return []
     parts = (formula.population, *(bar.terms for bar in formula.groups))
     return [node for terms in parts for node in terms.idle]
 

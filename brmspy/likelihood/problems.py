@@ -57,6 +57,8 @@ def _unsupported(model: Model) -> Iterator[str]:
         yield f"the {family.name} family"
     elif family.link("mu").name not in _LINKS[family.name]:
         yield f"the {family.link('mu').name} link"
+    if model.has_curves:
+        yield "a non-linear formula"
     yield from (f"a formula for {dpar}" for dpar in list(response.predictors)[1:])
     yield from (f"a fixed {dpar}" for dpar in model.specification.responses[0].fixed)
     yield from (

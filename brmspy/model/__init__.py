@@ -22,6 +22,7 @@ from brmspy.model.predictors import (
     linear_predictor,
     outcome,
     pointwise_log_likelihood,
+    predictor_value,
     rebind,
     take_observations,
     take_rows,

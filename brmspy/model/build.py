@@ -25,6 +25,7 @@ from brmspy.model.responses import (
     build_scalar,
     build_thresholds,
     limits_of,
+    nlpar_designs,
     predictor_designs,
     scalar_dpars,
 )
@@ -66,7 +67,7 @@ def build_model(
 
 def _check_names(model: Model) -> None:
     """A column called `sigma_x` in one formula would share its name with `x` in sigma's."""
-    owners = [f"{each.dpar} of {model.responses[each.response].label}" for each in model.predictors]
+    owners = [f"{each.name} of {model.responses[each.response].label}" for each in model.predictors]
     named = []
     for position, (predictor, owner) in enumerate(zip(model.predictors, owners, strict=True)):
         # Coefficients of all classes share a table, where their labels must differ too.
@@ -127,12 +128,18 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
                     position, each, scopes[-1], limits_of(family, dpar, observations).least_response
                 )
             )
+        nlpars = {name: len(predictors) + k for k, name in enumerate(built.nlpars)}
+        for name, each in nlpar_designs(built).items():
+            scopes.append(replace(scope, nlpar=name))
+            predictors.append(build_predictor(position, each, scopes[-1], None))
         scalars = _scalars(specification, design, position, scope, rescor)
         if rescor and responses and "nu" in scalars:
             scalars["nu"] = responses[0].scalars["nu"]
         thresholds = build_thresholds(observations, designs["mu"], scope) if family.kind == "ordinal" else ()
         responses.append(
-            Response(built.name, built.label, family, observations, positions, scalars, thresholds)
+            Response(
+                built.name, built.label, family, observations, positions, scalars, thresholds, nlpars=nlpars
+            )
         )
     blocks = build_blocks([predictor.design for predictor in predictors], scopes)
     return Model(

@@ -11,6 +11,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import OBSERVED
 from brmspy.design.validation import aliased_columns, fits_every_row, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
+from brmspy.model.curves import check_curves
 from brmspy.model.draws import count_parameters, improper_parameters
 from brmspy.model.model import Model, Response
 from brmspy.model.names import bound_terms, is_centred
@@ -24,6 +25,7 @@ MAX_LISTED_ALIASES = 5
 def check_model(model: Model) -> None:
     """Raise where the posterior would be improper, and warn where it would lean on the priors."""
     _require_parameters(model)
+    check_curves(model)
     if model.sample_prior == "only":
         _require_proper_priors(model)
         return
@@ -87,7 +89,7 @@ def _aliasing(model: Model, position: int) -> Iterator[str]:
     if not (aliased := described([not each.prior.is_constant for each in parameters])):
         return
     owner = (
-        repr(response.label) if predictor.dpar.startswith("mu") else f"{predictor.dpar} of {response.label!r}"
+        repr(response.label) if predictor.dpar.startswith("mu") else f"{predictor.name} of {response.label!r}"
     )
     start = f"The formula for {owner} has aliased columns, which the data cannot estimate"
     if improper := described([not each.prior.is_proper for each in parameters]):

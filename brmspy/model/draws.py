@@ -59,9 +59,13 @@ def quantities(model: Model, draws: Draws, effects: bool = True) -> list[Quantit
     chosen = (each for each in declarations(model) if effects or not each.is_latent)
     found = [quantity for each in chosen for quantity in each.quantities(draws.values)]
     found.append(Entry("lprior", LPRIOR, "lprior").drawn(draws.log_prior))
-    return sorted(
-        found, key=lambda q: (q.kind.place, not q.is_intercept, q.is_intercept and "[" not in q.coef)
-    )
+    nlpars = {(response.name, name) for response in model.responses for name in response.nlpars}
+
+    def place(quantity: Quantity) -> tuple[int, bool, bool]:
+        leads = quantity.is_intercept and (quantity.resp, quantity.dpar) not in nlpars
+        return quantity.kind.place, not leads, leads and "[" not in quantity.coef
+
+    return sorted(found, key=place)
 
 
 def named_draws(model: Model, draws: Draws, effects: bool = True) -> dict[str, FloatArray]:

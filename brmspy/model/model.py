@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from brmspy.arrays import FloatArray, IntArray
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """One linear predictor: one distributional parameter of one response."""
+    """One formula of one response: that of a distributional parameter, or of a non-linear one."""
 
     response: int
     dpar: str
+    """Empty for a non-linear parameter."""
     prefix: str
     """What brms puts in its names: empty, `sigma_`, `y1_`, `sigma_y1_` or `muB_`."""
     design: PredictorDesign
@@ -34,6 +35,11 @@ class Predictor:
     """One a column. An `Intercept` class prior is on the centred intercept."""
     term_parameters: tuple[tuple[Parameter, ...], ...] = ()
     """For each of the design's terms."""
+    nlpar: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.nlpar or self.dpar
 
     @property
     def free_columns(self) -> FloatArray:
@@ -79,6 +85,8 @@ class Response:
     """The family's parameters that have no formula. With `se()` alone, sigma is not among them."""
     thresholds: tuple[Parameter, ...] = ()
     """Their priors are on the centred thresholds."""
+    nlpars: Mapping[str, int] = field(default_factory=dict)
+    """The position in `Model.predictors` of each parameter of its non-linear formulas."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +108,18 @@ class Model:
     @property
     def level_counts(self) -> dict[str, int]:
         return {block.group: len(block.levels) for block in self.blocks}
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether any formula is non-linear."""
+        return any(each.design.curve is not None for each in self.predictors)
+
+    def inputs_of(self, position: int) -> set[int]:
+        """The predictors whose linear parts decide this one's value: itself, and what its curve reads."""
+        predictor = self.predictors[position]
+        curve, nlpars = predictor.design.curve, self.responses[predictor.response].nlpars
+        read = () if curve is None else curve.formula.nlpars or ()
+        return {position}.union(*(self.inputs_of(nlpars[name]) for name in read))
 
     def has_thresholds(self, predictor: Predictor) -> bool:
         """Whether it is an ordinal mean, whose thresholds stand in for an intercept."""

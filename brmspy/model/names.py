@@ -61,7 +61,7 @@ def is_centred(predictor: Predictor) -> bool:
 
 def owner_of(model: Model, position: int) -> Owner:
     predictor = model.predictors[position]
-    return Owner(predictor.prefix, predictor.dpar, model.responses[predictor.response].name)
+    return Owner(predictor.prefix, predictor.name, model.responses[predictor.response].name)
 
 
 def response_suffix(model: Model, position: int) -> str:
@@ -79,6 +79,8 @@ def predictor_tag(model: Model, position: int) -> str:
     """Such as `mu` or `sigma_2`. Its coefficients' key is `b_` and this."""
     owner = model.predictors[position].response
     response = model.responses[owner]
+    if nlpar := model.predictors[position].nlpar:  # Numbered, since the name is the user's text.
+        return f"nl{list(response.nlpars).index(nlpar) + 1}{response_suffix(model, owner)}"
     dpar = predicted_dpars(response)[list(response.predictors.values()).index(position)]
     return dpar + response_suffix(model, owner)
 

@@ -19,7 +19,7 @@ from brmspy.model.draws import Draws
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import bound_terms, predictor_tag, scalar_key, threshold_key
 from brmspy.model.residuals import Outcome
-from brmspy.model.responses import predictor_designs
+from brmspy.model.responses import nlpar_designs, predictor_designs
 from brmspy.parameters.declarations import Arrays
 
 RowSelection = slice | IntArray
@@ -32,7 +32,7 @@ ALL_ROWS = slice(None)
 def linear_predictor(
     model: Model, draws: Draws, predictor: int, rows: RowSelection = ALL_ROWS, include: Include = None
 ) -> FloatArray:
-    """Draws x rows, on the link scale. An ordinal predictor leaves out the thresholds."""
+    """Draws x rows, on the link scale. An ordinal one leaves out the thresholds, and a curve's is zero."""
     design = model.predictors[predictor].design
     # Each row's draws lie together in memory, which keeps NumPy's inner loops long for a few rows.
     total = (design.matrix[rows] @ draws[f"b_{predictor_tag(model, predictor)}"].T).T
@@ -47,13 +47,29 @@ def linear_predictor(
     return total
 
 
+def predictor_value(
+    model: Model, position: int, linear: Callable[[int], FloatArray], rows: RowSelection = ALL_ROWS
+) -> FloatArray:
+    """From the `linear` predictor at each position, on these rows: its own, plus any non-linear formula."""
+    predictor = model.predictors[position]
+    if (curve := predictor.design.curve) is None:
+        return linear(position)
+    nlpars, names = model.responses[predictor.response].nlpars, curve.formula.nlpars or ()
+    parameters = {name: predictor_value(model, nlpars[name], linear, rows) for name in names}
+    return linear(position) + curve.formula.steps.evaluate(parameters, curve.covariates[rows])
+
+
 def distributional(
-    model: Model, response: int, predictor: Callable[[int], FloatArray], draws: Arrays
+    model: Model,
+    response: int,
+    predictor: Callable[[int], FloatArray],
+    draws: Arrays,
+    rows: RowSelection = ALL_ROWS,
 ) -> DparValues:
-    """A response's parameters, from the value of the predictor at each position. Each is now one of those."""
+    """A response's parameters, from the `linear_predictor` at each position, on these rows."""
     own = model.responses[response]
     return DparValues(
-        {dpar: predictor(position) for dpar, position in own.predictors.items()},
+        {dpar: predictor_value(model, at, predictor, rows) for dpar, at in own.predictors.items()},
         {dpar: draws[scalar_key(model, response, dpar)][..., None] for dpar in own.scalars},
         draws.get(threshold_key(model, response)),
     )
@@ -63,7 +79,7 @@ def dpar_values(
     model: Model, draws: Draws, response: int, rows: RowSelection = ALL_ROWS, include: Include = None
 ) -> DparValues:
     return distributional(
-        model, response, lambda at: linear_predictor(model, draws, at, rows, include), draws.values
+        model, response, lambda at: linear_predictor(model, draws, at, rows, include), draws.values, rows
     )
 
 
@@ -121,7 +137,7 @@ def rebind(model: Model, design: Design) -> Model:
     designs = [
         each
         for specified, built in zip(model.specification.responses, design.responses, strict=True)
-        for each in predictor_designs(specified, built).values()
+        for each in (*predictor_designs(specified, built).values(), *nlpar_designs(built).values())
     ]
     arranged = arrange_terms(designs)
     return replace(
@@ -152,6 +168,7 @@ def design_cells(model: Model) -> Distinct:
     columns: list[Any] = [block.index for block in model.blocks]
     for position, predictor in enumerate(model.predictors):
         columns += [*predictor.design.matrix.T, predictor.design.offset]
+        columns += [] if predictor.design.curve is None else [*predictor.design.curve.covariates.T]
         for each in bound_terms(model, position):
             keys = each.term.row_keys()
             columns.extend([np.arange(model.n_rows)] if keys is None else keys)

@@ -43,6 +43,11 @@ def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) 
     }
 
 
+def nlpar_designs(design: ResponseDesign) -> dict[str, PredictorDesign]:
+    """As in brms, their intercepts are not centred."""
+    return {name: adapt_design(each, "real", True, center=False) for name, each in design.nlpars.items()}
+
+
 def scalar_dpars(specified: ResponseSpecification, design: ResponseDesign) -> list[Dpar]:
     """The family's parameters that have no formula."""
     absent = ("sigma",) if _se_replaces_sigma(design.observations) else ()
@@ -134,7 +139,8 @@ def build_predictor(
     if "Intercept" in design.classes and design.centres.any():
         scope.matcher.note(CENTRING_NOTE)
     terms = tuple(tuple(cast(SpecialTerm, term).priors(scope)) for term in design.terms)
-    return Predictor(response, scope.dpar, prefix, design, coefficients, terms)
+    dpar = "" if scope.nlpar else scope.dpar
+    return Predictor(response, dpar, prefix, design, coefficients, terms, scope.nlpar)
 
 
 def build_thresholds(

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, cast
 
+from brmspy.design.encoded import response_name
+from brmspy.design.recipe import nlpars_of
 from brmspy.design.validation import read_contrasts, read_functions
 from brmspy.display import Block, Displayable, Paragraph
 from brmspy.errors import BrmspyError
 from brmspy.families import Family, resolve_family
-from brmspy.formula import Formula, Functions, Name, parse_formula, walk
-from brmspy.formula.formula import update_each
+from brmspy.formula import Chain, Formula, Functions, Name, names_in, parse_formula, walk
+from brmspy.formula.formula import parse_nonlinear, update_each
 from brmspy.formula.parser import parse_sides
 from brmspy.priors import Prior, collect_priors
 
@@ -28,13 +31,32 @@ class FormulaPart:
     family: Family | None = None
     center: bool | None = None
     fixed: tuple[tuple[str, float], ...] = ()
+    nonlinear: tuple[int, ...] = ()
+    """The places of those texts that are arithmetic, not terms."""
+
+    def parse(self, place: int) -> Formula:
+        return (parse_nonlinear if place in self.nonlinear else parse_formula)(self.texts[place])
+
+    def extended(self, more: ParameterFormulas) -> FormulaPart:
+        places = (len(self.texts) + k for k in range(len(more.texts) * more.is_nonlinear))
+        return replace(self, texts=self.texts + more.texts, nonlinear=(*self.nonlinear, *places))
 
     def arguments(self) -> list[str]:
         options = {"family": self.family, "center": self.center, **dict(self.fixed)}
         return [
-            *map(repr, self.texts),
+            *(f"nlf({t!r})" if k and k in self.nonlinear else repr(t) for k, t in enumerate(self.texts)),
+            *["nl=True"] * (0 in self.nonlinear),
             *(f"{k}={value!r}" for k, value in options.items() if value is not None),
         ]
+
+
+@dataclass(frozen=True)
+class ParameterFormulas:
+    """One call of `lf` or `nlf`."""
+
+    texts: tuple[str, ...]
+    is_nonlinear: bool
+    resp: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,6 +71,10 @@ class BrmsFormula(Displayable):
             return BrmsFormula(
                 self.parts + other.parts, self.rescor if other.rescor is None else other.rescor
             )
+        if isinstance(other, ParameterFormulas):
+            place, parts = self._place_of(other.resp), list(self.parts)
+            parts[place] = parts[place].extended(other)
+            return replace(self, parts=tuple(parts))
         if isinstance(other, Family) or callable(other):
             return replace(
                 self, parts=tuple(replace(part, family=resolve_family(other)) for part in self.parts)
@@ -56,6 +82,17 @@ class BrmsFormula(Displayable):
         raise BrmspyError(
             f"Cannot add {other!r} to a formula. Add bf(...) for another response, a family, or "
             'set_rescor(...). A parameter\'s formula goes inside: bf("y ~ x", "sigma ~ x").'
+        )
+
+    def _place_of(self, resp: str | None) -> int:
+        """The part that has this response; by default the last."""
+        for place, part in reversed(list(enumerate(self.parts))):
+            if resp is None or response_name(resp) in (
+                response_name(str(y)) for y in part.parse(0).responses
+            ):
+                return place
+        raise BrmspyError(
+            f"lf() and nlf() are added after the bf() of {repr(resp) if resp else 'a response'}."
         )
 
     def __str__(self) -> str:
@@ -80,7 +117,7 @@ def as_brms_formula(formula: object) -> BrmsFormula:
 @dataclass(frozen=True)
 class ResponseSpecification:
     formulas: Mapping[str, Formula]
-    """By distributional parameter, `mu` first. The others have their parameter's name on the left."""
+    """By parameter, of the family or non-linear, `mu` first. The others have that name on the left."""
     family: Family
     center: bool = True
     fixed: Mapping[str, float] = field(default_factory=dict)
@@ -124,6 +161,7 @@ class Specification:
                 response.family if families_differ else None,
                 None if response.center else False,
                 tuple(response.fixed.items()),
+                nonlinear=tuple(k for k, each in enumerate(response.formulas.values()) if each.is_nonlinear),
             )
             for response in self.responses
         )
@@ -153,11 +191,11 @@ def specify(
 ) -> Specification:
     """As in brms, a family given to `bf` wins over `family`, which may list one for each response."""
     stated = as_brms_formula(formula)
-    split = [(part, main) for part in stated.parts for main in split_responses(parse_formula(part.texts[0]))]
+    split = [(part, main) for part in stated.parts for main in split_responses(part.parse(0))]
     families = resolve_families("gaussian" if family is None else family, len(split))
     responses = [
         ResponseSpecification(
-            {"mu": main, **by_parameter(map(parse_formula, part.texts[1:]))},
+            {"mu": main, **by_parameter(map(part.parse, range(1, len(part.texts))))},
             part.family or fallback,
             part.center is not False,
             dict(part.fixed),
@@ -192,7 +230,7 @@ def resolve_families(family: Any, count: int) -> list[Family]:
 
 def by_parameter(formulas: Iterable[Formula]) -> dict[str, Formula]:
     found: dict[str, Formula] = {}
-    for formula in formulas:
+    for formula in (each for stated in formulas for each in _one_a_parameter(stated)):
         match formula.responses, formula.additions:
             case (Name(dpar),), ():
                 if dpar == "mu" or dpar in found:
@@ -208,12 +246,60 @@ def by_parameter(formulas: Iterable[Formula]) -> dict[str, Formula]:
     return found
 
 
+def _one_a_parameter(formula: Formula) -> tuple[Formula, ...]:
+    """`a + b ~ x` is `a ~ x` and `b ~ x`."""
+    match formula.responses:
+        case (Chain(names, operators),) if set(operators) == {"+"}:
+            formula = replace(formula, responses=names)
+    return formula.split() or (formula,)
+
+
+def _with_nlpars(response: ResponseSpecification) -> ResponseSpecification:
+    """In a non-linear formula, a name is a parameter if it has a formula of its own."""
+    formulas, dpars = dict(response.formulas), {"mu", *(dpar.name for dpar in response.family.dpars)}
+    for key, formula in (item for item in response.formulas.items() if item[1].is_nonlinear):
+        nlpars = tuple(name for name in names_in(formula.right) if name in formulas)
+        if taken := dpars.intersection(nlpars):
+            raise BrmspyError(
+                f"In {formula}, {min(taken)!r} is a parameter of the {response.family.name} family, so it "
+                "cannot name a non-linear parameter too. Rename it."
+            )
+        formulas[key] = replace(formula, nlpars=nlpars)
+    try:
+        TopologicalSorter({key: each.nlpars or () for key, each in formulas.items()}).prepare()
+    except CycleError as error:
+        raise BrmspyError(
+            f"A non-linear parameter depends on itself: {' -> '.join(error.args[1])}."
+        ) from None
+    if curves := [each for each in formulas.values() if each.is_nonlinear]:
+        _check_nlpars(response, formulas, curves[0])
+    return replace(response, formulas=formulas)
+
+
+def _check_nlpars(response: ResponseSpecification, formulas: Mapping[str, Formula], curve: Formula) -> None:
+    nlpars = nlpars_of(formulas)
+    for name in (name for name in formulas if name not in nlpars):
+        try:
+            response.family.link(name)
+        except BrmspyError as error:
+            raise BrmspyError(f"{name!r} has a formula, but no non-linear formula uses it. {error}") from None
+    if not nlpars:
+        raise BrmspyError(
+            f"The non-linear formula {curve} has no parameter. Give each parameter a formula of its own, as "
+            'in bf("y ~ a * exp(b * x)", "a + b ~ 1", nl=True).'
+        )
+    if joined := [name for name in nlpars if "__" in name]:
+        raise BrmspyError(f"The name {joined[0]!r} has '__', which separates the parts of parameter names.")
+
+
 def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[ResponseSpecification, ...]:
+    responses = list(map(_with_nlpars, responses))
     labels = [response.label for response in responses]
     for response in responses:
         if labels.count(response.label) > 1:
             raise BrmspyError(f"The response {response.label} has two formulas. Keep one.")
-        for dpar in (*response.formulas, *response.fixed):
+        nlpars = nlpars_of(response.formulas)
+        for dpar in (*(name for name in response.formulas if name not in nlpars), *response.fixed):
             response.family.link(dpar)  # Raises unless the family has this parameter.
         for dpar, value in response.fixed.items():
             if dpar in response.formulas or dpar.startswith("mu"):
@@ -276,7 +362,9 @@ def _with_formula(old: Responses, formula: Any, family: Any) -> list[ResponseSpe
     changed = [
         (part, _changed(base, main, part, keeps))
         for position, part in enumerate(parts)
-        for base, main in _main_formulas(old, part.texts[0], position if len(parts) > 1 else None)
+        for base, main in _main_formulas(
+            _read_as(old, part, keeps), part.texts[0], position if len(parts) > 1 else None
+        )
     ]
     families = [None] * len(changed) if family is None else resolve_families(family, len(changed))
     responses = [
@@ -287,6 +375,17 @@ def _with_formula(old: Responses, formula: Any, family: Any) -> list[ResponseSpe
     if _has_dots(parts[0].texts[0]) and set(by_label) < {response.label for response in old}:
         return [by_label.get(response.label, response) for response in old]
     return responses
+
+
+def _read_as(old: Responses, part: FormulaPart, keeps: bool) -> Responses:
+    """The old responses, each with a main formula that is non-linear if the new one is to be."""
+
+    def main(formula: Formula) -> Formula:
+        if 0 in part.nonlinear:
+            return replace(formula, nlpars=formula.nlpars or ())
+        return parse_formula(f"{formula.left} ~ 1") if formula.is_nonlinear and not keeps else formula
+
+    return [replace(each, formulas={**each.formulas, "mu": main(each.formulas["mu"])}) for each in old]
 
 
 def _main_formulas(
@@ -315,7 +414,7 @@ def _predecessor(old: Responses, label: str, position: int) -> ResponseSpecifica
 def _changed(
     base: ResponseSpecification, main: Formula, part: FormulaPart, keeps: bool
 ) -> ResponseSpecification:
-    others = by_parameter(_parameter_formula(base, text) for text in part.texts[1:])
+    others = by_parameter(_parameter_formula(base, part, k) for k in range(1, len(part.texts)))
     fixed = dict(part.fixed)
     if not keeps:
         return ResponseSpecification({"mu": main, **others}, base.family, part.center is not False, fixed)
@@ -327,9 +426,12 @@ def _changed(
     )
 
 
-def _parameter_formula(base: ResponseSpecification, text: str) -> Formula:
-    left, _ = parse_sides(text)
-    return base.formulas.get(str(left), parse_formula("~ 1")).update(text)
+def _parameter_formula(base: ResponseSpecification, part: FormulaPart, place: int) -> Formula:
+    text = part.texts[place]
+    if not _has_dots(text):
+        return part.parse(place)
+    old = base.formulas.get(str(parse_sides(text)[0]), parse_formula("~ 1"))
+    return (replace(old, nlpars=()) if place in part.nonlinear else old).update(text)
 
 
 def _is_for_parameter(old: Responses, text: str) -> bool:

@@ -23,6 +23,7 @@ from brmspy.model import (
     Model,
     linear_predictor,
     outcome,
+    predictor_value,
     rebind,
     select_draws,
     take_observations,
@@ -49,6 +50,9 @@ class Chunk:
     rng: Generator
 
     def predictor(self, position: int) -> FloatArray:
+        return predictor_value(self.model, position, self.linear, self.rows)
+
+    def linear(self, position: int) -> FloatArray:
         return linear_predictor(self.model, self.draws, position, self.rows, self.include)
 
     def observations(self, response: int) -> Observations:

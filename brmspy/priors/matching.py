@@ -161,7 +161,7 @@ def _hint(target: Target, known: Sequence[Target]) -> str:
     candidates = [other for other in known if other.class_ == target.class_]
     if not candidates:
         return _absent("class_", target.class_, known)
-    for field in ("resp", "dpar", "group", "coef"):
+    for field in ("resp", "dpar", "nlpar", "group", "coef"):
         value = getattr(target, field)
         if value:
             narrowed = [other for other in candidates if getattr(other, field) == value]
@@ -180,6 +180,7 @@ def _confused_class(target: Target, known: Sequence[Target]) -> list[Target]:
         guesses.append(target._replace(class_="b", coef="Intercept"))
     if target.dpar:
         guesses.append(Target(target.dpar, resp=target.resp))
+        guesses.append(target._replace(dpar="", nlpar=target.dpar))
     return [guess for guess in guesses if guess in known]
 
 

@@ -130,14 +130,16 @@ class Scope:
     resp: str
     dpar: str
     defaults: ResponseDefaults
+    nlpar: str = ""
 
     @property
     def prefix(self) -> str:
         """What brms puts in the predictor's names: nothing, `sigma_`, `y1_`, `sigma_y1_` or `muB_`."""
-        return "".join(f"{part}_" for part in (self.dpar, self.resp) if part not in ("", "mu"))
+        parts = [part for part in (self.dpar, self.resp) if part != "mu"]
+        return "".join(f"{part}_" for part in (*parts, self.nlpar) if part)
 
     def target(self, class_: str, coef: str = "", group: str = "") -> Target:
-        return Target(class_, coef, group, self.resp, "" if self.dpar == "mu" else self.dpar)
+        return Target(class_, coef, group, self.resp, "" if self.dpar == "mu" else self.dpar, self.nlpar)
 
     def parameter(
         self, name: str, target: Target, default: str = FLAT, limits: Limits = UNBOUNDED

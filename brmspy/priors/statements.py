@@ -28,6 +28,7 @@ class Target(NamedTuple):
     group: str = ""
     resp: str = ""
     dpar: str = ""
+    nlpar: str = ""
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._asdict().items() if value)
@@ -79,6 +80,7 @@ def set_prior(
     dpar: str | Sequence[str] = "",
     lb: Bound | Sequence[Bound] = None,
     ub: Bound | Sequence[Bound] = None,
+    nlpar: str | Sequence[str] = "",
     **unknown: Any,
 ) -> Priors:
     """State a prior. `get_prior` lists a model's classes, coefficients and groups.
@@ -95,6 +97,7 @@ def set_prior(
         dpar: The parameter whose formula is meant, such as `"sigma"`. By default the main formula.
         lb: A lower bound, at which the prior is truncated.
         ub: An upper bound, likewise.
+        nlpar: The parameter of a non-linear formula whose own formula is meant.
 
     Returns:
         Priors for `brm`'s `prior=`. Join several with `+`.
@@ -107,9 +110,9 @@ def set_prior(
     if unknown:
         raise BrmspyError(
             f"set_prior has no argument {next(iter(unknown))!r}. "
-            "It takes prior, class_, coef, group, resp, dpar, lb and ub."
+            "It takes prior, class_, coef, group, resp, dpar, nlpar, lb and ub."
         )
-    columns = [_as_list(value) for value in (prior, class_, coef, group, resp, dpar, lb, ub)]
+    columns = [_as_list(value) for value in (prior, class_, coef, group, resp, dpar, nlpar, lb, ub)]
     count = max(map(len, columns))
     if any(len(column) not in (1, count) for column in columns):
         raise BrmspyError("The lists given to set_prior must have one length, and not be empty.")
@@ -145,14 +148,14 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _statement(
-    text: Any, class_: Any, coef: Any, group: Any, resp: Any, dpar: Any, lb: Any, ub: Any
+    text: Any, class_: Any, coef: Any, group: Any, resp: Any, dpar: Any, nlpar: Any, lb: Any, ub: Any
 ) -> Prior:
     if not isinstance(text, str):
         raise BrmspyError(f'A prior is text, such as "normal(0, 1)" or "constant(1)", not {text!r}.')
     text = text.strip()
     if text and LEAST_RESPONSE not in text and parse_prior(text).name == "flat":
         text = FLAT
-    fields = dict(zip(Target._fields, (class_, coef, group, resp, dpar), strict=True))
+    fields = dict(zip(Target._fields, (class_, coef, group, resp, dpar, nlpar), strict=True))
     target = Target(**{name: _label(name, value) for name, value in fields.items()})
     if not target.class_:
         raise BrmspyError('A prior needs a class, such as class_="b". get_prior() lists them.')
@@ -202,7 +205,7 @@ class PriorRow:
 
     def cells(self) -> tuple[Any, ...]:
         bounds = (bound if math.isfinite(bound) else math.nan for bound in (self.lower, self.upper))
-        return (self.text, *self.target, "", *bounds, self.source)
+        return (self.text, *self.target, *bounds, self.source)
 
 
 @dataclass(frozen=True, repr=False)
@@ -218,7 +221,8 @@ class PriorTable(Displayable):
         return pd.DataFrame([row.cells() for row in self.rows], columns=list(COLUMNS))
 
     def blocks(self) -> Sequence[Block]:
-        table = Table(self.to_frame().drop(columns="nlpar"), float_format=".6g")
+        unused = [] if any(row.target.nlpar for row in self.rows) else ["nlpar"]
+        table = Table(self.to_frame().drop(columns=unused), float_format=".6g")
         return [table, *map(Paragraph, self.notes)]
 
 
@@ -254,7 +258,7 @@ class PriorFrame(pd.DataFrame):
         has_responses = any(target.resp for target in rows)
         stated = {_as_shown(each.target, has_responses): each for each in self.origin.stated}
         priors: list[Prior] = []
-        for text, *labels, _, lb, ub, _ in self.astype(object).where(self.notna(), "").to_numpy().tolist():
+        for text, *labels, lb, ub, _ in self.astype(object).where(self.notna(), "").to_numpy().tolist():
             target = Target(*labels)
             priors += _edited(
                 rows.get(target), stated.get(_as_shown(target, has_responses)), target, text, lb, ub
@@ -286,11 +290,10 @@ def _edited(row: PriorRow | None, stated: Prior | None, target: Target, *cells: 
             (stated.text, stated.lb, stated.ub) if stated else (row.text * (row.source == "default"), "", "")
         )
         cells = tuple(kept if new == old else new for new, old, kept in zip(cells, shown, own, strict=True))
-    return set_prior(cells[0], *target, *cells[1:])
+    return set_prior(cells[0], **target._asdict(), lb=cells[1], ub=cells[2])
 
 
 def table_order(row: PriorRow) -> tuple[str, ...]:
     target = row.target
-    return tuple(
-        part.casefold() for part in (target.resp, target.dpar, target.class_, target.group, target.coef)
-    )
+    parts = (target.resp, target.dpar, target.nlpar, target.class_, target.group, target.coef)
+    return tuple(part.casefold() for part in parts)

@@ -10,11 +10,13 @@ import numpy as np
 
 from brmspy.arrays import IntArray, map_arrays
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
+from brmspy.model.curves import finite_start
 from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
 from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
 from brmspy.priors.density import inside, unconstrain
+from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
 from brmspy.stan.likelihood import Likelihood, render_likelihood
 from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
 from brmspy.stan.slots import Slot, model_slots
@@ -44,7 +46,7 @@ def textbook_program(model: Model) -> Program:
         model,
         range(len(model.blocks)),
         [np.arange(len(block.coefs)) for block in model.blocks],
-        lambda rng: _first_values(model, slots),
+        lambda rng: _first_values(model, slots, rng),
     )
 
 
@@ -72,9 +74,10 @@ def _block_data(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
     return data
 
 
-def _first_values(model: Model, slots: Sequence[Slot]) -> dict[str, Any]:
+def _first_values(model: Model, slots: Sequence[Slot], rng: np.random.Generator) -> dict[str, Any]:
     """For where Stan's random starts all fall outside the support, and for what `init` leaves out."""
-    values = textbook_start(model, slots, first_guess(model))
+    is_searched = model.has_curves and model.sample_prior != "only"
+    values = textbook_start(model, slots, finite_start(model, rng) if is_searched else first_guess(model))
     for number, block in enumerate(model.blocks, start=1):
         values[f"z_{number}"] = np.zeros((len(block.levels), len(block.coefs)))
         for names, correlation in zip(_sets(block, number), block.correlations, strict=True):
@@ -95,6 +98,8 @@ def textbook_context(
         {
             "tag": predictor_tag(model, position),
             "has_offset": bool(offset.any()),
+            "is_linear": model.predictors[position].design.curve is None,
+            "is_one_number": is_one_number(model, position),
             "terms": [
                 {"tag": each.tag, "linear": each.linear, "macros": macros(each.term.template)}
                 for each in bound_terms(model, position)
@@ -112,6 +117,7 @@ def textbook_context(
         "slots": slots,
         "own_slots": [slot for slot in slots if slot.source is None],
         "predictors": predictors,
+        "curves": curve_contexts(model),
         "sizes": _sizes(model, slots),
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
         "own_normals": [each for each in declared if isinstance(each, Normals) and each.key not in whitened],
@@ -166,7 +172,7 @@ def _sizes(model: Model, slots: Sequence[Slot]) -> dict[str, int]:
 def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | None) -> dict[str, Any]:
     """All but the population columns and the offsets. The terms' data are on `rows`, if those are given."""
     data: dict[str, Any] = {"log_constant": -sum(prior.log_mass for slot in slots for prior in slot.priors)}
-    data |= _sizes(model, slots)
+    data |= _sizes(model, slots) | ({} if rows is None else curve_data(model, rows))
     for slot in slots:
         data |= slot.prior_data()
         if slot.source is None:

@@ -203,8 +203,9 @@ def called_functions(design: Design) -> list[str]:
 def _columns(design: Design) -> Iterator[Any]:
     for response in design.responses:
         yield response.observations.y
-        for predictor in response.predictors.values():
+        for predictor in response.every_predictor.values():
             yield from (predictor.matrix, predictor.offset)
+            yield from () if predictor.curve is None else [predictor.curve.covariates]
             yield from (term.matrix for term in predictor.groups)
             yield from (term.index for term in predictor.groups)
             yield from (

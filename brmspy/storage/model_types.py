@@ -36,6 +36,7 @@ RECORDS: dict[str, type] = {
     "contrast": Contrast,
     "polynomials": Polynomials,
     "group_term": encoded.GroupTerm,
+    "curve": encoded.Curve,
     "predictor_design": encoded.PredictorDesign,
     "observations": encoded.Observations,
     "response_design": encoded.ResponseDesign,

@@ -70,7 +70,6 @@ def test_a_family_in_bf_wins():
         (lambda: specify("y ~ x", sample_prior="always"), "sample_prior"),
         (lambda: specify("y ~ x", family=["gaussian", "student"]), "2 families for 1"),
         (lambda: specify("y ~ x", contrasts="sum"), "map factors"),
-        (lambda: bf("y ~ x", nl=True), "Non-linear"),
         (lambda: bf("y ~ x", rescor="no"), "True or False"),
         (lambda: bf("y ~ x") + "sigma ~ x", "goes inside"),
     ],

@@ -87,7 +87,7 @@ def test_priors_print_as_the_calls_that_make_them():
     [
         ({"lb": 2, "ub": 1}, "must be below"),
         ({"lb": math.inf}, "number"),
-        ({"nlpar": "a"}, "no argument 'nlpar'"),
+        ({"check": False}, "no argument 'check'"),
         ({"coef": ["a", "b"], "group": ["g", "h", "i"]}, "one length"),
     ],
 )
