@@ -53,7 +53,7 @@ def bridge(
         return mirrored - math.log(2) + constant + 0.5 * (standard**2).sum(axis=1)
 
     sampled = whitening.standardise(points[:, draws // 2 :].reshape(-1, size))
-    return _solve(log_ratios(sampled), log_ratios(rng.standard_normal(sampled.shape)), chains)
+    return solve_bridge(log_ratios(sampled), log_ratios(rng.standard_normal(sampled.shape)), chains)
 
 
 def _whitening(points: FloatArray) -> Whitening:
@@ -67,7 +67,7 @@ def _whitening(points: FloatArray) -> Whitening:
     return Whitening(mean, spreads, axes, np.sqrt(((second @ axes) ** 2).mean(axis=0)))
 
 
-def _solve(sampled: FloatArray, proposed: FloatArray, chains: int) -> tuple[float, float]:
+def solve_bridge(sampled: FloatArray, proposed: FloatArray, chains: int) -> tuple[float, float]:
     """The optimal bridge's fixed point, from the log ratios at draws of the density and of the normal."""
     estimate = float(np.median(sampled))
     efficiency = relative_efficiency(expit(estimate - sampled)[None], chains)[0]
