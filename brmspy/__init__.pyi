@@ -3,6 +3,7 @@ from .api.brm import default_prior as default_prior
 from .api.brm import get_prior as get_prior
 from .api.brm import stancode as stancode
 from .api.brm import standata as standata
+from .api.combining import combine_models as combine_models
 from .api.criteria import bayes_factor as bayes_factor
 from .api.criteria import dic as dic
 from .api.criteria import kfold as kfold
@@ -38,6 +39,7 @@ from .api.generics import posterior_predict as posterior_predict
 from .api.generics import posterior_summary as posterior_summary
 from .api.generics import pp_check as pp_check
 from .api.generics import predict as predict
+from .api.generics import prior_sensitivity as prior_sensitivity
 from .api.generics import prior_summary as prior_summary
 from .api.generics import ranef as ranef
 from .api.generics import residuals as residuals

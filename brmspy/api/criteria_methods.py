@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from brmspy.api.base import FitBase
 from brmspy.docstrings import documented
+from brmspy.posterior.options import Names
 from brmspy.storage import FileName
 
 if TYPE_CHECKING:
-    from brmspy.criteria import Dic, KFold, Loo, MarginalLikelihood, Waic
+    from brmspy.criteria import Dic, KFold, Loo, MarginalLikelihood, PriorSensitivity, Waic
 
 
 @documented()
@@ -132,3 +133,23 @@ class CriteriaMethods(FitBase):
         from brmspy.api.criteria import marginal_likelihood
 
         return marginal_likelihood(self, seed, unknown)
+
+    def prior_sensitivity(
+        self, variable: Names = None, regex: bool = False, *, priors: Names = None, threshold: float = 0.05
+    ) -> PriorSensitivity:
+        """Find which estimates depend on the priors, by power-scaling. It needs no refit.
+
+        Args:
+            priors: The parameters whose priors to scale, such as `["b_x", "sigma"]`. By default all.
+            threshold: The least sensitivity that counts.
+
+        Returns:
+            A result whose `.table` has each parameter's sensitivity to the priors and to the likelihood, and
+            whose `.verdict` says what they mean. `plot` draws the scaled posteriors.
+
+        Examples:
+            >>> fit.prior_sensitivity().verdict
+        """
+        from brmspy.criteria import power_scale
+
+        return power_scale(self.posterior, variable, regex, priors, threshold)

@@ -58,6 +58,7 @@ pairs = _generic(MarginalMeans.pairs, _MEANS)
 contrast = _generic(MarginalMeans.contrast, _MEANS)
 
 bridge_sampler = _generic(Fit.bridge_sampler)
+prior_sensitivity = _generic(Fit.prior_sensitivity)
 
 pp_check = _generic(Fit.pp_check)
 conditional_effects = _generic(Fit.conditional_effects)
