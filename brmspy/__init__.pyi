@@ -38,6 +38,7 @@ from .api.generics import posterior_linpred as posterior_linpred
 from .api.generics import posterior_predict as posterior_predict
 from .api.generics import posterior_summary as posterior_summary
 from .api.generics import pp_check as pp_check
+from .api.generics import pp_mixture as pp_mixture
 from .api.generics import predict as predict
 from .api.generics import prior_sensitivity as prior_sensitivity
 from .api.generics import prior_summary as prior_summary
@@ -73,6 +74,7 @@ from .families import gamma as gamma
 from .families import gaussian as gaussian
 from .families import hurdle_lognormal as hurdle_lognormal
 from .families import lognormal as lognormal
+from .families import mixture as mixture
 from .families import negbinomial as negbinomial
 from .families import poisson as poisson
 from .families import shifted_lognormal as shifted_lognormal

@@ -127,7 +127,7 @@ _ABSENT_FUNCTIONS = {
     "normal": "Use gaussian().",
     "set_nl nlmer": "For a non-linear formula, pass bf(..., nl=True) to brm.",
     "acat cratio sratio": "The one ordinal family is cumulative.",
-    "brm_multiple custom_family mixture stanvar": "It is not supported.",
+    "brm_multiple custom_family stanvar": "It is not supported.",
 }
 
 

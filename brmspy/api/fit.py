@@ -14,6 +14,7 @@ from brmspy.api.base import SETTINGS, snapshot, updated_settings
 from brmspy.api.criteria_methods import CriteriaMethods
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.inference import InferenceMethods
+from brmspy.api.mixtures import MixtureMethods
 from brmspy.api.plots import PlotMethods
 from brmspy.api.prediction import PredictionMethods
 from brmspy.api.summaries import SummaryMethods
@@ -40,6 +41,7 @@ class Fit(
     SummaryMethods,
     CriteriaMethods,
     PredictionMethods,
+    MixtureMethods,
     InferenceMethods,
     PlotMethods,
     Saveable,
@@ -215,6 +217,6 @@ def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, sourc
     fit._file = None if file is None else resolve(file)
     for problem in fit.diagnostics.problems:
         warn(problem)
-    if fit.posterior.has_several_modes:
+    if fit.posterior.has_several_modes or fit.posterior.collapses:
         warn(" ".join(fit.diagnostics.notes))
     return fit

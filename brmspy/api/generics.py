@@ -47,6 +47,7 @@ log_lik = _generic(Fit.log_lik)
 fitted = _generic(Fit.fitted)
 predict = _generic(Fit.predict)
 residuals = _generic(Fit.residuals)
+pp_mixture = _generic(Fit.pp_mixture)
 
 hypothesis = _generic(Fit.hypothesis)
 tail_probability = _generic(Fit.tail_probability)

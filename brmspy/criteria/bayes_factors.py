@@ -22,6 +22,7 @@ from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.fitting import Exploration, derive_seed, log_masses, sample_model
 from brmspy.fitting.runs import Run
 from brmspy.model import Model, Parameter, improper_parameters
+from brmspy.model.mixtures import ordered_predictors
 from brmspy.model.model import coefficients_and_sds, with_priors
 from brmspy.posterior import Posterior
 from brmspy.posterior.convergence import convergence
@@ -195,9 +196,11 @@ def compute_marginal_likelihood(posterior: Posterior, seed: int, model: Model) -
             "too far from normal. Check fit.diagnostics, keep parameterization='auto', or compare the models "
             "with loo_compare()."
         )
-    logml = found.log_mass - sum(
-        log_ordered_mass([each.prior for each in response.thresholds]) for response in model.responses
-    )
+    ordered = [response.thresholds for response in model.responses]
+    ordered += [
+        tuple(model.predictors[at].coefficients[0] for at in chain) for chain in ordered_predictors(model)
+    ]
+    logml = found.log_mass - sum(log_ordered_mass([each.prior for each in own]) for own in ordered)
     return MarginalLikelihood(logml, found.error, found.run.draws.statistics["lp__"].size, found.problems)
 
 

@@ -30,4 +30,5 @@ from brmspy.families.constructors import (
 from brmspy.families.evaluate import expected_value, log_likelihood, response_variance, simulate
 from brmspy.families.family import DISTRIBUTIONS, Family
 from brmspy.families.links import LINKS
+from brmspy.families.mixtures import Mixture, mixture
 from brmspy.families.parameters import Dpar, DparValues

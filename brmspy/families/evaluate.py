@@ -1,4 +1,9 @@
-"""A response's log-likelihood, mean, variance and random draws, with its response terms applied."""
+"""A response's log-likelihood, mean, variance and random draws, with its response terms applied.
+
+A mixture registers its own form of each.
+"""
+
+from functools import singledispatch
 
 import numpy as np
 from numpy.random import Generator
@@ -67,6 +72,7 @@ def _full(array: FloatArray, p: FamilyParameters, observations: Observations) ->
     return array if array.shape[: len(shape)] == shape else np.broadcast_to(array, shape).copy()
 
 
+@singledispatch
 @quietly
 def log_likelihood(family: Family, observations: Observations, values: DparValues) -> FloatArray:
     """(..., rows), with every normalising constant; -inf where the parameters are impossible."""
@@ -85,6 +91,7 @@ def log_likelihood(family: Family, observations: Observations, values: DparValue
     return weigh(result, observations)
 
 
+@singledispatch
 @quietly
 def expected_value(family: Family, observations: Observations, values: DparValues) -> FloatArray:
     """The mean, (..., rows), or each category's probability, (..., rows, categories)."""
@@ -97,6 +104,7 @@ def expected_value(family: Family, observations: Observations, values: DparValue
     return np.clip(mean, lower + family.is_discrete, upper)
 
 
+@singledispatch
 @quietly
 def response_variance(family: Family, observations: Observations, values: DparValues) -> FloatArray | None:
     """The variance around `expected_value`, (..., rows); None for categories and under truncation."""
@@ -105,6 +113,7 @@ def response_variance(family: Family, observations: Observations, values: DparVa
     return None if variance is None else _full(variance, p, observations)
 
 
+@singledispatch
 @quietly
 def simulate(family: Family, observations: Observations, values: DparValues, rng: Generator) -> FloatArray:
     """New responses, (..., rows): truncated but not censored. Categories are codes from 0."""

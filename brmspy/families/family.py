@@ -86,6 +86,10 @@ class Family:
             for dpar, link in zip(self.distribution.dpars, self.links, strict=True)
         )
 
+    def owner(self, dpar: str) -> tuple[Family, str]:
+        """The family that a parameter belongs to, and its name there. In a mixture that is a component."""
+        return self, dpar
+
     def _position(self, dpar: str) -> int:
         names = [known.name for known in self.distribution.dpars]
         if self.kind == "categorical" and dpar.startswith("mu"):

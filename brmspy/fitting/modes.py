@@ -18,6 +18,7 @@ from brmspy.fitting.bridge import bridge
 from brmspy.fitting.regions import Regions, find_regions
 from brmspy.fitting.runs import Run, Runner
 from brmspy.fitting.seeds import derive_seed
+from brmspy.model.collapse import CollapseError
 from brmspy.posterior.modes import NOTABLE_SHARE, Modes
 from brmspy.posterior.posterior import Posterior
 
@@ -50,6 +51,8 @@ class Exploration:
     regions: Regions | None = None
     unweighed: int = 0
     """How many modes were seen, if they were too many to sample in turn."""
+    collapses: tuple[str, ...] = ()
+    """The tied values onto which a mixture's component collapsed, in runs that were discarded."""
 
     def inside(self, mode: int, run: Run) -> BoolArray:
         """Chains x draws."""
@@ -61,21 +64,40 @@ class Exploration:
 def explore(runner: Runner, programs: Sequence[Program]) -> Exploration:
     """Run the most promising program, visit the other pilots briefly, and then sample any separate modes."""
     first, *others = _promising(programs)
-    main = runner.run(first, runner.sampler_for(first))
-    visits = [main]
+    try:
+        main = runner.run(first, runner.sampler_for(first))
+    except CollapseError as error:
+        if len(programs) == 1:
+            raise
+        found = explore(runner, [each for each in programs if each is not first])
+        return replace(found, collapses=(error.place, *found.collapses))
+    visits, collapses = [main], []
     for number, program in enumerate(others):
         seed = derive_seed(main.sampler.seed, "probe", number)
         sampler = replace(main.sampler, seed=seed, **PROBE)  # type: ignore[arg-type]
         starts = program.initial_values(np.random.default_rng(seed), sampler.chains)
-        with suppress(SamplingError):
-            visits.append(runner.run_once(program, sampler, starts))
+        try:
+            with suppress(SamplingError):
+                visits.append(runner.run_once(program, sampler, starts))
+        except CollapseError as error:
+            collapses.append(error.place)
+    return replace(_by_mode(runner, visits), collapses=tuple(collapses))
+
+
+def _by_mode(runner: Runner, visits: Sequence[Run]) -> Exploration:
+    main, first = visits[0], visits[0].program
     regions = find_regions([run.draws.variables for run in visits], first.landmarks)
     if regions is None or len(regions) > MOST_WEIGHED:
         return Exploration((main,), unweighed=len(regions or ()))
 
     sources = [_best_visit(visits, regions, mode) for mode in range(len(regions))]
     weighty = _may_matter(Exploration(tuple(sources), regions))
-    runs = {mode: _run_within(runner, main, sources[mode], regions, mode) for mode in weighty}
+    runs = {}
+    for mode in list(weighty):
+        try:
+            runs[mode] = _run_within(runner, main, sources[mode], regions, mode)
+        except CollapseError:  # It was only the way to a collapse.
+            del weighty[mode]
     inside = {mode: regions.of(run.draws.variables) == mode for mode, run in runs.items()}
     kept = [mode for mode in runs if inside[mode].sum() >= FEWEST_INSIDE]
     if any(share > math.log(NOTABLE_SHARE) for mode, share in weighty.items() if mode not in kept):

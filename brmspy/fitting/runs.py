@@ -5,10 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from brmspy.backends import Backend, EngineDraws, FitSettings, Inits, SamplerSettings, StartError
+from brmspy.fitting.collapse import sound_chains
 from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
 from brmspy.fitting.jobs import within_job
+from brmspy.fitting.seeds import derive_seed
 from brmspy.fitting.starts import starting_values
+from brmspy.model.components import with_memberships
 from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -22,6 +27,8 @@ class Run:
     program: Program
     sampler: SamplerSettings
     draws: EngineDraws
+    collapses: tuple[str, ...] = ()
+    """The tied values onto which a mixture's component collapsed, in chains that were discarded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +53,13 @@ class Runner:
         keep = [*program.outputs, *(program.parameters if self.keeps_parameters else ())]
 
         def start_from(inits: Inits) -> Run:
-            return Run(
-                program, sampler, self.backend.sample(program.code, program.data, inits, sampler, keep)
-            )
+            def sample(attempt: int) -> EngineDraws:
+                own = (
+                    replace(sampler, seed=derive_seed(sampler.seed, "again", attempt)) if attempt else sampler
+                )
+                return self.backend.sample(program.code, program.data, inits, own, keep)
+
+            return Run(program, sampler, *sound_chains(program, sample))
 
         *choices, last = starting_values(program, self.settings.init, sampler) if inits is None else [inits]
         for choice in choices:
@@ -59,10 +70,11 @@ class Runner:
         return start_from(last)
 
     def posterior(self, run: Run) -> Posterior:
+        rng = np.random.default_rng(derive_seed(run.sampler.seed, "components"))
         # The engine is named only now, since the default one hands CmdStan a program that it cannot build.
         return Posterior(
             model=run.program.model,
-            draws=run.program.read(run.draws.variables),
+            draws=with_memberships(run.program.model, run.program.read(run.draws.variables), rng),
             statistics=run.draws.statistics,
             settings=replace(self.settings, backend=self.backend.name),
             sampler=run.sampler,

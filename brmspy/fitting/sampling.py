@@ -23,8 +23,13 @@ def fit_model(model: Model, settings: FitSettings) -> Posterior:
     with single_threaded_blas():
         candidates = stan.candidates(model, settings.parameterization)
         runner = Runner(backend, settings.seeded(), keeps_parameters=candidates.may_have_modes)
-        posterior = mixed_posterior(runner, _sample(runner, candidates))
-    return replace(posterior, conflicts=candidates.conflicts)
+        posterior = mixed_posterior(runner, found := _sample(runner, candidates))
+    collapses = [
+        *candidates.collapses,
+        *found.collapses,
+        *(each for run in found.runs for each in run.collapses),
+    ]
+    return replace(posterior, conflicts=candidates.conflicts, collapses=tuple(dict.fromkeys(collapses)))
 
 
 def refit_model(model: Model, settings: FitSettings, is_easy: bool) -> tuple[Posterior, list[str]]:

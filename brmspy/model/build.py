@@ -17,6 +17,8 @@ from brmspy.design.validation import check_name_collisions, contrast_names
 from brmspy.errors import BrmspyError, did_you_mean, warn
 from brmspy.model.checks import check_model
 from brmspy.model.covariances import COVERED_SD, ScaleSizeError, build_blocks, build_rescor
+from brmspy.model.memberships import residuals_by_group
+from brmspy.model.mixtures import build_shares, check_order, encoded_formulas
 from brmspy.model.model import Model, Predictor, Response
 from brmspy.model.names import bound_terms, canonical_target
 from brmspy.model.residuals import CorrelatedResponses, Independent
@@ -50,7 +52,10 @@ def build_model(
     `earlier` is the recipe of the design whose own data these are.
     """
     design = build_design(
-        [ResponseFormula(response.formulas, response.family.kind) for response in specification.responses],
+        [
+            ResponseFormula(encoded_formulas(response), response.family.kind)
+            for response in specification.responses
+        ],
         data,
         contrasts=specification.contrasts,
         functions=specification.functions,
@@ -60,6 +65,8 @@ def build_model(
         response.family.check(built.observations, built.label)
     model = _assemble(specification, design, drop_unmatched)
     _check_names(model)
+    check_order(model)
+    model = replace(model, residuals=residuals_by_group(model) or model.residuals)
     if check:
         check_model(model)
     return model
@@ -136,9 +143,18 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         if rescor and responses and "nu" in scalars:
             scalars["nu"] = responses[0].scalars["nu"]
         thresholds = build_thresholds(observations, designs["mu"], scope) if family.kind == "ordinal" else ()
+        shares = build_shares(specified, scope)
         responses.append(
             Response(
-                built.name, built.label, family, observations, positions, scalars, thresholds, nlpars=nlpars
+                built.name,
+                built.label,
+                family,
+                observations,
+                positions,
+                scalars,
+                thresholds,
+                shares=shares,
+                nlpars=nlpars,
             )
         )
     blocks = build_blocks([predictor.design for predictor in predictors], scopes)
@@ -201,7 +217,7 @@ def _specification(old: Specification, changes: Mapping[str, Any]) -> Specificat
 
 
 def _own_rows(old: Design, specification: Specification, source: Any) -> pd.DataFrame:
-    asked = [ResponseFormula(response.formulas) for response in specification.responses]
+    asked = [ResponseFormula(encoded_formulas(response)) for response in specification.responses]
     needed = all_columns(asked)
     others = [name for name in (*needed, *contrast_names(specification.contrasts)) if name not in old.data]
     frame = old.data if source is None else as_frame(source, others)

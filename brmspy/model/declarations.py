@@ -13,6 +13,7 @@ from scipy import special
 
 from brmspy.arrays import FloatArray
 from brmspy.families.special import log_normal_density
+from brmspy.model.mixtures import declare_shares
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import (
     bound_terms,
@@ -62,6 +63,7 @@ def declarations(model: Model) -> tuple[Declaration, ...]:
         _DECLARED[model] = (
             *(each for position in range(len(model.predictors)) for each in _predictor(model, position)),
             *scalars,
+            *declare_shares(model),
             *(each for position in range(len(model.blocks)) for each in _block(model, position)),
             *model.residuals.declare([response.name for response in model.responses], sigmas),
         )

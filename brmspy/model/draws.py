@@ -14,6 +14,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.model.declarations import BlockDraws, declarations
+from brmspy.model.mixtures import ordered_predictors
 from brmspy.model.model import Model
 from brmspy.model.names import is_centred, predictor_tag, scalar_key, threshold_key
 from brmspy.parameters.declarations import Arrays, Correlations, Move, Scalars, Simplex
@@ -75,7 +76,13 @@ def named_draws(model: Model, draws: Draws, effects: bool = True) -> dict[str, F
 def log_prior(model: Model, values: Arrays, with_latent: bool = False) -> FloatArray:
     """One value a draw, with every normalising constant."""
     chosen = (each for each in declarations(model) if with_latent or not each.is_latent)
-    return np.sum([each.log_prior(values) for each in chosen], axis=0)
+    total = np.sum([each.log_prior(values) for each in chosen], axis=0)
+    for chain in ordered_predictors(model) if with_latent else ():
+        centres = (model.predictors[at].design.centres for at in chain)
+        coefficients = (values[f"b_{predictor_tag(model, at)}"] for at in chain)
+        intercepts = [b[:, 0] + b @ own for b, own in zip(coefficients, centres, strict=True)]
+        total[(np.diff(intercepts, axis=0) < 0).any(axis=0)] = -np.inf
+    return total
 
 
 def stated_parameters(model: Model) -> Iterator[tuple[Entry, Parameter]]:

@@ -85,6 +85,8 @@ class Response:
     """The family's parameters that have no formula. With `se()` alone, sigma is not among them."""
     thresholds: tuple[Parameter, ...] = ()
     """Their priors are on the centred thresholds."""
+    shares: Parameter | None = None
+    """Of a mixture's components, unless they are predicted or fixed."""
     nlpars: Mapping[str, int] = field(default_factory=dict)
     """The position in `Model.predictors` of each parameter of its non-linear formulas."""
 

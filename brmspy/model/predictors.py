@@ -16,6 +16,8 @@ from brmspy.design.encoded import Observations
 from brmspy.families import DparValues
 from brmspy.model.covariances import LinkedTerms, arrange_terms, block_matrix
 from brmspy.model.draws import Draws
+from brmspy.model.memberships import drawn_lots, membership_groups
+from brmspy.model.mixtures import drawn_shares
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import bound_terms, predictor_tag, scalar_key, threshold_key
 from brmspy.model.residuals import Outcome
@@ -70,7 +72,9 @@ def distributional(
     own = model.responses[response]
     return DparValues(
         {dpar: predictor_value(model, at, predictor, rows) for dpar, at in own.predictors.items()},
-        {dpar: draws[scalar_key(model, response, dpar)][..., None] for dpar in own.scalars},
+        {dpar: draws[scalar_key(model, response, dpar)][..., None] for dpar in own.scalars}
+        | drawn_shares(model, response, draws)
+        | drawn_lots(model, draws, rows),
         draws.get(threshold_key(model, response)),
     )
 
@@ -165,7 +169,7 @@ def take_observations(observations: Observations, rows: slice | IntArray) -> Obs
 
 def design_cells(model: Model) -> Distinct:
     """Rows with the same linear predictors, whatever the parameters. A silent term keeps all apart."""
-    columns: list[Any] = [block.index for block in model.blocks]
+    columns: list[Any] = [each.index for each in (*model.blocks, membership_groups(model)) if each]
     for position, predictor in enumerate(model.predictors):
         columns += [*predictor.design.matrix.T, predictor.design.offset]
         columns += [] if predictor.design.curve is None else [*predictor.design.curve.covariates.T]

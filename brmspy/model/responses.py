@@ -9,7 +9,8 @@ import numpy as np
 
 from brmspy.design.encoded import Observations, PredictorDesign, ResponseDesign, ResponseKind
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.families import Dpar, Family
+from brmspy.families import Dpar, Family, Mixture
+from brmspy.model.mixtures import component_designs
 from brmspy.model.model import Predictor
 from brmspy.model.names import category_dpars
 from brmspy.model.specification import ResponseSpecification
@@ -26,6 +27,9 @@ _CLOSED_RANGES = ("zi", "hu", "zoi", "coi", "ndt", "nu")
 def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
     """By distributional parameter. A category with no formula of its own has the main one."""
     kind, center = specified.family.kind, specified.center
+    if isinstance(family := specified.family, Mixture):
+        designs = component_designs(family, design.predictors).items()
+        return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in designs}
     if kind != "categorical":
         return {
             dpar: adapt_design(each, kind, dpar == "mu", center) for dpar, each in design.predictors.items()
@@ -59,7 +63,15 @@ def scalar_dpars(specified: ResponseSpecification, design: ResponseDesign) -> li
     present = (
         dpar for dpar in specified.family.dpars if not dpar.is_optional or dpar.name in specified.fixed
     )
-    return [dpar for dpar in present if dpar.name not in (*specified.formulas, *absent)]
+    return [
+        dpar
+        for dpar in present
+        if dpar.name not in (*specified.formulas, *absent) and not _is_mean(specified.family, dpar.name)
+    ]
+
+
+def _is_mean(family: Family, dpar: str) -> bool:
+    return family.owner(dpar)[1] == "mu"
 
 
 def build_scalar(
@@ -73,13 +85,13 @@ def build_scalar(
         )
     default = scope.defaults.scalar(dpar) if fixed is None else f"constant({fixed!r})"
     prior = scope.matcher.density(target, default, limits)
-    _check_constant(prior, dpar.name, limits, observations)
+    _check_constant(prior, specified.family.owner(dpar.name)[1], limits, observations)
     return Parameter(dpar.name + Owner(scope.prefix).suffix, prior)
 
 
 def limits_of(family: Family, dpar: str, observations: Observations) -> Limits:
     lower, upper = family.bounds(dpar, observations)
-    return Limits(lower, upper, upper if dpar == "ndt" else None)
+    return Limits(lower, upper, upper if family.owner(dpar)[1] == "ndt" else None)
 
 
 def _se_replaces_sigma(observations: Observations) -> bool:

@@ -12,12 +12,13 @@ from itertools import combinations
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.model.mixtures import shares_key
 from brmspy.model.model import Model
 from brmspy.model.names import threshold_key
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
 from brmspy.parameters.declarations import Arrays
-from brmspy.pilot.population import Population, centred_thresholds
+from brmspy.pilot.population import Population, broken_stick, centred_thresholds
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, latent_log_prior
 
@@ -96,6 +97,9 @@ class RowLikelihood:
         return score, information
 
     def _log_density(self, eta: FloatArray, scalars: FloatArray, residuals: Arrays) -> FloatArray:
+        return self.model.residuals.log_likelihood(self.outcomes(eta, scalars), residuals)
+
+    def outcomes(self, eta: FloatArray, scalars: FloatArray) -> list[Outcome]:
         model, population, natural = self.model, self.population, np.empty(scalars.shape)
         for i, prior in enumerate(population.scalar_priors):
             natural[..., i] = constrain(scalars[..., i], prior)
@@ -104,13 +108,14 @@ class RowLikelihood:
             draws[threshold_key(model, position)] = centred_thresholds(
                 natural[..., gaps], population.anchors[position]
             )
-        outcomes = [
+        for position, sticks in population.sticks.items():
+            draws[shares_key(model, position)] = broken_stick(natural[..., sticks])
+        return [
             Outcome(
                 at, each.family, each.observations, distributional(model, at, lambda k: eta[..., k, :], draws)
             )
             for at, each in enumerate(model.responses)
         ]
-        return model.residuals.log_likelihood(outcomes, residuals)
 
 
 def positive_definite(matrix: FloatArray) -> FloatArray:

@@ -10,6 +10,8 @@ import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray
 from brmspy.model import Model, bound_terms
+from brmspy.model.collapse import CollapseError
+from brmspy.model.mixtures import mixtures_of
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.conflicts import (
     clear_conflicts,
@@ -19,6 +21,7 @@ from brmspy.pilot.conflicts import (
     natural_values,
 )
 from brmspy.pilot.coordinates import BlockCoordinates, Coordinates, choose_coordinates
+from brmspy.pilot.elimination import marginal_information
 from brmspy.pilot.estimate import Estimate, Estimator, NormalEstimator
 from brmspy.pilot.integration import (
     can_integrate,
@@ -26,6 +29,8 @@ from brmspy.pilot.integration import (
     pays_to_integrate,
     sorted_by_last_block,
 )
+from brmspy.pilot.mixtures import MixtureSearch
+from brmspy.pilot.orders import Order, stated_orders
 from brmspy.pilot.outliers import outlier_detours
 from brmspy.pilot.population import Population
 from brmspy.pilot.problem import DIRECT, Detour, Placement, Problem
@@ -52,6 +57,7 @@ class Plan:
     """By block of Student-t effects. The coordinates are those of the effects over these."""
     is_integrated: bool = False
     """Whether the last block's effects are integrated out."""
+    orders: tuple[Order, ...] = ()
 
     @property
     def sampled_blocks(self) -> tuple[BlockCoordinates, ...]:
@@ -70,6 +76,8 @@ class Search:
     may_have_modes: bool
     conflicts: Mapping[str, float]
     """By parameter, what the data alone say where its prior all but rules that out."""
+    collapses: Sequence[str] = ()
+    """The tied values onto which a mixture's component collapsed, in pilots that were discarded."""
 
 
 def make_plan(model: Model) -> Plan:
@@ -87,11 +95,14 @@ def search_modes(model: Model) -> Search:
             choices = rival_values(problem)
         for held in choices:
             pilots.explore(held)
+    collapses = tuple(pilots.mixtures.collapses) if pilots.mixtures else ()
+    if collapses and not pilots.plans:
+        raise CollapseError(collapses[0])
     if not pilots.plans:
         unswept = [no_sweep(block, problem.population) for block in problem.model.blocks]
         pilots.plans.append(_plan(problem, {}, _uninformed(problem.estimator()), unswept))
     may_have_modes = pilots.took_detours or any(each.term.has_modes for each in bound_terms(model))
-    return Search(pilots.plans, may_have_modes, pilots.conflicts)
+    return Search(pilots.plans, may_have_modes or bool(pilots.mixtures), pilots.conflicts, collapses)
 
 
 class _Pilots:
@@ -100,10 +111,18 @@ class _Pilots:
         self.ends: list[tuple[Estimator, Estimate]] = []
         self.plans: list[Plan] = []
         self.conflicts: dict[str, float] = {}
+        is_mixed = problem.has_likelihood and any(mixtures_of(problem.model))
+        self.mixtures = MixtureSearch(problem) if is_mixed else None
 
     def explore(self, held: Arrays) -> None:
+        ends = self.mixtures.ends(held) if self.mixtures else []
+        for end in ends:
+            with suppress(*_FAILURES):
+                self._keep(held, end.pilot, end.estimate, {})
+        if self.mixtures and not ends:
+            return
         with suppress(*_FAILURES):
-            for detour in self._detours(held, self._follow(held, DIRECT)):
+            for detour in self._detours(held, ends[0].estimate if ends else self._follow(held, DIRECT)):
                 self.took_detours = True
                 with suppress(*_FAILURES):
                     self._follow(held, detour)
@@ -129,22 +148,42 @@ class _Pilots:
             earlier.run()
             pilot.resume(earlier)
         estimate = pilot.run()
+        if self.mixtures is None or self.mixtures.admits(pilot, estimate):
+            self._keep(held, pilot, estimate, scales)
+        return estimate
+
+    def _keep(
+        self, held: Arrays, pilot: Estimator, estimate: Estimate, scales: Mapping[int, FloatArray]
+    ) -> None:
+        problem = self.problem
         if any(pilot.agrees_with(other, (estimate, theirs)) for other, theirs in self.ends):
-            return estimate
+            return
         self.ends.append((pilot, estimate))
         sweeps = list(without_harmful(problem.sweeps, problem.model, problem.population, estimate))
         for i in scales:
             sweeps[i] = no_sweep(problem.model.blocks[i], problem.population)
-        plan = replace(_plan(problem, held, estimate, sweeps), level_scales=scales)
+        plan = replace(
+            _plan(problem, held, estimate, sweeps, self.mixtures and self.mixtures.orders),
+            level_scales=scales,
+        )
         if _is_finite(plan.coordinates):
             self.plans.append(plan.integrated() if _should_integrate(pilot, estimate) else plan)
-        return estimate
 
 
-def _plan(problem: Problem, held: Arrays, estimate: Estimate, sweeps: Sequence[Sweep]) -> Plan:
+def _plan(
+    problem: Problem,
+    held: Arrays,
+    estimate: Estimate,
+    sweeps: Sequence[Sweep],
+    orders: Sequence[Order] | None = None,
+) -> Plan:
     model, population = problem.model, problem.population
     coordinates = choose_coordinates(model, population, estimate, sweeps)
-    return Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
+    plan = Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
+    if orders := orders or stated_orders(model, population):
+        covariance = np.linalg.inv(marginal_information(model, population, estimate))
+        return replace(plan, orders=tuple(each.scaled(covariance) for each in orders))
+    return plan
 
 
 def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,8 @@ class Population:
     """By ordinal response, counted from the first scalar."""
     anchors: Mapping[int, slice]
     """By ordinal response: the thresholds with rows on both sides. The intercept is minus their mean."""
+    sticks: Mapping[int, IntArray]
+    """By mixture, counted from the first scalar: each component's part of what the earlier ones leave."""
 
     @property
     def size(self) -> int:
@@ -60,11 +62,14 @@ class Population:
 
     def noise_places(self, model: Model) -> dict[int, int]:
         """By mean predictor, the scalar that alone sets its noise, counted from the first scalar."""
-        return {
-            response.predictors["mu"]: self.scalars[position, noise]
-            for position, response in enumerate(model.responses)
-            if (noise := response.family.noise or "") in response.scalars and response.observations.se is None
-        }
+        places = {}
+        for position, response in enumerate(model.responses):
+            for dpar, predictor in response.predictors.items():
+                family, name = response.family.owner(dpar)
+                noise = f"{family.noise}{dpar.removeprefix(name)}"  # With a component's number.
+                if name == "mu" and noise in response.scalars and response.observations.se is None:
+                    places[predictor] = self.scalars[position, noise]
+        return places
 
     def adopt(self, values: FloatArray, other: Population) -> FloatArray:
         """The vector of a population with other priors, whose bounds may map its scalars otherwise."""
@@ -102,12 +107,14 @@ def lay_out(model: Model) -> Population:
     n_linear = len(priors)
 
     by_name: dict[str, int] = {}  # Responses may share a parameter.
-    scalars, gaps, anchors = {}, {}, {}
+    scalars, gaps, anchors, sticks = {}, {}, {}, {}
     for position, response in enumerate(model.responses):
         for dpar, parameter in response.scalars.items():
             if parameter.name not in by_name:
                 by_name[parameter.name] = int(append([parameter.prior])[0]) - n_linear
             scalars[position, dpar] = by_name[parameter.name]
+        if response.shares:
+            sticks[position] = append(_stick_priors(response.shares.prior.args)) - n_linear
         if response.thresholds:
             anchors[position] = _anchors(response)
             gaps[position] = append(_gap_priors(len(response.thresholds), anchors[position])) - n_linear
@@ -121,6 +128,21 @@ def lay_out(model: Model) -> Population:
         scalars,
         gaps,
         anchors,
+        sticks,
+    )
+
+
+def _stick_priors(concentrations: Sequence[float]) -> list[Density]:
+    """Under a Dirichlet prior, these are independent betas."""
+    leading = enumerate(concentrations[:-1], start=1)
+    return [Density("beta", (own, sum(concentrations[k:])), 0.0, 1.0) for k, own in leading]
+
+
+def broken_stick(parts: FloatArray) -> FloatArray:
+    """Shares on the last axis, from each one's part of what the earlier ones leave."""
+    whole = np.ones((*parts.shape[:-1], 1))
+    return np.concatenate([parts, whole], axis=-1) * np.concatenate([whole, 1 - parts], axis=-1).cumprod(
+        axis=-1
     )
 
 

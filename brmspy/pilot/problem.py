@@ -195,18 +195,18 @@ def _starting_point(model: Model, population: Population) -> tuple[FloatArray, F
         start = response.family.start(response.observations)
         for dpar, position in response.predictors.items():
             if (link := response.family.link(dpar)).name in _LINKS_WITH_UNITS and dpar in start:
-                scales[position] = _typical_move(model, position, start, float(link.apply(start[dpar])))
+                scales[position] = _typical_move(model, position, float(link.apply(start[dpar])))
     return values, scales
 
 
-def _typical_move(model: Model, position: int, start: dict[str, float], level: float) -> float:
+def _typical_move(model: Model, position: int, level: float) -> float:
     predictor = model.predictors[position]
     response = model.responses[predictor.response]
-    family = response.family
-    if predictor.dpar != "mu":
+    family, dpar = response.family.owner(predictor.dpar)
+    if dpar != "mu":
         return abs(level) / 3 or 1.0
     if family.noise is not None:
-        return start[family.noise]
+        return family.start(response.observations)[family.noise]
     lower, _ = family.bounds("mu", response.observations)
     move = (
         abs(level) / 3 if np.isfinite(lower) else float(np.std(family.link().apply(response.observations.y)))

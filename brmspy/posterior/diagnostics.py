@@ -13,7 +13,7 @@ from brmspy.backends.protocol import SamplerSettings
 from brmspy.display import Block, Displayable, Fields, Paragraph
 from brmspy.model import Quantity, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
-from brmspy.posterior.modes import mode_notes
+from brmspy.posterior.modes import collapse_notes, mode_notes
 from brmspy.posterior.posterior import Posterior
 
 RHAT_LIMIT = 1.01
@@ -85,7 +85,10 @@ def diagnose(posterior: Posterior) -> Diagnostics:
         treedepth_hits=int(np.sum(statistics.get("treedepth__", 0) >= posterior.sampler.max_treedepth)),
         min_ebfmi=_energy_fraction(statistics["energy__"]) if "energy__" in statistics else np.nan,
         problems=[],
-        notes=tuple(mode_notes(modes, posterior.conflicts, has_own_priors, printed)),
+        notes=(
+            *mode_notes(modes, posterior.conflicts, has_own_priors, printed),
+            *collapse_notes(posterior.collapses),
+        ),
     )
     problems = [
         *_broken_draws(found, series, posterior),

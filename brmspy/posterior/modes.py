@@ -76,6 +76,15 @@ def mode_notes(
         )
 
 
+def collapse_notes(places: Sequence[str]) -> Iterator[str]:
+    if places:
+        yield (
+            f"A component of the mixture can collapse onto {' or '.join(places[:_PARAMETERS_SHOWN])}, where "
+            "the likelihood is infinite. That is no mode, so it was discarded. If those values are a limit, "
+            "such as a time-out, mark them with cens()."
+        )
+
+
 def _several_modes(modes: Modes, printed: Sequence[Quantity]) -> str:
     shown = [mode for mode, share in enumerate(modes.shares) if share >= NOTABLE_SHARE / len(modes.shares)]
     drawn = [mode for mode in shown if np.any(modes.of_draw == mode)]

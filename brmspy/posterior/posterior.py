@@ -43,6 +43,8 @@ class Posterior:
     """Where the chains found several."""
     conflicts: Mapping[str, float] = field(default_factory=dict)
     """By parameter, what the data alone say where its prior all but rules that out."""
+    collapses: tuple[str, ...] = ()
+    """The tied values onto which a mixture's component collapsed, in searches that were discarded."""
 
     def __post_init__(self) -> None:
         # Nearly all later work reads one level's draws at a time, several times faster if they are adjacent.

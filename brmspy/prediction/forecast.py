@@ -29,13 +29,15 @@ from brmspy.model import (
     take_observations,
     take_rows,
 )
+from brmspy.model.components import with_new_lots, without_lots
+from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.residuals import Outcome
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
 from brmspy.posterior.uncertainty import Estimated
 
 # Small enough that a family's temporary arrays stay in the processor's cache.
 CHUNK_VALUES = 2**17
-_DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM = range(3)
+_DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM, _LOT_STREAM = range(4)
 T = TypeVar("T")
 
 
@@ -89,11 +91,7 @@ class Forecast:
         model = self.model
         width = sum(len(model.responses[each].observations.categories) or 1 for each in self.responses)
         step = max(1, CHUNK_VALUES // (self.n_draws * width))
-        factors = {
-            position: covariance_factor(values)
-            for position, (block, values) in enumerate(zip(model.blocks, self.draws.blocks, strict=True))
-            if len(block.levels) > values.effects.shape[1]
-        }
+        factors = self._new_factors()
 
         def run(start: int) -> T:
             rows = slice(start, min(start + step, model.n_rows))
@@ -105,6 +103,18 @@ class Forecast:
             )
 
         return map_chunks(run, range(0, model.n_rows, step), self.threads)
+
+    def whole(self) -> tuple[Model, Draws]:
+        """All the rows at once, with effects for every level among them."""
+        return self._with_new_levels(slice(0, self.model.n_rows), self._new_factors())
+
+    def _new_factors(self) -> dict[int, FloatArray]:
+        """By block that has new levels."""
+        return {
+            position: covariance_factor(values)
+            for position, (block, values) in enumerate(zip(self.model.blocks, self.draws.blocks, strict=True))
+            if len(block.levels) > values.effects.shape[1]
+        }
 
     def _with_new_levels(self, rows: slice, factors: dict[int, FloatArray]) -> tuple[Model, Draws]:
         model = take_rows(self.model, np.arange(rows.start, rows.stop))
@@ -142,11 +152,23 @@ def forecast(
         mask & owned[list(block.predictors)] & (groups is None or block.group in groups)
         for block, mask in masks
     ]
+    members = membership_groups(model) if uses_components(model, re_formula) else None
     if newdata is not None:
         if len(responses) < len(model.responses):
             newdata = _fill_for_others(model, newdata, responses)
-        model = bind_rows(model, newdata, include, allow_new_levels, responses if needs_response else ())
+        model = bind_rows(
+            model,
+            newdata,
+            include,
+            allow_new_levels,
+            responses if needs_response else (),
+            [members.group] if members else [],
+        )
     draws = _choose_draws(posterior, ndraws, draw_ids, entropy)
+    if own := membership_groups(model):
+        # A grid of marginal means stands for the population, unless it names known levels.
+        is_averaged = members is None or (groups is not None and len(own.levels) > draws[LOTS].shape[1])
+        draws = without_lots(draws) if is_averaged else with_new_lots(model, draws, (entropy, _LOT_STREAM))
     return Forecast(model, draws, responses, include, sample_new_levels, entropy)
 
 
@@ -214,6 +236,14 @@ def included_columns(model: Model, re_formula: Any) -> list[BoolArray]:
     ]
 
 
+def uses_components(model: Model, re_formula: Any) -> bool:
+    """In a mixture by group, a level's component is one of its effects."""
+    members = membership_groups(model)
+    return members is not None and (
+        re_formula is None or members.group in [bar.group for bar in _bars(re_formula)]
+    )
+
+
 def _bars(re_formula: Any) -> tuple[Bar, ...]:
     text = str(re_formula).strip()
     if text.lower() in _NONE:
@@ -252,12 +282,17 @@ def _is_term(source: ColumnSource, parts: list[str]) -> bool:
 
 
 def bind_rows(
-    model: Model, newdata: Any, include: Sequence[BoolArray], allow_new_levels: bool, scored: Sequence[int]
+    model: Model,
+    newdata: Any,
+    include: Sequence[BoolArray],
+    allow_new_levels: bool,
+    scored: Sequence[int],
+    others: Sequence[str] = (),
 ) -> Model:
     """The model over new rows, which need only the included groups, and responses only if any is `scored`."""
     groups = [block.group for block, mask in zip(model.blocks, include, strict=True) if mask.any()]
     design = model.design.encode(
-        newdata, response=bool(scored), groups=groups, allow_new_levels=allow_new_levels
+        newdata, response=bool(scored), groups=[*groups, *others], allow_new_levels=allow_new_levels
     )
     bound = rebind(model, design)
     for response in (bound.responses[each] for each in scored):

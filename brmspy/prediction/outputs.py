@@ -9,7 +9,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.families import expected_value
+from brmspy.families import Mixture, expected_value
 from brmspy.families.censoring import censored_rows
 from brmspy.model import Response
 from brmspy.model.names import scalar_key, threshold_key
@@ -106,13 +106,21 @@ def linear(
             outputs.append(_with_thresholds(response, position, transform))
         elif response.family.kind == "categorical" and dpar in (None, "mu"):
             outputs.append(mean_of(forecast, position) if transform else _log_odds(response))
+        elif isinstance(family := response.family, Mixture) and dpar in (None, "mu"):
+            raise BrmspyError(
+                f"Each component of the mixture has its own linear predictor. Choose a dpar among "
+                f"{', '.join(family.means)}; or for the response's mean, use the response scale."
+            )
+        elif isinstance(family, Mixture) and dpar in family.shares:
+            outputs.append(_share(response, position, dpar, transform))
         else:
             outputs.append(_parameter(response, position, dpar or "mu", transform))
     return side_by_side(forecast, outputs)
 
 
 def check_dpar(response: Response, dpar: str) -> None:
-    known = [*response.predictors, *response.scalars]
+    shares = response.family.shares if isinstance(response.family, Mixture) else []
+    known = list(dict.fromkeys([*response.predictors, *response.scalars, *shares]))
     if dpar not in known:
         raise BrmspyError(
             f"The model of {response.label} has no parameter {dpar!r}, only {', '.join(known)}."
@@ -129,6 +137,19 @@ def _parameter(response: Response, position: int, dpar: str, transform: bool) ->
             return np.repeat(values[:, None], len(piece.observations(position).y), axis=1)
         values = piece.predictor(response.predictors[dpar])
         return response.family.link(dpar).inverse(values) if transform else values
+
+    return Output(compute)
+
+
+def _share(response: Response, position: int, dpar: str, transform: bool) -> Output:
+    """Of a mixture's component. On the linear scale, one that has a formula is log odds."""
+    if dpar in response.predictors and not transform:
+        return _parameter(response, position, dpar, transform)
+
+    def compute(piece: Chunk) -> FloatArray:
+        family, observations, values = piece.arguments(position)
+        assert isinstance(family, Mixture)
+        return family.share(dpar, values) * np.ones(len(observations.y))
 
     return Output(compute)
 

@@ -11,7 +11,11 @@ from brmspy.priors.density import Density, bounded_density
 from brmspy.priors.parsing import FLAT, ParsedPrior, parse_number, parse_prior
 from brmspy.priors.statements import Bound, Prior, PriorRow, PriorTable, Target, table_order
 
-_JOINT_CLASSES = {"lkj": "cor or rescor", "inv_wishart": "cor, rescor, sd or sigma", "dirichlet": "simo"}
+_JOINT_CLASSES = {
+    "lkj": "cor or rescor",
+    "inv_wishart": "cor, rescor, sd or sigma",
+    "dirichlet": "simo or theta",
+}
 # brms lists these only under their own group or coefficient.
 _NO_CLASS_ROW = ("simo", "df", "sdlog")
 

@@ -38,9 +38,15 @@ class ResponseDefaults:
         return _student(0.0, self._location_and_scale(self._mu_link)[1])
 
     def scalar(self, dpar: Dpar) -> str:
-        return self._or_scaled(dpar.default_prior, "identity")
+        return self._of(self._family.owner(dpar.name)[0])._or_scaled(dpar.default_prior, "identity")
+
+    def _of(self, family: Family) -> ResponseDefaults:
+        return self if family is self._family else ResponseDefaults(family, self._y)
 
     def intercept(self, name: str, offset: FloatArray) -> str:
+        family, name = self._family.owner(name)
+        if family is not self._family:
+            return self._of(family).intercept(name, offset)
         dpar = next((each for each in self._family.dpars[1:] if each.name == name), None)
         if dpar is not None:
             return self._or_scaled(dpar.default_intercept_prior, self._family.link(name).name)
@@ -150,8 +156,9 @@ class Scope:
     def simplex(self, name: str, target: Target, size: int) -> Parameter:
         given = self.matcher.joint(target, "dirichlet(1)", ("dirichlet",)).args
         if len(given) not in (1, size):
+            each = "step between levels" if target.coef else "component"
             raise BrmspyError(
-                f"The Dirichlet prior of {target.coef} has {len(given)} concentrations. "
-                f"Give one for all, or {size}: one for each step between levels."
+                f"The Dirichlet prior of {target.coef or name} has {len(given)} concentrations. "
+                f"Give one for all, or {size}: one for each {each}."
             )
         return Parameter(name, Density("dirichlet", given * (size // len(given)), 0.0, 1.0))

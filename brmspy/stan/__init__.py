@@ -18,6 +18,7 @@ class Candidates(NamedTuple):
     programs: Sequence[Program]
     may_have_modes: bool
     conflicts: Mapping[str, float]
+    collapses: Sequence[str] = ()
 
 
 def translate(model: Model, parameterization: str = "auto") -> Program:
@@ -29,5 +30,8 @@ def candidates(model: Model, parameterization: str = "auto") -> Candidates:
         return Candidates([textbook_program(model)], False, {})
     search = search_modes(model)
     return Candidates(
-        [program_for(model, plan) for plan in search.plans], search.may_have_modes, search.conflicts
+        [program_for(model, plan) for plan in search.plans],
+        search.may_have_modes,
+        search.conflicts,
+        search.collapses,
     )

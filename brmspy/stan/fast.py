@@ -12,6 +12,7 @@ import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
+from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predictor_tag
 from brmspy.pilot import Plan
 from brmspy.pilot.integration import can_integrate
@@ -59,12 +60,15 @@ def program_for(original: Model, plan: Plan) -> Program:
     blocks = [_block(model, block, number) for number, block in enumerate(model.blocks, start=1)]
     if may_integrate:
         blocks[-1]["can_integrate"] = True
-    whitened = [each.key for each in plan.population.penalised]
+    shares = [shares_key(model, position) for position in plan.population.sticks]
+    whitened = [*(each.key for each in plan.population.penalised), *shares]
     code = render_program(
         "fast.stan.j2",
         **textbook_context(model, slots, likelihood, design.offsets, whitened, plan.normal is not None),
         penalised=plan.population.penalised,
         blocks=blocks,
+        shares=shares,
+        orders=[bool(each.places[0] >= plan.population.n_linear) for each in plan.orders],
         has_bounded=len(plan.coordinates.bounded) > 0,
         has_sd_bounds="sd_bounds" in data,
         has_scalar_bounds="scalar_bounds" in data,

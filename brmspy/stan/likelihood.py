@@ -9,11 +9,13 @@ from functools import lru_cache
 from typing import Any
 
 from brmspy.arrays import IntArray
+from brmspy.families import Mixture
 from brmspy.families.censoring import is_truncated
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix
-from brmspy.stan.likelihood_data import Request, Subset, Units
+from brmspy.stan.likelihood_data import Request, requested_data
 from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape
+from brmspy.stan.mixtures import mixture_likelihood
 from brmspy.stan.templates import macros
 
 _LINE_WIDTH = 104
@@ -46,17 +48,17 @@ def can_merge_rows(model: Model) -> bool:
 
 def render_likelihood(model: Model, cells: IntArray | None = None) -> Likelihood:
     """`cells` gives each row's place, from 0, in the linear predictors; None if each row has its own."""
-    shapes = tuple(_shape(model, position, cells is not None) for position in range(len(model.responses)))
-    text, requests = _write(shapes, model.residuals.template)
-    data = {}
-    for position, wanted in enumerate(requests):
-        response = _weighted(model, position)
-        units: dict[Subset, Units] = {}
-        for name, (subset, summary, statistic) in wanted.items():
-            data[name] = units.setdefault(subset, Units(response, cells, subset)).summarise(
-                summary, statistic
-            )
-    return replace(text, data=data)
+    shapes = {at: _shape(model, at, cells is not None) for at in range(len(model.responses))}
+    mixed = {at: shapes.pop(at) for at, shape in list(shapes.items()) if isinstance(shape.family, Mixture)}
+    text, requests = _write(tuple(shapes.values()), model.residuals.template)
+    declarations, statements, data = [text.declarations], [text.statements], dict[str, Any]()
+    for position, wanted in zip(shapes, requests, strict=True):
+        data |= requested_data(wanted, _weighted(model, position), cells)
+    for declared, stated, own in (mixture_likelihood(model, *each, cells) for each in mixed.items()):
+        declarations.append(declared)
+        statements.append(_wrap(stated))
+        data |= own
+    return Likelihood("\n".join(declarations).strip(), "\n".join(statements).strip(), data)
 
 
 def _weighted(model: Model, position: int) -> Response:
@@ -90,12 +92,7 @@ def _kinds(above: bool, below: bool, between: bool) -> tuple[str, ...]:
 def _write(shapes: tuple[ResponseShape, ...], template: str) -> tuple[Likelihood, list[dict[str, Request]]]:
     responses = [ResponseRows.of(shape) for shape in shapes]
     statements = macros(template).statements(responses)
-    declare = macros("likelihood/data").declaration
-    declarations = "".join(
-        declare(name, request, replace(rows, subset=request.subset))
-        for rows in responses
-        for name, request in rows.requests.items()
-    )
+    declarations = "".join(rows.declarations() for rows in responses)
     text = Likelihood(declarations.strip(), _wrap(statements), {})
     return text, [rows.requests for rows in responses]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -157,3 +157,10 @@ class Units:
             "scatter": lambda: self._sum((values - self._mean(values)[self._members]) ** 2),
         }
         return summaries[summary]()
+
+
+def requested_data(
+    requests: Mapping[str, Request], response: Response, cells: IntArray | None
+) -> dict[str, Any]:
+    units = {request.subset: Units(response, cells, request.subset) for request in requests.values()}
+    return {name: units[subset].summarise(*what) for name, (subset, *what) in requests.items()}

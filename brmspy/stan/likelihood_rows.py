@@ -46,6 +46,14 @@ class ResponseRows:
     def of(cls, shape: ResponseShape) -> ResponseRows:
         return cls(shape, Subset((), "cell" if shape.merged else "row"))
 
+    def declarations(self) -> str:
+        """Of the data that have been asked for."""
+        declare = macros("likelihood/data").declaration
+        asked = self.requests.items()
+        return "".join(
+            declare(name, request, replace(self, subset=request.subset)) for name, request in asked
+        )
+
     def where(self, *filters: str) -> ResponseRows:
         return replace(self, subset=self.subset._replace(filters=self.subset.filters + filters))
 
@@ -121,7 +129,7 @@ class ResponseRows:
         """The weighted sum over the rows of the expression times a statistic."""
         expression = expression.strip()
         if not self.varies(expression):
-            return f"{self.total(by)} * {_bracket(expression)}"
+            return f"{self.total(by)} * {bracket(expression)}"
         if by == "one" and self._is_plain:
             return f"sum({expression})"
         return f"dot_product({self.sums(by)}, {expression})"
@@ -149,7 +157,7 @@ class ResponseRows:
 
     def transform(self, form: str, link: str, argument: str) -> str:
         """The inverse link's `value`, `log`, `log1m` or `complement` at the argument."""
-        return macros("likelihood/links").forms[link][form].format(x=argument, bracketed=_bracket(argument))
+        return macros("likelihood/links").forms[link][form].format(x=argument, bracketed=bracket(argument))
 
     def _parameter(self, form: str, dpar: str) -> str:
         link = self.link(dpar)
@@ -175,7 +183,7 @@ class ResponseRows:
         return self._parameter("complement", dpar)
 
 
-def _bracket(expression: str) -> str:
+def bracket(expression: str) -> str:
     """The expression, fit to be a factor in a product."""
     outside, changed = expression, 1
     while changed:

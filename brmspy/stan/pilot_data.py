@@ -14,6 +14,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.model import GroupBlock, bound_terms
 from brmspy.model.declarations import shape_key
+from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import BlockCoordinates
@@ -49,6 +50,11 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
             "population_variance": [] if variance is None else variance,
         }
         data |= _prior_data(plan)
+    for number, order in enumerate(plan.orders, start=1):
+        own = {"place": order.places + 1, "weight": order.weights, "bend": order.bends}
+        data |= {f"ascending_{number}_{name}": value for name, value in own.items()}
+        data[f"n_ascending_{number}"] = len(order.places)
+        log_determinant += order.log_copies
     if coordinates.rescor_map is not None:
         data["rescor_map"] = coordinates.rescor_map
         log_determinant += np.log(coordinates.rescor_map[1]).sum()
@@ -129,6 +135,7 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     model, population, named = plan.model, plan.population, {slot.name: slot for slot in slots}
     at: dict[str, Any] = dict(population.of_key)
     at |= population.scalar_places(model)
+    at |= {shares_key(model, position): sticks for position, sticks in population.sticks.items()}
     taken = 0
     for key in _sd_keys(plan):
         at[key] = taken + np.arange(len(named[key].priors))

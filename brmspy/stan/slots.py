@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from brmspy.model import Model, declarations
+from brmspy.model.mixtures import ordered_predictors
 from brmspy.model.names import predictor_tag
 from brmspy.parameters.declarations import Ordered, Scalars
 from brmspy.priors import Density
@@ -38,6 +40,8 @@ class Slot:
     source: Source | None
     """The vector that the fast program takes it from, unless it is a parameter itself."""
     is_ordered: bool = False
+    above: str | None = None
+    """The slot whose first entry its own must exceed."""
 
     @cached_property
     def kinds(self) -> list[PriorKind]:
@@ -66,7 +70,7 @@ class Slot:
     def is_mixed(self) -> bool:
         """Whether one Stan declaration cannot give its bounds."""
         bounds = {(prior.lower, prior.upper) for prior in self.priors}
-        return len(bounds) > 1 or any(prior.is_constant for prior in self.priors)
+        return len(bounds) > 1 or self.above is not None or any(prior.is_constant for prior in self.priors)
 
     @property
     def constraint(self) -> str:
@@ -94,6 +98,8 @@ def model_slots(model: Model, sources: Mapping[str, Source]) -> list[Slot]:
     """Those whose keys are not among the `sources` keep the textbook's coordinates."""
     sizes = {f"b_{(tag := predictor_tag(model, at))}": f"K_{tag}" for at in range(len(model.predictors))}
     sizes |= {f"sd_{i + 1}": f"M_{i + 1}" for i in range(len(model.blocks))}
+    chains = ([f"b_{predictor_tag(model, at)}" for at in chain] for chain in ordered_predictors(model))
+    above = {upper: lower for chain in chains for lower, upper in pairwise(chain)}
     return [
         Slot(
             each.key,
@@ -102,6 +108,7 @@ def model_slots(model: Model, sources: Mapping[str, Source]) -> list[Slot]:
             tuple(parameter.prior for parameter in each.parameters),
             sources.get(each.key),
             isinstance(each, Ordered),
+            above.get(each.key),
         )
         for each in declarations(model)
         if isinstance(each, Scalars)

@@ -13,6 +13,7 @@ from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.curves import finite_start
 from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
+from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
 from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
 from brmspy.priors.density import inside, unconstrain
@@ -93,7 +94,7 @@ def textbook_context(
     whitened: Collection[str] = (),
     is_rotated: bool = False,
 ) -> dict[str, Any]:
-    """`whitened` are the keys of the normal coefficients that do not keep the textbook's coordinates."""
+    """`whitened` are the keys of the normals and simplexes that do not keep the textbook's coordinates."""
     predictors = [
         {
             "tag": predictor_tag(model, position),
@@ -120,6 +121,7 @@ def textbook_context(
         "curves": curve_contexts(model),
         "sizes": _sizes(model, slots),
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
+        "whitened": whitened,
         "own_normals": [each for each in declared if isinstance(each, Normals) and each.key not in whitened],
         "rescor": matrix
         and {
@@ -145,6 +147,7 @@ def _response_lines(model: Model) -> list[str]:
         ]
         given += [scalar_key(model, position, dpar) for dpar in response.scalars]
         given += [threshold_key(model, position)] if response.thresholds else []
+        given += [shares_key(model, position)] if response.shares else []
         lines.append(f"y{suffix} ~ {family.name}, given {', '.join(given)}")
     return lines
 
@@ -206,10 +209,12 @@ def textbook_start(
         ]
         if slot.is_mixed:
             start[f"free_{slot.name}"] = np.array(list(map(unconstrain, allowed, slot.priors)))
+            if slot.above:  # The log of its distance from the one below.
+                start[f"free_{slot.name}"][0] = -2.0
         else:
             start[slot.name] = np.reshape(allowed, given.shape)
     for each in declarations(model):
-        if isinstance(each, Simplex):
+        if isinstance(each, Simplex) and each.key not in whitened:
             start[each.key] = values[each.key]
         elif isinstance(each, Normals) and each.key not in whitened:
             start[f"z_{each.key}"] = np.zeros(each.shape)

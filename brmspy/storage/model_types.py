@@ -8,7 +8,8 @@ from brmspy.design import encoded
 from brmspy.design.contrasts import Contrast, Polynomials
 from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.design.table import ColumnType
-from brmspy.families import DISTRIBUTIONS, Family
+from brmspy.families import DISTRIBUTIONS, Family, Mixture
+from brmspy.model.memberships import SharedComponents
 from brmspy.model.residuals import CorrelatedResponses, Independent
 from brmspy.posterior.convergence import Convergence
 from brmspy.posterior.diagnostics import Diagnostics
@@ -42,6 +43,8 @@ RECORDS: dict[str, type] = {
     "response_design": encoded.ResponseDesign,
     "independent_residuals": Independent,
     "correlated_responses": CorrelatedResponses,
+    "shared_components": SharedComponents,
+    "mixture": Mixture,
     "density": Density,
     "prior": Prior,
     "priors": Priors,

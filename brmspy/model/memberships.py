@@ -1,0 +1,121 @@
+"""Which component each level of a mixture by group belongs to.
+
+The programs sum over the components, and a level's own is drawn afterwards. It is kept as a lot from 0 to 1,
+which works as a group effect does: given it the rows are independent, and a new level draws its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.encoded import GroupTerm
+from brmspy.errors import BrmspyError
+from brmspy.families.mixtures import LOT
+from brmspy.model.mixtures import GROUPS, mixtures_of
+from brmspy.model.model import Model
+from brmspy.model.residuals import Independent
+from brmspy.parameters.declarations import Arrays, Declaration, Scalars
+from brmspy.parameters.naming import Quantity
+
+LOTS, LOG_MEMBERSHIPS = "lots", "log_memberships"
+"""The keys of draws x levels; and of draws x levels x components, given all of a level's rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class DrawnAfterwards(Declaration):
+    size: tuple[int, ...]
+
+    is_latent = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size
+
+    def quantities(self, draws: Arrays) -> Iterator[Quantity]:
+        return iter(())
+
+    def log_prior(self, draws: Arrays) -> FloatArray:
+        return np.zeros(len(draws[self.key]))
+
+    def typical(self) -> FloatArray:
+        return np.zeros(self.size)
+
+
+@dataclass(frozen=True)
+class SharedComponents(Independent):
+    """The rows of a level are independent only given its component."""
+
+    n_levels: int
+    n_components: int
+
+    has_independent_rows = False
+
+    def declare(self, names: Sequence[str], sds: Sequence[Scalars]) -> Sequence[Declaration]:
+        return (
+            DrawnAfterwards(LOTS, "each level's component", (self.n_levels,)),
+            DrawnAfterwards(LOG_MEMBERSHIPS, "their log probabilities", (self.n_levels, self.n_components)),
+        )
+
+
+def membership_groups(model: Model) -> GroupTerm | None:
+    """The levels of a mixture by group, and each row's."""
+    return model.design.responses[0].predictors[GROUPS].groups[0] if is_by_group(model) else None
+
+
+def drawn_lots(model: Model, draws: Arrays, rows: slice | IntArray) -> dict[str, FloatArray]:
+    """For each row, its level's; unless the draws leave the components unknown."""
+    groups = membership_groups(model)
+    return {LOT: draws[LOTS][..., groups.index[rows]]} if groups and LOTS in draws else {}
+
+
+def is_by_group(model: Model) -> bool:
+    return isinstance(model.residuals, SharedComponents)
+
+
+def residuals_by_group(model: Model) -> SharedComponents | None:
+    """None unless the model has a mixture by group."""
+    for position, response, family in mixtures_of(model):
+        if not family.gr:
+            continue
+        if len(model.responses) > 1:
+            raise BrmspyError("A mixture with gr= must be the model's only response. Fit the others apart.")
+        groups = model.design.responses[position].predictors[GROUPS].groups[0]
+        for dpar in (name for name in family.shares if name in response.predictors):
+            _check_share(model, response.predictors[dpar], groups)
+        return SharedComponents(len(groups.levels), len(family.components))
+    return None
+
+
+def _check_share(model: Model, position: int, groups: GroupTerm) -> None:
+    predictor = model.predictors[position]
+    design, first = predictor.design, np.unique(groups.index, return_index=True)[1][groups.index]
+    columns = [
+        design.matrix,
+        design.offset,
+        *(x for term in design.groups for x in (term.index, term.matrix)),
+    ]
+    for term in design.terms:
+        keys = term.row_keys()  # type: ignore[attr-defined]
+        columns += [np.arange(len(first))] if keys is None else keys
+    if not all(np.allclose(column, column[first], rtol=1e-12, atol=0) for column in columns):
+        raise BrmspyError(
+            f"Each level of {groups.group} belongs to one component, so the predictors of {predictor.dpar} "
+            "must be constant within its levels. Use the levels' own, such as their means, or drop gr=."
+        )
+    if any(len(term.levels) == len(groups.levels) for term in design.groups):
+        raise BrmspyError(
+            f"Each level of {groups.group} has one component, which says nothing of how {predictor.dpar} "
+            f"varies between those levels. Remove that group term from the formula of {predictor.dpar}."
+        )
+
+
+def refuse_by_group(model: Model, what: str, advice: str) -> None:
+    if groups := membership_groups(model):
+        raise BrmspyError(
+            f"{what} needs rows that are independent given the parameters, but in this mixture the rows of a "
+            f"level of {groups.group} share an unknown component. {advice}"
+        )
