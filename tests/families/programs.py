@@ -20,7 +20,7 @@ def stand_in(families, observations, values, rescor=False):
     responses, predictors = [], []
     for position, (family, observed, given) in enumerate(zip(families, observations, values, strict=True)):
         places = {dpar: len(predictors) + number for number, dpar in enumerate(given.predicted)}
-        predictors += [SimpleNamespace(response=position) for _ in places]
+        predictors += [SimpleNamespace(response=position, nlpar="") for _ in places]
         responses.append(Response("y", "y", family, observed, places, dict.fromkeys(given.scalars)))
     return Model(
         None,
