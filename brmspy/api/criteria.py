@@ -18,12 +18,13 @@ from brmspy.criteria import Comparison, Criterion, Dic, KFold, Loo, MarginalLike
 from brmspy.criteria.bayes_factors import free_parameters, require_proper
 from brmspy.criteria.groupings import FoldPlan, Grouping, as_grouping, require_levels
 from brmspy.criteria.inputs import SharedRows, response_of
-from brmspy.criteria.predictive import DIC_PENALTIES
+from brmspy.criteria.predictive import DIC_PENALTIES, loo_by_group
+from brmspy.criteria.rescoring import rescore
 from brmspy.criteria.scored import with_events
 from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.model import Model
-from brmspy.posterior.options import check_choice, check_flag, listed
+from brmspy.posterior.options import check_choice, check_flag, is_whole, listed
 from brmspy.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
 
 
@@ -32,7 +33,7 @@ def loo(*fits: Any, model_names: Sequence[str] | None = None, **options: Any) ->
     """Score one fit, or compare several, by leave-one-out cross-validation.
 
     Args:
-        **options: Those of `Fit.loo`, such as `group` and `moment_match`.
+        **options: Those of `Fit.loo`, such as `group` and `method`.
 
     Returns:
         A `Loo` for one fit, and a `Comparison` for several.
@@ -101,7 +102,7 @@ def loo_compare(
         *models: Two or more fits, or results such as `fit.loo()`, one by one or as a dict by name.
         criterion: `"loo"`, `"waic"`, `"dic"` or `"kfold"`. By default that of the results given, or else
             `"loo"`.
-        **options: Those of the criterion's method, such as `moment_match=True` for `Fit.loo`.
+        **options: Those of the criterion's method, such as `group="Subject"` for `Fit.loo`.
 
     Returns:
         A `Comparison`. Its `.table` has the best model first, and `.verdict` says what that shows.
@@ -312,38 +313,52 @@ def run_loo(
     fits: Fits,
     group: Any = None,
     resp: Any = None,
-    moment_match: bool = False,
+    method: str = "auto",
+    moment_match: bool | None = None,
     reloo: bool | None = None,
+    max_refits: int | None = None,
     executor: Executor | None = None,
 ) -> dict[str, Loo]:
-    moment_match = check_flag("moment_match", moment_match)
-    reloo = group is not None if reloo is None else check_flag("reloo", reloo)
-    if moment_match and group is not None:
+    effort = checked_effort(method, moment_match, reloo, max_refits)
+    if effort["moment_match"] and group is not None:
         raise BrmspyError("moment_match is for single rows. Leave it out: groups with a high k are refitted.")
     rows = _shared_rows(fits, resp)
     grouping = None if group is None else require_levels(rows.grouping("group", group))
     return {
-        name: _loo(fit, grouping and grouping.take(rows.own_order(name)), resp, moment_match, reloo, executor)
+        name: _loo(fit, grouping and grouping.take(rows.own_order(name)), resp, effort, executor)
         for name, fit in fits.items()
     }
 
 
+def checked_effort(
+    method: Any = "auto", moment_match: Any = None, reloo: Any = None, max_refits: Any = None
+) -> dict[str, Any]:
+    """What to do where Pareto k is high, as the arguments of `Budget.of`."""
+    check_choice("method", method, ("auto", "psis"))
+    if max_refits is not None and not is_whole(max_refits, 0):
+        raise BrmspyError(f"max_refits must be a whole number, 0 or more, not {max_refits!r}.")
+    flags = {"moment_match": moment_match, "reloo": reloo}
+    flags = {name: value if value is None else check_flag(name, value) for name, value in flags.items()}
+    if flags["reloo"] is False and max_refits:
+        raise BrmspyError("reloo=False allows no refit. Leave out reloo or max_refits.")
+    return {"method": method, **flags, "max_refits": max_refits}
+
+
 def _loo(
-    fit: FitBase, grouping: Grouping | None, resp: Any, match: bool, refit: bool, executor: Executor | None
+    fit: FitBase, grouping: Grouping | None, resp: Any, effort: Mapping[str, Any], executor: Executor | None
 ) -> Loo:
     posterior, response = fit.posterior, response_of(fit.posterior.model, resp)
     step = partial(cached, fit, "loo", response=response, grouping=grouping)
+    budget = criteria.Budget.of(posterior, executor=executor, **effort)
     if grouping is None:
-        result = step(partial(criteria.compute_loo, posterior, response))
-    else:
-        result = step(partial(criteria.loo_by_group, posterior, grouping, response))
-    if match and result.is_high.any():
-        result = step(partial(criteria.moment_match, posterior, result, response), moment_match=True)
-    if refit and result.is_high.any():
-        result = step(
-            partial(criteria.reloo, posterior, result, response, executor), moment_match=match, reloo=True
-        )
-    return result
+        # False is not the default here, so it is spelled out in the key.
+        key = {name: "no" if value is False else value for name, value in effort.items() if value != "auto"}
+        return step(partial(criteria.compute_loo, posterior, response, budget), **key)
+    result = step(partial(loo_by_group, posterior, grouping, response))
+    if not (budget.refits and result.is_high.any()):
+        return result
+    limit = budget.refits if budget.refits < result.is_high.sum() else None
+    return step(partial(rescore, posterior, result, response, budget), reloo=True, max_refits=limit)
 
 
 def run_kfold(

@@ -21,34 +21,39 @@ class CriteriaMethods(FitBase):
         *,
         group: Any = None,
         resp: str | None = None,
-        moment_match: bool = False,
+        method: str = "auto",
+        moment_match: bool | None = None,
         reloo: bool | None = None,
+        max_refits: int | None = None,
         executor: Executor | None = None,
         **unknown: Any,
     ) -> Loo:
         """Estimate how well the model predicts new data, by leave-one-out cross-validation.
 
         The draws are reweighted by Pareto-smoothed importance sampling, in place of a refit for each row.
+        Where Pareto k is too high for that, the row's group effects are integrated out, then moments are
+        matched, and then the model is refitted, each within a budget.
 
         Args:
             group: A column's name, or a value for each row. Leave out one level at a time, with its effects
                 integrated out, to score predictions for new groups.
-            moment_match: Where Pareto k is high, move the draws towards the posterior without that row. It
-                cannot be used with `group`.
-            reloo: Where Pareto k is high, refit. By default only with `group`.
+            method: `"auto"`, or `"psis"` for importance sampling alone, as in brms.
+            moment_match: True matches moments beyond the budget, and False never. It is not for groups.
+            reloo: True refits for all that is still unreliable, and False for nothing.
+            max_refits: The most refits to make. By default 10, or fewer for a costly fit.
 
         Returns:
-            A `Loo`, with `.elpd` (higher is better), its standard error `.se`, `.pointwise` and `.pareto_k`.
+            A `Loo`, with `.elpd` (higher is better), its standard error `.se` and `.pointwise`. `.scored_by`
+            says how each row was scored, and `.high_k` lists those that are still unreliable.
 
         Examples:
-            >>> fit.loo()
+            >>> fit.loo().scored_by.value_counts()
             >>> fit.loo(group="Subject", reloo=False).elpd
         """
         from brmspy.api.criteria import loo
 
-        return loo(
-            self, group=group, resp=resp, moment_match=moment_match, reloo=reloo, executor=executor, **unknown
-        )
+        effort = {"method": method, "moment_match": moment_match, "reloo": reloo, "max_refits": max_refits}
+        return loo(self, group=group, resp=resp, executor=executor, **effort, **unknown)
 
     def waic(self, *, resp: str | None = None, **unknown: Any) -> Waic:
         """Compute the widely applicable information criterion.

@@ -9,8 +9,7 @@ from brmspy.criteria.bayes_factors import (
 from brmspy.criteria.comparison import Comparison, compare
 from brmspy.criteria.groupings import plan_folds
 from brmspy.criteria.kfold import KFold, check_folds, cross_validate
-from brmspy.criteria.moment_matching import moment_match
 from brmspy.criteria.power_scaling import PriorSensitivity, power_scale
-from brmspy.criteria.predictive import compute_dic, compute_loo, compute_waic, loo_by_group
-from brmspy.criteria.refits import reloo
+from brmspy.criteria.predictive import compute_dic, compute_waic
+from brmspy.criteria.rescoring import Budget, compute_loo
 from brmspy.criteria.results import Criterion, Dic, Loo, Waic

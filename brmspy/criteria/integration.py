@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,12 +20,18 @@ from brmspy.criteria.own_effects import (
     own_effects_of,
     solve,
 )
-from brmspy.criteria.pointwise import CHUNK_VALUES, in_threads, mean_draw, row_chunks, row_log_likelihoods
+from brmspy.criteria.pointwise import (
+    CHUNK_VALUES,
+    in_threads,
+    joint_log_likelihood,
+    mean_draw,
+    row_log_likelihoods,
+)
 from brmspy.criteria.psis import log_mean_exp
 from brmspy.display import joined
 from brmspy.errors import BrmspyError
 from brmspy.fitting import derive_seed
-from brmspy.model import Draws, Model, pointwise_log_likelihood, select_draws
+from brmspy.model import Draws, Model, select_draws
 from brmspy.posterior import Posterior
 
 MOST_EFFECTS = 500
@@ -54,22 +60,14 @@ class Integrator:
         return mean_draw(self._draws)
 
     def __call__(self, rows: IntArray, response: int | None = None) -> Integral:
-        latent, size = own_effects_of(self._model, rows, self._is_new), len(self._draws.log_prior)
+        latent = own_effects_of(self._model, rows, self._is_new)
         if not latent.size:
-            total = np.zeros(size)
-            for some in row_chunks(len(rows), size):
-                total += pointwise_log_likelihood(self._model, self._draws, rows[some], response).sum(axis=1)
+            total = joint_log_likelihood(self._model, self._draws, rows, response)
             return Integral(total, total)
         typical = ConditionalLikelihood(self._model, self._mean, latent, response)
-        step = max(1, CHUNK_VALUES // max(len(rows) * len(latent.predictors) ** 2, latent.size**2))
-        chunks = (
-            ConditionalLikelihood(
-                self._model, select_draws(self._draws, slice(start, start + step)), latent, response
-            )
-            for start in range(0, size, step)
-        )
+        chunks = conditional_chunks(self._model, self._draws, latent, response)
         if typical.is_quadratic and latent.is_normal:
-            exact = np.concatenate([_closed_form(chunk) for chunk in chunks])
+            exact = np.concatenate([closed_form(chunk)[0] for chunk in chunks])
             return Integral(exact, exact)
         mode, expansion = typical.mode()
         rng = np.random.default_rng([self._seed, int(rows[0]), 0 if response is None else response + 1])
@@ -97,12 +95,20 @@ def require_few_effects(model: Model, units: Sequence[IntArray], is_new: Sequenc
             )
 
 
-def _closed_form(conditional: ConditionalLikelihood) -> FloatArray:
-    """Laplace's formula, which is exact for a normal prior and a quadratic log-likelihood."""
+def conditional_chunks(
+    model: Model, draws: Draws, latent: OwnEffects, response: int | None
+) -> Iterator[ConditionalLikelihood]:
+    """A few draws at a time."""
+    step = max(1, CHUNK_VALUES // max(len(latent.rows) * len(latent.predictors) ** 2, latent.size**2))
+    for start in range(0, len(draws), step):
+        yield ConditionalLikelihood(model, select_draws(draws, slice(start, start + step)), latent, response)
+
+
+def closed_form(conditional: ConditionalLikelihood) -> tuple[FloatArray, NormalApproximation]:
+    """Laplace's formula, exact for a normal prior and a quadratic log-likelihood; and the posterior."""
     normal = conditional.approximate(conditional.expand(conditional.offset, 1.0), np.ones(1))
-    return (
-        conditional.log_likelihood(normal.mean) - 0.5 * (normal.mean**2).sum(axis=1) + normal.log_determinant
-    )
+    at_mode = conditional.log_likelihood(normal.mean) - 0.5 * (normal.mean**2).sum(axis=1)
+    return at_mode + normal.log_determinant, normal
 
 
 def _closed_form_by_row(conditional: ConditionalLikelihood) -> FloatArray:
@@ -121,7 +127,7 @@ def _sampled(
 ) -> FloatArray:
     """Importance sampling from a t around each draw's own normal approximation."""
     latent, draws = conditional.latent, conditional.draws
-    normal = _proposal(conditional, mode, expansion)
+    normal = proposal(conditional, mode, expansion)
     freedom, shape = _freedom(latent), normal.mean.shape
     constant = gammaln((freedom + latent.size) / 2) - gammaln(freedom / 2)
     constant = constant - latent.size / 2 * np.log(freedom * np.pi) - normal.log_determinant
@@ -139,7 +145,7 @@ def _sampled(
     return np.array([log_mean_exp(stacked[:, 1:]), log_mean_exp(stacked)])
 
 
-def _proposal(
+def proposal(
     conditional: ConditionalLikelihood, mode: FloatArray, expansion: Expansion
 ) -> NormalApproximation:
     latent, draws = conditional.latent, conditional.draws

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,15 @@ from brmspy.criteria.groupings import FoldPlan, as_grouping, members_of
 from brmspy.criteria.integration import conditioning, group_lpd
 from brmspy.criteria.pointwise import Pointwise
 from brmspy.criteria.psis import log_mean_exp
-from brmspy.criteria.refits import HeldOut, Refit, check_refits, hold_out, refit_all, refit_problems
+from brmspy.criteria.refits import (
+    HeldOut,
+    Refit,
+    check_refits,
+    hold_out,
+    refit_all,
+    refit_problems,
+    score_fold,
+)
 from brmspy.criteria.results import Criterion, shared_fields
 from brmspy.criteria.scored import Scored, describe
 from brmspy.design.encoded import response_name
@@ -107,7 +116,7 @@ def cross_validate(
             checkpoint.save(finished)
 
     pending = {label: each for label, each in held_out.items() if label not in finished}
-    refit_all(posterior, pending, response, seed, executor, keep)
+    refit_all(posterior, pending, partial(score_fold, response), seed, executor, keep)
     refits = {label: finished[label] for label in held_out}
     order = np.concatenate([each.units for each in held_out.values()]).argsort()
     elpd, variance = np.hstack([(each.elpd, each.variance) for each in refits.values()])[:, order]

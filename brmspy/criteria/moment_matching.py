@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
-from brmspy.criteria.pointwise import Pointwise
-from brmspy.criteria.psis import likelihood_efficiency, smooth, weighted_log_mean
-from brmspy.criteria.refits import replace_scores
-from brmspy.criteria.results import Loo
-from brmspy.model import log_prior, pointwise_log_likelihood
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.criteria.left_out import MATCHING, LeftOut, with_own_levels
+from brmspy.criteria.pointwise import Pointwise, joint_log_likelihood
+from brmspy.criteria.psis import k_threshold, likelihood_efficiency, smooth
+from brmspy.model import Draws, log_prior
 from brmspy.model.draws import from_coordinates, to_coordinates
 from brmspy.posterior import Posterior
 
+AIMED_K = 0.5
+"""Each move is chosen for its low k, so one that is only just under the threshold may be so by chance."""
 MOST_MOVES = 30
 DRAWS_PER_DIMENSION = 10
 """Fewer do not estimate a covariance matrix."""
@@ -46,71 +49,101 @@ class AffineMap(NamedTuple):
         )
 
 
-def moment_match(posterior: Posterior, result: Loo, response: int | None = None) -> Loo:
-    high = np.flatnonzero(result.is_high)
-    matcher = _Matcher(posterior, response, result.k_threshold)
-    improved = {int(row): each for row in high if (each := matcher.match(int(row))) is not None}
-    found = np.array(list(improved.values())).reshape(-1, 3).T
-    note = (
-        f"Moment matching brought Pareto k down to a safe level for {np.sum(found[2] <= result.k_threshold)} "
-        f"of the {len(high)} rows where it was high."
-    )
-    return replace_scores(result, "moment_match", note, np.array(list(improved), np.int64), found)
+class Evaluation(NamedTuple):
+    """At some points: the draws there, the log posterior density, and some rows' log-likelihood."""
+
+    draws: Draws
+    density: FloatArray
+    own: FloatArray
+
+    @property
+    @np.errstate(invalid="ignore")
+    def without_rows(self) -> FloatArray:
+        return np.fmax(self.density - self.own, -np.inf)  # fmax drops NaN.
 
 
-class _Matcher:
-    def __init__(self, posterior: Posterior, response: int | None, threshold: float) -> None:
-        self._posterior, self._response, self._threshold = posterior, response, threshold
-        self._pointwise = Pointwise(posterior)
-        self._points = to_coordinates(posterior.model, posterior.draws)
-        self._density = self._evaluate(self._points, 0)[0]
+class PosteriorDensity:
+    """Over the unbounded coordinates. `passes` counts its evaluations."""
 
-    def match(self, row: int) -> tuple[float, float, float] | None:
-        """The row's score, its Monte Carlo variance and its Pareto k; None if no move helps."""
-        model, draws = self._posterior.model, self._posterior.draws
-        own = pointwise_log_likelihood(model, draws, np.array([row]), self._response).T
+    def __init__(self, posterior: Posterior, response: int | None) -> None:
+        self._model, self._pointwise, self._response = posterior.model, Pointwise(posterior), response
+        self.passes = 0
+
+    @np.errstate(all="ignore")
+    def at(self, draws: Draws, points: FloatArray, rows: IntArray) -> Evaluation:
+        """What has no coordinates stays as it is in `draws`."""
+        self.passes += 1
+        moved, density = from_coordinates(self._model, draws, points)
+        density += log_prior(self._model, moved.values, with_latent=True) + self._pointwise.total(moved)
+        own = joint_log_likelihood(self._model, moved, rows, self._response)
+        return Evaluation(moved, np.fmax(density, -np.inf), np.fmax(own, -np.inf))
+
+
+class Matcher:
+    def __init__(self, posterior: Posterior, response: int | None, most_passes: float) -> None:
+        self._posterior, self._response, self._most_passes = posterior, response, most_passes
+        self._density = PosteriorDensity(posterior, response)
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether no passes are left for one more move and the estimate that follows it."""
+        return self._density.passes + 3 > self._most_passes
+
+    @cached_property
+    def _points(self) -> FloatArray:
+        return to_coordinates(self._posterior.model, self._posterior.draws)
+
+    @cached_property
+    def _start(self) -> FloatArray:
+        return self._density.at(self._posterior.draws, self._points, np.empty(0, np.int64)).density
+
+    def match(self, row: int) -> LeftOut | None:
+        """None if no move helps."""
+        model, draws, rows = self._posterior.model, self._posterior.draws, np.array([row])
+        own = joint_log_likelihood(model, draws, rows, self._response)[None]
         efficiency = likelihood_efficiency(own, self._posterior.n_chains)
         (log_weights, pareto_k), points, moves = smooth(-own, efficiency), self._points, list[AffineMap]()
-        while pareto_k[0] > self._threshold and len(moves) < MOST_MOVES:
-            for move in _candidates(points, np.exp(log_weights[0])):
+        start, aim = self._start, min(AIMED_K, k_threshold(len(draws)))
+        while pareto_k[0] > aim and len(moves) < MOST_MOVES:
+            for move in takewhile(lambda _: not self.is_spent, _candidates(points, np.exp(log_weights[0]))):
                 moved = move.apply(points)
-                tried = smooth(_ratios(*self._evaluate(moved, row), self._density), efficiency)
+                tried = _smooth_ratios(self._density.at(draws, moved, rows), start, efficiency)
                 if tried[1][0] < pareto_k[0]:
                     (log_weights, pareto_k), points = tried, moved
                     moves.append(move)
                     break
             else:
                 break
-        return (*self._split_estimate(row, points, moves, efficiency), pareto_k[0]) if moves else None
+        return self._split_estimate(rows, points, moves, efficiency, pareto_k) if moves else None
 
     def _split_estimate(
-        self, row: int, moved: FloatArray, moves: list[AffineMap], efficiency: FloatArray
-    ) -> tuple[float, float]:
+        self,
+        rows: IntArray,
+        moved: FloatArray,
+        moves: list[AffineMap],
+        efficiency: FloatArray,
+        pareto_k: FloatArray,
+    ) -> LeftOut:
         """Half the draws move, for the estimate's denominator, and half stay, for its numerator."""
+        draws = self._posterior.draws
         origins, stays = self._points, np.arange(len(moved))[:, None] >= len(moved) // 2
         for move in reversed(moves):
             origins = move.inverse().apply(origins)
-        density, own = self._evaluate(np.where(stays, self._points, moved), row)
-        before = self._evaluate(np.where(stays, origins, self._points), row)[0]
-        mixture = np.logaddexp(density, before - sum(move.log_determinant for move in moves))
-        log_weights = smooth(_ratios(density, own, mixture), efficiency)[0]
-        elpd, variance = weighted_log_mean(own[None], log_weights, efficiency)
-        return float(elpd[0]), float(variance[0])
-
-    @np.errstate(all="ignore")
-    def _evaluate(self, points: FloatArray, row: int) -> tuple[FloatArray, FloatArray]:
-        """The log posterior density, and one row's log-likelihood."""
-        model = self._posterior.model
-        draws, density = from_coordinates(model, self._posterior.draws, points)
-        density += log_prior(model, draws.values, with_latent=True)
-        density += self._pointwise.total(draws)
-        own = pointwise_log_likelihood(model, draws, np.array([row]), self._response)[:, 0]
-        return np.fmax(density, -np.inf), np.fmax(own, -np.inf)  # fmax drops NaN.
+        found = self._density.at(draws, np.where(stays, self._points, moved), rows)
+        before = self._density.at(draws, np.where(stays, origins, self._points), rows).density
+        mixture = np.logaddexp(found.density, before - sum(move.log_determinant for move in moves))
+        log_weights, split_k = _smooth_ratios(found, mixture, efficiency)
+        own = with_own_levels(self._posterior.model, found.draws, rows[0])
+        return LeftOut.weighted(
+            MATCHING, own, found.own, (log_weights, np.fmax(pareto_k, split_k)), efficiency
+        )
 
 
 @np.errstate(invalid="ignore")
-def _ratios(density: FloatArray, own: FloatArray, proposal: FloatArray) -> FloatArray:
-    return np.fmax(density - own - proposal, -np.inf)[None]
+def _smooth_ratios(
+    found: Evaluation, proposal: FloatArray, efficiency: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    return smooth(np.fmax(found.without_rows - proposal, -np.inf)[None], efficiency)
 
 
 def _candidates(points: FloatArray, weights: FloatArray) -> Iterator[AffineMap]:

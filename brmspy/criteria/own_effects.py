@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.model import Draws, GroupBlock, Model, log_effect_density, outcome
+from brmspy.model import Draws, GroupBlock, Model, linear_predictor, log_effect_density, take_observations
+from brmspy.model.predictors import distributional
+from brmspy.model.residuals import Outcome
 from brmspy.prediction.forecast import covariance_factor
 
 # Lognormal effects have a long right tail, for which a t with these degrees of freedom stands in.
@@ -183,48 +186,82 @@ def solve(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
     return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], float)
 
 
+class Omitted(NamedTuple):
+    """A row, by its place among those that share the effects; or one response's part of that row."""
+
+    place: int
+    response: int | None
+
+
 class ConditionalLikelihood:
     """Under each draw of everything but the effects in `latent`."""
 
     def __init__(self, model: Model, draws: Draws, latent: OwnEffects, response: int | None) -> None:
-        positions = range(len(model.responses)) if response is None else [response]
         self.draws, self.latent, self.factor = draws, latent, latent.factor(draws)
-        self._outcomes = [outcome(model, draws, position, latent.rows) for position in positions]
-        self._residuals = model.residuals
-        self._targets = [
-            (number, dpar, latent.predictors.index(predictor))
-            for number, position in enumerate(positions)
-            for dpar, predictor in model.responses[position].predictors.items()
-            if predictor in latent.predictors
-        ]
+        self._model, self._omitted = model, cast(Omitted | None, None)
+        self._observations = {
+            position: take_observations(each.observations, latent.rows)
+            for position, each in enumerate(model.responses)
+            if response in (None, position)
+        }
+        self._given = {
+            position: linear_predictor(model, draws, position, latent.rows)
+            for position, each in enumerate(model.predictors)
+            if each.response in self._observations
+        }
         self.offset = -latent.shift(latent.effects(draws))
-        for number, dpar, column in self._targets:
-            self.offset[:, :, column] += self._outcomes[number].values.predicted[dpar]
+        for column, position in enumerate(latent.predictors):
+            self.offset[:, :, column] += self._given.get(position, 0.0)
+
+    def without(self, omitted: Omitted) -> ConditionalLikelihood:
+        rest = copy(self)
+        rest._omitted = omitted
+        return rest
 
     @property
     def is_quadratic(self) -> bool:
         """Whether the effects move only the means of normal distributions that are observed in full."""
         return all(
-            dpar == "mu"
-            and (family := self._outcomes[number].family).normal_scale is not None
-            and family.link("mu").name == "identity"
-            and (seen := self._outcomes[number].observations).has_only(
-                "weights", "se", "censoring", "interval_end"
-            )
+            (response := self._model.responses[owner]).predictors.get("mu") == position
+            and response.family.normal_scale is not None
+            and response.family.link("mu").name == "identity"
+            and (seen := self._observations[owner]).has_only("weights", "se", "censoring", "interval_end")
             and (seen.censoring is None or not seen.censoring.any())
-            for number, dpar, _ in self._targets
+            for position in self.latent.predictors
+            if (owner := self._model.predictors[position].response) in self._observations
         )
 
     def predictors(self, standard: FloatArray) -> FloatArray:
         return self.offset + self.latent.shift(batched_product(self.factor, standard))
 
     def by_row(self, predictors: FloatArray) -> FloatArray:
-        outcomes = list(self._outcomes)
-        for number, dpar, column in self._targets:
-            values = outcomes[number].values
-            moved = replace(values, predicted={**values.predicted, dpar: predictors[:, :, column]})
-            outcomes[number] = outcomes[number]._replace(values=moved)
-        return self._residuals.log_likelihood(outcomes, self.draws.values)
+        if self._omitted is None:
+            return self._of_responses(predictors, self._observations)
+        return self.apart(predictors, self._omitted)[0]
+
+    def apart(self, predictors: FloatArray, omitted: Omitted) -> tuple[FloatArray, FloatArray]:
+        """Each row's log-likelihood without what is omitted; and the log-likelihood of that."""
+        rest = self._of_responses(predictors, self._observations)
+        if omitted.response is None:
+            alone, rest[:, omitted.place] = rest[:, omitted.place].copy(), 0.0
+        else:
+            alone = self._of_responses(predictors, [omitted.response])[:, omitted.place]
+            rest[:, omitted.place] -= alone
+        return rest, alone
+
+    def _of_responses(self, predictors: FloatArray, responses: Iterable[int]) -> FloatArray:
+        model, values = self._model, self.draws.values
+        moved = self._given | dict(zip(self.latent.predictors, np.moveaxis(predictors, 2, 0), strict=True))
+        outcomes = [
+            Outcome(
+                position,
+                model.responses[position].family,
+                self._observations[position],
+                distributional(model, position, moved.__getitem__, values),
+            )
+            for position in responses
+        ]
+        return model.residuals.log_likelihood(outcomes, values)
 
     def log_likelihood(self, standard: FloatArray) -> FloatArray:
         return np.fmax(self.by_row(self.predictors(standard)).sum(axis=1), -np.inf)  # fmax drops NaN.

@@ -30,6 +30,13 @@ def row_log_likelihoods(model: Model, draws: Draws, rows: IntArray, response: in
     return np.ascontiguousarray(pointwise_log_likelihood(model, draws, rows, response).T)
 
 
+def joint_log_likelihood(model: Model, draws: Draws, rows: IntArray, response: int | None) -> FloatArray:
+    """Of these rows together, under each draw."""
+    parts = (rows[some] for some in row_chunks(len(rows), len(draws)))
+    totals = (pointwise_log_likelihood(model, draws, part, response).sum(axis=1) for part in parts)
+    return sum(totals, np.zeros(len(draws)))
+
+
 def mean_draw(draws: Draws) -> Draws:
     """The posterior means, laid out as one draw."""
     return map_arrays(lambda values: values.mean(axis=0, keepdims=True), draws)
@@ -74,7 +81,7 @@ class Pointwise:
             rows = self._kinds.first[some]
             return self._counts[some] @ row_log_likelihoods(self._model, draws, rows, self._response)
 
-        return sum(self._map(summed), np.zeros(self._posterior.n_draws))
+        return sum(self._map(summed), np.zeros(len(draws)))
 
     def _map(self, function: Callable[[slice], FloatArray]) -> Iterator[FloatArray]:
         return in_threads(self._posterior, function, row_chunks(self._kinds.size, self._posterior.n_draws))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
@@ -10,6 +12,7 @@ from brmspy.criteria.integration import conditioning, group_integrator
 from brmspy.criteria.pointwise import Pointwise, in_threads, mean_draw
 from brmspy.criteria.psis import (
     LeaveOut,
+    heavy_tail_factor,
     leave_out,
     likelihood_efficiency,
     log_mean_exp,
@@ -23,7 +26,7 @@ from brmspy.model import Model, pointwise_log_likelihood
 from brmspy.posterior import Posterior
 
 
-def compute_loo(posterior: Posterior, response: int | None = None) -> Loo:
+def smoothed_loo(posterior: Posterior, response: int | None = None) -> Loo:
     """Given the group effects. `response` scores one of several on its own."""
     scored = describe(posterior.model, response)
     found = Pointwise(posterior, response).measure(lambda chunk: leave_out(chunk, posterior.n_chains))
@@ -33,7 +36,7 @@ def compute_loo(posterior: Posterior, response: int | None = None) -> Loo:
 def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None = None) -> Loo:
     """Each group's rows jointly. Where one response is scored, those linked to it are left out too."""
     scored, integrate = describe(posterior.model, response, grouping), group_integrator(posterior, grouping)
-    linked = _linked_responses(posterior.model, response)
+    linked = linked_responses(posterior.model, response)
 
     def leave(rows: IntArray) -> FloatArray:
         part = integrate(rows, response)
@@ -48,12 +51,12 @@ def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None 
 
     found = LeaveOut(*np.hstack(list(in_threads(posterior, leave, grouping.members()))))
     # Without such a group a coefficient has only its prior, which the draws do not cover, whatever k says.
-    found.pareto_k[_sole_sources(posterior.model, grouping, linked)] = np.inf
+    found.pareto_k[sole_source_units(posterior.model, grouping.members(), linked)] = np.inf
     notes = (conditioning(posterior.model, grouping),)
     return _record(posterior, scored, found, notes)
 
 
-def _linked_responses(model: Model, response: int | None) -> set[int]:
+def linked_responses(model: Model, response: int | None) -> set[int]:
     """The scored responses, and those that share parameters with them, directly or through others."""
     if response is None or not model.residuals.has_independent_responses:
         return set(range(len(model.responses)))
@@ -68,9 +71,9 @@ def _linked_responses(model: Model, response: int | None) -> set[int]:
     return linked
 
 
-def _sole_sources(model: Model, grouping: Grouping, responses: set[int]) -> BoolArray:
-    """The groups that alone estimate a coefficient, as when no other has one level of a factor."""
-    members, found = grouping.members(), []
+def sole_source_units(model: Model, members: Sequence[IntArray], responses: set[int]) -> BoolArray:
+    """The sets of rows that alone estimate a coefficient, as when no other has one level of a factor."""
+    found = []
     for predictor in (each for each in model.predictors if each.response in responses):
         matrix, weights = predictor.free_columns, model.row_weights(predictor.response)
         if model.has_thresholds(predictor):
@@ -86,7 +89,9 @@ def _record(posterior: Posterior, scored: Scored, found: LeaveOut, notes: tuple[
         notes=notes,
         pareto_k=pareto_k,
         influence_pareto_k=pareto_k,
-        pointwise_mcse=scored.series(np.sqrt(found.variance), "mcse_elpd_loo"),
+        pointwise_mcse=scored.series(
+            np.sqrt(found.variance * heavy_tail_factor(found.pareto_k)), "mcse_elpd_loo"
+        ),
         mended={},
     )
 

@@ -34,6 +34,16 @@ def k_threshold(n_draws: int) -> float:
     return min(1 - 1 / math.log10(max(n_draws, 10)), 0.7)
 
 
+def heavy_tail_factor(pareto_k: FloatArray) -> FloatArray:
+    """By how much the weights' own spread understates the variance of a weighted mean.
+
+    It leaves out the tail beyond the largest draw, whose mass is k / (1 - k) times that draw's. The 3 makes
+    errors of normal means, over their Monte Carlo errors, have a root mean square of 1 at any k up to 0.8.
+    """
+    shape = np.clip(pareto_k, 0, 0.9)
+    return 1 + 3 * (shape / (1 - shape)) ** 2
+
+
 def log_mean_exp(values: FloatArray) -> FloatArray:
     """Over the last axis."""
     scaled, top = _scaled(values)

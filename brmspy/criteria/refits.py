@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from brmspy.backends import FitSettings
 from brmspy.criteria.groupings import members_of
 from brmspy.criteria.integration import Integrator, require_few_effects
+from brmspy.criteria.left_out import LeftOut
 from brmspy.criteria.pointwise import row_chunks
 from brmspy.criteria.psis import log_mean
-from brmspy.criteria.results import Loo
 from brmspy.criteria.scored import Scored, formula_of
 from brmspy.errors import BrmspyError, BrmspyWarning, warn
 from brmspy.families import expected_value
@@ -116,26 +117,39 @@ class Refit:
     problems: tuple[str, ...]
 
 
+T = TypeVar("T")
+Scorer = Callable[[Posterior, Posterior, HeldOut, tuple[str, ...]], T]
+"""Of the whole fit, the refit, what it lacks, and its sampler's problems. It runs in the refit's process."""
+
+
+def score_fold(
+    response: int | None, whole: Posterior, refit: Posterior, held_out: HeldOut, problems: tuple[str, ...]
+) -> Refit:
+    (elpd, variance), expected = score_held_out(whole.model, refit, held_out, response)
+    return Refit(elpd, variance, expected, problems)
+
+
 def refit_all(
     posterior: Posterior,
     held_out: Mapping[str, HeldOut],
-    response: int | None,
+    score: Scorer[T],
     seed: int,
     executor: Executor | None = None,
-    on_result: Callable[[str, Refit], None] | None = None,
-) -> dict[str, Refit]:
+    on_result: Callable[[str, T], None] | None = None,
+) -> dict[str, T]:
     """The keys name the refits in messages, and set their seeds."""
     model, settings = _without_functions(posterior.model), posterior.refit_settings()
+    # A refit starts from the pilot of its own rows.
+    whole = replace(posterior, model=model, settings=replace(settings, init=None))
     is_easy = was_easy(posterior)
     jobs = {
         label: partial(
             _refit,
-            model,
-            # A refit starts from the pilot of its own rows.
-            replace(settings, seed=derive_seed(seed, formula_of(model), label), init=None),
+            whole,
+            replace(whole.settings, seed=derive_seed(seed, formula_of(model), label)),
             is_easy,
             each,
-            response,
+            score,
         )
         for label, each in held_out.items()
     }
@@ -147,18 +161,24 @@ def check_refits(model: Model, held_out: Mapping[str, HeldOut]) -> None:
     """Before any sampling: raise or warn about what the remaining rows cannot estimate."""
     known, found = set(_faults(model)), dict[str, list[str]]()
     for label, each in held_out.items():
-        require_few_effects(model, each.groups, each.unseen(model))
-        try:
-            messages = _faults(take_rows(model, each.kept(model)))
-        except BrmspyError as error:
-            raise BrmspyError(f"The model cannot be fitted without {label}. {error}") from None
-        for message in set(messages) - known:
+        for message in set(faults_of_refit(model, label, each)) - known:
             found.setdefault(message, []).append(label)
     for message, labels in sorted(found.items()):
         warn(f"Without {_named(labels)}: {message}")
 
 
-def refit_problems(refits: Mapping[str, Refit]) -> tuple[str, ...]:
+def faults_of_refit(model: Model, label: str, held_out: HeldOut) -> list[str]:
+    """What the refit would warn of. Raises if it cannot be made."""
+    require_few_effects(model, held_out.groups, held_out.unseen(model))
+    try:
+        return _faults(take_rows(model, held_out.kept(model)))
+    except BrmspyError as error:
+        raise BrmspyError(f"The model cannot be fitted without {label}. {error}") from None
+
+
+def refit_problems(
+    refits: Mapping[str, Refit | LeftOut], noisy_variance: float = NOISY_VARIANCE
+) -> tuple[str, ...]:
     problems = []
     if troubled := [label for label, each in refits.items() if each.problems]:
         first = " ".join(refits[troubled[0]].problems)
@@ -166,7 +186,7 @@ def refit_problems(refits: Mapping[str, Refit]) -> tuple[str, ...]:
             f"The sampler had trouble in {len(troubled)} of {len(refits)} refits, those without "
             f"{_named(troubled)}. In the first: {first}"
         )
-    if noisy := [label for label, each in refits.items() if not np.all(each.variance < NOISY_VARIANCE)]:
+    if noisy := [label for label, each in refits.items() if not np.all(each.variance < noisy_variance)]:
         problems.append(
             f"Some scores in {_named(noisy)} rest on very few draws, because the rest of the data make "
             "those observations very unlikely. They are noisy and probably too low: look for outliers, or "
@@ -192,42 +212,6 @@ def _without_functions(model: Model) -> Model:
     return replace(model, specification=specification, design=replace(model.design, functions={}))
 
 
-def _refit(
-    model: Model, settings: FitSettings, is_easy: bool, held_out: HeldOut, response: int | None
-) -> Refit:
-    posterior, problems = refit_model(take_rows(model, held_out.kept(model)), settings, is_easy)
-    (elpd, variance), expected = score_held_out(model, posterior, held_out, response)
-    return Refit(elpd, variance, expected, tuple(problems))
-
-
-def reloo(
-    posterior: Posterior, result: Loo, response: int | None = None, executor: Executor | None = None
-) -> Loo:
-    high, scored = np.flatnonzero(result.is_high), result.scored
-    units = scored.units
-    noun = "row" if scored.grouping is None else scored.grouping.name
-    labels = [f"{noun} {label}" for label in units[high]]
-    if not units.is_unique or len(set(labels)) < len(high):
-        labels = [f"{noun} number {unit + 1}" for unit in high]
-    held_out = hold_out(scored, dict(zip(labels, high[:, None], strict=True)))
-    check_refits(posterior.model, held_out)
-    refits = refit_all(posterior, held_out, response, posterior.sampler.seed, executor)
-    elpd, variance = np.hstack([(each.elpd, each.variance) for each in refits.values()])
-    note = f"The model was refitted without each of the {len(high)} {scored.noun} whose Pareto k was high."
-    result = replace_scores(result, "reloo", note, high, np.array([elpd, variance, np.zeros(len(high))]))
-    return replace(result, refit_problems=refit_problems(refits))
-
-
-def replace_scores(result: Loo, method: str, note: str, units: IntArray, found: FloatArray) -> Loo:
-    """`found` holds those units' new scores, Monte Carlo variances and Pareto k."""
-    scores, errors, pareto_k = result.pointwise.copy(), result.pointwise_mcse.copy(), result.pareto_k.copy()
-    scores.iloc[units], errors.iloc[units], pareto_k.iloc[units] = found[0], np.sqrt(found[1]), found[2]
-    return replace(
-        result,
-        pointwise=scores,
-        pointwise_p=result.pointwise_p + (result.pointwise.to_numpy() - scores.to_numpy()),
-        pointwise_mcse=errors,
-        pareto_k=pareto_k,
-        mended={**result.mended, method: len(units)},
-        notes=(*result.notes, note),
-    )
+def _refit(whole: Posterior, settings: FitSettings, is_easy: bool, held_out: HeldOut, score: Scorer[T]) -> T:
+    refit, problems = refit_model(take_rows(whole.model, held_out.kept(whole.model)), settings, is_easy)
+    return score(whole, refit, held_out, tuple(problems))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from brmspy.arrays import BoolArray, FloatArray
+from brmspy.criteria.left_out import MATCHING, PSIS, REFIT
 from brmspy.criteria.psis import k_threshold
 from brmspy.criteria.scored import Scored, formula_of
 from brmspy.display import Block, Displayable, Paragraph, Table, counted
@@ -122,12 +123,20 @@ class Loo(Criterion):
     ic_name = "looic"
 
     pareto_k: pd.Series
-    """Zero for what was refitted. `influence_pareto_k` keeps the values from before any fix."""
+    """Of the method that scored each; zero after a good refit. `influence_pareto_k` is plain PSIS's."""
     influence_pareto_k: pd.Series
     pointwise_mcse: pd.Series
     mended: Mapping[str, int]
     """How many were fixed, under `moment_match` and `reloo`, if those were tried."""
     refit_problems: tuple[str, ...] = ()
+    scored_by: pd.Series = field(default_factory=pd.Series)
+    """For each row or group: `"psis"`, `"integration"`, `"moment matching"` or `"refit"`."""
+
+    def __post_init__(self) -> None:
+        if self.scored_by.empty:
+            k, before = self.pareto_k.to_numpy(), self.influence_pareto_k.to_numpy()
+            methods = np.where(k == before, PSIS, np.where(k == 0, REFIT, MATCHING))
+            object.__setattr__(self, "scored_by", pd.Series(methods, self.pareto_k.index, name="scored_by"))
 
     @property
     def k_threshold(self) -> float:
@@ -139,7 +148,7 @@ class Loo(Criterion):
 
     @property
     def high_k(self) -> pd.Series:
-        """The Pareto k values that are too high."""
+        """The Pareto k of what is still unreliable."""
         return self.pareto_k[self.is_high]
 
     @property
@@ -171,19 +180,17 @@ class Loo(Criterion):
         ]
 
     def _advice(self, high: pd.Series) -> str:
-        refit = f"loo(reloo=True), which refits the model {counted(len(high), 'time')}"
+        count = int(np.sum(self.is_high & (self.scored_by != REFIT).to_numpy()))
+        if not count:
+            return "Refitting did not settle it."
+        refit = f"loo(reloo=True), which refits the model up to {counted(count, 'time')}"
         if grouping := self.scored.grouping:
-            return (
-                f"Leave out reloo=False to refit those levels, or use kfold(K=10, group={grouping.name!r})."
-            )
+            return f"Use {refit}, or kfold(K=10, group={grouping.name!r})."
+        if not self.mended:
+            return "With its defaults, loo() scores such rows in other ways."
         if high.max() <= k_threshold(10**6):
             return f"Fit with at least 2,200 draws, or use {refit}."
-        last = (
-            refit if len(high) <= MOST_REFITS_ADVISED else "kfold(K=10), which needs fewer refits than reloo"
-        )
-        return (
-            f"Use {last}." if self.mended else f"Try loo(moment_match=True); if that is not enough, {last}."
-        )
+        return f"Use {refit}{', or kfold(K=10)' * (count > MOST_REFITS_ADVISED)}."
 
     def _details(self) -> list[Block]:
         if self.is_high.any():
