@@ -16,7 +16,7 @@ def main(path="pruning-report.html"):
     print(maximal.summary(), end="\n\n")
 
     intercepts = maximal.update(formula="Reaction ~ Days + (1 | Subject)")
-    print(bp.loo_compare({"maximal": maximal, "intercepts": intercepts}, reloo=True), end="\n\n")
+    print(bp.loo_compare({"maximal": maximal, "intercepts": intercepts}), end="\n\n")
 
     pruning = bp.prune(maximal)
     print(pruning, end="\n\n")

@@ -257,7 +257,7 @@ class ConditionalLikelihood:
                 position,
                 model.responses[position].family,
                 self._observations[position],
-                distributional(model, position, moved.__getitem__, values),
+                distributional(model, position, moved.__getitem__, values, self.latent.rows),
             )
             for position in responses
         ]

@@ -151,10 +151,12 @@ class Rescoring:
 
     def _refit(self) -> Iterator[tuple[int, LeftOut]]:
         units, obstacles = list[int](), []
+        # A row that the model cannot do without is left as unreliable, but a whole such group is refused.
+        is_fatal = self._budget.insists or self._scored.grouping is not None
         for unit in self._above(self._threshold):
             if len(units) >= self._budget.refits:
                 break
-            if not self._budget.insists and (obstacle := self._obstacle(self._held_out([unit]))):
+            if not is_fatal and (obstacle := self._obstacle(self._held_out([unit]))):
                 obstacles.append(obstacle)
             else:
                 units.append(unit)

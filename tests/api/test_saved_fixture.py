@@ -120,7 +120,7 @@ def test_a_result_can_be_reported(folder, name):
 
 def test_saved_criteria_compare_with_new_ones(folder):
     saved = load(folder, "comparison")
-    mixed = {"pooled": saved.criteria["pooled"], "varying": load(folder, "varying").loo()}
+    mixed = {"pooled": saved.criteria["pooled"], "varying": load(folder, "varying").loo(method="psis")}
     np.testing.assert_allclose(bp.loo_compare(mixed).table["elpd_diff"], saved.table["elpd_diff"])
 
 

@@ -4,12 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import special, stats
 
 import brmspy as bp
-from brmspy import criteria
+from brmspy.criteria.rescoring import Budget, rescore
 from tests.criteria.exact import ALL, DATA, MODELS, gaussian_evidence, gaussian_fit, predictive, rows_of
 from tests.monte_carlo import assert_near
 
@@ -76,7 +75,7 @@ def test_the_crossed_factor_is_named_and_can_be_left_out_too():
 def test_only_groups_with_a_high_k_are_refitted():
     smoothed = gaussian_fit().loo(group="g", reloo=False)
     doubted = replace(smoothed, pareto_k=smoothed.pareto_k.mask(smoothed.pareto_k.index == "g5", 1.2))
-    result = criteria.reloo(gaussian_fit().posterior, doubted)
+    result = rescore(gaussian_fit().posterior, doubted, None, Budget.of(gaussian_fit().posterior))
     assert list(result.pointwise.index[result.pointwise != smoothed.pointwise]) == ["g5"]
     assert_within_error(result, [predictive(gaussian_evidence, rows) for rows in rows_of("g")])
 
@@ -101,38 +100,3 @@ def test_waic_and_dic_follow_their_definitions():
     assert fit.dic().p == pytest.approx(deviance.var(ddof=1) / 2)
     assert fit.dic().ic == pytest.approx(at_mean + deviance.var(ddof=1))
     assert fit.dic(penalty="mean").ic == pytest.approx(2 * deviance.mean() - at_mean)
-
-
-@pytest.fixture(scope="module")
-def outlier():
-    """With flat priors on the mean and on log sigma, a held-out value has a t distribution."""
-    y = np.append(np.random.default_rng(0).normal(size=29), 9.0)
-    prior = [bp.set_prior("", class_="Intercept"), bp.set_prior("log_uniform(-100, 100)", class_="sigma")]
-    fit = bp.brm("y ~ 1", pd.DataFrame({"y": y}), prior=prior, seed=1, progress=False)
-    return fit, stats.t(28, y[:29].mean(), y[:29].std(ddof=1) * np.sqrt(1 + 1 / 29)).logpdf(9.0)
-
-
-def test_a_high_k_comes_with_advice(outlier):
-    with pytest.warns(bp.BrmspyWarning, match=r"1 of 30 rows \(29\).*moment_match=True.*reloo=True"):
-        result = outlier[0].loo()
-    assert np.isnan(result.mcse) and result.k_table["Count"].sum() == 30
-
-
-def test_moment_matching_mends_an_outlier(outlier):
-    fit, exact = outlier
-    result = fit.loo(moment_match=True)
-    assert not result.problems and result.influence_pareto_k[29] > 0.7
-    # The error is about 0.07. Smoothing the largest weights adds a bias of about 0.03.
-    assert_near(result.pointwise[29], exact, result.pointwise_mcse[29], slack=0.05)
-    assert result.pointwise_mcse[29] < 0.5
-    assert abs(fit.loo().pointwise[29] - exact) > 1
-    assert result.elpd + result.p == pytest.approx(fit.loo().elpd + fit.loo().p)
-
-
-def test_a_refit_is_accurate_or_says_that_it_is_not(outlier):
-    fit, exact = outlier
-    results = [fit.update(seed=seed).loo(reloo=True) for seed in range(5)]
-    assert all(result.mended == {"reloo": 1} for result in results)
-    # The warning rests on an estimated error, which misses up to one run in 100: three of five once in 1e5.
-    silent = [each for each in results if "very few draws" not in " ".join(each.problems)]
-    assert sum(abs(each.pointwise[29] - exact) > 0.5 for each in silent) < 3

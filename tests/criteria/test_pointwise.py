@@ -39,8 +39,8 @@ def test_scores_equal_those_of_the_whole_matrix(formula, family, monkeypatch):
     whole = np.ascontiguousarray(fit.log_lik().T)
     efficiency = likelihood_efficiency(whole, fit.posterior.n_chains)
     log_weights, pareto_k = smooth(-whole, efficiency)
-    assert fit.loo().pareto_k.to_numpy() == pytest.approx(pareto_k)
-    assert fit.loo().pointwise.to_numpy() == pytest.approx(
+    assert fit.loo(method="psis").pareto_k.to_numpy() == pytest.approx(pareto_k)
+    assert fit.loo(method="psis").pointwise.to_numpy() == pytest.approx(
         weighted_log_mean(whole, log_weights, efficiency)[0]
     )
     assert fit.waic().pointwise_p.to_numpy() == pytest.approx(whole.var(axis=1, ddof=1))

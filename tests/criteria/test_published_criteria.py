@@ -31,16 +31,16 @@ def fits():
 @pytest.mark.parametrize("name", MODELS)
 def test_each_model(fits, name):
     case, _, looic, error = MODELS[name]
-    assert_near(fits[name].loo().ic, looic, LOOIC_ERROR)
-    assert fits[name].loo().se_ic == pytest.approx(error, abs=0.6)
+    assert_near(fits[name].loo(method="psis").ic, looic, LOOIC_ERROR)
+    assert fits[name].loo(method="psis").se_ic == pytest.approx(error, abs=0.6)
     reference = BRMS_CASES[case]
-    for result in (fits[name].loo(), fits[name].waic()):
+    for result in (fits[name].loo(method="psis"), fits[name].waic()):
         expected = [reference[result.name][key] for key in ("elpd", "se", "p")]
         assert [result.elpd, result.se, result.p] == pytest.approx(expected, abs=1.5)
 
 
 def test_pairwise_differences(fits):
-    found = bp.loo_compare(fits)
+    found = bp.loo_compare(fits, method="psis")
     assert_near(found.pairwise["ic_diff"], [each[0] for each in DIFFERENCES], LOOIC_ERROR * 2**0.5)
     assert list(found.pairwise["se_ic_diff"]) == pytest.approx([each[1] for each in DIFFERENCES], abs=0.6)
     assert found.winner is None and set(found.contenders) == {"VarInt", "VarIntSlo", "MaxME"}

@@ -48,7 +48,8 @@ def assert_agrees(fit, name, cases=BRMS_CASES):
         # An elpd's Monte Carlo variance is about p_loo over the ESS of the log-likelihood, which is about a
         # quarter of the draws. Five errors exceed 1.5 only where p_loo is in the hundreds.
         error = np.sqrt(4 * reference["loo"]["p"] * (1 / fit.ndraws + 1 / reference["draws"]))
-        assert fit.loo().elpd == pytest.approx(reference["loo"]["elpd"], abs=max(1.5, 5 * error))
+        elpd = fit.loo(method="psis").elpd
+        assert elpd == pytest.approx(reference["loo"]["elpd"], abs=max(1.5, 5 * error))
         assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=max(1.5, 5 * error))
 
 
