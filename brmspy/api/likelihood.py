@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import FitBase, snapshot
 from brmspy.api.formulas import formula_text, stated_formula
+from brmspy.api.inference import EstimateMethods
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable
 from brmspy.docstrings import documented
@@ -20,6 +22,7 @@ from brmspy.formula import Functions
 from brmspy.likelihood import tables
 from brmspy.likelihood.anova import Anova, anova_of_terms, compare_fits
 from brmspy.likelihood.fitted import FittedModel
+from brmspy.likelihood.linearised import Linearised
 from brmspy.likelihood.pca import RePCA, components_of_draws, components_of_estimates
 from brmspy.likelihood.prediction import predicted
 from brmspy.likelihood.problems import (
@@ -166,7 +169,7 @@ ADVICE = {
     probs="The probabilities of the limits. By default, those of a 95% interval.",
     prob="The confidence level of each interval.",
 )
-class LikelihoodFit(FittedModel, Displayable):
+class LikelihoodFit(FittedModel, EstimateMethods, Displayable):
     """A model fitted by `lmer` or `glmer`. It prints as its summary.
 
     Examples:
@@ -178,10 +181,15 @@ class LikelihoodFit(FittedModel, Displayable):
     """The user's whole frame, for an update's new columns. It may be private, so it is not pickled."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_source"}
+        return {name: value for name, value in vars(self).items() if name not in ("_source", "estimated")}
 
     def blocks(self) -> Sequence[Block]:
         return self.summary().blocks()
+
+    @cached_property
+    def estimated(self) -> Linearised:
+        """The parameters with their uncertainty, in the form that a fit from `brm` also gives."""
+        return Linearised(self)
 
     @property
     def formula(self) -> str:

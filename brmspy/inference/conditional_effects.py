@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ from brmspy.model import Model, Response
 from brmspy.posterior.estimability import PRIOR_ONLY, is_prior_only, marked, probe_of
 from brmspy.posterior.estimates import tails
 from brmspy.posterior.options import check_choice, check_flag, check_names, is_whole, listed
-from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, Output
 from brmspy.prediction.outputs import has_categories, mean_rating
 
@@ -52,8 +52,14 @@ class ConditionalEffect:
     """The data, as `effect1__`, any `effect2__`, the conditions' factors and `resp__`, if on this scale."""
 
 
+class _Analytic(Protocol):
+    """A likelihood fit has formulas for the limits of a new group or observation, where draws simulate."""
+
+    def summarise(self, rows: Forecast, method: str, probs: Sequence[float]) -> pd.DataFrame: ...
+
+
 def conditional_tables(
-    posterior: Posterior,
+    posterior: Estimated,
     effects: str | Sequence[str] | None,
     conditions: Any,
     int_conditions: Mapping[str, Any] | None,
@@ -80,6 +86,10 @@ def conditional_tables(
         raise BrmspyError(f"int_conditions takes a dict, as in {{'x': [0, 5]}}, not {int_conditions!r:.80}.")
     if not is_whole(resolution, 2):
         raise BrmspyError(f"resolution must be a whole number, 2 or more, not {resolution!r}.")
+    if not posterior.uncertainty.has_draws and (
+        wrong := ["dpar"] if dpar else sorted(options.keys() - {"seed"})
+    ):
+        raise BrmspyError(f"Leave out {wrong[0]}, which applies only to a fit from brm().")
     positions = prediction.choose_responses(model, resp)
     variables = {position: variables_of(model, position) for position in positions}
     everything = {name: each for own in variables.values() for name, each in own.items()}
@@ -96,7 +106,10 @@ def conditional_tables(
             if single is not None:
                 grid = _with_one_trial(grid, model, position, own)
             output = _output(single or rows, method, dpar, by_category)
-            summary = prediction.summarise_output(single or rows, output, probs, robust)
+            if posterior.uncertainty.has_draws:
+                summary = prediction.summarise_output(single or rows, output, probs, robust)
+            else:
+                summary = cast(_Analytic, posterior).summarise(single or rows, method, probs)
             on_data_scale = dpar is None and method != "posterior_linpred" and not by_category
             name = ":".join([*names, *["cats__"] * by_category])
             table = _table(grid, names, summary, response, by_category)

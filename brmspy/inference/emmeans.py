@@ -28,7 +28,7 @@ from brmspy.inference.reference_grid import (
     with_parents,
 )
 from brmspy.inference.scales import Measure, measure
-from brmspy.model import Model
+from brmspy.model import Model, Response
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
 from brmspy.posterior.uncertainty import Estimated
@@ -55,7 +55,7 @@ def marginal_means(
     check_flags(nesting=nesting)
     if not isinstance(at, Mapping | None):
         raise BrmspyError(f"at takes a dict of values, as in at={{'x': [0, 1]}}, not {at!r:.80}.")
-    model, position = posterior.model, _one_response(posterior.model, resp)
+    model, position = posterior.model, one_response(posterior.model, resp)
     response, known = model.responses[position], variables_of(model, position)
     at = {
         name: [*dict.fromkeys(known[name].read(each))] for name, each in by_variable(known, at or {}).items()
@@ -84,7 +84,7 @@ def marginal_means(
         _require_seen(model, rows.model, kept)
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
         chosen = measure(rows, scale, dpar, integrated)
-        return chosen, _average(rows, chosen, averaging)
+        return chosen, averaged(rows, chosen.cell, averaging)
 
     def results(source: Estimated) -> tuple[Measure, FloatArray]:
         frame = grid.frame()
@@ -97,13 +97,8 @@ def marginal_means(
 
     chosen, linear = results(posterior)
     probed = None if (probe := probe_of(posterior)) is None else chosen.finish(results(probe)[1])
-    cells = grid.margins(names)
-    if layers := chosen.cell.layers:
-        column = response.label if response.label not in names else "category"
-        labels = pd.Index(response.observations.categories[-len(layers) :])
-        cells = cells.iloc[np.tile(np.arange(len(cells)), len(labels))].reset_index(drop=True)
-        cells[column] = pd.Categorical(labels.repeat(len(cells) // len(labels)), labels)
-        by = [*by, column] if primary else by
+    cells, category = with_categories(grid.margins(names), response, chosen.cell.layers)
+    by = [*by, *category] if primary else by
     quantity = chosen.name if var is None else f"slope in {var} of the {chosen.name}"
     about = [
         ("Quantity", quantity),
@@ -125,11 +120,24 @@ def marginal_means(
     )
 
 
-def _one_response(model: Model, resp: str | None) -> int:
+def one_response(model: Model, resp: str | None) -> int:
     position, *others = prediction.choose_responses(model, resp)
     if others:
         raise BrmspyError(f"Choose one response with resp=, from {[each.label for each in model.responses]}.")
     return position
+
+
+def with_categories(
+    cells: pd.DataFrame, response: Response, layers: Sequence[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The cells once for each layer, and the name of any column that this adds."""
+    if not layers:
+        return cells, []
+    column = response.label if response.label not in cells else "category"
+    labels = pd.Index(response.observations.categories[-len(layers) :])
+    cells = cells.iloc[np.tile(np.arange(len(cells)), len(labels))].reset_index(drop=True)
+    cells[column] = pd.Categorical(labels.repeat(len(cells) // len(labels)), labels)
+    return cells, [column]
 
 
 def _read_specs(
@@ -211,10 +219,10 @@ def _slope_step(variable: GridVariable) -> float:
     return _SLOPE_STEP * (float(variable.column.std()) or 1.0)
 
 
-def _average(rows: prediction.Forecast, chosen: Measure, averaging: sparse.csr_array) -> FloatArray:
+def averaged(rows: prediction.Forecast, output: prediction.Output, averaging: sparse.csr_array) -> FloatArray:
     """Draws x means, with any layers one after another."""
-    check_output_size(rows.n_draws, averaging.shape[1] * (len(chosen.cell.layers) or 1))
-    total = prediction.averages(rows, chosen.cell, averaging)
+    check_output_size(rows.n_draws, averaging.shape[1] * (len(output.layers) or 1))
+    total = prediction.averages(rows, output, averaging)
     return total.transpose(1, 2, 0).reshape(rows.n_draws, -1)
 
 

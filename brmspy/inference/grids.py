@@ -110,7 +110,9 @@ def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
     own = [model.design.recipe.responses[response]]
     predictors, groups = predictor_columns(own), grouping_columns(own)
     calls: dict[str, set[str]] = {}
-    for call in (part for node in _nodes(model, response) for part in walk(node) if isinstance(part, Call)):
+    for call in (
+        part for node in term_nodes(model, response) for part in walk(node) if isinstance(part, Call)
+    ):
         arguments = [*call.arguments[:1], *(value for key, value in call.keywords if key == "x")]
         for argument in arguments:
             if isinstance(argument, Name) or call.function == "trials":
@@ -130,7 +132,7 @@ def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
     }
 
 
-def _nodes(model: Model, response: int) -> Iterator[Expression]:
+def term_nodes(model: Model, response: int) -> Iterator[Expression]:
     for formula in model.design.recipe.responses[response].formulas.values():
         yield from formula.additions
         for terms in (formula.population, *(bar.terms for bar in formula.groups)):

@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,11 +25,21 @@ from brmspy.inference.savage_dickey import (
     density_ratio,
     prior_mass,
 )
-from brmspy.inference.statements import Statement, Texts, labelled_texts, read_statement, scope_of
+from brmspy.inference.statements import (
+    NamedValues,
+    Statement,
+    Texts,
+    labelled_texts,
+    names_an_effect,
+    read_statement,
+    scope_of,
+)
+from brmspy.inference.wald_tests import TEST_FORMATS, wald_tests
 from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
 from brmspy.posterior.estimates import centre_and_error, percent, quantiles
 from brmspy.posterior.extractors import population
 from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated, Wald
 
 _STATISTICS = ("Estimate", "Est.Error", "CI.Lower", "CI.Upper", "Evid.Ratio", "Post.Prob", "Star")
 PRECISE = 0.07
@@ -42,8 +52,8 @@ class Hypotheses(Displayable):
     """The result of `hypothesis`."""
 
     table: pd.DataFrame
-    draws: FloatArray
-    """Draws x rows of the table: the left side less the right."""
+    draws: FloatArray | None
+    """Draws x rows of the table: the left side less the right. A likelihood fit gives none."""
     alpha: float
     notes: tuple[str, ...] = ()
     """Why an evidence ratio is missing, zero or infinite; or how it was found."""
@@ -63,11 +73,17 @@ class Hypotheses(Displayable):
 
     @property
     def samples(self) -> pd.DataFrame:
-        return pd.DataFrame(self.draws, columns=[f"H{row + 1}" for row in range(len(self.table))])
+        return pd.DataFrame(self._sampled, columns=[f"H{row + 1}" for row in range(len(self.table))])
 
     @property
     def tail_probability(self) -> pd.Series:
-        return pd.Series(tail_probability(self.draws), self.table.index, name="Tail.Prob")
+        return pd.Series(tail_probability(self._sampled), self.table.index, name="Tail.Prob")
+
+    @property
+    def _sampled(self) -> FloatArray:
+        if self.draws is None:
+            raise BrmspyError("A fit from lmer() or glmer() has no draws. Its p-values are in .table.")
+        return self.draws
 
     def to_frame(self) -> pd.DataFrame:
         """Give the results as a DataFrame.
@@ -84,12 +100,16 @@ class Hypotheses(Displayable):
         return self.table[column]
 
     def blocks(self) -> Sequence[Block]:
-        legend = (
-            f"CI: {percent(1 - 2 * self.alpha)}% for < and >, {percent(1 - self.alpha)}% for =. "
-            f"*: Post.Prob is above {percent(1 - self.alpha)}% (< and >), or the CI excludes 0 (=).\n"
-            "For =, Evid.Ratio is the Bayes factor for the equality, and Post.Prob takes even prior odds."
+        legend = f"CI: {percent(1 - 2 * self.alpha)}% for < and >, {percent(1 - self.alpha)}% for =. "
+        legend += (
+            f"*: p is below {self.alpha:g}.\nThe Wald test is one-sided for < and >, and two-sided for =."
+            if self.draws is None
+            else (
+                f"*: Post.Prob is above {percent(1 - self.alpha)}% (< and >), or the CI excludes 0 (=).\n"
+                "For =, Evid.Ratio is the Bayes factor for the equality, and Post.Prob takes even prior odds."
+            )
         )
-        formats = {"Evid.Ratio": ".4g", "Post.Prob": ".3f"}
+        formats = {"Evid.Ratio": ".4g", "Post.Prob": ".3f", **TEST_FORMATS, "p": TEST_FORMATS["Pr(>|t|)"]}
         table = Table(self.table, "Hypothesis tests", formats, is_precise=True)
         return [table, Paragraph(legend), *legend_of_marks(self.table), *map(Paragraph, self.notes)]
 
@@ -99,30 +119,40 @@ def tail_probability(draws: FloatArray) -> FloatArray:
     return np.minimum(1, 2 * np.minimum((draws <= 0).mean(axis=0), (draws >= 0).mean(axis=0)))
 
 
+class Request(NamedTuple):
+    texts: Texts
+    class_: str | None
+    group: str
+    scope: str
+    alpha: float
+
+    def names_in(self, source: Estimated) -> NamedValues:
+        texts = [text for _, text in labelled_texts(self.texts)]
+        return scope_of(source, texts, self.class_, self.group, self.scope)
+
+    def read(self, source: Estimated) -> tuple[list[tuple[str, Statement, FloatArray]], Sequence[str]]:
+        """Each statement after its label, with its values as points x levels; and any levels."""
+        if not (isinstance(self.alpha, Real) and 0 < self.alpha < 0.5):
+            raise BrmspyError(f"alpha must lie between 0 and 0.5, such as 0.05, not {self.alpha!r}.")
+        (values, prefixes, levels), found = self.names_in(source), []
+        for label, text in labelled_texts(self.texts):
+            statement = read_statement(text, values, prefixes)
+            if not statement.sign:
+                raise BrmspyError(f"{text!r} must have two sides joined by one of =, < and >, as in 'x > 0'.")
+            found.append(
+                (label or statement.label, statement, statement.draws(values).reshape(source.n_draws, -1))
+            )
+        return found, levels
+
+
 def assess(
-    posterior: Posterior,
-    texts: Texts,
-    class_: str | None,
-    group: str,
-    scope: str,
-    alpha: float,
-    robust: bool,
-    seed: int,
-    far_ratio: FarRatio,
+    posterior: Posterior, request: Request, robust: bool, seed: int, far_ratio: FarRatio
 ) -> Hypotheses:
-    if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
-        raise BrmspyError(f"alpha must lie between 0 and 0.5, such as 0.05, not {alpha!r}.")
-    named = labelled_texts(texts)
-    request = ([text for _, text in named], class_, group, scope)
-    values, prefixes, levels = scope_of(posterior, *request)
-    probed = None if (probe := probe_of(posterior)) is None else scope_of(probe, *request).values
+    (tested, levels), alpha = request.read(posterior), request.alpha
+    probed = None if (probe := probe_of(posterior)) is None else request.names_in(probe).values
     rows: list[tuple] = []
     columns, notes, marks, ratios = [], [], [], {}
-    for label, text in named:
-        statement = read_statement(text, values, prefixes)
-        if not statement.sign:
-            raise BrmspyError(f"{text!r} must have two sides joined by one of =, < and >, as in 'x > 0'.")
-        label, draws = label or statement.label, statement.draws(values).reshape(posterior.n_draws, -1)
+    for label, statement, draws in tested:
         if statement.sign != "=":
             evidence, note = _one_sided(draws, statement.sign)
         elif levels:
@@ -139,8 +169,36 @@ def assess(
         notes += [f"{label}: {note}"] if note else []
     table = marked(pd.DataFrame(rows, columns=["Hypothesis", *_STATISTICS]), np.array(marks))
     if levels:
-        table.insert(0, "Group", list(levels) * len(named))
+        table.insert(0, "Group", list(levels) * len(tested))
     return Hypotheses(table, np.hstack(columns), alpha, tuple(notes), ratios)
+
+
+def assess_by_wald(source: Estimated, request: Request) -> Hypotheses:
+    texts = [text for _, text in labelled_texts(request.texts)]
+    if request.scope != "standard" or request.class_ == "r" or names_an_effect(texts):
+        source = source.for_levels()
+    (tested, levels), wald, alpha = request.read(source), source.uncertainty, request.alpha
+    assert isinstance(wald, Wald)
+    tables, notes = [], []
+    for label, statement, values in tested:
+        if "lprior" in statement.names:
+            raise BrmspyError("A fit from lmer() or glmer() has no priors, and so no lprior.")
+        limits, tests = wald_tests(wald, values, 1 - alpha * (1 if statement.sign == "=" else 2))
+        _, p = tests.popitem()
+        if statement.sign != "=":
+            p = np.where((values[0] > 0) == (statement.sign == ">"), p / 2, 1 - p / 2)
+        errors = wald.errors(values)
+        if any(name.startswith(("sd_", "cor_")) for name in statement.names):
+            # On the boundary, a Wald test fails and an estimate has no error.
+            errors, limits = (np.where(errors > 0, each, np.nan) for each in (errors, limits))
+            notes.append(f"{label}: Wald tests of SDs and correlations are rough. Compare fits with anova().")
+        columns = dict(zip(_STATISTICS, [values[0], errors, *limits], strict=False))
+        starred = np.where(p < alpha, "*", "").tolist()
+        tables.append(pd.DataFrame({"Hypothesis": label, **columns, **tests, "p": p, "Star": starred}))
+    table = pd.concat(tables, ignore_index=True)
+    if levels:
+        table.insert(0, "Group", list(levels) * len(tested))
+    return Hypotheses(table, None, alpha, tuple(notes))
 
 
 def _one_sided(draws: FloatArray, sign: str) -> tuple[FloatArray, str]:

@@ -71,7 +71,7 @@ class MarginalMeans(Displayable):
     probed: FloatArray | None = None
     """The rows' values in the draws of `probe_of`, which tell those that the prior alone sets."""
     link: Link | None = None
-    """Wald limits and tests are made on this scale."""
+    """Wald limits are made on this scale, where `null` is zero."""
     adjustment: Adjustment = UNADJUSTED
 
     @property
@@ -113,7 +113,8 @@ class MarginalMeans(Displayable):
         )
 
     def _wald_columns(self, wald: Wald, prob: float, names: Sequence[str]) -> pd.DataFrame:
-        values, inverse = self.link or (self.values, np.positive)
+        null = self.null or 0.0
+        values, inverse = self.link or (self.values - null, lambda shifted: shifted + null)
         limits, tests = wald_tests(wald, values, prob, self.adjustment)
         statistics = [self.values[0], wald.errors(self.values), *np.sort(inverse(limits), axis=0)]
         shown = {name: column for name, column in tests.items() if self.null is not None or name == "df"}
@@ -272,7 +273,8 @@ class MarginalMeans(Displayable):
             check_output_size(len(self.values), len(labels) + len(found))
             labels += [name for name, _ in found]
             examples += [rows[0]] * len(found)
-            parts.append(_weighted_sums(self.values[:, rows], np.column_stack([each for _, each in found])))
+            weights = np.column_stack([each for _, each in found])
+            parts.append(_weighted_sums(self.values[:, rows], weights, 1e-13 if self.null is None else 1e-8))
         grid = others.iloc[examples].reset_index(drop=True)
         while label in grid:
             label += "_"
@@ -280,10 +282,13 @@ class MarginalMeans(Displayable):
         return replace(self, grid=grid, values=np.hstack(parts))
 
 
-def _weighted_sums(draws: FloatArray, weights: FloatArray) -> FloatArray:
-    """A contrast that the model makes zero is exactly zero, so that rounding gives it no sign."""
+def _weighted_sums(draws: FloatArray, weights: FloatArray, rounding: float) -> FloatArray:
+    """A contrast that the model makes zero is exactly zero, so that rounding gives it no sign.
+
+    Slopes and differences have already lost some digits, so their relative `rounding` is larger.
+    """
     sums = draws @ weights
-    return np.where(abs(sums).max(axis=0) > 1e-13 * abs(draws).max(axis=0) @ abs(weights), sums, 0)
+    return np.where(abs(sums).max(axis=0) > rounding * abs(draws).max(axis=0) @ abs(weights), sums, 0)
 
 
 def _sets(frame: pd.DataFrame) -> Iterator[IntArray]:

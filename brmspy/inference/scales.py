@@ -50,6 +50,14 @@ def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[B
     return _mean(rows, response, scale == "mean", undo, integrated)
 
 
+def row_measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[BoolArray]) -> Measure:
+    """For an average over rows. As in `fitted`, the response is the formula's left side, such as log(rt)."""
+    check_choice("scale", scale, SCALES[:3])
+    if scale == "response" and dpar is None:
+        return _mean(rows, rows.model.responses[rows.responses[0]], False, None, integrated)
+    return measure(rows, scale, dpar, integrated)
+
+
 def _link_name(response: Response, dpar: str | None) -> str:
     family = response.family
     if dpar in response.scalars:

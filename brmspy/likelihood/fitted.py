@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import pandas as pd
 
@@ -13,7 +12,6 @@ from brmspy.families import Family
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.linear import LinearProblem
-from brmspy.likelihood.linearised import Linearised
 from brmspy.likelihood.problems import likelihood_problem, structure_of
 from brmspy.likelihood.summary import convergence_problems, identification_problems
 from brmspy.model import Model
@@ -34,11 +32,6 @@ class FittedModel:
                 problems += identification_problems(model, self.estimates)
         for problem in problems:
             warn(problem)
-
-    @cached_property
-    def estimated(self) -> Linearised:
-        """The parameters with their uncertainty, in the form that a fit from `brm` also gives."""
-        return Linearised(self.model, self.estimates)
 
     @property
     def family(self) -> Family:

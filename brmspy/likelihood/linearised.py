@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.likelihood.estimates import Estimates
+from brmspy.likelihood.fitted import FittedModel
 from brmspy.likelihood.linear import LinearEstimates
+from brmspy.likelihood.prediction import predicted_rows
 from brmspy.model import BlockDraws, Draws, Model
 from brmspy.model.names import predictor_tag, scalar_key
 from brmspy.posterior.uncertainty import Wald
+from brmspy.prediction import Forecast
 
 _STEP = 3e-3
 """In standard errors. Central differences then lose a millionth to curvature, and no more to rounding."""
@@ -25,10 +30,17 @@ _MOST_EFFECTS = 4000
 class Linearised:
     """The axes are the coefficients', then the variances', then any of the group effects."""
 
-    model: Model
-    estimates: Estimates
+    fit: FittedModel
     effects_vary: bool = False
     """Otherwise the group effects stay at their conditional modes, as in R's marginaleffects."""
+
+    @property
+    def model(self) -> Model:
+        return self.fit.model
+
+    @property
+    def estimates(self) -> Estimates:
+        return self.fit.estimates
 
     @property
     def n_draws(self) -> int:
@@ -36,6 +48,13 @@ class Linearised:
 
     def for_levels(self) -> Linearised:
         return replace(self, effects_vary=bool(self.model.blocks))
+
+    def summarise(self, rows: Forecast, method: str, probs: Sequence[float]) -> pd.DataFrame:
+        """As `fitted` and `predict` do. A weighted fit's new observation has a weight of one."""
+        found = predicted_rows(self.fit, rows.model, rows.include, np.ones(1))
+        if method == "posterior_predict":
+            return found.predict(probs)
+        return found.fitted("linear" if method == "posterior_linpred" else "response", probs)
 
     @cached_property
     def uncertainty(self) -> Wald:

@@ -87,10 +87,18 @@ def predicted(
     needs_noise: bool = False,
 ) -> Predicted:
     """Weights are read only with `needs_noise`, since means do not depend on them."""
-    model, estimates, masks = fit.model, fit.estimates, included_columns(fit.model, re_formula)
+    model, masks = fit.model, included_columns(fit.model, re_formula)
     if newdata is not None:
         check_flags(allow_new_levels=allow_new_levels)
         model = bind_rows(model, newdata, masks, allow_new_levels, (0,) if needs_response else ())
+    return predicted_rows(fit, model, masks, _precisions(fit, model, newdata) if needs_noise else np.ones(1))
+
+
+def predicted_rows(
+    fit: FittedModel, model: Model, masks: Sequence[BoolArray], precisions: FloatArray
+) -> Predicted:
+    """`model` is bound to the rows."""
+    estimates = fit.estimates
     effects = [
         replace(each, matrix=each.matrix * mask) for each, mask in zip(effects_of(model), masks, strict=True)
     ]
@@ -99,7 +107,6 @@ def predicted(
     for factor, values in zip(effects, estimates.effects, strict=True):
         padded = np.pad(values, ((0, max(0, factor.n_levels - len(values))), (0, 0)))
         predictor += np.einsum("nk,nk->n", factor.matrix, padded[factor.index])
-    precisions = _precisions(fit, model, newdata) if needs_noise else np.ones(1)
     noise = estimates.sigma**2 / precisions if estimates.has_sigma else None
     errors = estimates.predictor_errors(population.matrix, effects)
     return Predicted(model, predictor, np.where(_is_unknown(fit, model, masks), np.nan, errors), noise)
