@@ -11,16 +11,31 @@ seconds <- function(call) {
 model_of <- function(case) {
   data <- read.csv(case$path, stringsAsFactors = TRUE)
   for (name in case$factors) data[[name]] <- factor(data[[name]])
-  formula <- do.call(bf, lapply(c(case$formula, unlist(case$more)), as.formula))
-  if (isTRUE(case$rescor)) formula <- formula + set_rescor(TRUE)
-  list(formula = formula, data = data, family = brmsfamily(case$family, case$link))
+  formulas <- lapply(c(unlist(case$formula), unlist(case$more)), as.formula)
+  formula <- if (length(case$formula) > 1) {
+    Reduce(`+`, lapply(formulas, bf))
+  } else {
+    do.call(bf, c(formulas, case$fixed, if (isTRUE(case$nl)) list(nl = TRUE)))
+  }
+  if (!is.null(case$rescor)) formula <- formula + set_rescor(case$rescor)
+  family <- if (length(case$family) > 1) {
+    do.call(mixture, as.list(case$family))
+  } else {
+    do.call(brmsfamily, c(list(case$family), link = case$link, case$family_args))
+  }
+  prior <- Reduce(`+`, lapply(case$priors, do.call, what = set_prior), empty_prior())
+  matrix_in <- function(file) as.matrix(read.csv(file.path(dirname(case$path), file), row.names = 1))
+  list(formula = formula, data = data, family = family, prior = prior, data2 = lapply(case$data2, matrix_in))
 }
 
 # A fixed folder for the program lets cmdstanr find its executable again.
 folder_of <- function(request) file.path(request$work, "brms", request$case$id)
 executables <- function(folder) file.mtime(list.files(folder, "^model_[0-9a-f]+$", full.names = TRUE))
-sample_model <- function(...) {
-  brm(model$formula, model$data, model$family, backend = "cmdstanr", cores = 2, refresh = 0, ...)
+sample_model <- function(..., control = NULL) {
+  control <- c(control, if (!is.null(needs$adapt_delta)) list(adapt_delta = needs$adapt_delta))
+  init <- if (!is.null(needs$init)) function() lapply(needs$init, unlist)
+  brm(model$formula, model$data, model$family, model$prior, data2 = model$data2, init = init,
+      control = control, backend = "cmdstanr", cores = 2, refresh = 0, ...)
 }
 
 task_setup <- function(request) {
@@ -31,14 +46,14 @@ task_setup <- function(request) {
 task_program <- function(request) {
   model <- model_of(request$case)
   dir.create(folder <- folder_of(request), showWarnings = FALSE, recursive = TRUE)
-  cmdstanr::write_stan_json(unclass(do.call(standata, unname(model))), file.path(folder, "data.json"))
-  writeLines(do.call(stancode, unname(model)), file.path(folder, "program.txt"))
+  cmdstanr::write_stan_json(unclass(do.call(standata, c(unname(model[1]), model[-1]))), file.path(folder, "data.json"))
+  writeLines(do.call(stancode, c(unname(model[1]), model[-1])), file.path(folder, "program.txt"))
   list(done = TRUE)
 }
 
 task_warm <- function(request) {
   stopifnot("no precompiled header" = length(Sys.glob(file.path(request$work, "cmdstan/stan/src/stan/model/*.gch/*.gch"))) > 0)
-  model <<- model_of(request$case)
+  model <<- model_of(needs <<- request$case)
   dir.create(folder <- folder_of(request), showWarnings = FALSE, recursive = TRUE)
   options(cmdstanr_write_stan_file_dir = folder)
   small <- function() seconds(sample_model(chains = 1, iter = 20, seed = 1, control = list(max_treedepth = 3)))

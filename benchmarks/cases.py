@@ -1,6 +1,7 @@
 """The models that are timed."""
 
 import json
+from pathlib import Path
 
 import pandas as pd
 
@@ -12,8 +13,8 @@ KWDYZ = {
 }
 
 
-def reference_cases(shared, *more):
-    cases = [*json.loads((shared / "reference" / "cases.json").read_text()), *more]
+def reference_cases(shared, *more, catalogue="cases.json"):
+    cases = [*json.loads((shared / "reference" / catalogue).read_text()), *more]
     return {case["id"]: case | {"path": str(shared / "data" / case["data"])} for case in cases}
 
 
@@ -21,12 +22,32 @@ def read_data(case):
     return pd.read_csv(case["path"]).astype(dict.fromkeys(case.get("factors", ()), "category"))
 
 
-def brm_arguments(case):
+def model_arguments(case):
+    """Of `brm`. What brms needed beyond its defaults, such as `init`, is left out."""
     import brmspy as bp  # bambi's environment lacks it.
 
-    formula = bp.bf(case["formula"], *case.get("more", ()), rescor=case.get("rescor"))
-    family = bp.brmsfamily(case["family"], case.get("link"))
-    return {"formula": formula, "data": read_data(case), "family": family, "cores": 2, "progress": False}
+    options = case.get("fixed", {}) | {name: case[name] for name in ("nl", "rescor") if name in case}
+    if isinstance(case["formula"], list):
+        first, *others = map(bp.bf, case["formula"])
+        formula = sum(others, first) + bp.set_rescor(case["rescor"])
+    else:
+        formula = bp.bf(case["formula"], *case.get("more", ()), **options)
+    if isinstance(case["family"], list):
+        family = bp.mixture(*case["family"])
+    else:
+        family = bp.brmsfamily(case["family"], **{"link": case.get("link")} | case.get("family_args", {}))
+    priors = [
+        bp.set_prior(**{"class_" if key == "class" else key: value for key, value in each.items()})
+        for each in case.get("priors", ())
+    ]
+    folder = Path(case["path"]).parent
+    matrices = {name: pd.read_csv(folder / file, index_col=0) for name, file in case.get("data2", {}).items()}
+    given = {"formula": formula, "data": read_data(case), "family": family}
+    return given | ({"prior": priors} if priors else {}) | ({"data2": matrices} if matrices else {})
+
+
+def brm_arguments(case):
+    return model_arguments(case) | {"cores": 2, "progress": False}
 
 
 UNCORRELATED = "no correlations"
@@ -54,4 +75,8 @@ BAMBI = {
     "epilepsy_negbinomial": (["count ~ zAge + zBase * Trt + (1 | patient)"], ""),
     "inhaler_cumulative": (["rating ~ treat + period + carry + (1 | subject)"], ""),
     "kwdyz_maximal": (["rt ~ c1 + c2 + c3 + (c1 + c2 + c3 | subj)"], UNCORRELATED),
+    "salamanders_hurdle": (["count ~ mined + (1 | site)", "psi ~ mined + (1 | site)"], ""),
+    "mass_hurdle_gamma": (["mass ~ x + (1 | g)", "psi ~ x"], ""),
+    "angle_von_mises": (["angle ~ x + (1 | g)"], ""),
+    "sleep_quantile": (["Reaction ~ Days + (1 | Subject)"], "the quantile is estimated"),
 }

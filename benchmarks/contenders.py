@@ -68,12 +68,19 @@ class Stanli(Peer):
         folder = work / "brms" / case["id"]
         self.build, self.data = stanli.Model, (folder / "data.json").read_text()
         self.form = stanli.stan_to_mir((folder / "program.txt").read_text())
+        self.delta = case.get("adapt_delta", 0.8)
 
     def sample(self, seed, iterations, small=False):
         half, depth = (iterations or 2000) // 2, SMALL_DEPTH if small else 10
         model = self.build(mir=self.form, data=self.data)
         return model.sample(
-            seed=seed, warmup=half, samples=half, max_depth=depth, parallel_chains=2, refresh=0
+            seed=seed,
+            warmup=half,
+            samples=half,
+            delta=self.delta,
+            max_depth=depth,
+            parallel_chains=2,
+            refresh=0,
         )
 
     def read(self, fit, pattern):
@@ -86,7 +93,13 @@ class Bambi(Peer):
         import bambi
 
         self.bambi, self.data, self.formulas = bambi, read_data(case), BAMBI[case["id"]][0]
-        renamed = {"negbinomial": "negativebinomial", "shifted_lognormal": "gaussian"}
+        renamed = {
+            "negbinomial": "negativebinomial",
+            "shifted_lognormal": "gaussian",
+            "hurdle_negbinomial": "hurdle_negativebinomial",
+            "von_mises": "vonmises",
+            "asym_laplace": "asymmetriclaplace",
+        }
         self.family = renamed.get(case["family"], case["family"])
         if self.family == "cumulative":
             self.data["rating"] = pd.Categorical(self.data["rating"], ordered=True)

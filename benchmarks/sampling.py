@@ -23,11 +23,11 @@ CONTENDERS = {
 PEERS = ["brms", "stanli", "bambi"]
 
 
-def parse_options():
-    parser = parser_with_workers(__doc__)
+def parse_options(description, contenders):
+    parser = parser_with_workers(description)
     add = parser.add_argument
-    add("--cases", nargs="+", choices=CASES, default=CASES)
-    add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
+    add("--cases", nargs="+", help="by default all")
+    add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(contenders))
     add("--seeds", type=int, default=3)
     add("--long-run", type=float, default=120, help="a run of more seconds gets one seed")
     add("--limit", type=float, default=300, help="stop a peer after these seconds, and try --short-iter")
@@ -35,8 +35,6 @@ def parse_options():
     add("--peer-iter", nargs="+", default=[], metavar="CASE=ITER", help="a smaller iter from the start")
     options = parser.parse_args()
     options.peer_iter = {name: int(value) for name, value in (each.split("=") for each in options.peer_iter)}
-    if unknown := set(options.peer_iter) - set(CASES):
-        parser.error(f"unknown cases: {unknown}")
     if not options.cmdstan and not options.tables and {"cmdstan", "brms", "stanli"} & set(options.contenders):
         parser.error("give --cmdstan")
     return options
@@ -87,11 +85,15 @@ def rates_of(results, name):
     return rates | {"cold": cold, "best": best}
 
 
-def print_tables(results):
-    names = [name for name in CASES if results.under(name)]
+def print_runs(results, names):
     header = ["Case", "Contender", "Seconds", "Bulk ESS", "Tail ESS", "ESS a second", "Peak MB"]
     header += ["Compile seconds", "Divergences by seed", "Remarks"]
     print_table("Each run", header, [row for name in names for row in detail_rows(results, name)])
+
+
+def print_tables(results):
+    names = [name for name in CASES if results.under(name)]
+    print_runs(results, names)
     rates = {name: rates_of(results, name) for name in CASES}
 
     def ratios(ours, theirs, chosen=CASES):
@@ -124,15 +126,19 @@ def print_tables(results):
     )
 
 
+def measure(results, cases, options):
+    for name in options.cases or cases:
+        for contender in (each for each in options.contenders if each != "bambi" or name in BAMBI):
+            with Worker(contender, options) as worker:
+                run = partial(fit, worker, cases[name], options)
+                run_seeds(results, (name, contender), run, options.seeds, options.long_run)
+
+
 def main():
-    options = parse_options()
+    options = parse_options(__doc__, CONTENDERS)
     results, cases = Results("sampling", options), reference_cases(options.shared, KWDYZ)
     try:
-        for name in options.cases:
-            for contender in (each for each in options.contenders if each != "bambi" or name in BAMBI):
-                with Worker(contender, options) as worker:
-                    run = partial(fit, worker, cases[name], options)
-                    run_seeds(results, (name, contender), run, options.seeds, options.long_run)
+        measure(results, {name: cases[name] for name in CASES}, options)
     finally:
         print_tables(results)
 

@@ -20,7 +20,10 @@ from brmspy.posterior.convergence import convergence
 
 HERE = Path(__file__).resolve().parent
 # Coefficients, SDs, correlations and family parameters, as brms and its Stan programs name them.
-PARAMETERS = r"^(b|sd|cor|rescor|sigma|shape|ndt|nu|beta|zi|df)($|[_.\[])"
+PARAMETERS = (
+    r"^(b|bs|bsp|bcs|sd|sds|sdgp|lscale|sdcar|rhocar|cor|cortime|rescor|ar|ma|cosy|meanme|sdme|delta|theta|sbhaz"
+    r"|sigma|shape|ndt|nu|beta|zi|hu|phi|kappa|bias|df)\d?($|[_.\[])"
+)
 PATIENCE = 900
 
 

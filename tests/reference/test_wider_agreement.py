@@ -3,29 +3,20 @@
 import pytest
 
 import brmspy as bp
+from benchmarks.cases import model_arguments
 from tests.monte_carlo import assert_mixes
 from tests.reference.test_brms_agreement import assert_agrees
-from tests.shared import WIDER_CASES, read_data
+from tests.shared import WIDER_CASES, shared_path
 
 SLOW_GRADIENTS = ("diffusion_wiener", "verbagg_2pl")
 every_case = pytest.mark.parametrize("name", WIDER_CASES.names)
 
 
 def arguments(name):
-    """Of `brm`. What brms needed beyond its defaults, such as `init`, is left out."""
     case = WIDER_CASES[name]
-    options = case.get("fixed", {}) | ({"nl": True} if case.get("nl") else {})
-    is_mixture = isinstance(case["family"], list)
-    family = bp.mixture(*case["family"]) if is_mixture else case["family"]
-    return {
-        "formula": bp.bf(case["formula"], *case.get("more", ()), **options),
-        "data": read_data(case["data"], case.get("factors", ())),
-        "family": bp.brmsfamily(family, **case["family_args"]) if "family_args" in case else family,
-        "prior": [
-            bp.set_prior(**{"class_" if key == "class" else key: value for key, value in each.items()})
-            for each in case["stated_priors"]
-        ],
-    }
+    return model_arguments(
+        case | {"priors": case["stated_priors"], "path": shared_path("data", case["data"])}
+    )
 
 
 @every_case
