@@ -20,11 +20,15 @@ from .api.formulas import nlf as nlf
 from .api.formulas import set_rescor as set_rescor
 from .api.generics import VarCorr as VarCorr
 from .api.generics import as_draws_df as as_draws_df
+from .api.generics import avg_comparisons as avg_comparisons
+from .api.generics import avg_predictions as avg_predictions
+from .api.generics import avg_slopes as avg_slopes
 from .api.generics import bayes_R2 as bayes_R2
 from .api.generics import bridge_sampler as bridge_sampler
 from .api.generics import coef as coef
 from .api.generics import conditional_effects as conditional_effects
 from .api.generics import contrast as contrast
+from .api.generics import datagrid as datagrid
 from .api.generics import emmeans as emmeans
 from .api.generics import emtrends as emtrends
 from .api.generics import fitted as fitted

@@ -13,7 +13,7 @@ from brmspy.docstrings import documented
 from brmspy.inference import MarginalMeans
 
 _FIT = "A fit from `brm`. For one from `lmer` or `glmer`, see whether `LikelihoodFit` has this method."
-_MEANS = "The result of `emmeans` or `emtrends`."
+_MEANS = "The result of `emmeans`, `emtrends` or an average effect."
 
 
 def _generic(method: Callable[..., Any], first: str = _FIT) -> Callable[..., Any]:
@@ -55,6 +55,10 @@ bayes_R2 = _generic(Fit.bayes_R2)
 icc = _generic(Fit.icc)
 emmeans = _generic(Fit.emmeans)
 emtrends = _generic(Fit.emtrends)
+avg_comparisons = _generic(Fit.avg_comparisons)
+avg_predictions = _generic(Fit.avg_predictions)
+avg_slopes = _generic(Fit.avg_slopes)
+datagrid = _generic(Fit.datagrid)
 pairs = _generic(MarginalMeans.pairs, _MEANS)
 contrast = _generic(MarginalMeans.contrast, _MEANS)
 

@@ -21,6 +21,7 @@ from brmspy.fitting.blas import single_threaded_blas
 from brmspy.formula import Functions
 from brmspy.likelihood import tables
 from brmspy.likelihood.anova import Anova, anova_of_terms, compare_fits
+from brmspy.likelihood.estimates import Solution
 from brmspy.likelihood.fitted import FittedModel
 from brmspy.likelihood.linearised import Linearised
 from brmspy.likelihood.pca import RePCA, components_of_draws, components_of_estimates
@@ -38,6 +39,8 @@ from brmspy.model.build import updated_model
 from brmspy.posterior.estimates import DEFAULT_PROBS, tails
 from brmspy.posterior.extractors import Tables
 from brmspy.posterior.options import Names, check_flag
+from brmspy.storage import Saveable
+from brmspy.storage.registry import Converter, register
 
 
 @documented()
@@ -148,7 +151,6 @@ _BAYESIAN = (
     "cores",
     "seed",
     "backend",
-    "file",
     "sample_prior",
 )
 ADVICE = {
@@ -156,6 +158,7 @@ ADVICE = {
     "start": "Leave it out: the search tries several starts by itself.",
     "type": 'Predictions are on the response scale; fitted(scale="linear") gives the link scale.',
     "re_form": 'Predictions take re_formula=, with "NA" for no group effects.',
+    "file": "Call .save(path) on the fit, and open it with load().",
     "verbose": "Leave it out: a fit prints nothing.",
     "family": "Use glmer() for bernoulli, binomial and poisson responses.",
     "REML": "Leave it out: glmer() always uses maximum likelihood.",
@@ -169,7 +172,7 @@ ADVICE = {
     probs="The probabilities of the limits. By default, those of a 95% interval.",
     prob="The confidence level of each interval.",
 )
-class LikelihoodFit(FittedModel, EstimateMethods, Displayable):
+class LikelihoodFit(FittedModel, EstimateMethods, Saveable, Displayable):
     """A model fitted by `lmer` or `glmer`. It prints as its summary.
 
     Examples:
@@ -411,6 +414,22 @@ class LikelihoodFit(FittedModel, EstimateMethods, Displayable):
         precisions = None if self.precisions is None else self.precisions[kept]
         source = self._source if data is None else snapshot(data)
         return checked_fit(model, reml, precisions, source, self._weights_column)
+
+
+def _stored(fit: LikelihoodFit) -> dict[str, Any]:
+    stated = {"model": fit.model, "reml": fit.REML, "precisions": fit.precisions}
+    return stated | {"weights_column": fit._weights_column, **fit._solution._asdict()}
+
+
+def _loaded(
+    model: Model, reml: bool, precisions: FloatArray | None, weights_column: str | None, **solution: Any
+) -> LikelihoodFit:
+    fit = LikelihoodFit(model, reml, precisions, Solution(**solution))
+    fit._weights_column = weights_column
+    return fit
+
+
+register(LikelihoodFit, Converter("likelihood_fit", _stored, _loaded, shared=True))
 
 
 def checked_fit(

@@ -14,6 +14,7 @@ from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import updated_settings
 from brmspy.api.criteria import REFIT_ADVICE, cached
 from brmspy.api.fit import Fit
+from brmspy.api.likelihood import LikelihoodFit, checked_fit
 from brmspy.criteria import Criterion
 from brmspy.criteria.scored import require_data
 from brmspy.docstrings import documented
@@ -27,7 +28,7 @@ from brmspy.pruning.elimination import SearchPath
 from brmspy.pruning.maximal import MaximalFormula, write_maximal
 from brmspy.pruning.protection import read_keep
 from brmspy.pruning.result import RULES
-from brmspy.pruning.search import CRITERIA, search
+from brmspy.pruning.search import CRITERIA, search, search_by_likelihood
 from brmspy.storage import Checkpoint, Derived, FileName, fit_inputs, reuse_or_compute
 
 _ADVICE = {
@@ -67,7 +68,7 @@ def maximal(
 
 @documented()
 def prune(
-    fit: Fit,
+    fit: Fit | LikelihoodFit,
     keep: str | Iterable[str] | None = None,
     rule: str = "cautious",
     criterion: str = "loo",
@@ -83,7 +84,8 @@ def prune(
     """Remove, step by step, the group-level SDs and correlations that the data do not tell from zero.
 
     Args:
-        fit: The maximal model, from `brm`. Every candidate has its rows, coding, priors and sampler settings.
+        fit: The maximal model. Every candidate has its rows, coding, priors and sampler settings. A fit from
+            `lmer` or `glmer` is pruned by likelihood-ratio tests alone, with nothing sampled.
         keep: Terms that must stay, such as `"x | subj"`. `"1 + x | subj"` keeps their correlation too.
         rule: `"cautious"` guards inference on the population-level effects: a slope goes only on evidence
             against it. `"parsimonious"` keeps only what the data support.
@@ -102,8 +104,15 @@ def prune(
         >>> pruned.formula, pruned.steps
     """
     refuse_extras(prune, lacking, advice=_ADVICE)
-    _check(fit, criterion, K)
     check_choice("rule", rule, RULES)
+    if isinstance(fit, LikelihoodFit):
+        if criterion != "loo" or K is not None or file is not None:
+            raise BrmspyError(
+                "A fit from lmer() or glmer() is pruned by likelihood-ratio tests alone. Leave out "
+                "criterion, K and file; to keep the result, call its .save()."
+            )
+        return _prune_by_likelihood(fit, keep, rule, bool(progress))
+    _check(fit, criterion, K)
     posterior, chosen = fit.posterior, RULES[rule]
     trail = SearchPath(posterior.model, read_keep(keep))
     given = {"seed": seed, "cores": cores, "progress": progress}
@@ -129,11 +138,24 @@ def prune(
     return result
 
 
+def _prune_by_likelihood(fit: LikelihoodFit, keep: Any, rule: str, progress: bool) -> Pruning:
+    refit = partial(
+        checked_fit,
+        reml=fit.REML,
+        precisions=fit.precisions,
+        source=fit._source,
+        weights_column=fit._weights_column,
+    )
+    result = search_by_likelihood(SearchPath(fit.model, read_keep(keep)), fit, RULES[rule], refit, progress)
+    _warn_of_undecided(result)
+    return result
+
+
 def _check(fit: Any, criterion: Any, folds: Any) -> None:
     if not isinstance(fit, Fit):
         raise BrmspyError(
-            f"prune() takes a fit from brm(), not a {type(fit).__name__}. Fit the maximal model first, as in "
-            "prune(brm(maximal(formula, data, groups), data))."
+            f"prune() takes a fit from brm(), lmer() or glmer(), not a {type(fit).__name__}. Fit the maximal "
+            "model first, as in prune(brm(maximal(formula, data, groups), data))."
         )
     require_data(fit.posterior.model)
     check_choice("criterion", criterion, CRITERIA)
@@ -169,6 +191,10 @@ def _warn_of(result: Pruning, given: Fit) -> None:
     if result.fit is not given:
         for problem in result.fit.diagnostics.problems:
             warn(f"In the final model: {problem}")
+    _warn_of_undecided(result)
+
+
+def _warn_of_undecided(result: Pruning) -> None:
     for step in result.path:
         if step.outcome == "undecided":
             warn(f"Pruning left {step.term} undecided. {step.reason}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
@@ -17,6 +17,14 @@ from brmspy.likelihood.submodels import Identification, OrthonormalDesign, Submo
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.dense import flatten, sandwich
 from brmspy.solver.system import Elimination, row_variances
+
+
+class Solution(NamedTuple):
+    """Where a search ended, in the user's columns. All else follows from it and the data."""
+
+    relative_factors: Sequence[FloatArray]
+    coefficients: FloatArray
+    converged: bool
 
 
 class Estimates(ABC):
@@ -88,6 +96,10 @@ class Estimates(ABC):
     def _coefficient_loadings(self) -> FloatArray:
         """The correlations of `_shifts` with `coefficient_axes`. A linear model has none."""
         return np.zeros((len(self._shifts), len(self.coefficients)))
+
+    @property
+    def solution(self) -> Solution:
+        return Solution(self.relative_factors, self.coefficients, bool(self.converged))
 
     @property
     def loglik(self) -> float:

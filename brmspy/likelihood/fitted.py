@@ -10,7 +10,7 @@ from brmspy.arrays import FloatArray
 from brmspy.errors import warn
 from brmspy.families import Family
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.likelihood.estimates import Estimates
+from brmspy.likelihood.estimates import Estimates, Solution
 from brmspy.likelihood.linear import LinearProblem
 from brmspy.likelihood.problems import likelihood_problem, structure_of
 from brmspy.likelihood.summary import convergence_problems, identification_problems
@@ -18,20 +18,34 @@ from brmspy.model import Model
 
 
 class FittedModel:
-    """`precisions` are lme4's weights, one a row."""
+    """`precisions` are lme4's weights, one a row. With the `solution` of a saved fit, nothing is searched."""
 
+    estimates: Estimates
     _weights_column: str | None = None
     """Where the precisions came from, if they were given by name."""
 
-    def __init__(self, model: Model, reml: bool, precisions: FloatArray | None) -> None:
+    def __init__(
+        self, model: Model, reml: bool, precisions: FloatArray | None, solution: Solution | None = None
+    ) -> None:
         self.model, self.precisions = model, precisions
         with single_threaded_blas():
-            self.estimates = _estimate(model, reml, precisions)
+            problem, structure = likelihood_problem(model, precisions), structure_of(model)
+            if solution is not None:
+                self._solution, self.estimates = solution, problem._restored(structure, solution, reml)
+                return
+            found = (
+                problem.fit(structure, reml=reml)
+                if isinstance(problem, LinearProblem)
+                else problem.fit(structure)
+            )
+            self._solution = found.solution
+            # The errors come from finite differences. Taking them as a saved fit does gives both the same.
+            self.estimates = problem._restored(structure, found.solution, reml) if found.converged else found
             problems = convergence_problems(model, self.estimates)
             if self.estimates.untestable.any():
                 problems += identification_problems(model, self.estimates)
-        for problem in problems:
-            warn(problem)
+        for each in problems:
+            warn(each)
 
     @property
     def family(self) -> Family:
@@ -90,8 +104,3 @@ class FittedModel:
     @property
     def converged(self) -> bool:
         return self.estimates.converged
-
-
-def _estimate(model: Model, reml: bool, precisions: FloatArray | None) -> Estimates:
-    problem, structure = likelihood_problem(model, precisions), structure_of(model)
-    return problem.fit(structure, reml=reml) if isinstance(problem, LinearProblem) else problem.fit(structure)

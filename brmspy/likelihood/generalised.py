@@ -14,7 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.docstrings import documented
 from brmspy.families.special import log_choose, log_normal_density
 from brmspy.likelihood.covariance import Covariance, Gradient, average_information, trace_terms
-from brmspy.likelihood.estimates import Estimates
+from brmspy.likelihood.estimates import Estimates, Solution
 from brmspy.likelihood.optimiser import Optimum, differences, inverse_root, minimise
 from brmspy.likelihood.submodels import OrthonormalDesign, Structure, Submodel
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
@@ -275,8 +275,7 @@ class LaplaceProblem:
             >>> LaplaceProblem(columns, [by_subject], response).fit([[[0]]]).coefficients
         """
         submodel = Submodel(self.columns.effect_triangles, structure)
-        chosen = submodel.working_effects(self.columns.effects)
-        objective = LaplaceDeviance(MixedDesign(self.columns.fixed, chosen), self.response, self.offset)
+        objective = self._objective(submodel)
         if start:
             matrix, coefficients = (
                 submodel.working_matrix(start.relative_factors),
@@ -288,6 +287,18 @@ class LaplaceProblem:
             partial(Laplace, objective), objective.rows.layout, submodel.space, matrix, coefficients, thorough
         )
         return LaplaceEstimates(self, submodel, optimum)
+
+    def _restored(self, structure: Structure, solution: Solution, reml: bool) -> LaplaceEstimates:
+        submodel = Submodel(self.columns.effect_triangles, structure)
+        point = submodel.working_point(
+            solution.relative_factors, self.columns.triangle @ solution.coefficients
+        )
+        state = Laplace(self._objective(submodel), point)
+        return LaplaceEstimates(self, submodel, Optimum(state, solution.converged))
+
+    def _objective(self, submodel: Submodel) -> LaplaceDeviance:
+        chosen = submodel.working_effects(self.columns.effects)
+        return LaplaceDeviance(MixedDesign(self.columns.fixed, chosen), self.response, self.offset)
 
     def _rough_coefficients(self, rows: MixedDesign) -> FloatArray:
         """One weighted least-squares step from the rows' own estimates."""

@@ -14,7 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.likelihood.covariance import Covariance, Gradient, average_information, trace_terms
-from brmspy.likelihood.estimates import Estimates
+from brmspy.likelihood.estimates import Estimates, Solution
 from brmspy.likelihood.optimiser import Optimum, differences, minimise
 from brmspy.likelihood.submodels import OrthonormalDesign, Structure, Submodel
 from brmspy.solver.crossproducts import CrossProducts, EffectLayout, Effects, MixedDesign
@@ -236,6 +236,12 @@ class LinearProblem:
             thorough,
         )
         return LinearEstimates(self, submodel, optimum)
+
+    def _restored(self, structure: Structure, solution: Solution, reml: bool) -> LinearEstimates:
+        submodel = Submodel(self.columns.effect_triangles, structure)
+        point = submodel.working_point(solution.relative_factors, np.empty(0))
+        state = Profiled(self._objective(submodel, reml), point)
+        return LinearEstimates(self, submodel, Optimum(state, solution.converged))
 
     def _objective(self, submodel: Submodel, reml: bool) -> ProfiledDeviance:
         maps = submodel.projections

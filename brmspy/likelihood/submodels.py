@@ -142,6 +142,11 @@ class Submodel:
         roots = [self.bases[factor].from_user @ relative_factors[factor] for factor in self.active]
         return self.space.join([root @ root.T for root in roots])
 
+    def working_point(self, relative_factors: Sequence[FloatArray], coefficients: FloatArray) -> Covariance:
+        """Undoes `user_factors`. Unlike `working_matrix`, it keeps a zero SD exactly zero."""
+        roots = [self.bases[factor].from_user @ relative_factors[factor] for factor in self.active]
+        return self.space.from_root(self.space.join(roots), coefficients)
+
     def user_factors(self, point: Covariance) -> list[FloatArray]:
         """Each factor's Lambda, from standardised working effects to the user's; empty if it is left out."""
         root, parts = point.axes * point.sds, dict(zip(self.active, self.space.factors, strict=True))

@@ -92,7 +92,7 @@ _MARKS = {
 
 def path_plot(pruning: Pruning) -> Plot:
     """How many SDs and correlations are left after each step."""
-    steps, start = pruning.steps, Structure.of(pruning.maximal.posterior.model).n_parameters
+    steps, start = pruning.steps, Structure.of(pruning.maximal.estimated.model).n_parameters
     names = [
         "maximal model",
         *(f"{number}. {pruning.names.term(step.term)}" for number, step in enumerate(pruning.path, start=1)),
@@ -123,7 +123,7 @@ def path_plot(pruning: Pruning) -> Plot:
 
 def side_by_side_plot(pruning: Pruning) -> Plot:
     """The population-level coefficients under the maximal and the final model."""
-    posterior, table = pruning.maximal.posterior, pruning.fixed.copy()
+    posterior, table = pruning.maximal.estimated, pruning.fixed.copy()
     if table.empty:
         raise BrmspyError("The model has no population-level coefficients to plot.")
     kinds = {

@@ -15,6 +15,7 @@ from brmspy.model import Quantity, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
 from brmspy.posterior.modes import collapse_notes, mode_notes
 from brmspy.posterior.posterior import Posterior
+from brmspy.posterior.uncertainty import Estimated
 
 RHAT_LIMIT = 1.01
 EFFECTIVE_DRAWS_A_CHAIN = 100
@@ -69,7 +70,7 @@ class Diagnostics(Displayable):
         ]
 
 
-def printed_quantities(posterior: Posterior) -> list[Quantity]:
+def printed_quantities(posterior: Estimated) -> list[Quantity]:
     found = quantities(posterior.model, posterior.draws, effects=False)
     return [quantity for quantity in found if quantity.kind.section is not None]
 

@@ -121,7 +121,7 @@ class Pruning(Saveable, Displayable):
     """The result of `prune`."""
 
     fits: Mapping[str, Any]
-    """Each sampled model's `Fit` by name, `maximal` first. The final one is `fits[chosen]`."""
+    """Each fitted model by name, `maximal` first. The final one is `fits[chosen]`."""
     chosen: str
     """`final`, or `maximal` if nothing was removed."""
     path: tuple[Step, ...]
@@ -163,7 +163,7 @@ class Pruning(Saveable, Displayable):
     @cached_property
     def names(self) -> PruningNames:
         """What the printed result, its plots and its report call each term."""
-        return PruningNames(self.maximal.posterior.model)
+        return PruningNames(self.maximal.estimated.model)
 
     def blocks(self) -> Sequence[Block]:
         return [*self.head_blocks(), *self.fixed_blocks(), *self.step_blocks(), *self.comparison_blocks()]

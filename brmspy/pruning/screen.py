@@ -104,14 +104,18 @@ class Screen:
         return len(self.as_coded.fits.keys() | self.centred.fits.keys())
 
 
-def likelihood_screen(model: Model, structure: Structure) -> Screen | None:
+def likelihood_screen(
+    model: Model, structure: Structure, precisions: FloatArray | None = None
+) -> Screen | None:
     """None if the model has no likelihood fit, or needs its priors to be identified."""
     scalars = model.responses[0].scalars.values()
     if unsupported_features(model) or any(each.prior.is_constant for each in scalars):
         return None
     name = "restricted likelihood" if model.responses[0].family.normal_scale else "Laplace likelihood"
     try:
-        screen = Screen(model, lambda blocks: likelihood_problem(replace(model, blocks=tuple(blocks))), name)
+        screen = Screen(
+            model, lambda blocks: likelihood_problem(replace(model, blocks=tuple(blocks)), precisions), name
+        )
     except BrmspyError:
         return None
     return screen if screen.centred.fit(structure.uncorrelated()).converged else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,8 @@ from brmspy.criteria.comparison import CLEAR_ERRORS, SMALL_DIFFERENCE
 from brmspy.display import counted, joined
 from brmspy.errors import listing
 from brmspy.fitting.blas import single_threaded_blas
+from brmspy.likelihood.fitted import FittedModel
 from brmspy.model import Model
-from brmspy.posterior import Posterior
-from brmspy.posterior.extractors import TableOptions, fixed_effects
 from brmspy.pruning import wording
 from brmspy.pruning.confirmation import Candidate, CandidateFits, Confirmation
 from brmspy.pruning.elimination import (
@@ -63,7 +62,7 @@ def search(
     fits = {name: as_fit(candidate) for name, candidate in sampled.items()}
     comparison = replace(compare(scores), fits={name: fits[name] for name in scores}) if scores else None
     chosen = names[trail.structure]
-    fixed = estimates_side_by_side(sampled[MAXIMAL].posterior, sampled[chosen].posterior)
+    fixed = estimates_side_by_side(fits[MAXIMAL].fixef(), fits[chosen].fixef())
     assert candidates.settings.seed is not None
     return Pruning(
         fits=fits,
@@ -71,7 +70,9 @@ def search(
         path=tuple(trail.steps),
         fixed=fixed,
         comparison=comparison,
-        verdict=pruning_verdict(trail, sampled, comparison, fixed),
+        verdict=pruning_verdict(
+            trail, fits, comparison, fixed, [each.remark(name) for name, each in sampled.items()]
+        ),
         method=Method(
             rule=rule.name,
             criterion=criterion,
@@ -79,12 +80,43 @@ def search(
             seed=candidates.settings.seed,
             n_screened=screen.n_fitted if screen else 0,
             n_sampled=len(names) - 1,
-            description=description(rule, screen.name, criterion, confirmation)
+            description=description(rule, screen.name, " ".join(_confirmed(confirmation, criterion)))
             if screen
             else "No terms were screened.",
         ),
         _given_settings=candidates.given_settings,
     )
+
+
+def search_by_likelihood(
+    trail: SearchPath, maximal: FittedModel, rule: Rule, refit: Callable[[Model], Any], progress: bool
+) -> Pruning:
+    """For a fit from `lmer` or `glmer`, the screen is the whole pruning."""
+    remove_unidentified(trail)
+    with single_threaded_blas():
+        screen = (
+            likelihood_screen(trail.model, trail.structure, maximal.precisions)
+            if trail.structure.n_sds
+            else None
+        )
+    if screen is not None:
+        run_screen(trail, screen, rule, progress)
+    elif trail.structure.n_sds:
+        reason = "The model does not converge even without its correlations, so nothing can be tested."
+        trail.note("slopes", "all group terms", "undecided", reason)
+    fits: dict[str, Any] = {MAXIMAL: maximal}
+    if trail.structure != trail.maximal:
+        fits[FINAL] = refit(trail.writer.build(trail.structure))
+    chosen = [*fits][-1]
+    fixed = estimates_side_by_side(fits[MAXIMAL].fixef(), fits[chosen].fixef())
+    remarks = [f"The {name} model did not converge." for name, fit in fits.items() if not fit.converged]
+    remarks += ["The final model is singular: some of its variances are estimated as zero."] * fits[
+        chosen
+    ].is_singular
+    told = description(rule, screen.name, None) if screen else "No terms were screened."
+    method = Method(rule.name, "likelihood", trail.keep, 0, screen.n_fitted if screen else 0, 0, told)
+    verdict = pruning_verdict(trail, fits, None, fixed, remarks)
+    return Pruning(fits, chosen, tuple(trail.steps), fixed, None, verdict, method)
 
 
 def _screen(trail: SearchPath, candidates: CandidateFits) -> Screen | None:
@@ -114,26 +146,31 @@ CRITERIA = {
 }
 
 
-def estimates_side_by_side(maximal: Posterior, final: Posterior) -> pd.DataFrame:
-    tables = {
-        name: fixed_effects(each, TableOptions(), None) for name, each in ((MAXIMAL, maximal), (FINAL, final))
-    }
+def estimates_side_by_side(maximal: pd.DataFrame, final: pd.DataFrame) -> pd.DataFrame:
+    """From each fit's `fixef`. A coefficient that has no interval under either has not changed."""
+    tables = {MAXIMAL: maximal, FINAL: final}
     before, after = (np.sign(table["Q2.5"]) + np.sign(table["Q97.5"]) for table in tables.values())
     columns = [table.add_suffix(f"_{name}") for name, table in tables.items()]
     return pd.concat(columns, axis=1).pipe(
-        lambda table: table.assign(changed=before != after, width_change=wording.width_change(table))
+        lambda table: table.assign(
+            changed=(before - after).abs() > 0, width_change=wording.width_change(table)
+        )
     )
 
 
 def pruning_verdict(
-    trail: SearchPath, sampled: Mapping[str, Candidate], comparison: Comparison | None, fixed: pd.DataFrame
+    trail: SearchPath,
+    fits: Mapping[str, Any],
+    comparison: Comparison | None,
+    fixed: pd.DataFrame,
+    remarks: Sequence[str],
 ) -> str:
     """The finding in up to three sentences; and in a second paragraph, anything that qualifies it."""
     finding, caveats = [wording.removed(trail.maximal, trail.structure)], []
-    if FINAL in sampled:
+    if FINAL in fits:
         finding += [wording.predictions(comparison), wording.intervals(fixed, trail.names)]
-        caveats += [wording.unreliable(comparison), *_losses(trail.model, sampled[FINAL].posterior.model)]
-    caveats += [candidate.remark(name) for name, candidate in sampled.items()]
+        caveats += [wording.unreliable(comparison), *_losses(trail.model, fits[FINAL].estimated.model)]
+    caveats += remarks
     if undecided := sum(step.outcome == "undecided" for step in trail.steps):
         caveats.append(f"{counted(undecided, 'step')} stayed undecided.")
     return "\n\n".join(filter(None, (" ".join(filter(None, each)) for each in (finding, caveats))))
@@ -150,20 +187,22 @@ def _losses(maximal: Model, final: Model) -> Iterator[str]:
         yield f"Some priors went with their parameters: {texts}."
 
 
-def description(rule: Rule, screen: str, criterion: str, confirmation: Confirmation) -> str:
-    """Two paragraphs: the screen, and the confirmation."""
+def description(rule: Rule, screen: str, confirmed: str | None) -> str:
+    """Two paragraphs: the screen, and the confirmation. A likelihood fit has only the first."""
     is_uniform = rule.uncentred_correlation == rule.correlation
     uncentred = "" if is_uniform else f" (p < {rule.uncentred_correlation:g} for uncentred slopes)"
+    held, second = (
+        ("terms and coding", "") if confirmed is None else ("terms, coding and priors", f"\n\n{confirmed}")
+    )
     return (
         "We reduced the group-level structure by backward selection (Bates et al., 2015; Matuschek et al., "
-        "2017), with the same rows, population-level terms, coding and priors throughout. Any term that the "
+        f"2017), with the same rows, population-level {held} throughout. Any term that the "
         "design could not identify was removed first. We then tested the correlations, the SDs (highest "
         "order first), and again the correlations among the remaining effects, by likelihood-ratio tests on "
         f"the {screen}, with p-values for SDs corrected for the boundary (Stram & Lee, 1994). Under "
         f"brmspy's {rule.name} rule, an SD stayed if p < {rule.sd:g} (or p < {rule.correlated_sd:g} together "
         f"with its correlation with the intercept), and correlations stayed if p < {rule.correlation:g}"
-        f"{uncentred}, corrected for the number of pairs tried.\n\n"
-        + " ".join(_confirmed(confirmation, criterion))
+        f"{uncentred}, corrected for the number of pairs tried.{second}"
     )
 
 

@@ -96,7 +96,7 @@ def test_a_changed_conclusion_is_flagged(data):
     # The mean slope is 1.6 errors from zero given the slopes' spread, and about 4 without it.
     data = data.assign(x=np.tile([-1.0, 1.0], len(data) // 2))
     data["y"] = 0.1 * crossed(subjects=16).y + 0.4 * data.x + effects(data, "subj", ["1", "x"], [1, 1])
-    maximal, reduced = (bp.brm(f"y ~ x + ({part} | subj)", data, **SHORT).posterior for part in ("x", "1"))
+    maximal, reduced = (bp.brm(f"y ~ x + ({part} | subj)", data, **SHORT).fixef() for part in ("x", "1"))
     assert search.estimates_side_by_side(maximal, reduced)["changed"].to_dict() == {
         "Intercept": False,
         "x": True,
@@ -235,7 +235,7 @@ def test_bad_input_fails_before_any_sampling(fit, options, message, monkeypatch)
 
 def test_only_a_fit_to_data_is_pruned(data):
     with pytest.raises(bp.BrmspyError, match="brm"):
-        bp.prune(bp.lmer(FORMULA, data))
+        bp.prune(data)
     with pytest.raises(bp.BrmspyError, match="sample_prior"):
         bp.prune(bp.brm("y ~ (1 | subj)", data, sample_prior="only", **SHORT))
 
