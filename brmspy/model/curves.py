@@ -28,7 +28,7 @@ def check_curves(model: Model) -> None:
                 "sampler where to start, and without one the posterior need not exist. Set one on the "
                 f'parameter\'s own scale, as in set_prior("normal(0, 1)", nlpar="{predictor.nlpar}"{resp}).'
             )
-    if model.has_curves and model.sample_prior != "only":
+    if model.has_curves:
         finite_start(model, np.random.default_rng(0))
 
 
@@ -65,14 +65,16 @@ def _batches(model: Model, rng: np.random.Generator) -> Iterator[Draws]:
     for number in range(BATCHES):
         starts = prior_starts(model, rng, BATCH)
         for key, values in starts.items() if number % 2 else ():
-            is_slope = [bool(source.order) for source in designs[key].sources]
+            is_slope = [coef != "Intercept" for coef in designs[key].coefs]
             values[:, is_slope] = values[0, is_slope]
         yield Draws(guess | starts, np.zeros(BATCH))
 
 
 @np.errstate(all="ignore")
 def finite_start(model: Model, rng: np.random.Generator) -> dict[str, FloatArray]:
-    """A value of each declaration, by key: the likeliest of a few draws from the priors."""
+    """`first_guess`, with the likeliest of a few draws from the priors of any non-linear parameters."""
+    if not model.has_curves or model.sample_prior == "only":
+        return first_guess(model)
     for draws in _batches(model, rng):
         heights = np.fmax(pointwise_log_likelihood(model, draws).sum(axis=1), -np.inf)
         if np.isfinite(heights.max()):

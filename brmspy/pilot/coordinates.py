@@ -14,6 +14,7 @@ from scipy.linalg import solve_triangular
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.residuals import CorrelatedResponses
+from brmspy.pilot.bounds import Bounds, Confined, near_map
 from brmspy.pilot.covariances import column_evidence, curved_evidence, level_covariances, pair_map, sd_map
 from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.pilot.elimination import Conditional, Parents, eliminate, noise_sizes
@@ -21,7 +22,6 @@ from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
 from brmspy.priors import Density
-from brmspy.priors.density import inside, is_bounded, unconstrain
 
 INFORMATIVE = 0.02
 """The priors' precision along a swept direction, relative to the effects' own, from which (17) applies."""
@@ -78,10 +78,14 @@ class Coordinates:
     log_determinant: float
     population_variance: FloatArray | None
     """The weights of (10): coordinates x (one, the squares of the last block's SDs)."""
-    bounded: IntArray
-    bounded_map: FloatArray
-    """The centres and scales of the bounded coefficients on the real line."""
-    bounded_effect: FloatArray
+    far: Confined
+    near: Confined
+    near_centre: FloatArray
+    near_root: FloatArray
+    """With the centre, the map to `y` of (19)."""
+    near_effect: FloatArray
+    held: IntArray
+    """The coefficients that nothing else may move: those, and the constants."""
     penalised: tuple[PenalisedCoordinates, ...]
     blocks: tuple[BlockCoordinates, ...]
     prior_mean: FloatArray
@@ -92,7 +96,7 @@ class Coordinates:
 
 
 def choose_coordinates(
-    model: Model, population: Population, estimate: Estimate, sweeps: Sequence[Sweep]
+    model: Model, population: Population, estimate: Estimate, sweeps: Sequence[Sweep], bounds: Bounds
 ) -> Coordinates:
     """`R` of (8), from `Q` of (9) with the priors added; then the numbers of each other step."""
     unswept, absorbed, values = _split_swept(estimate, sweeps)
@@ -110,14 +114,14 @@ def choose_coordinates(
     information[scalars, scalars] += latent_prior_slopes(values[scalars], population.scalar_priors)[1]
 
     penalised = population.penalised_places
-    bounded = np.flatnonzero([is_bounded(prior) for prior in population.priors[: population.n_linear]])
-    leading = np.concatenate([bounded, *penalised])
+    leading = np.concatenate([bounds.held, *penalised])
     root, effect, log_determinant = _given_leading(information, leading)
     marginal = np.zeros(information.shape)
     marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
-    bounded_maps = np.reshape(
-        [_bounded_map(values[i], marginal[i, i], population.priors[i]) for i in bounded], (-1, 2)
+    near, near_centre, near_root = near_map(
+        population, estimate, bounds.near, marginal[np.ix_(bounds.near, bounds.near)]
     )
+    constants = np.array([population.priors[i].lower for i in bounds.constant])
     sd_priors = [each.sd.parameters[0].prior for each in population.penalised]
     sizes = noise_sizes(population, estimate)
     distance = values - np.pad(estimate.prior_mean, (0, n_scalars))
@@ -126,13 +130,16 @@ def choose_coordinates(
         [root, effect[:, leading] / np.sqrt(np.abs(marginal.diagonal()[leading]) + 1e-300)]
     )
     return Coordinates(
-        centre=values - effect @ values,
+        centre=values - effect @ values + effect[:, bounds.constant] @ constants,
         root=root,
-        log_determinant=log_determinant + float(np.log(bounded_maps[:, 1]).sum()),
+        log_determinant=log_determinant + float(np.log(near_root.diagonal()).sum()),
         population_variance=_population_variance(model, conditionals, estimate, sweeps, root),
-        bounded=bounded,
-        bounded_map=bounded_maps.T,
-        bounded_effect=effect[:, bounded],
+        far=bounds.far,
+        near=near,
+        near_centre=near_centre,
+        near_root=near_root,
+        near_effect=effect[:, bounds.near],
+        held=bounds.held,
         penalised=tuple(
             _penalised_coordinates(
                 marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior
@@ -204,17 +211,6 @@ def _given_leading(information: FloatArray, leading: IntArray) -> tuple[FloatArr
     root[free] = solve_triangular(lower, np.eye(len(free)), lower=True).T
     effect[:, leading] = np.eye(size)[:, leading] - root @ (root.T @ information[:, leading])
     return root, effect, -float(np.log(lower.diagonal()).sum())
-
-
-def _bounded_map(value: float, precision: float, prior: Density) -> tuple[float, float]:
-    """The centre and scale of a bounded coefficient's `x` in (5)."""
-    if prior.is_constant:
-        return 0.0, 1.0
-    sd = precision**-0.5 if precision > 0 else 1.0
-    margin = min(sd / 2, (prior.upper - prior.lower) / 4)
-    value = float(np.clip(inside(value, prior, margin), prior.lower + margin, prior.upper - margin))
-    slope = 1 / (value - prior.lower) + 1 / (prior.upper - value)
-    return float(unconstrain(value, prior)), min(1.0, sd * slope)
 
 
 def _penalised_coordinates(

@@ -65,7 +65,7 @@ class RowLikelihood:
         for chunk in np.array_split(moves, n_chunks):
             eta = at_nodes + chunk[:, None, : self.n_predictors, None]
             scalars = point.scalars + chunk[:, None, self.n_predictors :]
-            parts.append(weights @ self._log_density(eta, scalars, point.residuals))
+            parts.append(weights @ self.log_density(eta, scalars, point.residuals))
         return np.fmax(np.concatenate(parts), -np.inf)
 
     def derivatives(
@@ -96,7 +96,7 @@ class RowLikelihood:
         score[failed], information[failed] = 0, 0
         return score, information
 
-    def _log_density(self, eta: FloatArray, scalars: FloatArray, residuals: Arrays) -> FloatArray:
+    def log_density(self, eta: FloatArray, scalars: FloatArray, residuals: Arrays) -> FloatArray:
         return self.model.residuals.log_likelihood(self.outcomes(eta, scalars), residuals)
 
     def outcomes(self, eta: FloatArray, scalars: FloatArray) -> list[Outcome]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -27,6 +28,8 @@ TAIL = 2.0
 """SDs from a prior's centre."""
 PINNED = 1e8
 """A coefficient held at a value has this many times the information that the data give it."""
+RELEASES = 3
+"""How often, in one solve, coefficients may leave their bounds again."""
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
 FAR = 8.0
 """In units of an input's scale."""
@@ -197,12 +200,12 @@ class Estimator(ABC):
         factors = [np.linalg.cholesky(covariance).astype(float) for covariance in self.covariances]
         fixed_score = self.rows.fixed.T @ response
         effect_scores = self.rows.layout.split(self.rows.effect_scores(response))
-        while True:
+        for attempt in count():
             ridge, mean = self._penalty(cross.fixed_information.diagonal())
             coefficients, effects = factorise(cross, factors, ridge).solve(
                 fixed_score + ridge * mean, effect_scores
             )
-            if not self._pin_strays(coefficients):
+            if not self._pin_strays(coefficients, may_release=attempt < RELEASES):
                 break
         self.move(coefficients, effects, ridge, mean)
         return cross
@@ -216,15 +219,15 @@ class Estimator(ABC):
         ridge[information + ridge == 0] = 1
         return ridge, mean
 
-    def _pin_strays(self, coefficients: FloatArray) -> bool:
-        """Hold at its bound each coefficient that went past it."""
+    def _pin_strays(self, coefficients: FloatArray, may_release: bool) -> bool:
+        """Hold at its bound each coefficient that went past it. One that is held still leans to one side."""
         strays = {
             place: inside(value, prior, 0.0)
             for place, (value, prior) in enumerate(zip(coefficients, self.population.priors, strict=False))
-            if is_bounded(prior) and place not in self.pinned and not prior.lower < value < prior.upper
+            if is_bounded(prior) and not prior.lower < value < prior.upper
         }
-        self.pinned.update(strays)
-        return bool(strays)
+        before, self.pinned = self.pinned, strays if may_release else strays | self.pinned
+        return self.pinned != before
 
     def _update_sds(self, cross: CrossProducts) -> None:
         """(4) for each block and penalised term, and the variance that `V` gives each row's predictor."""
@@ -348,10 +351,7 @@ class GeneralEstimator(Estimator):
     def weighted_response(self) -> tuple[CrossProducts, FloatArray]:
         point, inputs = self.point(), np.arange(self.likelihood.n_predictors)
         score, information = self.likelihood.derivatives(point, inputs, self._units(), crossed=False)
-        weights = information.diagonal(axis1=1, axis2=2).T
-        least = 1e-3 * np.abs(weights).mean(axis=1, keepdims=True)
-        # A far outlier is flat. With more weight than its slope calls for, it would stall each step.
-        weights = np.where(weights <= 0, np.minimum(score.T**2, least), np.maximum(weights, least))
+        weights = working_weights(information, score)
         return self.rows.cross(weights.ravel()), (weights * (point.eta - self.offsets) + score.T).ravel()
 
     def move(
@@ -440,6 +440,14 @@ class GeneralEstimator(Estimator):
                     :, None
                 ]
         return level_weights
+
+
+def working_weights(information: FloatArray, score: FloatArray) -> FloatArray:
+    """Inputs x rows, none negative."""
+    weights = information.diagonal(axis1=1, axis2=2).T
+    least = 1e-3 * np.abs(weights).mean(axis=1, keepdims=True)
+    # A far outlier is flat. With more weight than its slope calls for, it would stall each step.
+    return np.where(weights <= 0, np.minimum(score.T**2, least), np.maximum(weights, least))
 
 
 def _student_weights(residuals: FloatArray, counts: FloatArray, nu: float = 4.0) -> FloatArray:

@@ -13,6 +13,7 @@ from brmspy.model import Model, bound_terms
 from brmspy.model.collapse import CollapseError
 from brmspy.model.mixtures import mixtures_of
 from brmspy.parameters.declarations import Arrays
+from brmspy.pilot.bounds import Bounds, Confined, sort_bounds
 from brmspy.pilot.conflicts import (
     clear_conflicts,
     conflict_detours,
@@ -21,6 +22,7 @@ from brmspy.pilot.conflicts import (
     natural_values,
 )
 from brmspy.pilot.coordinates import BlockCoordinates, Coordinates, choose_coordinates
+from brmspy.pilot.curve_starts import curve_starts
 from brmspy.pilot.elimination import marginal_information
 from brmspy.pilot.estimate import Estimate, Estimator, NormalEstimator
 from brmspy.pilot.integration import (
@@ -33,7 +35,7 @@ from brmspy.pilot.mixtures import MixtureSearch
 from brmspy.pilot.orders import Order, stated_orders
 from brmspy.pilot.outliers import outlier_detours
 from brmspy.pilot.population import Population
-from brmspy.pilot.problem import DIRECT, Detour, Placement, Problem
+from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.rows import NormalRows
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
@@ -93,6 +95,9 @@ def search_modes(model: Model) -> Search:
         choices: list[Arrays] = [{}]
         with suppress(*_FAILURES):
             choices = rival_values(problem)
+        if model.has_curves:
+            best, *others = ({START: each} for each in curve_starts(problem))
+            choices = [*({**each, **best} for each in choices), *({**choices[0], **each} for each in others)]
         for held in choices:
             pilots.explore(held)
     collapses = tuple(pilots.mixtures.collapses) if pilots.mixtures else ()
@@ -100,8 +105,11 @@ def search_modes(model: Model) -> Search:
         raise CollapseError(collapses[0])
     if not pilots.plans:
         unswept = [no_sweep(block, problem.population) for block in problem.model.blocks]
-        pilots.plans.append(_plan(problem, {}, _uninformed(problem.estimator()), unswept))
-    may_have_modes = pilots.took_detours or any(each.term.has_modes for each in bound_terms(model))
+        estimate = _uninformed(problem.estimator())
+        bounds = sort_bounds(problem.model, problem.population, estimate)
+        pilots.plans.append(_plan(problem, {}, estimate, unswept, bounds))
+    has_modes = model.has_curves or any(each.term.has_modes for each in bound_terms(model))
+    may_have_modes = pilots.took_detours or has_modes
     return Search(pilots.plans, may_have_modes or bool(pilots.mixtures), pilots.conflicts, collapses)
 
 
@@ -159,11 +167,13 @@ class _Pilots:
         if any(pilot.agrees_with(other, (estimate, theirs)) for other, theirs in self.ends):
             return
         self.ends.append((pilot, estimate))
-        sweeps = list(without_harmful(problem.sweeps, problem.model, problem.population, estimate))
+        model, population = problem.model, problem.population
+        bounds = sort_bounds(model, population, estimate)
+        sweeps = list(without_harmful(problem.sweeps_without(bounds.near), model, population, estimate))
         for i in scales:
-            sweeps[i] = no_sweep(problem.model.blocks[i], problem.population)
+            sweeps[i] = no_sweep(model.blocks[i], population)
         plan = replace(
-            _plan(problem, held, estimate, sweeps, self.mixtures and self.mixtures.orders),
+            _plan(problem, held, estimate, sweeps, bounds, self.mixtures and self.mixtures.orders),
             level_scales=scales,
         )
         if _is_finite(plan.coordinates):
@@ -175,10 +185,11 @@ def _plan(
     held: Arrays,
     estimate: Estimate,
     sweeps: Sequence[Sweep],
+    bounds: Bounds,
     orders: Sequence[Order] | None = None,
 ) -> Plan:
     model, population = problem.model, problem.population
-    coordinates = choose_coordinates(model, population, estimate, sweeps)
+    coordinates = choose_coordinates(model, population, estimate, sweeps, bounds)
     plan = Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
     if orders := orders or stated_orders(model, population):
         covariance = np.linalg.inv(marginal_information(model, population, estimate))
@@ -197,6 +208,8 @@ def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:
 
 
 def _is_finite(value: object) -> bool:
+    if isinstance(value, Confined):  # A bound may be infinite.
+        return _is_finite(value.softness)
     if is_dataclass(value):
         return all(_is_finite(getattr(value, field.name)) for field in fields(value))
     if isinstance(value, tuple | dict):

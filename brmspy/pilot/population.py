@@ -61,14 +61,14 @@ class Population:
         return {scalar_key(model, *key): place for key, place in self.scalars.items()}
 
     def noise_places(self, model: Model) -> dict[int, int]:
-        """By mean predictor, the scalar that alone sets its noise, counted from the first scalar."""
+        """By predictor of a mean, the scalar that alone sets its noise, counted from the first scalar."""
         places = {}
         for position, response in enumerate(model.responses):
             for dpar, predictor in response.predictors.items():
                 family, name = response.family.owner(dpar)
                 noise = f"{family.noise}{dpar.removeprefix(name)}"  # With a component's number.
                 if name == "mu" and noise in response.scalars and response.observations.se is None:
-                    places[predictor] = self.scalars[position, noise]
+                    places |= dict.fromkeys(model.inputs_of(predictor), self.scalars[position, noise])
         return places
 
     def adopt(self, values: FloatArray, other: Population) -> FloatArray:

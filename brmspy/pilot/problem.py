@@ -10,10 +10,11 @@ import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.model import design_cells
-from brmspy.model.draws import first_guess
+from brmspy.model.curves import finite_start
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import scalar_key, threshold_key
 from brmspy.parameters.declarations import Arrays
+from brmspy.pilot.curves import CurveEstimator, curve_scales
 from brmspy.pilot.estimate import Estimator, GeneralEstimator, NormalEstimator
 from brmspy.pilot.population import Population, lay_out
 from brmspy.pilot.rows import (
@@ -34,6 +35,8 @@ Place = int | tuple[int, int]
 """An entry of the population vector, or the block and the column of an SD."""
 PENALTIES = -1
 """Stands for the block of the penalised terms' SDs."""
+START = "population"
+"""The key, among the values that a pilot holds, of a population vector to start from."""
 _LINKS_WITH_UNITS = ("identity", "inverse", "sqrt", "softplus", "squareplus")
 
 
@@ -56,13 +59,17 @@ class Problem:
         self.original, self.population, self.cells = original, lay_out(original), design_cells(original)
         design = row_design(original, self.cells.first)
         rows = informative_rows(original, self.cells)
-        informative = design if len(rows) == self.cells.size else row_design(original, rows)
-        self.placements, self.sweeps = _place_blocks(original, self.population, informative)
+        self._informative = design if len(rows) == self.cells.size else row_design(original, rows)
+        self.placements, self.sweeps = _place_blocks(original, self.population, self._informative)
         self.model = _arrange(original, self.placements)
         self.has_likelihood = original.sample_prior != "only"
         is_normal = self.has_likelihood and is_normal_linear(self.model)
         self.normal = rotated_rows(self.model, self.cells) if is_normal else None
-        self.guess, self.scales = _starting_point(self.model, self.population)
+        self.guess, self.scales = _starting_point(original, self.population)
+        if original.has_curves:
+            self.scales = curve_scales(
+                original, self.population, row_design(original), self.guess, self.scales
+            )
         sizes = [np.abs(columns).mean(axis=0) for columns in design.fixed]
         # By coefficient, a value that moves its predictor a long way.
         self.reaches = np.concatenate(
@@ -83,12 +90,28 @@ class Problem:
             priors |= {(PENALTIES, k): sd.parameters[0].prior} if sd.entries[0].class_ in stated else {}
         return priors
 
+    def sweeps_without(self, places: IntArray) -> list[Sweep]:
+        """Where these coefficients must not absorb anything."""
+        if not any(sweep.absorption[places].any() for sweep in self.sweeps):
+            return self.sweeps
+        sweeps = []
+        for block, placed in zip(self.model.blocks, self.placements, strict=True):
+            is_last = placed is self.placements[-1]
+            sweep = find_sweep(
+                self.original, placed.source, self._informative, self.population, is_last, places
+            )
+            sweep = sweep.reordered(placed.columns)
+            for members in (list(each.members) for each in block.correlations):  # As `_column_order` needs.
+                sweep.counts[members] = np.minimum.accumulate(sweep.counts[members][::-1])[::-1]
+            sweeps.append(sweep)
+        return sweeps
+
     def estimator(self, held: Arrays | None = None, detour: Detour = DIRECT) -> Estimator:
         """A pilot at the first guess, ready to run."""
         model, population = self.model if self.normal else self.counted, self.population
         if detour.priors or detour.left_out is not None:
             model, population = _varied(model, population, self.priors | dict(detour.priors), detour.left_out)
-        guess = population.adopt(self.guess, self.population)
+        guess = population.adopt((held or {}).get(START, self.guess), self.population)
         design = self.normal.design if self.normal else row_design(model, held=held)
         effects = list(design.effects)
         for i, scales in detour.level_scales.items():
@@ -96,7 +119,8 @@ class Problem:
         design = replace(design, effects=tuple(effects))
         if self.normal is not None:
             return NormalEstimator(model, population, replace(self.normal, design=design), guess, self.scales)
-        return GeneralEstimator(model, population, design, guess, self.scales)
+        kind = CurveEstimator if model.has_curves else GeneralEstimator
+        return kind(model, population, design, guess, self.scales)
 
 
 def _varied(
@@ -177,7 +201,7 @@ def _renumber(correlation: Correlation, new_places: IntArray) -> Correlation:
 
 def _starting_point(model: Model, population: Population) -> tuple[FloatArray, FloatArray]:
     """A first guess at the population, inside the support, and the size of a large move of each input."""
-    guess, values = first_guess(model), np.zeros(population.size)
+    guess, values = finite_start(model, np.random.default_rng(0)), np.zeros(population.size)
     for key, places in population.of_key.items():
         values[places] = guess[key]
     scalars = values[population.n_linear :]

@@ -6,7 +6,7 @@ The sampler moves along these without the likelihood noticing. A wrong direction
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,6 @@ from brmspy.model.names import predictor_tag
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import RowDesign, level_sums
-from brmspy.priors.density import is_bounded
 from brmspy.solver.crossproducts import Effects
 
 TOLERANCE = 1e-7
@@ -56,13 +55,20 @@ def no_sweep(block: GroupBlock, population: Population) -> Sweep:
     )
 
 
-def find_sweep(model: Model, position: int, cells: RowDesign, population: Population, is_last: bool) -> Sweep:
-    """Those directions `G` of (15) for which `X A = Z G` has an exact solution."""
+def find_sweep(
+    model: Model,
+    position: int,
+    cells: RowDesign,
+    population: Population,
+    is_last: bool,
+    held: Collection[int] = (),
+) -> Sweep:
+    """Those directions `G` of (15) for which `X A = Z G` has an exact solution, without the `held` places."""
     block, effects = model.blocks[position], cells.effects[position]
     # The last block can follow the population exactly, however unbalanced it is.
     if block.dist == "lognormal" or (is_last and len(block.levels) >= MANY_LEVELS):
         return no_sweep(block, population)
-    absorbers = {p: _Absorber(model, p, cells, population) for p in set(block.predictors)}
+    absorbers = {p: _Absorber(model, p, cells, population, held) for p in set(block.predictors)}
     candidates = _level_predictors(effects, [absorber.columns for absorber in absorbers.values()])
 
     def absorb(directions: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -95,14 +101,17 @@ def without_harmful(
 class _Absorber:
     """The columns of one predictor whose coefficients are free to move."""
 
-    def __init__(self, model: Model, predictor: int, cells: RowDesign, population: Population) -> None:
+    def __init__(
+        self, model: Model, predictor: int, cells: RowDesign, population: Population, held: Collection[int]
+    ) -> None:
         span = population.of_predictor[predictor]
         own = population.of_key[f"b_{predictor_tag(model, predictor)}"]
         ordinary = range(
             span.start, span.start + model.has_thresholds(model.predictors[predictor]) + len(own)
         )
         self.size = population.size
-        self.places = np.array([i for i in ordinary if not is_bounded(population.priors[i])], dtype=np.int64)
+        free = [i for i in ordinary if not (population.priors[i].is_constant or i in held)]
+        self.places = np.array(free, dtype=np.int64)
         columns = cells.fixed[predictor][:, self.places - span.start]
         self.lengths = np.linalg.norm(columns, axis=0)
         self.lengths[self.lengths == 0] = 1

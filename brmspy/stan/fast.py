@@ -19,7 +19,7 @@ from brmspy.pilot.integration import can_integrate
 from brmspy.pilot.rows import RowDesign, columns_of, row_design
 from brmspy.solver.crossproducts import Effects
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
-from brmspy.stan.pilot_data import correlation_kinds, integration_data, pilot_data, slot_sources
+from brmspy.stan.pilot_data import correlation_kinds, has_bounds, integration_data, pilot_data, slot_sources
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
@@ -69,7 +69,8 @@ def program_for(original: Model, plan: Plan) -> Program:
         blocks=blocks,
         shares=shares,
         orders=[bool(each.places[0] >= plan.population.n_linear) for each in plan.orders],
-        has_bounded=len(plan.coordinates.bounded) > 0,
+        has_bounded="n_near" in data,
+        is_idle="z_idle" in _coordinate_shapes(plan, slots),
         has_sd_bounds="sd_bounds" in data,
         has_scalar_bounds="scalar_bounds" in data,
         has_scalars=len(plan.population.scalar_priors) > 0,
@@ -107,18 +108,16 @@ def _block(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
 def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int, ...]]:
     """The variables of the parameters block that the pilot whitens, in its order."""
     coordinates = plan.coordinates
-    counts = {
-        "bounded": len(coordinates.bounded),
-        "sds": sum(len(slot.priors) for slot in slots if slot.source == "sds"),
-    }
+    n_sds = sum(len(slot.priors) for slot in slots if slot.source == "sds")
     shapes = {"z_population": coordinates.root.shape[1:]}
-    shapes |= {f"z_{name}": (count,) for name, count in counts.items() if count}
+    shapes |= {"z_near": coordinates.near_centre.shape} if has_bounds(plan) else {}
+    shapes |= {"z_sds": (n_sds,)} if n_sds else {}
     shapes |= {f"z_{each.key}": each.shape for each in plan.population.penalised}
     for number, block in enumerate(plan.sampled_blocks, start=1):
         shapes |= {f"z_pairs_{number}": block.pair_map.shape[1:], f"z_{number}": block.score.shape}
     if coordinates.rescor_map is not None:
         shapes["z_rescor"] = coordinates.rescor_map.shape[1:]
-    return shapes
+    return shapes if any(map(prod, shapes.values())) else shapes | {"z_idle": (1,)}
 
 
 def _start(

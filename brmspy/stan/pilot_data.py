@@ -30,6 +30,7 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
     data = {name: np.add(places, 1) for name, places in _places(plan, slots).items()}
     data |= _population_data(plan) | _sd_data(plan, slots) | _term_data(plan)
     log_determinant = coordinates.log_determinant
+    log_determinant += coordinates.near.log_constant + coordinates.far.log_constant
     for number, (block, chosen) in enumerate(zip(model.blocks, plan.sampled_blocks, strict=True), start=1):
         own = _correlation_data(block, chosen) | _whitening_data(
             chosen, data["P"], data["n_sds"], data["n_scalars"]
@@ -87,6 +88,11 @@ def correlation_kinds(block: GroupBlock) -> list[str]:
     return sorted({"lkj", *(correlation.prior.name for correlation in block.correlations)})
 
 
+def has_bounds(plan: Plan) -> bool:
+    """Near or far is data, so that the pilots of several modes share one text."""
+    return len(plan.coordinates.near.places) + len(plan.coordinates.far.places) > 0
+
+
 def _population_data(plan: Plan) -> dict[str, Any]:
     """For (5) and (8)."""
     population, coordinates = plan.population, plan.coordinates
@@ -98,10 +104,15 @@ def _population_data(plan: Plan) -> dict[str, Any]:
         "n_scalars": len(population.scalar_priors),
     }
     data |= _bounds_data("scalar_bounds", population.scalar_priors)
-    if len(coordinates.bounded):
-        data["n_bounded"], data["bounded_effect"] = len(coordinates.bounded), coordinates.bounded_effect
-        data["bounded_map"] = coordinates.bounded_map
-        data["bounded_bounds"] = bounds_of(population.priors[place] for place in coordinates.bounded)
+    if has_bounds(plan):
+        data |= {name: getattr(coordinates, name) for name in ("near_centre", "near_root", "near_effect")}
+        for name, each in (("near", coordinates.near), ("far", coordinates.far)):
+            data |= {
+                f"n_{name}": len(each.places),
+                f"{name}_bounds": each.bounds,
+                f"{name}_softness": each.softness,
+            }
+        data["far_place"] = coordinates.far.places + 1
     return data
 
 
@@ -187,7 +198,7 @@ def _term_data(plan: Plan) -> dict[str, Any]:
         for term in terms:
             data |= term.by_key(term.term.drift_data(term.held_at(plan.held)))
         if terms:
-            is_free = intercept not in plan.coordinates.bounded
+            is_free = intercept not in plan.coordinates.held
             data[f"intercept_{predictor_tag(model, position)}"] = (
                 is_free * (np.arange(population.size) == intercept) * 1.0
             )

@@ -22,6 +22,14 @@ real log_jacobian_of_bounds(vector x, data vector least, data vector most) {
   return total;
 }
 
+// Equation 19: y itself well inside the bounds, and bent away from them nearby; then the log Jacobian,
+// but for a constant.
+vector confined(vector y, data vector least, data vector most, data vector softness) {
+  vector[rows(y)] raised = log1p_exp((least - y) ./ softness);
+  vector[rows(y)] lowered = log1p_exp((y - most) ./ softness);
+  return append_row(y + softness .* (raised - lowered), -sum(raised + lowered));
+}
+
 // Equation 7: the Cholesky factor of correlations whose partial correlations are 2 Phi(a0 + a1 z) - 1;
 // then the log Jacobian. Coefficient i is correlated with those from first[i] on.
 vector correlation_factor(vector z, data array[] vector map, data array[] int first) {

@@ -91,6 +91,27 @@ STRUCTURES = {
         "formula": 'y ~ x + (1 + x | gr(g, dist="student")) + (1 | gr(h, dist="lognormal"))'
     },
     "smooth and monotonic": {"formula": "y ~ s(x, k=5) + mo(dose) + (1 | g)"},
+    "bounds near and far": {
+        "formula": "y ~ x + f + v + between + (1 + f | g)",
+        "prior": [
+            P("normal(0, 5)", class_="Intercept", lb=-30, ub=20),
+            P("normal(0, 1)", coef="x", lb=-1),
+            P("normal(0, 1)", coef="fb", ub=9),
+            P("normal(0, 1)", coef="v", ub=0),
+            P("normal(0, 1)", coef="between", lb=0, ub=0.5),
+        ],
+    },
+    "non-linear": {
+        "formula": bp.bf("y ~ a + b * inv_logit(c * x)", "a + b ~ 1 + (1 |p| g)", "d ~ f", "e ~ 1", nl=True)
+        + bp.nlf("c ~ exp(d)")
+        + bp.nlf("sigma ~ e * v + 0.1 * a"),
+        "prior": [P("normal(0, 1)", nlpar=["a", "d", "e"]), P("normal(2, 1)", nlpar="b", lb=0)],
+    },
+    "non-linear with terms": {
+        "formula": bp.bf("rating ~ exp(a * f) * b", "a ~ 1", "b ~ 0 + mo(dose) + (1 | g)", nl=True),
+        "family": "cumulative",
+        "prior": P("normal(0, 1)", nlpar=["a", "b"]),
+    },
     "smooth alone": {"formula": "y ~ s(x, k=5, by=f) + f"},
 }
 

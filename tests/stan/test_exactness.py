@@ -44,6 +44,8 @@ def misled(plan, rng):
         replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.penalised
     )
     changes = {"centre": wrong(chosen.centre), "prior_precision": wrong(np.ones(len(chosen.centre)))}
+    changes["centre"][chosen.held] = chosen.centre[chosen.held]  # The constants' own values.
+    changes["far"] = replace(chosen.far, softness=wrong(20 * chosen.far.softness))
     if plan.model.blocks:
         # A constant's coordinate has to stay standard normal, so only the coefficients' are scaled.
         is_linear = ~chosen.root[plan.population.n_linear :].any(axis=0)
