@@ -114,6 +114,7 @@ def _same_scale(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pa
     weights = [np.ones(len(rows)) if each.weights is None else each.weights for each in (first, other)]
     if not _same(weights[0], weights[1][rows]):
         raise BrmspyError(f"{pair} weigh the rows differently. Give both the same weights() term.")
+    _require_same_choices(first, other, rows, pair)
     is_recoded = not _same(first.y, other.y[rows])
     # Recoding categories, or shifting counts, leaves their probabilities alone.
     can_recode = first.is_discrete and first.columns == other.columns
@@ -128,6 +129,18 @@ def _same_scale(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pa
         )
     _require_same_ranges(first, other, rows, pair)
     return True
+
+
+def _require_same_choices(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pair: str) -> None:
+    """Which choice is called the upper makes no difference."""
+    own, theirs = (each.event and each.event.decisions for each in (first, other))
+    if own is None and theirs is None:
+        return
+    if own is None or theirs is None or not same_partition(own, theirs[rows]):
+        raise BrmspyError(
+            f"{pair} score different things: with dec(), a row's likelihood is that of its time and its "
+            "choice together. Compare it only with a model of the same times and choices."
+        )
 
 
 def _require_same_trials(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pair: str) -> None:

@@ -11,7 +11,6 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.criteria.groupings import Grouping
 from brmspy.design.encoded import INTERVAL_CENSORED, OBSERVED, Observations
 from brmspy.errors import BrmspyError
-from brmspy.families import Family
 from brmspy.formula import names_in
 from brmspy.model import Model
 from brmspy.storage import storable
@@ -26,6 +25,7 @@ class Event:
     """From the value to the far end of its range: 0 if exact, and infinite, with a sign, if one-sided."""
     untransformed_reach: FloatArray | None
     trials: FloatArray | None
+    decisions: FloatArray | None = None
 
 
 @storable("scored_outcome")
@@ -112,7 +112,7 @@ def _outcome(model: Model, position: int) -> ScoredResponse:
     y, weights = observations.y, model.row_weights(position)
     reach = _reach(observations)
     is_censored = reach != 0
-    is_probability = is_censored | family.is_discrete | np.isin(y, _point_masses(family))
+    is_probability = is_censored | family.is_discrete | np.isin(y, family.distribution.point_masses)
     untransformed = untransformed_reach = log_jacobian = None
     if not family.is_discrete and (found := model.design.log_jacobian(position)):
         untransformed = model.design.data[found[0]].to_numpy(float)
@@ -130,7 +130,7 @@ def _outcome(model: Model, position: int) -> ScoredResponse:
         weights=weights,
         untransformed=untransformed,
         log_jacobian=log_jacobian,
-        event=Event(reach, untransformed_reach, observations.trials),
+        event=Event(reach, untransformed_reach, observations.trials, observations.decisions),
     )
 
 
@@ -140,9 +140,3 @@ def _reach(observations: Observations) -> FloatArray:
         return np.zeros(len(observations.y))
     reach = np.where(censoring == OBSERVED, 0.0, np.copysign(np.inf, censoring))
     return reach if end is None else np.where(censoring == INTERVAL_CENSORED, end - observations.y, reach)
-
-
-def _point_masses(family: Family) -> list[float]:
-    """A continuous family's support includes its ends only if it gives them mass, as a hurdle does."""
-    support = family.distribution.support
-    return [support.lower, support.upper] if support.closed else []

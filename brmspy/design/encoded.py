@@ -111,6 +111,10 @@ class Observations:
     interval_end: FloatArray | None = None
     lower: FloatArray | None = None
     upper: FloatArray | None = None
+    exposure: FloatArray | None = None
+    """Of `rate()`."""
+    decisions: FloatArray | None = None
+    """Of `dec()`: 1 for the upper boundary, and 0 for the lower."""
 
     def has_only(self, *extras: str) -> bool:
         """Whether no array but these comes with the response. A shortcut names those that it can handle."""

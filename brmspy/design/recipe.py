@@ -40,7 +40,7 @@ class Recipe:
 
 
 INTERCEPT = Name("Intercept")
-SCORING_ONLY = ("weights", "cens")
+SCORING_ONLY = ("weights", "cens", "dec")
 
 
 def formulas_of(responses: Sequence[ResponseFormula]) -> list[Formula]:
@@ -88,7 +88,7 @@ def response_columns(responses: Sequence[ResponseFormula], observed: bool = True
         for call in formula.additions:
             if observed or call.function not in SCORING_ONLY:
                 arguments = bind(call, RESPONSE_TERMS[call.function], 0)
-                nodes += [node for key, node in arguments.items() if key in ("x", "lb", "ub")]
+                nodes += [node for key, node in arguments.items() if key in ("x", "lb", "ub", "denom")]
     return names_in(*nodes)
 
 

@@ -95,6 +95,7 @@ _CENSORING = {
     **dict.fromkeys(("interval", "2"), INTERVAL_CENSORED),
 }
 _UNKNOWN = 9
+_DECISIONS = dict.fromkeys(("upper", "1", "true"), 1.0) | dict.fromkeys(("lower", "0", "false"), 0.0)
 
 
 def add_term(variables: Variables, observations: Observations, call: Call) -> Observations:
@@ -168,7 +169,29 @@ def _trunc(
     )
 
 
-_READERS = {"trials": _trials, "weights": _weights, "se": _se, "cens": _cens, "trunc": _trunc}
+def _rate(variables: Variables, observations: Observations, call: Call, arguments: Arguments) -> Observations:
+    exposure = variables.vector(arguments["denom"])
+    variables.refuse(exposure <= 0, call, "is not positive")
+    return replace(observations, exposure=exposure)
+
+
+def _dec(variables: Variables, observations: Observations, call: Call, arguments: Arguments) -> Observations:
+    factor = variables.factor(arguments["x"])
+    decisions = np.array([_DECISIONS.get(level.lower(), np.nan) for level in factor.levels])[factor.codes]
+    codes = "'upper' or 'lower' (or 1 or 0, or a test such as dec(answer == 'word'))"
+    variables.refuse(np.isnan(decisions), call, f"is not {codes}")
+    return replace(observations, decisions=decisions)
+
+
+_READERS = {
+    "rate": _rate,
+    "dec": _dec,
+    "trials": _trials,
+    "weights": _weights,
+    "se": _se,
+    "cens": _cens,
+    "trunc": _trunc,
+}
 
 _STEPPED = {
     "floor",

@@ -39,6 +39,8 @@ def truncation_interval(distribution: Distribution, observations: Observations) 
     lower = np.where(lower <= distribution.support.lower, -np.inf, lower)
     if distribution.kind == "count":
         lower = np.ceil(lower) - 1
+    elif 0 in distribution.point_masses:
+        lower = np.where(lower == 0, -np.finfo(float).tiny, lower)
     return _tidy(distribution, observations, lower, upper)
 
 

@@ -11,9 +11,13 @@ _OTHER_NAMES = {
     "normal": "gaussian",
     "student_t": "student",
     "negative_binomial": "negbinomial",
-    "zi_poisson": "zero_inflated_poisson",
-    "zi_negbinomial": "zero_inflated_negbinomial",
-    "hu_lognormal": "hurdle_lognormal",
+    "inverse_gaussian": "inverse.gaussian",
+    "ordered_beta": "ordbeta",
+} | {
+    name.replace(long, short): name
+    for long, short in (("zero_inflated_", "zi_"), ("hurdle_", "hu_"))
+    for name in DISTRIBUTIONS
+    if name.startswith(long)
 }
 
 
@@ -90,7 +94,7 @@ def _constructor(name: str, default_link: str | None = None) -> Constructor:
 
     links = "".join(
         f"    {'link' if dpar.name == 'mu' else 'link_' + dpar.name}: One of {', '.join(dpar.links)}.\n"
-        for dpar in DISTRIBUTIONS[name.lower()].dpars
+        for dpar in brmsfamily(name).dpars
     )
     construct.__name__ = construct.__qualname__ = name
     construct.__doc__ = (
@@ -120,6 +124,25 @@ poisson = _constructor("poisson")
 negbinomial = _constructor("negbinomial")
 zero_inflated_poisson = _constructor("zero_inflated_poisson")
 zero_inflated_negbinomial = _constructor("zero_inflated_negbinomial")
+asym_laplace = _constructor("asym_laplace")
+gen_extreme_value = _constructor("gen_extreme_value")
+von_mises = _constructor("von_mises")
+wiener = _constructor("wiener")
+frechet = _constructor("frechet")
+inverse_gaussian = _constructor("inverse_gaussian")
+hurdle_gamma = _constructor("hurdle_gamma")
+zero_inflated_beta = _constructor("zero_inflated_beta")
+xbeta = _constructor("xbeta")
+ordbeta = _constructor("ordbeta")
+zero_inflated_binomial = _constructor("zero_inflated_binomial")
+zero_inflated_beta_binomial = _constructor("zero_inflated_beta_binomial")
+negbinomial2 = _constructor("negbinomial2")
+geometric = _constructor("geometric")
+discrete_weibull = _constructor("discrete_weibull")
+com_poisson = _constructor("com_poisson")
+hurdle_poisson = _constructor("hurdle_poisson")
+hurdle_negbinomial = _constructor("hurdle_negbinomial")
+zero_inflated_asym_laplace = _constructor("zero_inflated_asym_laplace")
 cumulative = _constructor("cumulative")
 categorical = _constructor("categorical")
 Beta = _constructor("Beta")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design.encoded import Observations, ResponseKind
+from brmspy.errors import BrmspyError
 from brmspy.families.parameters import Dpar, FamilyParameters
 from brmspy.families.special import LOG_HALF, log_diff_exp
 
@@ -46,11 +47,17 @@ class Distribution:
     kind: ResponseKind = "real"
     support: Support = Support("finite")
     terms: tuple[str, ...] = ("weights", "cens", "trunc")
-    """The response terms that it allows. Where `trials` is allowed it is required."""
+    """The response terms that it allows. Where `trials` or `dec` is allowed it is required."""
     noise: str | None = None
     normal_scale: Callable[[FloatArray], FloatArray] | None = None
     models_log: bool = False
     """Whether mu and sigma describe log(y)."""
+    mu_is_mean: bool = True
+    is_circular: bool = False
+    point_masses: tuple[float, ...] = ()
+    """The values at which a continuous family has a probability, and not a density."""
+    meaningless: tuple[tuple[str, str], ...] = ()
+    """Any of `prediction`, `r_squared` and `icc` that it lacks, each with the reason."""
     allows_rescor: bool = False
     has_heavy_tails: bool = False
     """Whether it can write a row off as an outlier, and so have a mode with the row and one without."""
@@ -100,6 +107,22 @@ class Distribution:
 
     def upper_bound(self, dpar: Dpar, observations: Observations) -> float:
         return dpar.upper
+
+    def require(self, summary: str) -> None:
+        if reason := dict(self.meaningless).get(summary):
+            raise BrmspyError(reason)
+
+    def smoothed(self) -> Distribution:
+        """For the pilot, which needs two derivatives: nearly this distribution, without a kink."""
+        return self
+
+    def signed(self) -> Distribution:
+        """The one whose draws are negative where the choice in `dec()` is the lower."""
+        return self
+
+    def scale_of_mu(self, start: Mapping[str, float]) -> float | None:
+        """A large change of mu, if that is in other units than the response."""
+        return None
 
     def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
         """log E[(mean - Y) 1(Y <= x)], which for most families is the density times a polynomial."""

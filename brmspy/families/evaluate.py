@@ -26,6 +26,7 @@ from brmspy.families.special import times_log
 
 # Infinite logarithms are meant, and each np.where computes a branch that it then discards.
 quietly = np.errstate(all="ignore")
+_KNOWN = ("trials", "exposure", "decisions")
 
 
 def bind_parameters(family: Family, observations: Observations, values: DparValues) -> FamilyParameters:
@@ -33,10 +34,9 @@ def bind_parameters(family: Family, observations: Observations, values: DparValu
     arrays = {
         name: np.asarray(value, float) for name, value in {**values.scalars, **values.predicted}.items()
     }
-    links = dict.fromkeys([*values.scalars, "trials"], LINKS["identity"])
+    links = dict.fromkeys([*values.scalars, *_KNOWN], LINKS["identity"])
     links |= {name: family.link(name) for name in values.predicted}
-    if observations.trials is not None:
-        arrays["trials"] = observations.trials
+    arrays |= {name: known for name in _KNOWN if (known := getattr(observations, name)) is not None}
     if observations.se is not None:
         sigma = links["sigma"].inverse(arrays["sigma"]) if "sigma" in arrays else 0.0
         arrays["sigma"] = np.copysign(np.hypot(sigma, observations.se), sigma)
@@ -96,12 +96,13 @@ def log_likelihood(family: Family, observations: Observations, values: DparValue
 def expected_value(family: Family, observations: Observations, values: DparValues) -> FloatArray:
     """The mean, (..., rows), or each category's probability, (..., rows, categories)."""
     distribution, p = family.distribution, bind_parameters(family, observations, values)
+    distribution.require("prediction")
     if not is_truncated(observations):
         return _full(distribution.mean(p), p, observations)
     lower, upper = truncation_interval(distribution, observations)
     mean = distribution.truncated_mean(lower, upper, log_mass_between(distribution, lower, upper, p), p)
     # Rounding must not carry the mean past a bound that nearly all the mass is pressed against.
-    return np.clip(mean, lower + family.is_discrete, upper)
+    return mean if distribution.is_circular else np.clip(mean, lower + family.is_discrete, upper)
 
 
 @singledispatch
@@ -118,6 +119,7 @@ def response_variance(family: Family, observations: Observations, values: DparVa
 def simulate(family: Family, observations: Observations, values: DparValues, rng: Generator) -> FloatArray:
     """New responses, (..., rows): truncated but not censored. Categories are codes from 0."""
     distribution, p = family.distribution, bind_parameters(family, observations, values)
+    distribution.require("prediction")
     require_in_range(family, values, p)
     shape = np.broadcast_shapes(p.shape, observations.y.shape)
     if is_truncated(observations):

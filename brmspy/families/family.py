@@ -12,7 +12,16 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design.encoded import Observations, ResponseKind
 from brmspy.display import counted
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.families.catalogue import categories, counts, inflated, positive, proportions, real
+from brmspy.families.catalogue import (
+    categories,
+    circular,
+    counts,
+    diffusion,
+    inflated,
+    positive,
+    proportions,
+    real,
+)
 from brmspy.families.censoring import (
     Interval,
     censored_rows,
@@ -27,7 +36,7 @@ from brmspy.families.parameters import Dpar
 
 DISTRIBUTIONS: dict[str, Distribution] = {
     record.name: record()
-    for module in (real, positive, proportions, counts, inflated, categories)
+    for module in (real, positive, proportions, counts, inflated, circular, diffusion, categories)
     for record in vars(module).values()
     if isinstance(record, type) and issubclass(record, Distribution) and "name" in vars(record)
 }
@@ -90,6 +99,9 @@ class Family:
         """The family that a parameter belongs to, and its name there. In a mixture that is a component."""
         return self, dpar
 
+    def varied(self, change: Callable[[Distribution], Distribution]) -> Family:
+        return replace(self, distribution=change(self.distribution))
+
     def _position(self, dpar: str) -> int:
         names = [known.name for known in self.distribution.dpars]
         if self.kind == "categorical" and dpar.startswith("mu"):
@@ -150,6 +162,8 @@ def _check_terms(distribution: Distribution, observations: Observations, label: 
         "se": observations.se is not None,
         "cens": observations.censoring is not None,
         "trunc": is_truncated(observations),
+        "rate": observations.exposure is not None,
+        "dec": observations.decisions is not None,
     }
     for term in used:
         if used[term] and term not in distribution.terms:
@@ -159,6 +173,11 @@ def _check_terms(distribution: Distribution, observations: Observations, label: 
                 f"The {distribution.name} family of {label!r} does not take {term}(); it takes {allowed}. "
                 f"Remove the term, or {advice}."
             )
+    if distribution.name == "wiener" and not used["dec"] and not np.isnan(observations.y).all():
+        raise BrmspyError(
+            f"The wiener family needs each trial's choice: write '{label} | dec(choice) ~ ...', where "
+            "choice is 1, True or 'upper' for one boundary, and 0, False or 'lower' for the other."
+        )
     if "trials" in distribution.terms and not used["trials"]:
         raise BrmspyError(
             f"The {distribution.name} family needs the number of trials: write '{label} | trials(n) ~ ...', "

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.families.special import log1m_exp, log1p_exp
+from brmspy.families.special import log1m_exp, log1p_exp, log_hazard_tail
 
 Transform = Callable[[Any], FloatArray]
+_LINEAR, _CUBIC = 1.5976, 0.07056
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,12 +65,23 @@ def _log_softplus(eta: Any) -> FloatArray:
     return np.where(eta < -36, eta, np.log(log1p_exp(eta)))
 
 
-def _log_inverse_cloglog(eta: Any) -> FloatArray:
-    return np.where(eta < -36, eta, log1m_exp(-np.exp(eta)))
-
-
 def _cauchy_cdf(eta: Any) -> FloatArray:
     return np.arctan2(1, -eta) / np.pi
+
+
+def _approximate_log_odds(eta: Any) -> FloatArray:
+    """Those of Stan's `Phi_approx`, which is within 0.0002 of the normal distribution function."""
+    return _same(eta) * (_LINEAR + _CUBIC * np.square(eta))
+
+
+def _approximate_probit(p: Any) -> FloatArray:
+    """The one real root of that cubic."""
+    unit = np.sqrt(_LINEAR / (3 * _CUBIC))
+    return 2 * unit * np.sinh(np.arcsinh(1.5 * special.logit(p) / (_LINEAR * unit)) / 3)
+
+
+def _inverse_softplus(x: Any) -> FloatArray:
+    return x + np.log(-np.expm1(-x))
 
 
 def _symmetric(name: str, quantile: Transform, cdf: Transform, log_cdf: Transform) -> Link:
@@ -82,12 +94,31 @@ LINKS = {
         Link("identity", _same, _same),
         Link("log", np.log, np.exp, 0, exact_log=_same, exact_log1m=log1m_exp),
         Link("logm1", lambda x: np.log(x - 1), lambda eta: 1 + np.exp(eta), 1),
+        Link("log1p", np.log1p, np.expm1, -1),
         Link("inverse", _reciprocal, _reciprocal),
+        # A negative predictor gives a negative value, which is then out of range, and not NaN.
+        Link("1/mu^2", lambda x: _same(x) ** -2, lambda eta: np.sign(eta) / np.sqrt(np.abs(eta))),
+        Link("tan_half", lambda x: np.tan(x / 2), lambda eta: 2 * np.arctan(eta), -np.pi, np.pi),
         Link("sqrt", np.sqrt, np.square, 0),
-        Link("softplus", lambda x: x + np.log(-np.expm1(-x)), log1p_exp, 0, exact_log=_log_softplus),
+        Link("softplus", _inverse_softplus, log1p_exp, 0, exact_log=_log_softplus),
         Link("squareplus", lambda x: x - _reciprocal(x), _squareplus, 0),
         _symmetric("logit", special.logit, special.expit, lambda eta: -log1p_exp(-eta)),
         _symmetric("probit", special.ndtri, special.ndtr, special.log_ndtr),
+        _symmetric(
+            "probit_approx",
+            _approximate_probit,
+            lambda eta: special.expit(_approximate_log_odds(eta)),
+            lambda eta: -log1p_exp(-_approximate_log_odds(eta)),
+        ),
+        Link(
+            "softit",
+            lambda p: _inverse_softplus(p / (1 - p)),
+            lambda eta: 1 / (1 + 1 / log1p_exp(eta)),
+            0,
+            1,
+            lambda eta: -log1p_exp(-_log_softplus(eta)),
+            lambda eta: -np.log1p(log1p_exp(eta)),
+        ),
         _symmetric(
             "cauchit", lambda p: np.tan(np.pi * (p - 0.5)), _cauchy_cdf, lambda eta: np.log(_cauchy_cdf(eta))
         ),
@@ -97,11 +128,11 @@ LINKS = {
             lambda eta: -np.expm1(-np.exp(eta)),
             0,
             1,
-            _log_inverse_cloglog,
+            lambda eta: log_hazard_tail(eta, upper=False),
             lambda eta: -np.exp(eta),
         ),
     )
 }
 
 POSITIVE_LINKS = ("log", "identity", "softplus", "squareplus")
-CDF_LINKS = ("logit", "probit", "cloglog", "cauchit")
+CDF_LINKS = ("logit", "probit", "probit_approx", "cloglog", "cauchit", "softit")

@@ -58,6 +58,8 @@ class _Combined(Distribution):
         )
         self.terms = tuple(term for term in records[0].terms if all(term in each.terms for each in records))
         self.models_log = any(each.models_log for each in records)
+        self.point_masses = tuple({value for each in records for value in each.point_masses})
+        self.meaningless = tuple(reason for each in records for reason in each.meaningless)
         self.has_heavy_tails = any(each.has_heavy_tails for each in records)
 
 
@@ -114,6 +116,9 @@ class Mixture(Family):
     def link(self, dpar: str = "mu") -> Link:
         """The main formula is the first component's, among others'."""
         return super().link("mu1" if dpar == "mu" else dpar)
+
+    def varied(self, change: Callable[[Distribution], Distribution]) -> Mixture:
+        return replace(self, components=tuple(each.varied(change) for each in self.components))
 
     def bounds(self, dpar: str, observations: Observations) -> tuple[float, float]:
         family, name = self.owner(dpar)
@@ -284,6 +289,8 @@ def _check_components(components: Sequence[Family]) -> None:
             raise BrmspyError(
                 f"The {each.name} family cannot be a component of a mixture, which takes families of numbers."
             )
+        if each.distribution.is_circular or "bhaz" in each.distribution.terms:
+            raise BrmspyError(f"The {each.name} family cannot be a component of a mixture.")
         if each.kind != components[0].kind:
             raise BrmspyError(
                 f"{components[0].name} and {each.name} cannot be mixed, since they are of different kinds of "

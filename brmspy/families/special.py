@@ -14,6 +14,11 @@ _NEAR_UNDERFLOW = -600.0
 _FRACTION_DEPTH = 60
 _NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(16)
 
+_SCORES = np.linspace(-3, 3, 97)
+# The tanh-sinh rule on (0, 1), for an integrand that is steep or singular at either end.
+UNIT_NODES = special.expit(np.pi * np.sinh(_SCORES))
+UNIT_WEIGHTS = np.pi / 16 * np.cosh(_SCORES) * UNIT_NODES * UNIT_NODES[::-1]
+
 
 def patch(values: Any, where: Any, fix: Callable[..., Any], *arguments: Any) -> FloatArray:
     """`values`, with `fix(*arguments)` computed for, and put in, only the places `where`."""
@@ -73,6 +78,20 @@ def log_gamma_tail(a: Any, x: Any, upper: bool) -> FloatArray:
     values = np.log(special.gammaincc(a, x) if upper else special.gammainc(a, x))
     far = (values < _NEAR_UNDERFLOW) & (x > 0) & (x < np.inf)
     return patch(values, far, _far_upper_gamma if upper else _far_lower_gamma, a, x)
+
+
+def log_gamma_mass(a: Any, start: Any, end: Any) -> FloatArray:
+    """The log probability that a gamma(a, 1) variable lies between two values."""
+    from_below = log_diff_exp(log_gamma_tail(a, end, False), log_gamma_tail(a, start, False))
+    from_above = log_diff_exp(log_gamma_tail(a, start, True), log_gamma_tail(a, end, True))
+    return np.where(start < a, from_below, from_above)
+
+
+def log_hazard_tail(log_hazard: Any, upper: bool) -> FloatArray:
+    """log(exp(-H)) if `upper`, else log(1 - exp(-H)), from the log of a cumulative hazard H."""
+    if upper:
+        return -np.exp(log_hazard)
+    return np.where(log_hazard < -36, log_hazard, log1m_exp(-np.exp(log_hazard)))
 
 
 def _far_upper_gamma(a: FloatArray, x: FloatArray) -> FloatArray:

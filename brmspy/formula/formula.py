@@ -31,6 +31,8 @@ RESPONSE_TERMS = {
     "se": ("x", "sigma"),
     "cens": ("x", "y2"),
     "trunc": ("lb", "ub"),
+    "rate": ("denom",),
+    "dec": ("x",),
 }
 _DOT = Name(".")
 _Summand = tuple[str, Expression]

@@ -136,7 +136,9 @@ def _alike(forecast: Forecast) -> Distinct:
         for block, mask in zip(model.blocks, forecast.include, strict=True)
     )
     observed = (model.responses[each].observations for each in forecast.responses)
-    terms = [term for each in observed for term in (each.trials, each.se, each.lower, each.upper)]
+    terms = [
+        term for each in observed for term in (each.trials, each.exposure, each.se, each.lower, each.upper)
+    ]
     cells = design_cells(replace(model, blocks=blocks))
     return distinct_rows([cells.of_row, *(term for term in terms if term is not None)], model.n_rows)
 

@@ -19,7 +19,7 @@ from brmspy.priors.statements import Target
 
 LEAST_SCALE = 2.5
 MAD_TO_SD = 1.4826
-_LINKS_THAT_SCALE = ("identity", "log", "inverse", "sqrt")
+_LINKS_THAT_SCALE = ("identity", "log", "inverse", "sqrt", "1/mu^2")
 
 CORRELATION = "lkj(1)"
 GROUP_DF = "gamma(2, 0.1)"
@@ -47,8 +47,8 @@ class ResponseDefaults:
         family, name = self._family.owner(name)
         if family is not self._family:
             return self._of(family).intercept(name, offset)
-        dpar = next((each for each in self._family.dpars[1:] if each.name == name), None)
-        if dpar is not None:
+        dpar = next((each for each in self._family.dpars if each.name == name), None)
+        if dpar is not None and (name != "mu" or dpar.default_intercept_prior):
             return self._or_scaled(dpar.default_intercept_prior, self._family.link(name).name)
         location, scale = self._location_and_scale(self._mu_link)
         return _student(location - (float(offset.mean()) if self._mu_link else 0.0), scale)
@@ -71,7 +71,7 @@ def location_and_scale(y: FloatArray, link: str | None) -> tuple[float, float]:
     if link is None or link not in _LINKS_THAT_SCALE:
         return 0.0, LEAST_SCALE
     with np.errstate(all="ignore"):
-        linked = LINKS[link].apply(np.where(y == 0, 0.1, y) if link in ("log", "inverse") else y)
+        linked = LINKS[link].apply(np.where(y == 0, 0.1, y) if link in ("log", "inverse", "1/mu^2") else y)
         median = float(np.median(linked))
         mad = MAD_TO_SD * float(np.median(np.abs(linked - median)))
     location = float(round_as_r(median, 1)) if math.isfinite(median) else 0.0

@@ -81,6 +81,7 @@ def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
         has_se=observations.se is not None,
         censoring=() if observations.censoring is None else _kinds(True, True, has_intervals),
         truncation=_kinds(has_lower, has_upper, has_lower and has_upper),
+        has_exposure=observations.exposure is not None,
     )
 
 

@@ -47,6 +47,13 @@ _STATISTICS: dict[str, Callable[[Observations], Any]] = {
     "failures": lambda o: _trials(o) - o.y,
     "lead": lambda o: o.y - _trials(o) / 2,
     "se": lambda o: o.se,
+    "exposure": lambda o: o.exposure,
+    "log_exposure": lambda o: np.log(np.asarray(o.exposure)),
+    "side": lambda o: 2 * np.asarray(o.decisions) - 1,
+    "inverse_y": lambda o: 1 / o.y,
+    "cos_y": lambda o: np.cos(o.y),
+    "sin_y": lambda o: np.sin(o.y),
+    "log_step": lambda o: np.maximum(-np.log1p(1 / o.y), -1e30),
     "category": lambda o: o.y + 1,
     "previous": lambda o: o.y,
 }
@@ -56,13 +63,20 @@ _FILTERS: dict[str, Callable[[Observations], BoolArray]] = {
     "truncated": lambda o: np.ones(len(o.y), dtype=bool),
     "zero": lambda o: o.y == 0,
     "one": lambda o: o.y == 1,
-    "positive": lambda o: o.y > 0,
+    "nonzero": lambda o: o.y != 0,
     "inside": lambda o: (o.y > 0) & (o.y < 1),
     "first": lambda o: o.y == 0,
     "last": lambda o: o.y == len(o.categories) - 1,
     "middle": lambda o: (o.y > 0) & (o.y < len(o.categories) - 1),
     "not_first": lambda o: o.y > 0,
     "not_last": lambda o: o.y < len(o.categories) - 1,
+}
+_OF_INTERVAL: dict[str, Callable[[Interval], FloatArray]] = {
+    "lower": lambda ends: ends.lower,
+    "upper": lambda ends: ends.upper,
+    "positive_lower": lambda ends: np.where(ends.lower > 0, ends.lower, 0.5),
+    "positive_upper": lambda ends: np.where(ends.upper > 0, ends.upper, 0.5),
+    "zero_held": lambda ends: np.where((ends.lower < 0) & (ends.upper >= 0), 0, -1e30),
 }
 _INTERVALS = {"censored": censoring_interval, "truncated": truncation_interval}
 _FINITE_ENDS = {"above": (True, False), "below": (False, True), "between": (True, True)}
@@ -99,8 +113,8 @@ class Units:
 
     def _statistic(self, name: str) -> FloatArray:
         observations = self.response.observations
-        if self._interval and name in Interval._fields:
-            return getattr(self._interval, name)[self._rows]
+        if self._interval and name in _OF_INTERVAL:
+            return _OF_INTERVAL[name](self._interval)[self._rows]
         if name.startswith("is_"):
             return (observations.y[self._rows] == int(name.removeprefix("is_"))).astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):  # In rows outside the subset.

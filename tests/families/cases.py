@@ -8,17 +8,28 @@ from scipy import special, stats
 
 from brmspy.design.encoded import Observations
 from brmspy.families import DISTRIBUTIONS, DparValues
+from tests.families import truths
 
 ROWS = 12
 TRIALS = 12
 THRESHOLDS = np.array([-1.0, 0.2, 1.5])
 CATEGORIES = {"ordinal": ("a", "b", "c", "d"), "categorical": ("a", "b", "c", "d")}
 # Before SciPy 1.15, `cauchy` loses digits in its tails, and `t` does not.
-LATENT = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l, "cauchit": stats.t(1)}
+LATENT = {
+    "logit": stats.logistic,
+    "probit": stats.norm,
+    "cloglog": stats.gumbel_l,
+    "cauchit": stats.t(1),
+    "probit_approx": truths.ApproximateNormal(),
+    "softit": truths.Softit(),
+}
 INVERSE_LINKS = {
     "identity": lambda eta: eta,
     "log": np.exp,
     "logm1": lambda eta: 1 + np.exp(eta),
+    "log1p": lambda eta: np.exp(eta) - 1,
+    "1/mu^2": lambda eta: eta**-0.5,
+    "tan_half": lambda eta: np.angle((1 + 1j * eta) ** 2),
     "inverse": lambda eta: 1 / eta,
     "sqrt": np.square,
     "softplus": lambda eta: np.logaddexp(0, eta),
@@ -59,8 +70,27 @@ def lognormal(mu, sigma, ndt=0):
     return stats.lognorm(sigma, ndt, np.exp(mu))
 
 
-def negbinomial(mu, shape):
-    return stats.nbinom(shape, shape / (shape + mu))
+def gamma(mu, shape):
+    return stats.gamma(shape, 0, mu / shape)
+
+
+def asym_laplace(mu, sigma, quantile):
+    return stats.laplace_asymmetric(
+        np.sqrt(quantile / (1 - quantile)), mu, sigma / np.sqrt(quantile * (1 - quantile))
+    )
+
+
+def beta_binomial(mu, phi):
+    return stats.betabinom(TRIALS, mu * phi, (1 - mu) * phi)
+
+
+def ordered_beta(mu, phi, cutzero, cutone):
+    latent = stats.logistic(special.logit(mu))
+    return Mixture({0: latent.cdf(cutzero), 1: latent.sf(cutzero + np.exp(cutone))}, beta(mu, phi))
+
+
+def negbinomial(mu, shape, exposure=1):
+    return stats.nbinom(shape * exposure, shape / (shape + mu))
 
 
 def beta(mu, phi):
@@ -80,6 +110,8 @@ class Case:
     """Four increasing values in the bulk."""
     far: tuple = ()
     """Values whose density underflows, or nearly."""
+    wander: float = 4.0
+    """How far its linear predictors can move with every response still possible."""
 
 
 REAL, TIMES, COUNTS, SHARES = (-0.7, 0.3, 1.1, 2.4), (0.5, 0.9, 1.7, 3.2), (0, 1, 3, 6), (0.1, 0.3, 0.5, 0.8)
@@ -103,9 +135,7 @@ CASES = {
         (0, *TIMES[1:]),
         (1e15,),
     ),
-    "gamma": Case(
-        {"mu": 1.5, "shape": 3.3}, lambda mu, shape: stats.gamma(shape, 0, mu / shape), TIMES, (1e-120, 900)
-    ),
+    "gamma": Case({"mu": 1.5, "shape": 3.3}, gamma, TIMES, (1e-120, 900)),
     "weibull": Case(
         {"mu": 1.5, "shape": 1.7},
         lambda mu, shape: stats.weibull_min(shape, 0, mu / special.gamma(1 + 1 / shape)),
@@ -124,11 +154,11 @@ CASES = {
     "binomial": Case({"mu": 0.3}, lambda mu: stats.binom(TRIALS, mu), COUNTS, (TRIALS - 1,)),
     "beta_binomial": Case(
         {"mu": 0.3, "phi": 7.7},
-        lambda mu, phi: stats.betabinom(TRIALS, mu * phi, (1 - mu) * phi),
+        beta_binomial,
         COUNTS,
         (TRIALS - 1,),
     ),
-    "poisson": Case({"mu": 2.5}, lambda mu: stats.poisson(mu), COUNTS, (400,)),
+    "poisson": Case({"mu": 2.5}, lambda mu, exposure=1: stats.poisson(mu * exposure), COUNTS, (400,)),
     "negbinomial": Case({"mu": 2.5, "shape": 1.8}, negbinomial, COUNTS, (3000,)),
     "zero_inflated_poisson": Case(
         {"mu": 2.5, "zi": 0.2}, lambda mu, zi: Mixture({0: zi}, stats.poisson(mu)), COUNTS, (400,)
@@ -136,6 +166,89 @@ CASES = {
     "zero_inflated_negbinomial": Case(
         {"mu": 2.5, "shape": 1.8, "zi": 0.2},
         lambda mu, shape, zi: Mixture({0: zi}, negbinomial(mu, shape)),
+        COUNTS,
+        (3000,),
+    ),
+    "asym_laplace": Case({"mu": 0.6, "sigma": 0.5, "quantile": 0.3}, asym_laplace, REAL, (-900, 2000)),
+    "zero_inflated_asym_laplace": Case(
+        {"mu": 0.6, "sigma": 0.5, "quantile": 0.3, "zi": 0.2},
+        lambda zi, **rest: Mixture({0: zi}, asym_laplace(**rest)),
+        (-0.7, -0.3, 0, 2.4),
+        (-900, 2000),
+    ),
+    "gen_extreme_value": Case(
+        {"mu": 0.6, "sigma": 1.3, "xi": 0.12},
+        lambda mu, sigma, xi: stats.genextreme(-xi, mu, sigma),
+        REAL,
+        (-5, 1e12),
+        wander=0.25,
+    ),
+    "von_mises": Case({"mu": 0.6, "kappa": 2.5}, truths.von_mises, REAL),
+    "wiener": Case({"mu": 0.8, "bs": 1.5, "ndt": 0.3, "bias": 0.4}, truths.wiener, TIMES, (0.3375, 600)),
+    "frechet": Case(
+        {"mu": 1.5, "nu": 3.3},
+        lambda mu, nu: stats.invweibull(nu, 0, mu / special.gamma(1 - 1 / nu)),
+        TIMES,
+        (0.27, 1e30),
+        wander=1.5,
+    ),
+    "inverse.gaussian": Case(
+        {"mu": 1.5, "shape": 3.3},
+        lambda mu, shape: stats.invgauss(mu / shape, 0, shape),
+        TIMES,
+        (1e-3, 1500),
+        wander=0.3,
+    ),
+    "hurdle_gamma": Case(
+        {"mu": 1.5, "shape": 3.3, "hu": 0.2},
+        lambda mu, shape, hu: Mixture({0: hu}, gamma(mu, shape)),
+        (0, *TIMES[1:]),
+        (900,),
+    ),
+    "zero_inflated_beta": Case(
+        {"mu": 0.4, "phi": 7.7, "zi": 0.2},
+        lambda mu, phi, zi: Mixture({0: zi}, beta(mu, phi)),
+        (0, *SHARES[1:]),
+        (1 - 2.0**-20,),
+    ),
+    "xbeta": Case(
+        {"mu": 0.4, "phi": 4.4, "kappa": 0.2},
+        lambda **given: Mixture(*truths.extended_beta_parts(**given)),
+        (0, 0.3, 0.7, 1),
+    ),
+    "ordbeta": Case(
+        {"mu": 0.4, "phi": 7.7, "cutzero": -1.5, "cutone": 1.1}, ordered_beta, (0, 0.3, 0.7, 1), (1e-150,)
+    ),
+    "zero_inflated_binomial": Case(
+        {"mu": 0.3, "zi": 0.2},
+        lambda mu, zi: Mixture({0: zi}, stats.binom(TRIALS, mu)),
+        COUNTS,
+        (TRIALS - 1,),
+    ),
+    "zero_inflated_beta_binomial": Case(
+        {"mu": 0.3, "phi": 7.7, "zi": 0.2},
+        lambda mu, phi, zi: Mixture({0: zi}, beta_binomial(mu, phi)),
+        COUNTS,
+        (TRIALS - 1,),
+    ),
+    "negbinomial2": Case(
+        {"mu": 2.5, "sigma": 0.6},
+        lambda mu, sigma, **rest: negbinomial(mu, 1 / sigma, **rest),
+        COUNTS,
+        (3000,),
+    ),
+    "geometric": Case({"mu": 2.5}, lambda mu, **rest: negbinomial(mu, 1, **rest), COUNTS, (3000,)),
+    "discrete_weibull": Case({"mu": 0.8, "shape": 1.2}, truths.discrete_weibull, COUNTS, (1500,), wander=1.5),
+    "com_poisson": Case({"mu": 2.0, "shape": 0.7}, truths.com_poisson, COUNTS, (400,), wander=0.8),
+    "hurdle_poisson": Case(
+        {"mu": 2.5, "hu": 0.2},
+        lambda mu, hu: Mixture({0: hu}, truths.zero_truncated(stats.poisson(mu))),
+        COUNTS,
+        (400,),
+    ),
+    "hurdle_negbinomial": Case(
+        {"mu": 2.5, "shape": 1.8, "hu": 0.2},
+        lambda mu, shape, hu: Mixture({0: hu}, truths.zero_truncated(negbinomial(mu, shape))),
         COUNTS,
         (3000,),
     ),
@@ -147,7 +260,7 @@ CELLS = np.arange(ROWS) % 3
 
 def term_sets(name):
     """No response term, each one alone, and lastly all at once."""
-    allowed = [term for term in DISTRIBUTIONS[name].terms if term != "trials"]
+    allowed = [term for term in DISTRIBUTIONS[name].terms if term not in ("trials", "dec")]
     return list(dict.fromkeys([(), *((term,) for term in allowed), tuple(allowed)]))
 
 
@@ -162,7 +275,10 @@ def observe(family, terms=(), y=None):
     )
     trials = np.full(len(y), float(TRIALS)) if "trials" in family.distribution.terms else None
     observations = Observations(y, CATEGORIES.get(family.kind, ()), trials)
+    if "dec" in family.distribution.terms:
+        observations = replace(observations, decisions=np.resize([1.0, 0, 0, 1, 1], len(y)))
     given = {
+        "rate": {"exposure": np.linspace(0.5, 2.5, ROWS)},
         "weights": {"weights": np.resize([1, 0.5, 2, 0, 3.5], ROWS)},
         "se": {"se": np.linspace(0.5, 1.5, ROWS)},
         "cens": {
@@ -204,6 +320,8 @@ def truth(family, observations, values, row):
         return categories(np.diff([0, *LATENT[family.links[0]].cdf(edges), 1]))
     if observations.se is not None:
         natural["sigma"] = np.hypot(natural.get("sigma", 0), observations.se[row])
+    for name, known in {"exposure": observations.exposure, "decision": observations.decisions}.items():
+        natural |= {} if known is None else {name: known[row]}
     return CASES[family.name].truth(**natural)
 
 

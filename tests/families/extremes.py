@@ -64,7 +64,7 @@ def far_responses(name):
         inclusive = np.logaddexp(mass, density) if family.is_discrete else mass
         truncated = Observations(y, trials=trials, **bound)
         yield Extreme(f"{name} cut at {x}", family, truncated, values, np.array([density - inclusive]))
-        if name != "beta" and trials is None:
+        if not name.endswith("beta") and trials is None:
             other = x + 1 if family.is_discrete else x * (1.001 if upper or x < 0 else 0.9)
             inner = mass + np.log1p(-np.exp(log_outer_mass(family, distribution, other, upper) - mass))
             start, end = (np.array([end], dtype=float) for end in sorted([x, other]))
@@ -74,16 +74,21 @@ def far_responses(name):
 
 def far_predictors(link):
     latent = LATENT[link]
-    for eta in {"logit": (-900, 900), "probit": (-60, 60), "cloglog": (-200, 7), "cauchit": (-1e9, 1e9)}[
-        link
-    ]:
+    for eta in {
+        "logit": (-900, 900),
+        "probit": (-60, 60),
+        "cloglog": (-200, 7),
+        "cauchit": (-1e9, 1e9),
+        "probit_approx": (-30, 30),
+        "softit": (-200, 900),
+    }[link]:
         y, values = np.array([0.0, 1.0]), DparValues({"mu": np.full(2, float(eta))})
         logs = np.array([latent.logsf(eta), latent.logcdf(eta)])
         yield Extreme(f"bernoulli {link} {eta}", brmsfamily("bernoulli", link), Observations(y), values, logs)
         counts = Observations(y + 3, trials=np.full(2, float(TRIALS)))
         expected = np.log(special.comb(TRIALS, y + 3)) + (y + 3) * logs[1] + (TRIALS - y - 3) * logs[0]
         yield Extreme(f"binomial {link} {eta}", brmsfamily("binomial", link), counts, values, expected)
-        if link != "cauchit":
+        if link not in ("cauchit", "softit"):
             edges = np.array([-np.inf, *THRESHOLDS, np.inf]) + eta
             tails = latent.logsf(edges) if eta > 0 else latent.logcdf(edges)
             expected = np.maximum(tails[1:], tails[:-1]) + np.log1p(-np.exp(-np.abs(np.diff(tails))))

@@ -20,7 +20,9 @@ from tests.families.cases import CASES, LATENT, log_density, observe, truth, typ
 from tests.families.extremes import EXTREMES
 from tests.families.programs import joint_simulate
 
-NUMERIC = [name for name in CASES if DISTRIBUTIONS[name].kind not in ("ordinal", "categorical")]
+NUMERIC = [
+    name for name in CASES if DISTRIBUTIONS[name].kind in ("real", "count", "binary") and name != "von_mises"
+]
 TRUNCATABLE = [name for name in CASES if "trunc" in DISTRIBUTIONS[name].terms]
 DRAWS = 20_000
 # By the Dvoretzky-Kiefer-Wolfowitz inequality, exceeded by chance once in a million.
@@ -85,7 +87,7 @@ def test_truncated_mean_and_draws(name, bounds):
     """The last two hold so little mass that most draws come from inversion."""
     family, (_, b, c, d) = brmsfamily(name), CASES[name].points
     narrow = (d + 3, d + 5) if family.is_discrete else (d, d * 1.02)
-    low = (b, b) if family.is_discrete else (b, b * 1.01)
+    low = (b, b) if family.is_discrete else (b, b + abs(b) / 100)
     lower, upper = {"lower": (b, np.inf), "upper": (-np.inf, c), "both": (b, d), "high": narrow, "low": low}[
         bounds
     ]
@@ -98,7 +100,15 @@ def test_truncated_mean_and_draws(name, bounds):
     else:
         start = max(lower, family.distribution.support.lower)
         end = min(upper, family.distribution.support.upper)
-        total = integrate.quad(lambda y: y * np.exp(log_density(distribution, y)), start, end)[0]
+        weight = (lambda y: np.exp(1j * y)) if name == "von_mises" else (lambda y: y)
+        total = integrate.quad(
+            lambda y: weight(y) * np.exp(log_density(distribution, y)),
+            start,
+            end,
+            complex_func=True,
+            epsabs=1e-11,
+        )[0]
+        total = np.angle(total) * mass if name == "von_mises" else total.real
     assert expected_value(family, observations, values) == pytest.approx([total / mass], rel=1e-7)
     draws = draw(family, observations, values)
     assert lower <= draws.min() and draws.max() <= upper

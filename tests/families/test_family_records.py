@@ -15,7 +15,7 @@ from tests.families.cases import CASES, INVERSE_LINKS, observe, term_sets
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_every_spelling_gives_the_same_family(name):
-    constructor = getattr(families, name)
+    constructor = getattr(families, name.replace(".", "_"))
     family = constructor()
     assert family == resolve_family(name.upper()) == resolve_family(constructor) == resolve_family(family)
     assert pickle.loads(pickle.dumps(family)) == family

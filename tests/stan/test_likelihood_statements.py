@@ -7,7 +7,7 @@ import pytest
 
 from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, log_likelihood
 from brmspy.stan.likelihood import can_merge_rows, render_likelihood
-from tests.families.cases import CELLS, ROWS, observe, term_sets, true_log_likelihood, typical_values
+from tests.families.cases import CASES, CELLS, ROWS, observe, term_sets, true_log_likelihood, typical_values
 from tests.families.extremes import EXTREMES
 from tests.families.programs import Wrapped, joint_log_likelihood, stand_in, wrap
 
@@ -150,7 +150,8 @@ def test_wherever_a_chain_may_wander(name):
     is_linear = np.hstack(
         [np.full(np.size(x), key.startswith("eta_")) for key, x in program.variables.items()]
     )
-    points = program.point + is_linear * np.random.default_rng(0).uniform(-4, 4, (50, len(program.point)))
+    moves = np.random.default_rng(0).uniform(-1, 1, (50, len(program.point)))
+    points = program.point + is_linear * CASES[name].wander * moves
     expected = log_likelihood(family, observations, program.values_at(points)[0]).sum(axis=-1)
     values, gradients = zip(*map(program.engine().log_prob_grad, points), strict=True)
     # Truncation subtracts one sum from another, so rounding goes with the size of those sums.

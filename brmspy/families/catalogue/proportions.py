@@ -1,6 +1,8 @@
 """Families whose mean is a probability."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
@@ -10,9 +12,11 @@ from brmspy.arrays import FloatArray
 from brmspy.design.encoded import Observations
 from brmspy.families.censoring import log_mass_between
 from brmspy.families.distribution import COUNTS, Distribution, Support, centre_and_spread, share
-from brmspy.families.links import CDF_LINKS, LINKS
+from brmspy.families.links import LINKS
 from brmspy.families.parameters import PROPORTION, FamilyParameters, precision
-from brmspy.families.special import log_beta_tail, log_choose, log_rising_ratio, times_log
+from brmspy.families.special import log_beta_tail, log_choose, log_rising_ratio, patch, times_log
+
+UNIT_INTERVAL = Support("from 0 to 1", 0, 1, closed=True, advice="Divide percentages by 100.")
 
 
 class Bernoulli(Distribution):
@@ -79,9 +83,15 @@ def _sample_beta(rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) ->
     return rng.beta(first, second, shape)
 
 
+def _size_biased(p: FamilyParameters) -> FamilyParameters:
+    """y times a beta density is mu times the one with these parameters: its first shape is greater by 1."""
+    values = {"mu": (_beta_shapes(p)[0] + 1) / (p["phi"] + 1), "phi": p["phi"] + 1}
+    return FamilyParameters(values, dict.fromkeys(values, LINKS["identity"]))
+
+
 class BetaBinomial(Distribution):
     name = "beta_binomial"
-    dpars = (replace(PROPORTION, links=(*CDF_LINKS, "identity")), precision("phi"))
+    dpars = (PROPORTION, precision("phi"))
     kind = "count"
     support = Binomial.support
     terms = Binomial.terms
@@ -137,12 +147,7 @@ class Beta(Distribution):
     def truncated_mean(
         self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
     ) -> FloatArray:
-        # y times the density is mu times the density whose first shape is greater by one.
-        first, phi = _beta_shapes(p)[0] + 1, p["phi"] + 1
-        weighted = FamilyParameters(
-            {"mu": first / phi, "phi": phi}, dict.fromkeys(p.values, LINKS["identity"])
-        )
-        return p["mu"] * np.exp(log_mass_between(self, lower, upper, weighted) - log_mass)
+        return p["mu"] * np.exp(log_mass_between(self, lower, upper, _size_biased(p)) - log_mass)
 
     def variance(self, p: FamilyParameters) -> FloatArray:
         return p["mu"] * (1 - p["mu"]) / (1 + p["phi"])
@@ -154,3 +159,50 @@ class Beta(Distribution):
         inside = observations.y[self.support.contains(observations.y)]
         mu, spread = centre_and_spread(inside) if inside.size else (0.5, 0.3)
         return {"mu": mu, "phi": max(mu * (1 - mu) / spread**2 - 1, 0.5)}
+
+
+class ExtendedBeta(Distribution):
+    """Kosmidis and Zeileis (2025): a beta stretched by kappa at each end, and then cut off at 0 and 1."""
+
+    name = "xbeta"
+    base = Beta()
+    dpars = (*base.dpars, precision("kappa"))
+    support = UNIT_INTERVAL
+    point_masses = (0.0, 1.0)
+    terms = ("weights",)
+    mu_is_mean = False
+
+    def _unstretched(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
+        return (y + p["kappa"]) / (1 + 2 * p["kappa"])
+
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
+        inside = self.base.log_density(self._unstretched(y, p), p) - np.log1p(2 * p["kappa"])
+        first, second = _beta_shapes(p)
+        shapes = np.where(y == 1, second, first), np.where(y == 1, first, second)
+        logs = p.log("kappa") - np.log1p(2 * p["kappa"]), np.log1p(-self._unstretched(np.zeros(1), p))
+        return patch(inside, (y == 0) | (y == 1), partial(log_beta_tail, upper=False), *shapes, *logs)
+
+    def _moment(self, order: int, p: FamilyParameters) -> FloatArray:
+        """From E[B^j; 0 < Y < 1] of the beta variable B, since there Y = (1 + 2 kappa) B - kappa."""
+        start, end = (self._unstretched(np.full(1, x), p) for x in (0.0, 1.0))
+        parts, factor, biased = [], np.ones(1), p
+        for _ in range(order + 1):
+            shapes = _beta_shapes(biased)
+            parts.append(factor * (special.betainc(*shapes, end) - special.betainc(*shapes, start)))
+            factor, biased = factor * biased["mu"], _size_biased(biased)
+        while len(parts) > 1:
+            parts = [(1 + 2 * p["kappa"]) * higher - p["kappa"] * lower for lower, higher in pairwise(parts)]
+        return parts[0] + np.exp(self.log_density(np.ones(1), p))
+
+    def mean(self, p: FamilyParameters) -> FloatArray:
+        return self._moment(1, p)
+
+    def variance(self, p: FamilyParameters) -> FloatArray:
+        return self._moment(2, p) - self._moment(1, p) ** 2
+
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
+        return np.clip((1 + 2 * p["kappa"]) * _sample_beta(rng, p, shape) - p["kappa"], 0, 1)
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        kappa = share(int(np.isin(observations.y, (0, 1)).sum()), len(observations.y))
+        return self.base.start(Observations((observations.y + kappa) / (1 + 2 * kappa))) | {"kappa": kappa}

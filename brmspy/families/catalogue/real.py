@@ -8,12 +8,18 @@ from brmspy.arrays import FloatArray
 from brmspy.design.encoded import Observations
 from brmspy.families.distribution import Distribution, between, centre_and_spread
 from brmspy.families.links import CDF_LINKS, LINKS, POSITIVE_LINKS
-from brmspy.families.parameters import SIGMA, Dpar, FamilyParameters
+from brmspy.families.parameters import SIGMA, Dpar, FamilyParameters, probability
 from brmspy.families.special import (
     LOG_HALF,
     LOG_ROOT_TWO_PI,
+    UNIT_NODES,
+    UNIT_WEIGHTS,
+    log1m_exp,
+    log1p_exp,
     log_beta_tail,
     log_diff_exp,
+    log_gamma_mass,
+    log_hazard_tail,
     log_normal_density,
     log_rising_ratio,
     log_scaled_normal_cdf,
@@ -23,6 +29,7 @@ from brmspy.families.special import (
 
 _MEAN_LINKS = ("identity", "log", "inverse", "softplus", "squareplus")
 _LOCATION = Dpar("mu", _MEAN_LINKS + CDF_LINKS)
+NU = Dpar("nu", ("logm1", "identity"), 1, np.inf, "gamma(2, 0.1)", "normal(2.7, 0.8)")
 
 
 class _LocationScale(Distribution):
@@ -63,11 +70,7 @@ class Gaussian(_LocationScale):
 
 class Student(_LocationScale):
     name = "student"
-    dpars = (
-        _LOCATION,
-        SIGMA,
-        Dpar("nu", ("logm1", "identity"), 1, np.inf, "gamma(2, 0.1)", "normal(2.7, 0.8)"),
-    )
+    dpars = (_LOCATION, SIGMA, NU)
     terms = ("weights", "se", "cens", "trunc")
     allows_rescor = True
     has_heavy_tails = True
@@ -213,6 +216,122 @@ class ExGaussian(_LocationScale):
     def start(self, observations: Observations) -> dict[str, float]:
         mu, spread = centre_and_spread(observations.y)
         return {"mu": mu, "sigma": 0.7 * spread, "beta": 0.7 * spread}
+
+
+class AsymmetricLaplace(_LocationScale):
+    """The likelihood of quantile regression: mu has the share `quantile` of the mass below it."""
+
+    name = "asym_laplace"
+    dpars = (Dpar("mu", _MEAN_LINKS), SIGMA, probability("quantile"))
+    mu_is_mean = False
+
+    def _loss(self, z: FloatArray, quantile: FloatArray) -> FloatArray:
+        return z * (quantile - (z < 0))
+
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
+        constant = p.log("quantile") + p.log1m("quantile") - p.log("sigma")
+        return constant - self._loss(_standardise(y, p), p["quantile"])
+
+    def smoothed(self) -> Distribution:
+        return _RoundedLaplace()
+
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
+        z = _standardise(x, p)
+        outer = np.where(z < 0, p.log("quantile"), p.log1m("quantile")) - self._loss(z, p["quantile"])
+        return np.where((z < 0) == upper, log1m_exp(outer), outer)
+
+    def mean(self, p: FamilyParameters) -> FloatArray:
+        return p["mu"] + p["sigma"] * (1 / p["quantile"] - 1 / (1 - p["quantile"]))
+
+    def log_deficit(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
+        z, quantile = _standardise(x, p), p["quantile"]
+        reach = (1 + np.abs(z) * np.where(z < 0, quantile, 1 - quantile)) / (quantile * (1 - quantile))
+        return self.log_density(x, p) + 2 * p.log("sigma") + np.log(reach)
+
+    def variance(self, p: FamilyParameters) -> FloatArray:
+        return p["sigma"] ** 2 * (p["quantile"] ** -2 + (1 - p["quantile"]) ** -2)
+
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
+        above, below = rng.standard_exponential((2, *shape))
+        return p["mu"] + p["sigma"] * (above / p["quantile"] - below / (1 - p["quantile"]))
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        mu, spread = centre_and_spread(observations.y)
+        return {"mu": mu, "sigma": 0.4 * spread, "quantile": 0.5}
+
+
+class _RoundedLaplace(AsymmetricLaplace):
+    """The kink is spread over a logistic curve, whose bend stands for the density of the residuals there."""
+
+    width = 0.5
+
+    def _loss(self, z: FloatArray, quantile: FloatArray) -> FloatArray:
+        return z * quantile + self.width * log1p_exp(-z / self.width)
+
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
+        return AsymmetricLaplace().log_tail(x, p, upper)
+
+
+class GeneralisedExtremeValue(_LocationScale):
+    """P(Y <= y) = exp(-t), where t = (1 + xi (y - mu) / sigma)^(-1 / xi). At xi = 0 it is Gumbel's."""
+
+    name = "gen_extreme_value"
+    dpars = (
+        Dpar("mu", _MEAN_LINKS),
+        SIGMA,
+        Dpar("xi", ("log1p", "identity"), -np.inf, np.inf, "normal(0, 2.5)", "normal(0, 4)"),
+    )
+    mu_is_mean = False
+
+    def _log_t(self, x: FloatArray, p: FamilyParameters) -> FloatArray:
+        xi = _nonzero(p["xi"], 1e-100)
+        return -np.log1p(np.maximum(xi * _standardise(x, p), -1)) / xi
+
+    def _value(self, t: FloatArray, p: FamilyParameters) -> FloatArray:
+        return p["mu"] - p["sigma"] * special.boxcox(t, -p["xi"])
+
+    def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
+        log_t = self._log_t(y, p)
+        return np.where(np.isinf(log_t), -np.inf, (1 + p["xi"]) * log_t - np.exp(log_t) - p.log("sigma"))
+
+    def log_tail(self, x: FloatArray, p: FamilyParameters, upper: bool) -> FloatArray:
+        return log_hazard_tail(self._log_t(x, p), not upper)
+
+    def mean(self, p: FamilyParameters) -> FloatArray:
+        xi = _nonzero(p["xi"], 1e-8)
+        return p["mu"] + p["sigma"] * np.where(xi < 1, np.expm1(special.gammaln(1 - xi)) / xi, np.inf)
+
+    def truncated_mean(
+        self, lower: FloatArray, upper: FloatArray, log_mass: FloatArray, p: FamilyParameters
+    ) -> FloatArray:
+        # t is exponential. Its power's mean has a closed form, but that cancels at xi = 0 and fails from 1.
+        xi, (start, end) = p["xi"], (np.exp(self._log_t(x, p)) for x in (upper, lower))
+        power = np.exp(special.gammaln(1 - xi) + log_gamma_mass(1 - xi, start, end) - log_mass)
+        closed = np.where(xi < 1, p["mu"] + p["sigma"] * (power - 1) / xi, np.inf)
+        is_closed = (np.abs(xi) > 1e-4) & ((xi < 1) | (start == 0))
+        if is_closed.all():
+            return closed
+        nodes = (start - np.log1p(node * np.expm1(start - end)) for node in UNIT_NODES)
+        total = sum(weight * self._value(t, p) for weight, t in zip(UNIT_WEIGHTS, nodes, strict=True))
+        return np.where(is_closed, closed, total)
+
+    def variance(self, p: FamilyParameters) -> FloatArray:
+        xi = _nonzero(p["xi"], 1e-5)
+        first, second = special.gammaln(1 - xi), special.gammaln(1 - 2 * xi)
+        standard = np.exp(2 * first) * np.expm1(second - 2 * first) / xi**2
+        return p["sigma"] ** 2 * np.where(xi < 0.5, standard, np.inf)
+
+    def sample(self, rng: Generator, p: FamilyParameters, shape: tuple[int, ...]) -> FloatArray:
+        return self._value(rng.standard_exponential(shape), p)
+
+    def start(self, observations: Observations) -> dict[str, float]:
+        # Near xi = 0 every value is possible.
+        mean, spread = centre_and_spread(observations.y)
+        return {"mu": mean - 0.45 * spread, "sigma": spread, "xi": 0.001}
+
+
+def _nonzero(x: FloatArray, least: float) -> FloatArray:
+    return np.where(np.abs(x) < least, least, x)
 
 
 def log_normal_mass(start: FloatArray, end: FloatArray) -> FloatArray:
