@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -21,6 +22,7 @@ from brmspy.model.specification import ParameterFormulas
 from brmspy.posterior.options import check_flag, listed
 from brmspy.priors.parsing import is_usable
 
+_CONSTANT = re.compile(r"\s*(\w+)\s*=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _LACKING = {
     "loop": "Leave it out.",
     "autocor": "Autocorrelation structures are not supported.",
@@ -47,8 +49,8 @@ def bf(
 
     Args:
         formula: The response's formula, such as `"y ~ x"`.
-        *others: Formulas for the family's other parameters, such as `"sigma ~ x"`, or for those of a
-            non-linear formula, such as `"a + b ~ 1"`.
+        *others: Formulas for the family's other parameters, such as `"sigma ~ x"` or `"sigma = 1"`, or
+            for those of a non-linear formula, such as `"a + b ~ 1"`.
         nl: Read the right side of `formula` as arithmetic, as in `"y ~ a * exp(b * x)"`. A name in it is a
             parameter if it has a formula among `others`, and otherwise a column.
         family: This response's family. By default the one that `brm` is given.
@@ -65,9 +67,16 @@ def bf(
         >>> bp.get_prior(formula, sleep)
     """
     plain = (each for each in others if not isinstance(each, ParameterFormulas))
-    texts = [_checked_text(each) for each in (formula, *plain)]
+    texts, stated = [_checked_text(formula)], list(parameters.items())
+    for each in plain:
+        if constant := _CONSTANT.fullmatch(str(each)):
+            stated.append((constant[1], float(constant[2])))
+        else:
+            texts.append(_checked_text(each))
     fixed: list[tuple[str, float]] = []
-    for name, value in parameters.items():
+    for name, value in stated:
+        if name in dict(fixed):
+            raise BrmspyError(f"In bf, {name} has two values. Keep one.")
         if name in _LACKING:
             raise BrmspyError(f"bf has no argument {name!r}. {_LACKING[name]}")
         if isinstance(value, str) and value.lstrip().startswith("~"):

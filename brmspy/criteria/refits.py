@@ -95,6 +95,8 @@ def _log_mean(values: FloatArray, posterior: Posterior) -> FloatArray:
 def _expected(model: Model, posterior: Posterior, rows: IntArray, position: int) -> FloatArray:
     """A level that was held out has no rows, so its draws are those of a new level."""
     response, means = model.responses[position], []
+    if "prediction" in dict(response.family.distribution.meaningless):
+        return np.full(len(rows), np.nan)
     for some in row_chunks(len(rows), posterior.n_draws):
         values = dpar_values(model, posterior.draws, position, rows[some])
         observations = take_observations(response.observations, rows[some])

@@ -58,6 +58,7 @@ class _Combined(Distribution):
         )
         self.terms = tuple(term for term in records[0].terms if all(term in each.terms for each in records))
         self.models_log = any(each.models_log for each in records)
+        self.mu_is_mean = all(each.mu_is_mean for each in records)
         self.point_masses = tuple({value for each in records for value in each.point_masses})
         self.meaningless = tuple(reason for each in records for reason in each.meaningless)
         self.has_heavy_tails = any(each.has_heavy_tails for each in records)

@@ -11,6 +11,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import OBSERVED
 from brmspy.design.validation import aliased_columns, fits_every_row, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
+from brmspy.families.catalogue.circular import gathers_at_cut
 from brmspy.model.curves import check_curves
 from brmspy.model.draws import count_parameters, improper_parameters
 from brmspy.model.model import Model, Response
@@ -59,6 +60,11 @@ def _require_proper_priors(model: Model) -> None:
 def _response_faults(response: Response) -> Iterator[str]:
     observations, label = response.observations, response.label
     y, categories = observations.y, observations.categories
+    if response.family.links[0] == "tan_half" and gathers_at_cut(y):
+        yield (
+            f"The angles in {label!r} gather near pi, where the tan_half link cuts the circle, so no mean "
+            "direction can cross it. Turn them by half a circle, or use von_mises(link='identity')."
+        )
     if response.family.kind in ("ordinal", "categorical"):
         counts = np.bincount(y.astype(np.int64), minlength=len(categories))
         if empty := [category for category, count in zip(categories, counts, strict=True) if not count]:

@@ -103,7 +103,8 @@ def _check_constant(prior: Density, dpar: str, limits: Limits, observations: Obs
         return
     may_be_least = dpar in _CLOSED_RANGES or (dpar == "sigma" and observations.se is not None)
     value = prior.args[0]
-    if (value == limits.lower and not may_be_least) or (value == limits.upper and dpar == "ndt"):
+    may_be_most = dpar in _CLOSED_RANGES and dpar != "ndt"
+    if (value == limits.lower and not may_be_least) or (value == limits.upper and not may_be_most):
         raise BrmspyError(
             f"{dpar} cannot be constant at {value:g}. Choose a value strictly between "
             f"{limits.lower:g} and {limits.upper:g}."

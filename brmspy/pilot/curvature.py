@@ -48,6 +48,7 @@ class RowLikelihood:
 
     def __init__(self, model: Model, population: Population) -> None:
         self.model, self.population = model, population
+        self.families = [each.family.varied(lambda own: own.smoothed()) for each in model.responses]
         self.n_predictors = n = len(model.predictors)
         self.n_inputs = n + len(population.scalar_priors)
         self.scalar_places = population.scalar_places(model)
@@ -112,7 +113,10 @@ class RowLikelihood:
             draws[shares_key(model, position)] = broken_stick(natural[..., sticks])
         return [
             Outcome(
-                at, each.family, each.observations, distributional(model, at, lambda k: eta[..., k, :], draws)
+                at,
+                self.families[at],
+                each.observations,
+                distributional(model, at, lambda k: eta[..., k, :], draws),
             )
             for at, each in enumerate(model.responses)
         ]

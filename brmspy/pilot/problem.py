@@ -37,7 +37,7 @@ PENALTIES = -1
 """Stands for the block of the penalised terms' SDs."""
 START = "population"
 """The key, among the values that a pilot holds, of a population vector to start from."""
-_LINKS_WITH_UNITS = ("identity", "inverse", "sqrt", "softplus", "squareplus")
+_LINKS_WITH_UNITS = ("identity", "inverse", "1/mu^2", "sqrt", "softplus", "squareplus")
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,8 +229,9 @@ def _typical_move(model: Model, position: int, level: float) -> float:
     family, dpar = response.family.owner(predictor.dpar)
     if dpar != "mu":
         return abs(level) / 3 or 1.0
-    if family.noise is not None:
-        return family.start(response.observations)[family.noise]
+    start = family.start(response.observations)
+    if scale := start[family.noise] if family.noise else family.distribution.scale_of_mu(start):
+        return scale
     lower, _ = family.bounds("mu", response.observations)
     move = (
         abs(level) / 3 if np.isfinite(lower) else float(np.std(family.link().apply(response.observations.y)))

@@ -24,4 +24,5 @@ from brmspy.prediction.tables import (
     residual_draws,
     residual_table,
     summarise_output,
+    with_signed_times,
 )

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
+from brmspy.arrays import BoolArray, Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.errors import BrmspyError, warn
+from brmspy.families.catalogue.circular import wrap_angle
 from brmspy.model import design_cells, take_rows
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimates
 from brmspy.posterior.options import check_choice
@@ -89,6 +90,34 @@ def averages(forecast: Forecast, output: Output, weights: sparse.csr_array) -> F
     return total.reshape(len(total), forecast.n_draws, -1)
 
 
+def with_signed_times(forecast: Forecast, negative_rt: bool) -> Forecast:
+    """If `negative_rt`, one whose simulated times are negative where the choice is the lower boundary."""
+    if not negative_rt:
+        return forecast
+    old = forecast.model.responses
+    new = tuple(replace(each, family=each.family.varied(lambda own: own.signed())) for each in old)
+    if all(new[at].family == old[at].family for at in forecast.responses):
+        raise BrmspyError("negative_rt marks the choices of a wiener model. Leave it out for this one.")
+    return replace(forecast, model=replace(forecast.model, responses=new))
+
+
+def _are_angles(forecast: Forecast) -> BoolArray:
+    responses = forecast.model.responses
+    return np.array([responses[each].family.distribution.is_circular for each in forecast.responses])
+
+
+def _unwrapped(forecast: Forecast, output: Output) -> Output:
+    """For a summary: each row's angles within half a turn of their mean direction, even if beyond pi."""
+    is_angle = _are_angles(forecast)
+
+    def compute(piece: Chunk) -> FloatArray:
+        values = output.compute(piece)
+        centre = np.arctan2(np.sin(values).sum(axis=0), np.cos(values).sum(axis=0))
+        return np.where(is_angle, centre + wrap_angle(values - centre), values)
+
+    return Output(compute, output.layers) if is_angle.any() else output
+
+
 def predictive_draws(forecast: Forecast) -> np.ndarray:
     """New responses: integers where all are discrete, unless they overflow."""
     values = collect(forecast, simulated(forecast))
@@ -102,7 +131,7 @@ def predictive_table(
     """New responses, summarised. Categories get their probabilities, which need no simulation."""
     responses = [forecast.model.responses[position] for position in forecast.responses]
     if not any(map(has_categories, responses)):
-        return summarise_output(forecast, simulated(forecast), probs, robust)
+        return summarise_output(forecast, _unwrapped(forecast, simulated(forecast)), probs, robust)
     if len(responses) > 1:
         tables = {
             response.name: predictive_table(replace(forecast, responses=(position,)), probs, robust)
@@ -156,6 +185,8 @@ def residual_draws(forecast: Forecast, method: str, type: str) -> FloatArray:
     """Draws x rows, and x responses if there are several."""
     values = collect(forecast, _negated(forecast, method, type))
     values += _observed(forecast).reshape(values.shape[1:])
+    if (is_angle := _are_angles(forecast)).any():
+        values = np.where(is_angle, wrap_angle(values), values)
     if type == "pearson":
         values /= _spread(forecast).reshape(values.shape[1:])
     return values
@@ -166,10 +197,12 @@ def residual_table(
 ) -> pd.DataFrame:
     """A row's response only shifts its draws, so rows with the same predictors share the rest of the work."""
     table, y = (
-        summarise_output(forecast, _negated(forecast, method, type), probs, robust),
+        summarise_output(forecast, _unwrapped(forecast, _negated(forecast, method, type)), probs, robust),
         _observed(forecast),
     )
     values = table.to_numpy().reshape(*y.shape, -1)
+    # An angle's residual is the shorter way round.
+    y = np.where(_are_angles(forecast), wrap_angle(y + values[..., 0]) - values[..., 0], y)
     values = values + y[..., None] * (np.arange(values.shape[-1]) != _ERROR)
     if type == "pearson":
         values /= _spread(forecast)[..., None]
@@ -190,7 +223,9 @@ def _observed(forecast: Forecast) -> FloatArray:
 
 def _spread(forecast: Forecast) -> FloatArray:
     """Rows x responses: the SD of the simulated responses, by which Pearson residuals are divided."""
-    spread = summarise_output(forecast, simulated(forecast), ()).to_numpy()[:, _ERROR::2]
+    spread = summarise_output(forecast, _unwrapped(forecast, simulated(forecast)), ()).to_numpy()[
+        :, _ERROR::2
+    ]
     return np.where(spread > 0, spread, np.nan)
 
 

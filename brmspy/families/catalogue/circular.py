@@ -20,6 +20,12 @@ def wrap_angle(angle: FloatArray) -> FloatArray:
     return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
 
 
+def gathers_at_cut(angles: FloatArray) -> bool:
+    """Whether their mean direction is clear, by Rayleigh's test, and within 45 degrees of pi."""
+    resultant = np.exp(1j * angles).mean()
+    return bool(len(angles) * abs(resultant) ** 2 > 3 and abs(np.angle(resultant)) > 0.75 * np.pi)
+
+
 class VonMises(Distribution):
     """Its mean is the mean direction. Censoring and truncation order the angles from -pi to pi."""
 
