@@ -6,28 +6,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, permutations
+from itertools import pairwise, permutations, product
 from typing import NamedTuple
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, distinct_rows
+from brmspy.design.encoded import GroupTerm
 from brmspy.families import log_likelihood
 from brmspy.families.evaluate import weigh
 from brmspy.families.mixtures import Mixture, log_total
 from brmspy.families.special import times_log
-from brmspy.model import Model
+from brmspy.model import GroupBlock, Model
 from brmspy.model.collapse import Ties
 from brmspy.model.memberships import membership_groups
 from brmspy.model.mixtures import mixtures_of
 from brmspy.model.residuals import Independent, Outcome
 from brmspy.parameters.declarations import Arrays
+from brmspy.pilot.covariances import level_covariances
 from brmspy.pilot.curvature import RowLikelihood
 from brmspy.pilot.elimination import marginal_information
-from brmspy.pilot.estimate import Estimate, Estimator, GeneralEstimator
+from brmspy.pilot.estimate import Estimate, Estimator, GeneralEstimator, working_weights
 from brmspy.pilot.orders import CLEAR, Order, chosen_orders, stated_orders
 from brmspy.pilot.problem import Problem
 from brmspy.pilot.rows import level_sums
+from brmspy.priors.density import inside
 
 Memberships = Mapping[int, FloatArray]
 """By response, components x rows: the probability that a row is of each."""
@@ -36,6 +39,8 @@ SAME, SETTLED = 0.3, 0.02
 """How far any membership may differ between pilots of one mode; and between the last two rounds of EM."""
 MOST_ROUNDS, MOST_RELABELLINGS, MOST_PERMUTED, MOST_SLOPES = 12, 24, 4, 3
 MINORITY = 0.15
+HOPELESS = 50.0
+"""How far below the highest an end can be, for other labels of like components to be worth a try."""
 LEAK = 1e-6
 """Of every row to each other component, so that none starts with a level or a column that has no rows."""
 
@@ -71,7 +76,8 @@ class End:
     pilot: GeneralEstimator
     estimate: Estimate
     memberships: Memberships
-    log_likelihood: float
+    height: float
+    """The log density there, roughly."""
 
     @cached_property
     def covariance(self) -> FloatArray:
@@ -114,13 +120,13 @@ class MixtureSearch:
             for start in own:
                 self._follow({**best, position: start})
             if self._ends:
-                top = max(self._ends, key=lambda end: end.log_likelihood)
+                top = max(self._ends, key=lambda end: end.height)
                 best = dict(top.memberships)
                 self._choose_orders(position, top)
         for position in starts:
             self._relabel(position)
         ends = [end for end in self._ends if self._is_in_order(end)] or self._ends
-        ends.sort(key=lambda end: -end.log_likelihood)
+        ends.sort(key=lambda end: -end.height)
         if ends:
             self.problem.guess = ends[0].estimate.values
             if self._groups:
@@ -174,6 +180,8 @@ class MixtureSearch:
         places = [place for each in self._ties for place in each.collapsed(outcomes[each.position].values)]
         self.collapses |= dict.fromkeys(filter(None, places))
         memberships, height = self._expectation(pilot)
+        linear = zip(pilot.population.priors, pilot.values[pilot.linear], strict=False)
+        height += sum(float(prior.log_density(inside(value, prior, 0.0))) for prior, value in linear)
         return End(pilot, estimate, memberships, height) if np.isfinite(height) and not any(places) else None
 
     def _expectation(self, pilot: GeneralEstimator) -> tuple[Memberships, float]:
@@ -182,13 +190,59 @@ class MixtureSearch:
         for position, family, observations, values in _outcomes(pilot):
             if isinstance(family, Mixture):
                 units, densities = self._units[position], family.log_densities(observations, values)[:, 0]
-                joint = units.sums(densities)
+                joint = units.sums(densities) + self._own_effects(pilot, family)
                 shares = np.zeros(joint.shape)
                 shares[:, units.of_row] = family.log_shares(values)[:, 0]
                 total = log_total(joint + shares)
                 memberships[position] = np.nan_to_num(np.exp(joint + shares - total))[:, units.of_row]
                 height += float(times_log(units.weights, total).sum())
         return memberships, height
+
+    def _own_effects(self, pilot: GeneralEstimator, family: Mixture) -> FloatArray | float:
+        """Components x levels: what a level's log density gains when its own effects are integrated out.
+
+        Else a level would never leave the component whose effects have been fitted to it. By Laplace's
+        formula, it is (s' V s - b' Σ^-1 b + log det V - log det Σ) / 2, where s = g - Σ^-1 b.
+        """
+        blocks = [
+            i for i, block in enumerate(self.model.blocks) if self._groups and _is_within(block, self._groups)
+        ]
+        if not (self._groups and blocks):
+            return 0.0
+        everywhere = self._assigned({0: np.ones((len(family.components), self.model.n_rows))})
+        point, inputs = pilot.point(), np.arange(len(self.model.predictors))
+        point, likelihood = (
+            replace(point, variance=0 * point.variance),
+            RowLikelihood(everywhere, pilot.population),
+        )
+        score, information = likelihood.derivatives(point, inputs, pilot.scales, crossed=False)
+        weights, gains = (
+            working_weights(information, score),
+            np.zeros((len(family.components), len(self._groups.levels))),
+        )
+        for i, k in product(blocks, range(len(gains))):
+            block = self.model.blocks[i]
+            own = np.flatnonzero(
+                np.isin(block.predictors, [*family.own(k, self.model.responses[0].predictors).values()])
+            )
+            owners, matrix, effects = (
+                np.take(block.predictors, own),
+                block.matrix[:, own],
+                pilot.effects[i][:, own],
+            )
+            covariance, count = pilot.covariances[i][np.ix_(own, own)], len(block.levels)
+            products = (
+                (matrix * weights[owners].T)[:, :, None] * matrix[:, None, :] * np.equal.outer(owners, owners)
+            )
+            curvature = level_sums(block.index, products.reshape(len(matrix), -1), count)
+            conditional = level_covariances(curvature.reshape(count, len(own), len(own)), covariance)
+            pull = effects @ np.linalg.inv(covariance)
+            slope = level_sums(block.index, matrix * score[:, owners], count) - pull
+            twice = np.einsum("ja,jab,jb->j", slope, conditional, slope) - (pull * effects).sum(axis=1)
+            twice += np.linalg.slogdet(conditional)[1] - np.linalg.slogdet(covariance)[1]
+            levels, first = np.unique(block.index, return_index=True)
+            np.add.at(gains[k], self._groups.index[first], twice[levels] / 2)
+        return gains
 
     def _is_known(self, memberships: Memberships) -> bool:
         return any(_distance(memberships, end.memberships) < SAME for end in self._ends)
@@ -239,7 +293,11 @@ class MixtureSearch:
     def _relabel(self, position: int) -> None:
         """Start again from each end with its components swapped, wherever the orders may allow that."""
         orders, tries = [order for order in self.orders if order.response == position], 0
+        family = self.model.responses[position].family
+        is_alike = isinstance(family, Mixture) and len(set(family.components)) == 1
         for end in self._ends:  # Which grows meanwhile.
+            if is_alike and end.height < max(each.height for each in self._ends) - HOPELESS:
+                continue
             for sources in _relabellings(self._sizes[position], orders, end):
                 swapped = {**end.memberships, position: end.memberships[position][sources]}
                 if tries < MOST_RELABELLINGS and not self._is_known(swapped):
@@ -251,6 +309,10 @@ def _outcomes(pilot: GeneralEstimator) -> list[Outcome]:
     """Where the pilot is, as one draw."""
     point = pilot.point()
     return pilot.likelihood.outcomes(point.eta[None], point.scalars[None])
+
+
+def _is_within(block: GroupBlock, groups: GroupTerm) -> bool:
+    return distinct_rows([block.index, groups.index], len(block.index)).size == len(np.unique(block.index))
 
 
 def _distance(one: Memberships, other: Memberships) -> float:
