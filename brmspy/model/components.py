@@ -10,10 +10,12 @@ from numpy.random import Generator
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.evaluate import quietly, weigh
 from brmspy.families.mixtures import Mixture, log_total, pick
+from brmspy.model.declarations import BlockDraws
 from brmspy.model.draws import Draws
-from brmspy.model.memberships import LOG_MEMBERSHIPS, LOTS, membership_groups
+from brmspy.model.memberships import LOG_MEMBERSHIPS, LOTS, OwnBlock, membership_groups, own_block
 from brmspy.model.model import Model
 from brmspy.model.predictors import Include, RowSelection, outcome, pointwise_log_likelihood
+from brmspy.parameters.declarations import cholesky_factors
 
 CHUNK_VALUES = 2**17
 _IMPOSSIBLE = -1e300
@@ -59,13 +61,28 @@ def level_memberships(model: Model, draws: Draws, include: Include = None) -> tu
 
 def with_memberships(model: Model, draws: Draws, rng: Generator) -> Draws:
     """Draws each level's component, given all its rows."""
-    if membership_groups(model) is None:
+    if (groups := membership_groups(model)) is None:
         return draws
     if model.sample_prior == "only":
         return draws.replacing({LOTS: rng.random(draws[LOTS].shape)})
     prior, joint = level_memberships(model, draws)
-    lots = lots_for(prior, pick(joint, rng.random(joint.shape[1:])), rng.random(joint.shape[1:]))
+    present = np.isin(np.arange(joint.shape[2]), groups.index)
+    sampled = joint + present * np.moveaxis(draws[LOG_MEMBERSHIPS], -1, 0)
+    components = pick(sampled - log_total(sampled), rng.random(joint.shape[1:]))
+    if own := own_block(model):
+        draws = _with_idle_effects(draws, own, components, rng)
+        joint = level_memberships(model, draws)[1]
+    lots = lots_for(prior, components, rng.random(joint.shape[1:]))
     return draws.replacing({LOTS: lots, LOG_MEMBERSHIPS: np.moveaxis(joint, 0, -1)})
+
+
+def _with_idle_effects(draws: Draws, own: OwnBlock, components: IntArray, rng: Generator) -> Draws:
+    """A level's effects in the components that it is not in follow their prior."""
+    values = draws.blocks[own.position]
+    factor = values.sds[:, :, None] * cholesky_factors(values.correlation, np.arange(len(own.components)))
+    fresh = rng.standard_normal(values.effects.shape) @ factor.mT
+    effects = np.where(components[..., None] == own.components, values.effects, fresh)
+    return draws.replacing({BlockDraws.keys(own.position).effects: effects})
 
 
 def with_new_lots(model: Model, draws: Draws, seed: Sequence[int]) -> Draws:

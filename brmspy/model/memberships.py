@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import GroupTerm
 from brmspy.errors import BrmspyError
-from brmspy.families.mixtures import LOT
+from brmspy.families.mixtures import LOT, Mixture
 from brmspy.model.mixtures import GROUPS, mixtures_of
 from brmspy.model.model import Model
 from brmspy.model.residuals import Independent
@@ -22,7 +23,9 @@ from brmspy.parameters.declarations import Arrays, Declaration, Scalars
 from brmspy.parameters.naming import Quantity
 
 LOTS, LOG_MEMBERSHIPS = "lots", "log_memberships"
-"""The keys of draws x levels; and of draws x levels x components, given all of a level's rows."""
+"""The keys of draws x levels; and of draws x levels x components, given all of a level's rows.
+
+A program with pseudo-priors (see `pilot/levels.py`) returns their log ratios under the second."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,30 @@ def drawn_lots(model: Model, draws: Arrays, rows: slice | IntArray) -> dict[str,
     """For each row, its level's; unless the draws leave the components unknown."""
     groups = membership_groups(model)
     return {LOT: draws[LOTS][..., groups.index[rows]]} if groups and LOTS in draws else {}
+
+
+class OwnBlock(NamedTuple):
+    """Normal effects of a mixture's own levels. Those of the components that a level is not in do nothing."""
+
+    position: int
+    components: IntArray
+    """Of each column."""
+    n_components: int
+
+
+def own_block(model: Model) -> OwnBlock | None:
+    """None also where correlations or non-linear parameters tie the components' effects together."""
+    groups, response = membership_groups(model), model.responses[0]
+    for position, block in enumerate(model.blocks):
+        if groups and (block.group, block.dist) == (groups.group, "gaussian"):
+            assert isinstance(response.family, Mixture)
+            places = (response.family.places.get(model.predictors[at].dpar, (-1,)) for at in block.predictors)
+            owners = np.array([place[0] for place in places])
+            if owners.min() >= 0 and not any(
+                np.ptp(owners[list(each.members)]) for each in block.correlations
+            ):
+                return OwnBlock(position, owners, len(response.family.components))
+    return None
 
 
 def is_by_group(model: Model) -> bool:

@@ -6,27 +6,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, permutations, product
+from itertools import pairwise, permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray, distinct_rows
-from brmspy.design.encoded import GroupTerm
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.families import log_likelihood
 from brmspy.families.evaluate import weigh
 from brmspy.families.mixtures import Mixture, log_total
 from brmspy.families.special import times_log
-from brmspy.model import GroupBlock, Model
+from brmspy.model import Model
 from brmspy.model.collapse import Ties
-from brmspy.model.memberships import membership_groups
+from brmspy.model.memberships import membership_groups, own_block
 from brmspy.model.mixtures import mixtures_of
 from brmspy.model.residuals import Independent, Outcome
 from brmspy.parameters.declarations import Arrays
-from brmspy.pilot.covariances import level_covariances
 from brmspy.pilot.curvature import RowLikelihood
 from brmspy.pilot.elimination import marginal_information
-from brmspy.pilot.estimate import Estimate, Estimator, GeneralEstimator, working_weights
+from brmspy.pilot.estimate import Estimate, Estimator, GeneralEstimator
+from brmspy.pilot.levels import EveryComponent, in_every_component
 from brmspy.pilot.orders import CLEAR, Order, chosen_orders, stated_orders
 from brmspy.pilot.problem import Problem
 from brmspy.pilot.rows import level_sums
@@ -105,6 +104,7 @@ class MixtureSearch:
         self._sizes = {position: len(family.components) for position, _, family in mixtures_of(self.model)}
         self._groups, self._ties = membership_groups(self.model), Ties.of(self.model)
         self._units = {position: self._units_of(position) for position in self._sizes}
+        self.own = own_block(self.model)
         self._held: Arrays = {}
         self._ends: list[End] = []
 
@@ -145,10 +145,16 @@ class MixtureSearch:
             return _Units(np.arange(size), np.ones(size), weights)
         return _Units(self._groups.index, weights, 1.0 * (np.bincount(self._groups.index, weights) > 0))
 
+    def _rounded(self, memberships: Memberships) -> Memberships:
+        """A level's own effects would follow its rows as far for a small membership as for a large one."""
+        return {0: (memberships[0] == memberships[0].max(axis=0)) + LEAK} if self.own else memberships
+
     def _assigned(self, memberships: Memberships) -> Model:
         units = self._units[0] if self._groups else None
         totals = 1.0 if units is None else np.bincount(units.of_row, units.row_weights)[units.of_row]
-        return replace(self.model, residuals=Assigned(memberships, 1 / np.where(totals > 0, totals, 1)))
+        return replace(
+            self.model, residuals=Assigned(self._rounded(memberships), 1 / np.where(totals > 0, totals, 1))
+        )
 
     def _pilot(self, memberships: Memberships | None, pilot: Estimator | None = None) -> GeneralEstimator:
         """A new pilot or an earlier one, of EM's objective; or with no memberships, of the mixture itself."""
@@ -165,8 +171,8 @@ class MixtureSearch:
             pilot = self._pilot(memberships)
             estimate = pilot.run()
             for _ in range(MOST_ROUNDS if self._groups else 0):
-                before, memberships = memberships, self._expectation(pilot)[0]
-                if _distance(before, memberships) < SETTLED:
+                before, memberships = memberships, self._expectation(pilot, estimate)[0]
+                if _distance(*(self._rounded(each) for each in (before, memberships))) < SETTLED:
                     break
                 estimate = self._pilot(memberships, pilot).run()
             if self._groups is None:
@@ -179,18 +185,20 @@ class MixtureSearch:
         outcomes = _outcomes(pilot)
         places = [place for each in self._ties for place in each.collapsed(outcomes[each.position].values)]
         self.collapses |= dict.fromkeys(filter(None, places))
-        memberships, height = self._expectation(pilot)
+        memberships, height = self._expectation(pilot, estimate)
         linear = zip(pilot.population.priors, pilot.values[pilot.linear], strict=False)
         height += sum(float(prior.log_density(inside(value, prior, 0.0))) for prior, value in linear)
         return End(pilot, estimate, memberships, height) if np.isfinite(height) and not any(places) else None
 
-    def _expectation(self, pilot: GeneralEstimator) -> tuple[Memberships, float]:
+    def _expectation(self, pilot: GeneralEstimator, estimate: Estimate) -> tuple[Memberships, float]:
         """EM's first step; and the mixtures' log-likelihood."""
         memberships, height = {}, 0.0
         for position, family, observations, values in _outcomes(pilot):
             if isinstance(family, Mixture):
                 units, densities = self._units[position], family.log_densities(observations, values)[:, 0]
-                joint = units.sums(densities) + self._own_effects(pilot, family)
+                joint = units.sums(densities)
+                if self.own:  # Else no level would leave the component whose effects were fitted to it.
+                    np.add.at(joint, self.own.components, self.in_every_component(pilot, estimate).gains)
                 shares = np.zeros(joint.shape)
                 shares[:, units.of_row] = family.log_shares(values)[:, 0]
                 total = log_total(joint + shares)
@@ -198,51 +206,10 @@ class MixtureSearch:
                 height += float(times_log(units.weights, total).sum())
         return memberships, height
 
-    def _own_effects(self, pilot: GeneralEstimator, family: Mixture) -> FloatArray | float:
-        """Components x levels: what a level's log density gains when its own effects are integrated out.
-
-        Else a level would never leave the component whose effects have been fitted to it. By Laplace's
-        formula, it is (s' V s - b' Σ^-1 b + log det V - log det Σ) / 2, where s = g - Σ^-1 b.
-        """
-        blocks = [
-            i for i, block in enumerate(self.model.blocks) if self._groups and _is_within(block, self._groups)
-        ]
-        if not (self._groups and blocks):
-            return 0.0
-        everywhere = self._assigned({0: np.ones((len(family.components), self.model.n_rows))})
-        point, inputs = pilot.point(), np.arange(len(self.model.predictors))
-        point, likelihood = (
-            replace(point, variance=0 * point.variance),
-            RowLikelihood(everywhere, pilot.population),
-        )
-        score, information = likelihood.derivatives(point, inputs, pilot.scales, crossed=False)
-        weights, gains = (
-            working_weights(information, score),
-            np.zeros((len(family.components), len(self._groups.levels))),
-        )
-        for i, k in product(blocks, range(len(gains))):
-            block = self.model.blocks[i]
-            own = np.flatnonzero(
-                np.isin(block.predictors, [*family.own(k, self.model.responses[0].predictors).values()])
-            )
-            owners, matrix, effects = (
-                np.take(block.predictors, own),
-                block.matrix[:, own],
-                pilot.effects[i][:, own],
-            )
-            covariance, count = pilot.covariances[i][np.ix_(own, own)], len(block.levels)
-            products = (
-                (matrix * weights[owners].T)[:, :, None] * matrix[:, None, :] * np.equal.outer(owners, owners)
-            )
-            curvature = level_sums(block.index, products.reshape(len(matrix), -1), count)
-            conditional = level_covariances(curvature.reshape(count, len(own), len(own)), covariance)
-            pull = effects @ np.linalg.inv(covariance)
-            slope = level_sums(block.index, matrix * score[:, owners], count) - pull
-            twice = np.einsum("ja,jab,jb->j", slope, conditional, slope) - (pull * effects).sum(axis=1)
-            twice += np.linalg.slogdet(conditional)[1] - np.linalg.slogdet(covariance)[1]
-            levels, first = np.unique(block.index, return_index=True)
-            np.add.at(gains[k], self._groups.index[first], twice[levels] / 2)
-        return gains
+    def in_every_component(self, pilot: Estimator, estimate: Estimate) -> EveryComponent:
+        assert self.own and isinstance(pilot, GeneralEstimator)
+        everywhere = self._assigned({0: np.ones((self._sizes[0], self.model.n_rows))})
+        return in_every_component(pilot, estimate, RowLikelihood(everywhere, pilot.population), self.own)
 
     def _is_known(self, memberships: Memberships) -> bool:
         return any(_distance(memberships, end.memberships) < SAME for end in self._ends)
@@ -309,10 +276,6 @@ def _outcomes(pilot: GeneralEstimator) -> list[Outcome]:
     """Where the pilot is, as one draw."""
     point = pilot.point()
     return pilot.likelihood.outcomes(point.eta[None], point.scalars[None])
-
-
-def _is_within(block: GroupBlock, groups: GroupTerm) -> bool:
-    return distinct_rows([block.index, groups.index], len(block.index)).size == len(np.unique(block.index))
 
 
 def _distance(one: Memberships, other: Memberships) -> float:

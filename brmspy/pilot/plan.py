@@ -11,6 +11,7 @@ import numpy as np
 from brmspy.arrays import Distinct, FloatArray
 from brmspy.model import Model, bound_terms
 from brmspy.model.collapse import CollapseError
+from brmspy.model.memberships import OwnBlock
 from brmspy.model.mixtures import mixtures_of
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.bounds import Bounds, Confined, sort_bounds
@@ -31,6 +32,7 @@ from brmspy.pilot.integration import (
     pays_to_integrate,
     sorted_by_last_block,
 )
+from brmspy.pilot.levels import with_pseudo_priors
 from brmspy.pilot.mixtures import MixtureSearch
 from brmspy.pilot.orders import Order, stated_orders
 from brmspy.pilot.outliers import outlier_detours
@@ -60,6 +62,8 @@ class Plan:
     is_integrated: bool = False
     """Whether the last block's effects are integrated out."""
     orders: tuple[Order, ...] = ()
+    pseudo_priors: OwnBlock | None = None
+    """The block of a mixture by group that has them."""
 
     @property
     def sampled_blocks(self) -> tuple[BlockCoordinates, ...]:
@@ -170,12 +174,23 @@ class _Pilots:
         model, population = problem.model, problem.population
         bounds = sort_bounds(model, population, estimate)
         sweeps = list(without_harmful(problem.sweeps_without(bounds.near), model, population, estimate))
-        for i in scales:
+        own = self.mixtures.own if self.mixtures else None
+        for i in [*scales, *([own.position] if own else [])]:
             sweeps[i] = no_sweep(model.blocks[i], population)
         plan = replace(
             _plan(problem, held, estimate, sweeps, bounds, self.mixtures and self.mixtures.orders),
             level_scales=scales,
         )
+        if self.mixtures and own:
+            everywhere, blocks = (
+                self.mixtures.in_every_component(pilot, estimate),
+                list(plan.coordinates.blocks),
+            )
+            theirs = choose_coordinates(model, population, everywhere.estimate, sweeps, bounds).blocks
+            blocks[own.position] = with_pseudo_priors(blocks[own.position], theirs[own.position], own)
+            plan = replace(
+                plan, coordinates=replace(plan.coordinates, blocks=tuple(blocks)), pseudo_priors=own
+            )
         if _is_finite(plan.coordinates):
             self.plans.append(plan.integrated() if _should_integrate(pilot, estimate) else plan)
 

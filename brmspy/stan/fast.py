@@ -68,6 +68,7 @@ def program_for(original: Model, plan: Plan) -> Program:
         penalised=plan.population.penalised,
         blocks=blocks,
         shares=shares,
+        pseudo_priors=plan.pseudo_priors and plan.pseudo_priors.position + 1,
         orders=[bool(each.places[0] >= plan.population.n_linear) for each in plan.orders],
         has_bounded="n_near" in data,
         is_idle="z_idle" in _coordinate_shapes(plan, slots),
@@ -96,7 +97,9 @@ def _likelihood(plan: Plan, is_merged: bool) -> Likelihood:
     if plan.model.sample_prior == "only":
         return NO_LIKELIHOOD
     if plan.normal is None:
-        return render_likelihood(plan.model, plan.cells.of_row if is_merged else None)
+        return render_likelihood(
+            plan.model, plan.cells.of_row if is_merged else None, plan.pseudo_priors is not None
+        )
     data = {"y": plan.normal.y, "leftover": plan.normal.leftover, "count": plan.normal.count}
     return Likelihood(render("normal/declarations.stan"), render("normal/statements.stan"), data)
 

@@ -46,7 +46,9 @@ def can_merge_rows(model: Model) -> bool:
     )
 
 
-def render_likelihood(model: Model, cells: IntArray | None = None) -> Likelihood:
+def render_likelihood(
+    model: Model, cells: IntArray | None = None, has_pseudo_priors: bool = False
+) -> Likelihood:
     """`cells` gives each row's place, from 0, in the linear predictors; None if each row has its own."""
     shapes = {at: _shape(model, at, cells is not None) for at in range(len(model.responses))}
     mixed = {at: shapes.pop(at) for at, shape in list(shapes.items()) if isinstance(shape.family, Mixture)}
@@ -54,7 +56,9 @@ def render_likelihood(model: Model, cells: IntArray | None = None) -> Likelihood
     declarations, statements, data = [text.declarations], [text.statements], dict[str, Any]()
     for position, wanted in zip(shapes, requests, strict=True):
         data |= requested_data(wanted, _weighted(model, position), cells)
-    for declared, stated, own in (mixture_likelihood(model, *each, cells) for each in mixed.items()):
+    for declared, stated, own in (
+        mixture_likelihood(model, *each, cells, has_pseudo_priors) for each in mixed.items()
+    ):
         declarations.append(declared)
         statements.append(_wrap(stated))
         data |= own

@@ -47,7 +47,7 @@ class ComponentRows(ResponseRows):
 
 
 def mixture_likelihood(
-    model: Model, position: int, shape: ResponseShape, cells: IntArray | None
+    model: Model, position: int, shape: ResponseShape, cells: IntArray | None, has_pseudo_priors: bool
 ) -> tuple[str, str, dict[str, Any]]:
     """The declarations, the statements and the data. Identical rows are counted once."""
     response, groups = model.responses[position], membership_groups(model)
@@ -68,11 +68,12 @@ def mixture_likelihood(
         "count_mixed": np.bincount(kinds.of_row, weights[counted]),
     }
     if groups:
-        starts = np.unique(groups.index[rows], return_index=True)[1]
+        levels, starts = np.unique(groups.index[rows], return_index=True)
+        data["level_numbers"] = levels + 1
         data |= {"N_levels": len(starts), "level_starts": np.append(starts, len(rows)) + 1}
         data |= {"index_levels": places[rows[starts]] + 1, "each_mixed": np.arange(len(rows)) + 1}
     data = {name + shape.suffix: value for name, value in data.items()}
-    declarations, statements, requests = _write(shape, response.shares is not None)
+    declarations, statements, requests = _write(shape, response.shares is not None, has_pseudo_priors)
     for component, wanted in zip(family.components, requests, strict=True):
         own = replace(response, family=component, observations=take_observations(observations, rows))
         data |= requested_data(wanted, own, None)
@@ -80,7 +81,9 @@ def mixture_likelihood(
 
 
 @lru_cache(maxsize=128)
-def _write(shape: ResponseShape, has_simplex: bool) -> tuple[str, str, list[dict[str, Request]]]:
+def _write(
+    shape: ResponseShape, has_simplex: bool, has_pseudo_priors: bool
+) -> tuple[str, str, list[dict[str, Request]]]:
     family = shape.family
     assert isinstance(family, Mixture)
     components = []
@@ -92,6 +95,6 @@ def _write(shape: ResponseShape, has_simplex: bool) -> tuple[str, str, list[dict
         own = replace(own, predicted=predicted, scalars=scalars)
         components.append(ComponentRows(own, Subset((), "row"), mixed=f"N_mixed{shape.suffix}"))
     template = macros(family.distribution.template)
-    statements = template.statements(ResponseRows.of(shape), components, has_simplex)
+    statements = template.statements(ResponseRows.of(shape), components, has_simplex, has_pseudo_priors)
     declarations = template.data(shape) + "".join(each.declarations() for each in components)
     return declarations, statements, [each.requests for each in components]

@@ -56,6 +56,9 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
         data |= {f"ascending_{number}_{name}": value for name, value in own.items()}
         data[f"n_ascending_{number}"] = len(order.places)
         log_determinant += order.log_copies
+    if plan.pseudo_priors:
+        indicators = np.eye(plan.pseudo_priors.n_components)[plan.pseudo_priors.components]
+        data |= {"n_components": indicators.shape[1], "component_of_column": indicators}
     if coordinates.rescor_map is not None:
         data["rescor_map"] = coordinates.rescor_map
         log_determinant += np.log(coordinates.rescor_map[1]).sum()

@@ -11,6 +11,7 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model import BlockDraws, Draws, Model, declarations
 from brmspy.model.declarations import shape_key
+from brmspy.model.memberships import LOG_MEMBERSHIPS, own_block
 from brmspy.parameters.declarations import Arrays, Scalars
 
 STAN_WARMUP, STAN_ADAPT_DELTA = 1000, 0.8
@@ -43,7 +44,13 @@ class Program:
     @property
     def landmarks(self) -> list[str]:
         """The outputs that the parameters decide, without those that are drawn afterwards."""
-        return [name for name in self.outputs if not name.startswith(DRAWN_AFTERWARDS)]
+        own = own_block(self.model)
+        effects = [f"r_{list(self.block_order).index(own.position) + 1}"] if own else []
+        return [
+            name
+            for name in self.outputs
+            if not name.startswith(DRAWN_AFTERWARDS) and name not in (LOG_MEMBERSHIPS, *effects)
+        ]
 
     @property
     def parameters(self) -> list[str]:
