@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from brmspy.criteria.groupings import Grouping
 from brmspy.criteria.own_effects import (
     ConditionalLikelihood,
@@ -30,8 +30,11 @@ from brmspy.criteria.pointwise import (
 from brmspy.criteria.psis import log_mean_exp
 from brmspy.display import joined
 from brmspy.errors import BrmspyError
+from brmspy.families.mixtures import log_total, pick
 from brmspy.fitting import derive_seed
 from brmspy.model import Draws, Model, select_draws
+from brmspy.model.components import log_shares, lots_for
+from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.posterior import Posterior
 
 MOST_EFFECTS = 500
@@ -60,6 +63,23 @@ class Integrator:
         return mean_draw(self._draws)
 
     def __call__(self, rows: IntArray, response: int | None = None) -> Integral:
+        groups = membership_groups(self._model)
+        if groups and np.array_equal(np.sort(rows), np.flatnonzero(groups.index == groups.index[rows[0]])):
+            return self._over_components(rows, groups.index[rows[0]])
+        return self._over_effects(rows, response)
+
+    def _over_components(self, rows: IntArray, level: int) -> Integral:
+        """A whole level of a mixture by group, which may be of any component."""
+        shares, lots = log_shares(self._model, self._draws, rows[:1])[..., 0], self._draws[LOTS]
+        drawn, parts = pick(shares, lots[:, level]), []
+        for k, share in enumerate(shares):
+            forced = np.broadcast_to(lots_for(shares, np.full(len(lots), k), 0.5)[:, None], lots.shape)
+            given = Integrator(self._model, self._draws.replacing({LOTS: forced}), self._is_new, self._seed)
+            estimate, anchored = given._over_effects(rows, None)
+            parts.append(share + np.array([estimate, np.where(drawn == k, anchored, estimate)]))
+        return Integral(*log_total(np.array(parts)))
+
+    def _over_effects(self, rows: IntArray, response: int | None) -> Integral:
         latent = own_effects_of(self._model, rows, self._is_new)
         if not latent.size:
             total = joint_log_likelihood(self._model, self._draws, rows, response)
@@ -193,6 +213,12 @@ def conditioning(model: Model, grouping: Grouping) -> str:
 def group_integrator(posterior: Posterior, grouping: Grouping) -> Integrator:
     is_own = own_levels(posterior.model, grouping)
     require_few_effects(posterior.model, grouping.members(), is_own)
-    return Integrator(
-        posterior.model, posterior.draws, is_own, derive_seed(posterior.sampler.seed, "effects")
-    )
+    draws, seed = posterior.draws, derive_seed(posterior.sampler.seed, "effects")
+    if groups := membership_groups(posterior.model):
+        # Where a group holds several levels of the mixture, their components are drawn anew.
+        levels = distinct_rows([grouping.index, groups.index], len(groups.index)).first
+        is_alone = np.bincount(groups.index[levels], minlength=len(groups.levels)) == 1
+        if np.bincount(grouping.index[levels]).max() > 1:
+            fresh = np.random.default_rng(seed).random(draws[LOTS].shape)
+            draws = draws.replacing({LOTS: np.where(is_alone, fresh, draws[LOTS])})
+    return Integrator(posterior.model, draws, is_own, seed)

@@ -11,6 +11,7 @@ from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.errors import BrmspyError
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.model import Draws, Model, design_cells, identical_rows, pointwise_log_likelihood
+from brmspy.model.components import given_other_rows
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import map_chunks, thread_count
 
@@ -63,7 +64,9 @@ class Pointwise:
 
         def measured(some: slice) -> FloatArray:
             rows = self._kinds.first[some]
-            chunk = row_log_likelihoods(self._model, self._posterior.draws, rows, self._response)
+            chunk = np.ascontiguousarray(
+                given_other_rows(self._model, self._posterior.draws, rows, self._response).T
+            )
             if not (is_finite := np.isfinite(chunk).all(axis=1)).all():
                 raise BrmspyError(
                     f"The row with index {self._model.design.data.index[rows[is_finite.argmin()]]} is "

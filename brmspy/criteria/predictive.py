@@ -23,6 +23,7 @@ from brmspy.criteria.results import Dic, Loo, Waic, shared_fields
 from brmspy.criteria.scored import Scored, describe
 from brmspy.design.validation import sole_sources
 from brmspy.model import Model, pointwise_log_likelihood
+from brmspy.model.memberships import refuse_by_group, require_own_levels
 from brmspy.posterior import Posterior
 
 
@@ -35,6 +36,7 @@ def smoothed_loo(posterior: Posterior, response: int | None = None) -> Loo:
 
 def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None = None) -> Loo:
     """Each group's rows jointly. Where one response is scored, those linked to it are left out too."""
+    require_own_levels(posterior.model, grouping.index)
     scored, integrate = describe(posterior.model, response, grouping), group_integrator(posterior, grouping)
     linked = linked_responses(posterior.model, response)
 
@@ -110,6 +112,7 @@ def compute_waic(posterior: Posterior, response: int | None = None) -> Waic:
 
 def compute_dic(posterior: Posterior, response: int | None = None, penalty: str = "variance") -> Dic:
     model, scored = posterior.model, describe(posterior.model, response)
+    refuse_by_group(model, "DIC", "Use loo() or kfold().")
     at_mean = pointwise_log_likelihood(model, mean_draw(posterior.draws), response=response)[0]
     pointwise = Pointwise(posterior, response)
     total = pointwise.total(posterior.draws)

@@ -85,7 +85,7 @@ class Mixture(Family):
 
     def __repr__(self) -> str:
         by_group = f", gr={self.gr!r}" if self.gr else ""
-        return f"mixture({', '.join(map(repr, self.components))}, order={self.order!r}{by_group})"
+        return f"mixture({', '.join(f'bp.{each!r}' for each in self.components)}, order={self.order!r}{by_group})"
 
     @property
     def name(self) -> str:
@@ -130,6 +130,13 @@ class Mixture(Family):
             raise BrmspyError(f"The mixture of {label!r} does not take se(). Remove it, or use one family.")
         for each in self.components:
             each.check(observations, label)
+            if lacking := set(observations.y) & set(self.distribution.point_masses) - set(
+                each.distribution.point_masses
+            ):
+                raise BrmspyError(
+                    f"One component gives {label} = {min(lacking):g} a probability, and {each.name} a density, "
+                    "which cannot be added. Use components that all have a mass there, such as hurdle families."
+                )
 
     def start(self, observations: Observations) -> dict[str, float]:
         """Every component as if it were the only one."""

@@ -12,6 +12,7 @@ from brmspy.arrays import FloatArray
 from brmspy.inference.statements import Statement
 from brmspy.model import Model, declarations, parameter_prior_draws
 from brmspy.model.draws import stated_parameters
+from brmspy.model.mixtures import ordered_parameters
 from brmspy.model.names import is_centred
 from brmspy.parameters.declarations import Correlations
 from brmspy.parameters.naming import Owner
@@ -73,15 +74,17 @@ def _sources(model: Model, name: str) -> Weights:
     return {name: 1.0}
 
 
-def _is_threshold(name: str) -> bool:
-    """Being ordered, thresholds do not follow the prior that is stated for each."""
-    return name.startswith("Intercept") and name.endswith("]")
+def _is_ordered(model: Model, name: str) -> bool:
+    """Thresholds, and what orders a mixture, do not follow the prior that is stated for each."""
+    return (name.startswith("Intercept") and name.endswith("]")) or name in ordered_parameters(model)
 
 
 def _independent_priors(model: Model) -> dict[str, Density]:
     members = (each for _, each in stated_parameters(model))
     return {
-        each.name: each.prior for each in members if each.prior.is_proper and not _is_threshold(each.name)
+        each.name: each.prior
+        for each in members
+        if each.prior.is_proper and not _is_ordered(model, each.name)
     }
 
 
@@ -143,7 +146,7 @@ def _prior_draws(
     for name in names:
         if name in stated and name not in available:
             raise NoRatio(f"the prior of {name} is flat. Refit with a proper one, from set_prior()")
-        if name not in available or _is_threshold(name):
+        if name not in available or _is_ordered(model, name):
             raise NoRatio(f"{name} has no prior density of its own")
     return parameter_prior_draws(model, rng, _GENERAL_DRAWS)
 

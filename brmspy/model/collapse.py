@@ -37,12 +37,10 @@ class Ties:
 
     def __init__(self, model: Model, position: int) -> None:
         self.position, self._response = position, model.responses[position]
-        observations, support = self._response.observations, self._response.family.distribution.support
+        observations, masses = self._response.observations, self._response.family.distribution.point_masses
         self._weights = np.ones(model.n_rows) if observations.weights is None else observations.weights
         # Censored rows and the ends of a hurdle have probabilities, which stay below one.
-        is_sharp = (
-            ~censored_rows(observations) & (observations.y > support.lower) & (observations.y < support.upper)
-        )
+        is_sharp = ~censored_rows(observations) & ~np.isin(observations.y, masses)
         self._values, self._of_row = np.unique(observations.y, return_inverse=True)
         self._counts = np.bincount(self._of_row, self._weights * is_sharp)
         gaps = np.diff(self._values, prepend=-np.inf, append=np.inf)

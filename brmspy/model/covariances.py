@@ -90,7 +90,7 @@ def _sd(scope: Scope, group: str, coef: str, is_covered: bool) -> Parameter:
     name = f"sd_{group}__{scope.prefix}{coef}"
     if is_covered:
         return Parameter(name, COVERED_SD)
-    return scope.parameter(name, scope.target("sd", coef, group), scope.defaults.sd(), POSITIVE)
+    return scope.parameter(name, scope.target("sd", coef, group), scope.defaults.sd(scope.dpar), POSITIVE)
 
 
 def _shape(matcher: PriorMatcher, term: GroupTerm) -> Parameter | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, distinct_rows
 from brmspy.design.encoded import GroupTerm
 from brmspy.errors import BrmspyError
 from brmspy.families.mixtures import LOT, Mixture
@@ -138,6 +138,15 @@ def _check_share(model: Model, position: int, groups: GroupTerm) -> None:
             f"Each level of {groups.group} has one component, which says nothing of how {predictor.dpar} "
             f"varies between those levels. Remove that group term from the formula of {predictor.dpar}."
         )
+
+
+def require_own_levels(model: Model, index: IntArray) -> None:
+    """For leaving out the groups in `index` by importance sampling, which sums over one level's components."""
+    if groups := membership_groups(model):
+        pairs = distinct_rows([groups.index, index], len(index)).size
+        if not pairs == len(np.unique(index)) == len(np.unique(groups.index)):
+            advice = f"Use loo(group={groups.group!r}), or kfold(group=...)."
+            refuse_by_group(model, "Leaving out these groups by importance sampling", advice)
 
 
 def refuse_by_group(model: Model, what: str, advice: str) -> None:

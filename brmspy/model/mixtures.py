@@ -34,6 +34,12 @@ def mixtures_of(model: Model) -> Iterator[tuple[int, Response, Mixture]]:
             yield position, response, response.family
 
 
+def describe_mixtures(model: Model) -> Iterator[str]:
+    for _, response, family in mixtures_of(model):
+        unit = f"level of {family.gr}" if family.gr else f"value of {response.label}"
+        yield f"each {unit} is from one component" + "; their intercepts ascend" * (family.order == "mu")
+
+
 def encoded_formulas(specified: ResponseSpecification) -> Mapping[str, Formula]:
     """The response's own formulas, and one that has the data's levels of `gr` read as any group's are."""
     family = specified.family

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
+from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.model import Model, Response
 from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, RESIDUAL, Section
 from brmspy.posterior.diagnostics import Diagnostics, printed_quantities
@@ -37,6 +38,7 @@ def model_fields(model: Model) -> list[tuple[str, str]]:
     names = ", ".join(response.family.name for response in model.responses)
     lines = {
         "Family": f"MV({names})" if len(model.responses) > 1 else names,
+        "Mixture": "\n".join(describe_mixtures(model)),
         "Links": "\n".join(map(_links, model.responses)),
         "Formula": "\n".join(model.specification.formula_lines()),
         "Data": f"data (Number of observations: {model.n_rows})",

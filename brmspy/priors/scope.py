@@ -34,8 +34,9 @@ class ResponseDefaults:
         self._mu_link = _mu_link(family)
         self._by_link: dict[str | None, tuple[float, float]] = {}
 
-    def sd(self) -> str:
-        return _student(0.0, self._location_and_scale(self._mu_link)[1])
+    def sd(self, dpar: str = "mu") -> str:
+        own = self._of(self._family.owner(dpar)[0])
+        return _student(0.0, own._location_and_scale(own._mu_link)[1])
 
     def scalar(self, dpar: Dpar) -> str:
         return self._of(self._family.owner(dpar.name)[0])._or_scaled(dpar.default_prior, "identity")

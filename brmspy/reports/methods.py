@@ -13,6 +13,7 @@ from brmspy.criteria import Comparison, KFold
 from brmspy.display import counted, joined
 from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
 from brmspy.model.draws import covered_sds, stated_parameters
+from brmspy.model.mixtures import THETA, describe_mixtures
 from brmspy.model.names import is_centred
 from brmspy.parameters.declarations import Correlations, Simplex
 from brmspy.parameters.naming import CENTRED, B
@@ -101,6 +102,12 @@ def _families(model: Model) -> str:
         )
     names = {"student": "Student-t", "lognormal": "standardised lognormal"}
     clauses += [
+        line.replace(" is ", " was ").replace(
+            "; their intercepts ascend", ", in the order of their intercepts"
+        )
+        for line in describe_mixtures(model)
+    ]
+    clauses += [
         f"effects by {block.group} in gr() had a {names[block.dist]} distribution"
         for block in model.blocks
         if block.dist != "gaussian"
@@ -110,7 +117,12 @@ def _families(model: Model) -> str:
 
 def _family(response: Response, is_one_of_several: bool) -> str:
     family = response.family
-    links = [f"the {family.links[0]} link"]
+    means = [
+        dpar for dpar in response.predictors if family.owner(dpar)[0] is not family and dpar.startswith("mu")
+    ]
+    links = [f"the {family.link(dpar).name} link for {dpar}" for dpar in means] or [
+        f"the {family.links[0]} link"
+    ]
     links += [
         f"the {family.link(dpar).name} link for {dpar}"
         for dpar in response.predictors
@@ -273,7 +285,11 @@ def _joint_priors(model: Model) -> Iterator[tuple[str, str]]:
     for each in declarations(model):
         if isinstance(each, Simplex):
             name = each.entries[0].label.rpartition("1[")[0]
-            yield f"the simplex of {name}", _call("Dirichlet", each.concentrations)
+            is_mixture = each.entries[0].kind == THETA
+            yield (
+                "the components' shares" if is_mixture else f"the simplex of {name}",
+                _call("Dirichlet", each.concentrations),
+            )
         elif isinstance(each, Correlations):
             for correlation, (entry, *_) in zip(each.sets, each.entries, strict=True):
                 kind = "correlation" if correlation.prior.name == "lkj" else "covariance"

@@ -111,7 +111,7 @@ def test_the_arguments_are_brmss():
     assert bp.mixture("gaussian", nmix=3) == bp.mixture(bp.gaussian, "normal", bp.gaussian(), order=True)
     family = bp.mixture("gaussian", "student", nmix=[2, 1])
     assert (family.name, family.order) == ("mixture(gaussian, gaussian, student)", "none")
-    assert eval(repr(family), vars(bp) | {name: getattr(bp, name) for name in dir(bp)}) == family
+    assert eval(repr(family), {"bp": bp, "mixture": bp.mixture}) == family
 
 
 @pytest.mark.parametrize(
