@@ -85,7 +85,8 @@ class Mixture(Family):
 
     def __repr__(self) -> str:
         by_group = f", gr={self.gr!r}" if self.gr else ""
-        return f"mixture({', '.join(f'bp.{each!r}' for each in self.components)}, order={self.order!r}{by_group})"
+        listed = ", ".join(f"bp.{each!r}" for each in self.components)
+        return f"mixture({listed}, order={self.order!r}{by_group})"
 
     @property
     def name(self) -> str:
@@ -134,8 +135,8 @@ class Mixture(Family):
                 each.distribution.point_masses
             ):
                 raise BrmspyError(
-                    f"One component gives {label} = {min(lacking):g} a probability, and {each.name} a density, "
-                    "which cannot be added. Use components that all have a mass there, such as hurdle families."
+                    f"One component gives {label} = {min(lacking):g} a probability, and {each.name} a "
+                    "density, which cannot be added. Use components that all have a mass there."
                 )
 
     def start(self, observations: Observations) -> dict[str, float]:

@@ -141,7 +141,7 @@ def _check_share(model: Model, position: int, groups: GroupTerm) -> None:
 
 
 def require_own_levels(model: Model, index: IntArray) -> None:
-    """For leaving out the groups in `index` by importance sampling, which sums over one level's components."""
+    """To leave out the groups in `index` by importance sampling, each must be one level of the mixture."""
     if groups := membership_groups(model):
         pairs = distinct_rows([groups.index, index], len(index)).size
         if not pairs == len(np.unique(index)) == len(np.unique(groups.index)):

@@ -74,7 +74,9 @@ def test_the_density_is_scipys(terms, size, options, alpha, copies, parameteriza
     program = translate(model, parameterization)
     n = dimension(program)
     for point in np.random.default_rng(1).normal(0, [[0.5], [3]], (2, n)):
-        draws = named_draws(model, draws_at(program, point + STEP * np.vstack([0 * point, np.eye(n), -np.eye(n)])))
+        draws = named_draws(
+            model, draws_at(program, point + STEP * np.vstack([0 * point, np.eye(n), -np.eye(n)]))
+        )
         natural = np.column_stack([draws[name] for name in free_names(draws)])
         slopes = (natural[1 : n + 1] - natural[n + 1 :]) / (2 * STEP)
         at_point = {name: values[0] for name, values in draws.items()}
