@@ -1,4 +1,4 @@
-"""Seven small models with proper priors, and data drawn from them by NumPy alone.
+"""Small models with proper priors, and data drawn from them by NumPy alone.
 
 Each function returns a data frame and the true parameters, under the names of `as_draws_df`.
 """
@@ -94,6 +94,27 @@ def predicted_sigma(rng):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, sigma)}), truth
 
 
+def diffusion(rng):
+    """Choices and times are drawn together, from their density on a fine grid of times."""
+    g = np.repeat(np.arange(8), 15)
+    x, truth = np.arange(120) % 2, {"ndt": rng.gamma(10, 1 / 40), "bias": rng.beta(10, 10)}
+    drift = coefficients(rng, truth, x, 1, 0.5, 0.5) + intercepts(rng, truth, "g", g, 0.5)
+    width = np.exp(coefficients(rng, truth, x, 0.4, 0.2, 0.2, "b_bs_"))
+    log_times, step = np.linspace(np.log(1e-4), np.log(10), 4000, retstep=True)  # In units of width^2.
+    times, waves = np.exp(log_times), np.pi * np.arange(1, 301)
+    decays, pull = np.exp(-np.outer(times, waves**2) / 2), (drift * width)[:, None]
+    masses = [
+        np.maximum(decays @ (waves * np.sin(waves * gap)), 0)
+        * times
+        * np.exp(side * pull * gap - pull**2 * times / 2)
+        for side, gap in ((-1, truth["bias"]), (1, 1 - truth["bias"]))
+    ]
+    reached = np.hstack(masses).cumsum(axis=1)
+    upper, place = np.divmod((reached < rng.random((120, 1)) * reached[:, -1:]).sum(axis=1), len(times))
+    y = truth["ndt"] + width**2 * times[place] * np.exp(step * rng.uniform(-0.5, 0.5, 120))
+    return pd.DataFrame({"g": g, "x": x, "y": y, "upper": upper}), truth
+
+
 # Name: the simulator, how many values the response must show, formulas, family, priors by "class dpar".
 DESIGNS = {
     "gaussian_crossed": (
@@ -126,5 +147,10 @@ DESIGNS = {
         predicted_sigma, 2, ["y ~ x + (1 |p| g)", "sigma ~ x + (1 |p| g)"], "gaussian",
         {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 0.5)", "cor": "lkj(2)",
          "Intercept sigma": "normal(0, 0.3)", "b sigma": "normal(0, 0.3)", "sd sigma": "normal(0, 0.5)"},
+    ),
+    "diffusion": (
+        diffusion, 2, ["y | dec(upper) ~ x + (1 | g)", "bs ~ x"], "wiener",
+        {"Intercept": "normal(1, 0.5)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.5)", "ndt": "gamma(10, 40)",
+         "bias": "beta(10, 10)", "Intercept bs": "normal(0.4, 0.2)", "b bs": "normal(0, 0.2)"},
     ),
 }  # fmt: skip
