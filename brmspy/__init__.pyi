@@ -60,6 +60,9 @@ from .api.likelihood import rePCA as rePCA
 from .api.plots import plot as plot
 from .api.pruning import maximal as maximal
 from .api.pruning import prune as prune
+from .api.tables import methods_text as methods_text
+from .api.tables import model_table as model_table
+from .api.tables import result_table as result_table
 from .backends import SamplingError as SamplingError
 from .errors import BrmspyError as BrmspyError
 from .errors import BrmspyWarning as BrmspyWarning

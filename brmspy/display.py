@@ -63,9 +63,9 @@ class Table:
     as_numbers: Collection[object] = ()
     """The columns of text that are aligned as numbers, such as intervals."""
 
-    def formatted(self) -> pd.DataFrame:
+    def formatted(self, is_brief: bool = False) -> pd.DataFrame:
         """As text. Under two-level columns, a format is looked up by the inner name."""
-        defaults = {} if self.float_format else _legible_formats(self.frame, self.is_precise)
+        defaults = {} if self.float_format else _legible_formats(self.frame, self.is_precise, is_brief)
         columns = []
         for place, (name, column) in enumerate(self.frame.items()):
             stated = self.formats.get(str(_inner(name)), self.float_format)
@@ -99,7 +99,9 @@ class Table:
         names: list[object] = []
         columns: list[list[str]] = []
         numbers = list(self.as_numbers)
-        for (name, cells), dtype in zip(self.formatted().items(), self.frame.dtypes, strict=True):
+        for (name, cells), dtype in zip(
+            self.formatted(is_brief=True).items(), self.frame.dtypes, strict=True
+        ):
             texts = cells.tolist()
             if names and (limits := _LIMITS.fullmatch(f"{_inner(names[-1])} {_inner(name)}")):
                 title = limits["name"] or interval
@@ -168,7 +170,7 @@ def fixed_format(digits: int | None) -> str | None:
     return None if digits is None else f".{digits}f"
 
 
-def _legible_formats(frame: pd.DataFrame, is_precise: bool) -> dict[int, list[str]]:
+def _legible_formats(frame: pd.DataFrame, is_precise: bool, is_brief: bool) -> dict[int, list[str]]:
     """For each column of floats, its rows' formats. An estimate, its error and its limits share theirs."""
     sets: dict[object, dict[str, int]] = {}
     for place, (name, dtype) in enumerate(frame.dtypes.items()):
@@ -190,21 +192,25 @@ def _legible_formats(frame: pd.DataFrame, is_precise: bool) -> dict[int, list[st
             errors = values[:, list(places).index("Est.Error")]
         else:
             errors = np.ptp(values, axis=1) / 4
-        formats |= dict.fromkeys(places.values(), _row_formats(sizes, errors, is_precise))
+        formats |= dict.fromkeys(places.values(), _row_formats(sizes, errors, is_precise, is_brief))
     return formats
 
 
-def _row_formats(sizes: FloatArray, errors: FloatArray, is_precise: bool) -> list[str]:
+def _row_formats(sizes: FloatArray, errors: FloatArray, is_precise: bool, is_brief: bool) -> list[str]:
     """Two decimals; but two digits of any error below 0.01, or below 0.05 beside an estimate below 0.1.
 
-    Rows share their decimals, but for those so small that they need an exponent.
+    Rows share their decimals, but for those so small that they need an exponent. `is_brief` is for a
+    paper, which beyond three decimals needs only one digit of an error.
     """
     errors = np.where(errors > 1e-13 * sizes, errors, sizes)
     is_small = (errors > 0) & (is_precise | (errors < 0.01) | ((errors < 0.05) & (sizes < 0.1)))
     needed = 1 - np.floor(np.log10(np.where(is_small, errors, 1))).astype(int)
     shared = needed[needed <= _MOST_DECIMALS].max(initial=2)
+    decimals = shared - (is_brief and shared > 3)
     return [
-        f".{shared}f" if count <= shared else f".{count + math.floor(math.log10(max(size, error)))}e"
+        f"{'z' * is_brief}.{decimals}f"
+        if count <= shared
+        else f".{count + math.floor(math.log10(max(size, error)))}e"
         for count, size, error in zip(needed, sizes, errors, strict=True)
     ]
 
@@ -260,9 +266,9 @@ def _text_grid(grid: Grid) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def as_html(blocks: Sequence[Block]) -> str:
+def as_html(blocks: Sequence[Block], is_abridged: bool = True) -> str:
     """For a notebook. The classes keep its MathJax from reading a label's `$` as mathematics."""
-    parts = (html_of(part) for block in blocks for part in _abridged(block))
+    parts = (html_of(part) for block in blocks for part in (_abridged(block) if is_abridged else [block]))
     return '<div class="brmspy tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 
 

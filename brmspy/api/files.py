@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
 from brmspy.api import pruning  # noqa: F401 (it imports every type of result, which registers itself)
-from brmspy.api.fit import Fit
-from brmspy.criteria import Comparison
 from brmspy.design.validation import read_functions
+from brmspy.display import Displayable
 from brmspy.errors import BrmspyError
 from brmspy.formula import Functions
-from brmspy.pruning import Pruning
 from brmspy.storage import FileName, load_result
 
 
@@ -33,12 +32,13 @@ def load(path: FileName, functions: Functions | None = None) -> Any:
     return load_result(path, read_functions(functions))
 
 
-def report(x: Fit | Comparison | Pruning, path: FileName, *, title: str | None = None) -> Path:
-    """Write a result up as one self-contained file. The same result always gives the same bytes.
+def report(x: Any, path: FileName, *, title: str | None = None) -> Path:
+    """Write results up as one self-contained file. The same results always give the same bytes.
 
     Args:
-        x: A fit, a comparison of fits, or the result of `prune`.
-        path: Its ending, `.html`, `.md` or `.tex`, chooses the format. A file that is there is replaced.
+        x: Any result: a fit of either kind, a comparison, a pruning, marginal means, a table, a figure or a
+            DataFrame. Or a list of them, in which text is a paragraph; or a dict, whose keys are headings.
+        path: Its ending, `.docx`, `.html`, `.md` or `.tex`, chooses the format. A file there is replaced.
         title: By default, one that says what kind of report it is.
 
     Returns:
@@ -46,18 +46,10 @@ def report(x: Fit | Comparison | Pruning, path: FileName, *, title: str | None =
 
     Examples:
         >>> bp.report(fit, "sleep.html", title="Sleep and reaction time")
+        >>> bp.report({"Model": bp.model_table(fit), "Test": fit.hypothesis("Days > 5")}, "results.docx")
     """
-    from brmspy import reports
+    from brmspy.reports.contents import write_report
 
-    builders: dict[type, Any] = {
-        Fit: reports.fit_report,
-        Comparison: reports.comparison_report,
-        Pruning: reports.pruning_report,
-    }
-    build = next((each for kind, each in builders.items() if isinstance(x, kind)), None)
-    if build is None:
-        raise BrmspyError(
-            "report() takes a fit from brm(), or the result of loo_compare() or prune(), and then a path; "
-            f"not a {type(x).__name__}."
-        )
-    return reports.write_report(lambda: build(x), path, title)
+    if isinstance(x, str | os.PathLike) and not isinstance(x, Displayable):
+        raise BrmspyError("report() takes a result first, and then a path. Open a saved result with load().")
+    return write_report(x, path, title)

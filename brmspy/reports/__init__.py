@@ -1,4 +1,1 @@
-"""A result's blocks and plots as one HTML, Markdown or LaTeX file."""
-
-from brmspy.reports.contents import comparison_report, fit_report, pruning_report
-from brmspy.reports.formats import write_report
+"""Reports and tables: one document model, written as HTML, Markdown, LaTeX or Word."""

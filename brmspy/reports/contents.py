@@ -1,44 +1,139 @@
-"""The sections of each kind of report, and what is needed to repeat a fit: its call, data and versions."""
+"""The sections of each kind of report."""
 
 from __future__ import annotations
 
-import hashlib
-import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import matplotlib.style
 import numpy as np
-import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from brmspy import plots
-from brmspy.arrays import is_counter
-from brmspy.backends import FitSettings
-from brmspy.criteria import Comparison, KFold
-from brmspy.display import Block, Fields, Heading, Paragraph, Table, joined
+from brmspy.criteria import Comparison
+from brmspy.display import Block, Displayable, Heading, Paragraph, Table
 from brmspy.errors import BrmspyError
-from brmspy.model import BrmsFormula, Model
-from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import printed_quantities
 from brmspy.pruning import Pruning
-from brmspy.reports.document import Attachment, Code, Document, Part, Picture, ReportSection, by_text
-from brmspy.reports.methods import cited_in, comparison_methods, fit_methods, pruning_methods
-from brmspy.stan import translate
+from brmspy.pruning.wording import FINAL, MAXIMAL, models
+from brmspy.reports.document import Document, Part, Picture, ReportSection, has_draws, is_fit
+from brmspy.reports.formats import write_document
+from brmspy.reports.methods import cited_in, methods_of
+from brmspy.reports.model_table import TableSettings, printed_entries, tabulate_fits
+from brmspy.reports.repetition import fit_call, fold_seed, pruning_calls, repetition
+from brmspy.reports.tables import Labels, PaperTable, blocks_of, for_paper
+from brmspy.storage import FileName
 
 Fits = Mapping[str, Any]
 
+# The user's own style must not change the bytes, and SVG's identifiers are random without a salt.
+_STYLE = ["default", {"svg.hashsalt": "brmspy", "svg.fonttype": "none"}]
+
+
+def write_report(content: Any, path: FileName, title: str | None = None) -> Path:
+    def build() -> Document:
+        document = _report_of(content)
+        return document if title is None else replace(document, title=str(title))
+
+    with matplotlib.style.context(_STYLE):  # type: ignore[arg-type]
+        return write_document(build, path)
+
+
+def _is_collection(content: Any) -> bool:
+    return isinstance(content, list | tuple | Mapping) and not isinstance(content, Displayable)
+
+
+def _report_of(content: Any) -> Document:
+    if _is_collection(content):
+        return _collected(content)
+    if isinstance(content, Pruning):
+        return pruning_report(content)
+    if isinstance(content, Comparison):
+        return comparison_report(content)
+    if is_fit(content):
+        return fit_report(content)
+    return Document("Results", [ReportSection("", _parts(content))])
+
+
+def _parts(result: Any) -> list[Part]:
+    """Of what has no sections of its own."""
+    if isinstance(result, Figure | Axes):
+        return [Picture(result.figure, "", is_borrowed=True)]  # type: ignore[arg-type]
+    if isinstance(result, PaperTable):
+        return list(result.blocks())
+    if isinstance(result, str) and not isinstance(result, Displayable):
+        return [Paragraph(text) for text in result.split("\n\n")]
+    try:
+        blocks = blocks_of(result)
+    except BrmspyError as error:
+        raise BrmspyError(f"report() takes results, figures, DataFrames and text. {error}") from None
+    return [for_paper(block, Labels(None)) if isinstance(block, Table) else block for block in blocks]
+
+
+def _collected(content: Sequence[Any] | Mapping[Any, Any]) -> Document:
+    """In the order given, with the appendices at the end."""
+    items = list(_named(content, ""))
+    if not items:
+        raise BrmspyError("report() was given no result.")
+    reports = [_report_of(item) for _, item in items]
+    wholes = [place for place, report in enumerate(reports) if len(report.sections) > 1]
+    sections: list[ReportSection] = []
+    current = ""
+    for place, ((name, _), report) in enumerate(zip(items, reports, strict=True)):
+        if place not in wholes:
+            is_first = name != current or place - 1 in wholes
+            sections.append(replace(report.sections[0], title=(name or "Results") * is_first))
+        else:
+            owner = name or f"{report.title} {wholes.index(place) + 1}" * (len(wholes) > 1)
+            sections += [
+                replace(each, title=f"{owner}: {each.title}" if owner else each.title)
+                for each in report.sections
+            ]
+        current = name
+    return Document("Results", sorted(sections, key=lambda section: section.is_appendix))
+
+
+def _named(content: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each result, with the key that it stands under."""
+    if not _is_collection(content):
+        yield name, content
+    elif isinstance(content, Mapping):
+        for key, item in content.items():
+            yield from _named(item, f"{name}: {key}" if name else str(key))
+    else:
+        for item in content:
+            yield from _named(item, name)
+
 
 def fit_report(fit: Any) -> Document:
+    sections = _bayesian_sections(fit) if has_draws(fit) else _likelihood_sections(fit)
+    return Document(
+        "Model report", [*sections, _methods(fit), *repetition({"": fit}, [fit_call(fit, "fit")])]
+    )
+
+
+def _bayesian_sections(fit: Any) -> list[ReportSection]:
     head, *results = _summary(fit)
-    sections = [
+    return [
         ReportSection("Model", [head, *_warnings({"": fit})]),
         ReportSection("Estimates", [*results, *_estimates(fit)]),
         ReportSection("Priors", _priors(fit)),
         ReportSection("Diagnostics", [*fit.diagnostics.blocks(), *_checks(fit)]),
-        _methods(fit_methods(fit)),
     ]
-    return Document("Model report", [*sections, *_repetition({"": fit}, [brm_call(fit.posterior, "fit")])])
+
+
+def _likelihood_sections(fit: Any) -> list[ReportSection]:
+    summary = fit.summary()
+    table = tabulate_fits({"": fit}, TableSettings(Labels(None), measures=()))
+    return [
+        ReportSection(
+            "Model", [summary.blocks()[0], *(Paragraph(f"Warning: {each}") for each in summary.problems)]
+        ),
+        ReportSection("Estimates", table.blocks()),
+    ]
 
 
 def comparison_report(comparison: Comparison) -> Document:
@@ -48,83 +143,73 @@ def comparison_report(comparison: Comparison) -> Document:
         for name in comparison.criteria
         if name not in fits
     ]
-    calls = [brm_call(fit.posterior, f"fit_{number}") for number, fit in enumerate(fits.values(), start=1)]
+    calls = [fit_call(fit, f"fit_{number}") for number, fit in enumerate(fits.values(), start=1)]
     sections = [
         ReportSection(
             "Comparison", [*comparison.blocks(), *_warnings(fits), *lacking, _differences(comparison)]
         ),
-        _methods(comparison_methods(comparison, fits)),
-        *(_model_section(name, fit, _estimates(fit)) for name, fit in fits.items()),
+        _methods(comparison),
+        *(_model_section(name, fit) for name, fit in fits.items()),
     ]
-    return Document("Model comparison", [*sections, *_repetition(fits, calls, _fold_seed(comparison))])
+    return Document("Model comparison", [*sections, *repetition(fits, calls, fold_seed(comparison))])
 
 
 def pruning_report(pruning: Pruning) -> Document:
-    fits, method = pruning.fits, pruning.method
-    path = Picture(plots.path_plot(pruning), "The size of the group-level structure after each step.")
-    sections = [ReportSection("Result", [*pruning.head_blocks(), *_warnings(fits), path])]
+    """For a reader of the paper, so with no advice to the analyst."""
+    fits = {name: pruning.fits[name] for name in dict.fromkeys((MAXIMAL, pruning.chosen))}
+    troubled = [name for name, fit in fits.items() if has_draws(fit) and fit.diagnostics.problems]
+    doubts = (
+        [Paragraph(f"The sampler's diagnostics raised warnings for the {models(troubled)}.")]
+        if troubled
+        else []
+    )
+    *finding, formulas = pruning.head_blocks()
+    sections = [ReportSection("Result", [*finding, *doubts, formulas])]
     if not pruning.fixed.empty:
         caption = "The coefficients under the maximal and the final model."
         sections.append(_section(pruning.fixed_blocks(), Picture(plots.side_by_side_plot(pruning), caption)))
+    sections.append(ReportSection("Other parameters", _other_parameters(fits)))
     if pruning.path:
-        sections.append(_section(pruning.step_blocks()))
+        caption = "The size of the group-level structure after each step."
+        sections.append(_section(pruning.step_blocks(), Picture(plots.path_plot(pruning), caption)))
     if pruning.comparison is not None:
         sections.append(_section(pruning.comparison_blocks(), _differences(pruning.comparison)))
-    sections += [
-        _methods(pruning_methods(pruning)),
-        *(
-            _model_section(name, fit, _estimates(fit) if name == pruning.chosen else [])
-            for name, fit in fits.items()
-        ),
-    ]
-    calls = [_maximal_call(pruning), _prune_call(pruning)]
-    repetition = _repetition(fits, calls, [("Seed of the search", str(method.seed))])
-    return Document("Pruning report", [*sections, *repetition])
+    seeds = [("Seed of the search", str(pruning.method.seed))] * has_draws(pruning.maximal)
+    sections = [section for section in sections if section.parts]
+    return Document(
+        "Pruning report", [*sections, _methods(pruning), *repetition(fits, pruning_calls(pruning), seeds)]
+    )
 
 
-def _maximal_call(pruning: Pruning) -> str:
-    """The fit as it was given: the candidates inherit its settings, and not those of its refit."""
-    posterior, given = pruning.maximal.posterior, pruning._given_settings
-    call = brm_call(replace(posterior, settings=given or posterior.settings), "maximal")
-    if given is None and "The maximal model sampled badly" in pruning.verdict:
-        return f"# These are a refit's settings. To repeat the pruning, use the first fit's.\n{call}"
-    return call
-
-
-def _prune_call(pruning: Pruning) -> str:
-    method = pruning.method
-    options = [f"keep={list(method.keep)!r}"] * bool(method.keep)
-    options += [f"rule={method.rule!r}", f"criterion={method.criterion!r}", f"seed={method.seed}"]
-    options += [f"K={each.K}" for each in _k_folds(pruning.comparison)[:1]]
-    return f"result = bp.prune(maximal, {', '.join(options)})"
-
-
-def _k_folds(comparison: Comparison | None) -> list[KFold]:
-    return [each for each in comparison.criteria.values() if isinstance(each, KFold)] if comparison else []
-
-
-def _fold_seed(comparison: Comparison) -> list[tuple[str, str]]:
-    seeds = dict.fromkeys(str(each.seed) for each in _k_folds(comparison))
-    return [("Seed of the cross-validation", ", ".join(seeds))] if seeds else []
+def _other_parameters(fits: Fits) -> Sequence[Block]:
+    """All but the coefficients. Of the correlations, only those that stayed: there can be hundreds."""
+    settings = TableSettings(Labels(None), readable=True, pars=(), measures=(), statistics=("CI",), note="")
+    if all(entry.is_coefficient for entry in printed_entries(fits[MAXIMAL])):
+        return []
+    (table,) = tabulate_fits(
+        {f"{name.capitalize()} model": fit for name, fit in fits.items()}, settings
+    ).shown
+    is_removed = (
+        (table.frame[f"{FINAL.capitalize()} model", "Estimate"] == "").to_numpy()
+        if FINAL in fits
+        else np.zeros(len(table.frame), bool)
+    )
+    is_shown = ~(is_removed & table.frame.index.str.startswith("Cor("))
+    note = "Empty cells are parameters that were removed." * bool((is_removed & is_shown).any())
+    note += " Correlations that were removed are not listed." * (not is_shown.all())
+    sections = [title for title, is_kept in zip(table.sections, is_shown, strict=True) if is_kept]
+    return [replace(table, frame=table.frame[is_shown], sections=sections, note=note.strip())]
 
 
 def _section(blocks: Sequence[Block], *pictures: Picture) -> ReportSection:
     """Blocks that open with a heading, as a section of that name."""
     assert isinstance(blocks[0], Heading)
-    return ReportSection(blocks[0].text, [*map(_legible, blocks[1:]), *pictures])
+    return ReportSection(blocks[0].text, [*blocks[1:], *pictures])
 
 
-def _by_model(block: Block) -> Block:
-    """Columns such as `Estimate_final` go under their model's name, which makes the table narrow enough."""
-    if not isinstance(block, Table):
-        return block
-    names = [(model, name) for name, _, model in (column.partition("_") for column in block.frame.columns)]
-    return replace(block, frame=block.frame.set_axis(pd.MultiIndex.from_tuples(names), axis=1))
-
-
-def _model_section(name: str, fit: Any, pictures: Sequence[Part]) -> ReportSection:
+def _model_section(name: str, fit: Any) -> ReportSection:
     details = [Heading("Priors"), *_priors(fit), Heading("Diagnostics"), *fit.diagnostics.blocks()]
-    return ReportSection(f"Model: {name}", [*_summary(fit), *pictures, *details])
+    return ReportSection(f"Model: {name}", [*_summary(fit), *_estimates(fit), *details])
 
 
 def _summary(fit: Any) -> list[Block]:
@@ -178,142 +263,9 @@ def _differences(comparison: Comparison) -> Picture:
     return Picture(plots.comparison_plot(comparison), "Differences in expected log predictive density.")
 
 
-def _methods(paragraph: str) -> ReportSection:
-    works = [Paragraph(work) for work in cited_in(paragraph)]
+def _methods(result: Any) -> ReportSection:
+    text = methods_of(result)
+    works = [Paragraph(work) for work in cited_in(text)]
     return ReportSection(
-        "Methods", [Paragraph(paragraph), *([Heading("References")] if works else []), *works]
+        "Methods", [*map(Paragraph, text.split("\n\n")), *[Heading("References")] * bool(works), *works]
     )
-
-
-def _repetition(
-    fits: Fits, calls: Sequence[str], seeds: Sequence[tuple[str, str]] = ()
-) -> list[ReportSection]:
-    posteriors = {name: fit.posterior for name, fit in fits.items()}
-    code = [ReportSection("Stan code", programs(posteriors))] if fits else []
-    return [ReportSection("Reproducibility", provenance(posteriors, calls, seeds)), *code]
-
-
-_PACKAGES = {
-    "brmspy": "brmspy-stan",
-    "NumPy": "numpy",
-    "SciPy": "scipy",
-    "pandas": "pandas",
-    "matplotlib": "matplotlib",
-}
-_HASHED = 'fit.data.sort_index(axis=1).to_csv(index=False, lineterminator="\\n")'
-_SETTINGS = ("chains", "iter", "warmup", "thin", "init", "control", "parameterization", "backend", "seed")
-
-
-def data_hash(posterior: Posterior) -> str:
-    text = posterior.model.design.data.sort_index(axis=1).to_csv(index=False, lineterminator="\n")
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
-
-
-def provenance(
-    posteriors: Mapping[str, Posterior], calls: Sequence[str], seeds: Sequence[tuple[str, str]] = ()
-) -> list[Part]:
-    facts: dict[str, Callable[[Posterior], str]] = {
-        "Seed": lambda posterior: str(posterior.sampler.seed),
-        "Engine": lambda posterior: f"{posterior.engine} {posterior.engine_version}",
-        "Sampler": _sampler,
-        "Data (SHA-256)": data_hash,
-    }
-    versions = [
-        f"Python {platform.python_version()}",
-        *(f"{name} {version(package)}" for name, package in _PACKAGES.items()),
-    ]
-    items = [(name, _for_each_model(posteriors, fact)) for name, fact in facts.items() if posteriors]
-    parts: list[Part] = [Fields([*items, *seeds, ("Report written with", ", ".join(versions))])]
-    if posteriors:
-        parts.append(
-            Paragraph(f"The hash covers the rows and columns that a model uses, as the UTF-8 of {_HASHED}.")
-        )
-    if calls:
-        parts.append(Code("\n".join(["import brmspy as bp", "", *calls]), "python"))
-    return parts
-
-
-def programs(posteriors: Mapping[str, Posterior]) -> list[Part]:
-    """Print the textbook program, and attach the one that ran. Models of the same shape share theirs."""
-    textbook = {name: translate(each.model, "plain").code for name, each in posteriors.items()}
-    sampled = {name: each.code for name, each in posteriors.items() if each.code != textbook[name]}
-
-    def whose(names: Sequence[str]) -> str:
-        return f" for {joined(names)}" * any(names)
-
-    return [
-        *(
-            Code(code, "stan", f"The model in Stan{whose(names)}")
-            for code, names in by_text(textbook).items()
-        ),
-        *[Paragraph("The sampler ran the same model in other coordinates.")] * bool(sampled),
-        *(
-            Attachment(code, f"The program that ran{whose(names)}")
-            for code, names in by_text(sampled).items()
-        ),
-    ]
-
-
-def _for_each_model(posteriors: Mapping[str, Posterior], fact: Callable[[Posterior], str]) -> str:
-    owners = by_text({name: fact(posterior) for name, posterior in posteriors.items()})
-    return "\n".join(text + f" ({', '.join(names)})" * (len(owners) > 1) for text, names in owners.items())
-
-
-def _sampler(posterior: Posterior) -> str:
-    sampler = posterior.sampler
-    return f"adapt_delta = {sampler.adapt_delta:g}, max_treedepth = {sampler.max_treedepth}"
-
-
-def brm_call(posterior: Posterior, variable: str) -> str:
-    """Python that gives these draws again, from a frame named `data`."""
-    settings, defaults = posterior.settings, FitSettings()
-    options = [
-        f"{name}={getattr(settings, name)!r}"
-        for name in _SETTINGS
-        if getattr(settings, name) != getattr(defaults, name)
-    ]
-    arguments = [*_model_arguments(posterior.model), ", ".join(options)]
-    return "\n".join([f"{variable} = bp.brm(", *(f"    {each}," for each in arguments), ")"])
-
-
-def _model_arguments(model: Model) -> Iterator[str]:
-    specification, gaps = model.specification, model.design.inherited_gaps
-    formula = specification.formula
-    yield _formula(formula) if isinstance(formula, BrmsFormula) else repr(formula)
-    yield f"bp.drop_na(data, {gaps!r})" if gaps else "data"
-    if len(families := {response.family for response in specification.responses}) == 1:
-        yield f"family=bp.{families.pop()!r}"
-    if specification.priors:
-        yield "prior=[\n" + "".join(f"        bp.{prior},\n" for prior in specification.priors) + "    ]"
-    if specification.contrasts:
-        yield f"contrasts={_literal(specification.contrasts)}"
-    if specification.functions:
-        yield "functions={" + ", ".join(f"{name!r}: {name}" for name in sorted(specification.functions)) + "}"
-    if specification.sample_prior != "no":
-        yield f"sample_prior={specification.sample_prior!r}"
-
-
-def _formula(formula: BrmsFormula) -> str:
-    calls = [
-        "bp.bf("
-        + ", ".join(
-            [
-                *replace(part, family=None).arguments(),
-                *[f"family=bp.{part.family!r}"] * (part.family is not None),
-            ]
-        )
-        + ")"
-        for part in formula.parts
-    ]
-    return " + ".join([*calls, *[f"bp.set_rescor({formula.rescor})"] * (formula.rescor is not None)])
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, pd.DataFrame):
-        named = value.set_axis(value.columns + 1, axis=1) if is_counter(value.columns) else value
-        return repr(named.to_dict("list" if is_counter(value.index) else "dict"))
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, pd.Series):
-        return _literal(value.to_frame())
-    return repr(np.asarray(value).tolist())

@@ -7,16 +7,14 @@ import re
 import warnings
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 
-import matplotlib.style
-
 from brmspy.display import Fields, Heading, Paragraph, Table, html_of
 from brmspy.errors import BrmspyError
 from brmspy.reports.document import (
+    INTERVAL,
     Attachment,
     Code,
     Document,
@@ -36,34 +34,27 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 def as_page(document: Document) -> str:
     ignore_missing_glyphs()
     numbered = list(enumerate(document.sections, start=1))
-    links = "\n".join(f'<a href="#section-{number}">{escape(each.title)}</a>' for number, each in numbered)
-    sections = "\n".join(
-        "\n".join(
-            [
-                f'<section id="section-{number}">',
-                f"<h2>{escape(each.title)}</h2>",
-                *map(_html_part, each.parts),
-                "</section>",
-            ]
-        )
-        for number, each in numbered
-    )
+    links = [
+        f'<a href="#section-{number}">{escape(each.title)}</a>' for number, each in numbered if each.title
+    ]
+    body = [f"<h1>{escape(document.title)}</h1>"] * bool(document.title)
+    body += ["<nav>", *links, "</nav>"] * (len(links) > 1)
+    for number, each in numbered:
+        heading = [f"<h2>{escape(each.title)}</h2>"] * bool(each.title)
+        body += [f'<section id="section-{number}">', *heading, *map(_html_part, each.parts), "</section>"]
+    content = "\n".join(body)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{escape(document.title)}</title>
+<title>{escape(document.title or "Table")}</title>
 <style>
 {files(__package__).joinpath("page.css").read_text(encoding="utf-8")}</style>
 </head>
 <body>
-<h1>{escape(document.title)}</h1>
-<nav>
-{links}
-</nav>
-{sections}
+{content}
 </body>
 </html>
 """
@@ -101,12 +92,10 @@ def _escaped(match: re.Match[str]) -> str:
 
 def as_markdown(document: Document) -> str:
     images: list[str] = []
-    pieces = [f"# {escape_markdown(document.title)}"]
+    pieces = [f"# {escape_markdown(document.title)}"] * bool(document.title)
     for section in document.sections:
-        pieces += [
-            f"## {escape_markdown(section.title)}",
-            *(_markdown_part(part, images) for part in section.parts),
-        ]
+        pieces += [f"## {escape_markdown(section.title)}"] * bool(section.title)
+        pieces += [_markdown_part(part, images) for part in section.parts]
     return "\n\n".join([*pieces, *images]) + "\n"
 
 
@@ -139,30 +128,52 @@ def _markdown_part(part: Part, images: list[str]) -> str:
 def _table(table: Table) -> str:
     grid = table.grid()
     head = [" ".join(filter(None, names)) for names in zip(*grid.head, strict=True)]
-    rows = [[escape_markdown(cell, "<br>") for cell in row] for row in (head, *grid.body)]
+    rows = [
+        [cell if INTERVAL.fullmatch(cell) else escape_markdown(cell, "<br>") for cell in row]
+        for row in (head, *grid.body)
+    ]
+    for place, heading in reversed(list(grid.headings.items())):
+        rows.insert(place + 1, [f"**{escape_markdown(heading)}**", *[""] * (len(head) - 1)])
     rows.insert(1, ["---:" if is_number else ":---" for is_number in grid.is_number])
     caption = f"{escape_markdown(table.caption)}\n\n" if table.caption else ""
-    return caption + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    note = f"\n\n*Note.* {escape_markdown(table.note)}" if table.note else ""
+    return caption + "\n".join(f"| {' | '.join(row)} |" for row in rows) + note
 
 
-_FORMATS = {".html": as_page, ".htm": as_page, ".md": as_markdown, ".tex": as_latex}
-# The user's own style must not change the bytes, and SVG's identifiers are random without a salt.
-_STYLE = ["default", {"svg.hashsalt": "brmspy", "svg.fonttype": "none"}]
+def _as_word(document: Document) -> bytes:
+    from brmspy.reports.word import as_word
+
+    return as_word(document)
 
 
-def write_report(build: Callable[[], Document], path: FileName, title: str | None = None) -> Path:
+def _encoded(write: Callable[[Document], str]) -> Callable[[Document], bytes]:
+    return lambda document: printable(write(document)).encode()
+
+
+_FORMATS = {
+    ".docx": _as_word,
+    ".html": _encoded(as_page),
+    ".htm": _encoded(as_page),
+    ".md": _encoded(as_markdown),
+    ".tex": _encoded(as_latex),
+}
+
+
+def write_document(build: Callable[[], Document], path: FileName) -> Path:
+    """The document is built only once the path has proved usable."""
     target, suffix = resolve(path), Path(path).suffix.lower()
     if suffix not in _FORMATS:
-        raise BrmspyError(f"The name of a report must end in .html, .md or .tex, unlike {os.fspath(path)!r}.")
+        raise BrmspyError(
+            f"The file's name must end in .docx, .html, .md or .tex, unlike {os.fspath(path)!r}."
+        )
     with writing(target):
         if target.exists() and not target.is_file():
-            raise BrmspyError(f"{target} is not a file, so the report cannot take its place.")
+            raise BrmspyError(f"{target} is not a file, so nothing can take its place.")
         refuse_protected(target)
-    with matplotlib.style.context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        document = build()
-        text = _FORMATS[suffix](document if title is None else replace(document, title=str(title)))
+    with warnings.catch_warnings():
+        content = _FORMATS[suffix](build())
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as stream:
-            stream.write("\n".join(map(printable, text.split("\n"))).encode())
+            stream.write(content)
     return target

@@ -1,44 +1,83 @@
-"""A report as one LaTeX document. Its figures are `picture`s, which need no image files and no package."""
+"""A report as one LaTeX document, or tables alone, as floats for a document of the user's."""
 
 from __future__ import annotations
 
+import math
 import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
-from typing import Any
 
-from matplotlib.backend_bases import GraphicsContextBase, RendererBase
-from matplotlib.figure import Figure
-from matplotlib.path import Path
-
-from brmspy.display import Fields, Grid, Heading, Paragraph, Table
+from brmspy.display import SYMBOLS, Fields, Grid, Heading, Paragraph, Table
 from brmspy.reports.document import (
+    CELL_PADDING,
+    INTERVAL,
     Attachment,
     Code,
     Document,
     Part,
     Picture,
+    fit_columns,
     ignore_missing_glyphs,
     printable,
 )
 
-_ROWS_A_PIECE = 40
-_WIDEST_CELL = 45
+_ROWS_A_PIECE, _ROWS_A_FLOAT = 45, 36
+_WIDEST_UNWRAPPED = 24
+_MINUS = re.compile(r"(?<![^\s[(])-(?=\d)")
+_FILL = r"\hrulefill"
+_MACROS = {
+    # The rules are booktabs's, if the document has that package.
+    r"\toprule": r"\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}"
+    r"\providecommand{\bottomrule}{\hline}",
+    # A wide table is shrunk, if the document has graphicx.
+    r"\fittedtable": r"\providecommand{\fittedtable}[1]{\par\noindent\sbox0{#1}\ifdim\wd0>\linewidth"
+    r"\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0\par}",
+    r"\formulatilde": r"\protected\def\formulatilde{\ensuremath{\sim}}",
+    r"\textquotedbl": r"\ProvideTextCommandDefault{\textquotedbl}{\texttt{\char34}}",
+    # A character that the font lacks is printed as its code point.
+    r"\glyph": r"\protected\def\glyph#1#2{\ifdefined\Umathchar\iffontchar\font\string"
+    '"'
+    r"#2 #1\else[U+#2]\fi\else"
+    r"\ifcsname u8:\detokenize{#1}\endcsname#1\else[U+#2]\fi\fi}",
+}
 _CODE_WIDTH = 112
 _RAGGED = r">{\raggedright\arraybackslash}p"
 
 
 def as_latex(document: Document) -> str:
     ignore_missing_glyphs()
+    if document.is_fragment:
+        tables = (part for section in document.sections for part in section.parts if isinstance(part, Table))
+        return "\n\n".join(piece for table in tables for piece in _floats(table)) + "\n"
     pieces = [
-        files(__package__).joinpath("preamble.tex").read_text(encoding="utf-8") + "\n" + r"\begin{document}",
+        files(__package__).joinpath("preamble.tex").read_text(encoding="utf-8")
+        + "\n"
+        + "\n".join(_MACROS.values()),
+        r"\begin{document}",
         rf"{{\LARGE\bfseries\raggedright {escape_latex(document.title)}\par}}",
     ]
     for section in document.sections:
-        pieces += [rf"\section{{{escape_latex(section.title)}}}", *map(_part, section.parts)]
+        pieces += [rf"\section{{{escape_latex(section.title)}}}"] * bool(section.title)
+        pieces += map(_part, section.parts)
     return "\n\n".join([*pieces, r"\end{document}"]) + "\n"
+
+
+def _floats(table: Table) -> Iterator[str]:
+    """Each defines the macros that it uses, so that it needs no package."""
+    pieces = _tabulars(table.grid(), _ROWS_A_FLOAT)
+    for place, piece in enumerate(pieces):
+        caption = rf"\caption{{{escape_latex(table.caption)}}}" if table.caption else ""
+        head = r"\noindent\emph{(continued)}\par" if place else caption
+        body = "\n".join(filter(None, [head, piece, _note(table) * (place == len(pieces) - 1)]))
+        macros = [definition for name, definition in _MACROS.items() if name in body]
+        yield _within("table", "\n".join([*macros, body]), "[htbp]")
+
+
+def _note(table: Table) -> str:
+    text = rf"\nopagebreak\smallskip{{\footnotesize\noindent\emph{{Note.}} {escape_latex(table.note)}\par}}"
+    return text if table.note else ""
 
 
 def _part(part: Part) -> str:
@@ -51,19 +90,17 @@ def _part(part: Part) -> str:
             return _fields(items)
         case Table():
             caption = rf"\emph{{{escape_latex(part.caption)}}}\par\nopagebreak" + "\n" if part.caption else ""
-            grid = part.grid()
-            starts = range(0, max(len(grid.body), 1), _ROWS_A_PIECE)
-            return caption + "\n".join(
-                _tabular(grid, grid.body[start : start + _ROWS_A_PIECE]) for start in starts
-            )
+            return caption + "\n".join([*_tabulars(part.grid(), _ROWS_A_PIECE), _note(part)])
         case Code(text, _, title):
             return (_part(Heading(title)) + "\n" if title else "") + _code(text)
         case Attachment(text, title):
             comments = "".join(f"\n% {line}" for line in text.splitlines())
             return escape_latex(f"{title} is in the comments of this document's source.") + comments
         case Picture(_, caption):
+            from brmspy.reports.latex_figures import as_picture
+
             return (
-                _within("fitted", as_picture(part.settled()))
+                _within("fitted", as_picture(part.settled(), escape_latex))
                 + "\n"
                 + rf"\nopagebreak{{\small {escape_latex(caption)}\par}}"
             )
@@ -83,24 +120,61 @@ def _fields(items: Sequence[tuple[str, str]]) -> str:
     return _within("longtable", "\n".join(rows), layout)
 
 
-def _tabular(grid: Grid, body: Sequence[Sequence[str]]) -> str:
-    columns = zip(grid.is_number, zip(*grid.head, *grid.body, strict=True), strict=True)
-    layout = "".join(
-        "r" if is_number else "l" if max(map(len, cells)) <= _WIDEST_CELL else _RAGGED + "{7cm}"
-        for is_number, cells in columns
-    )
+def _tabulars(grid: Grid, most_rows: int) -> list[str]:
+    """In pieces that fit on a page, each under the table's head."""
+    size, widths = fit_columns(grid)
 
-    def row(cells: Sequence[str]) -> str:
-        shown = (
-            rf"\ensuremath{{-}}{escape_latex(cell[1:])}"
-            if is_number and cell.startswith("-")
-            else escape_latex(cell)
-            for cell, is_number in zip(cells, grid.is_number, strict=True)
+    def cell(text: str, place: int, is_head: bool = False) -> str:
+        shown = text if place and INTERVAL.fullmatch(text) else escape_latex(text)
+        if is_head and text in SYMBOLS:
+            return rf"\emph{{{shown}}}"
+        if grid.is_number[place]:
+            return shown if is_head else _MINUS.sub(r"$-$", shown)
+        indent = bool(grid.headings) and not place and not is_head
+        if len(text) > _WIDEST_UNWRAPPED:
+            width = widths[place] - CELL_PADDING - size * indent
+            shown = rf"\parbox[t]{{{width:.0f}pt}}{{\raggedright\hangindent=1em {shown}\strut}}"
+        return r"\quad " * indent + shown
+
+    def row(cells: Sequence[str], is_head: bool = False) -> str:
+        return " & ".join(cell(text, place, is_head) for place, text in enumerate(cells)) + r" \\"
+
+    head = []
+    for spans in map(grid.spans, range(len(grid.head) - 1)):
+        names = (rf"\multicolumn{{{count}}}{{c}}{{{escape_latex(name)}}}" for name, count in spans)
+        rules = (rf"\multicolumn{{{count}}}{{c}}{{{_FILL * bool(name)}}}" for name, count in spans)
+        head += [" & ".join(names) + r" \\[-2ex]", " & ".join(rules) + r" \\"]
+    head += [row(grid.head[-1], True), r"\midrule"]
+    lines = [
+        (
+            rf"\multicolumn{{{len(cells)}}}{{l}}{{\emph{{{escape_latex(grid.headings[place])}}}}} \\" + "\n"
+            if place in grid.headings
+            else ""
         )
-        return " & ".join(shown) + r" \\"
-
-    lines = [r"\hline", *map(row, grid.head), r"\hline", *map(row, body), r"\hline"]
-    return _within("fitted", r"\small" + _within("tabular", "\n".join(lines), f"{{{layout}}}"))
+        + row(cells)
+        for place, cells in enumerate(grid.body)
+    ]
+    heights = [
+        1 + (place in grid.headings) + (max(map(len, cells)) > 2 * _WIDEST_UNWRAPPED)
+        for place, cells in enumerate(grid.body)
+    ]
+    count = math.ceil(len(lines) / math.ceil(sum(heights) / most_rows)) if lines else 1
+    layout = "".join("r" if is_number else "l" for is_number in grid.is_number)
+    font = {10: r"\small", 9: r"\small", 8: r"\footnotesize"}[
+        size
+    ] + r"\tabcolsep=4.5pt\renewcommand{\arraystretch}{1.1}"
+    return [
+        r"\fittedtable{"
+        + font
+        + "%\n"
+        + _within(
+            "tabular",
+            "\n".join([r"\toprule", *head, *lines[start : start + count], r"\bottomrule"]),
+            f"{{{layout}}}",
+        )
+        + "}"
+        for start in range(0, max(len(lines), 1), count)
+    ]
 
 
 def _code(text: str) -> str:
@@ -126,6 +200,8 @@ _ASCII = {
     "'": r"\textquotesingle{}",
     '"': r"\textquotedbl{}",
     "−": r"\ensuremath{-}",
+    "²": r"\textsuperscript{2}",
+    "×": r"\ensuremath{\times}",
 }
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau "
@@ -159,84 +235,3 @@ def _letter(letter: str) -> str:
     if letter in _SYMBOLS:
         return rf"\ensuremath{{\{_SYMBOLS[letter]}}}"
     return rf"\glyph{{{letter}}}{{{ord(letter):04X}}}"
-
-
-_POINTS_AN_INCH = 72
-
-
-def as_picture(figure: Figure) -> str:
-    figure.set_dpi(_POINTS_AN_INCH)
-    figure.draw(renderer := _Renderer(figure))
-    width, height = figure.bbox.size
-    return "\n".join(
-        [rf"\begin{{picture}}({width:.1f},{height:.1f})\sffamily", *renderer.commands, r"\end{picture}"]
-    )
-
-
-class _Renderer(RendererBase):
-    def __init__(self, figure: Figure) -> None:
-        super().__init__()
-        self.size = figure.bbox.width, figure.bbox.height
-        self.commands: list[str] = []
-
-    def flipy(self) -> bool:
-        return False
-
-    def get_canvas_width_height(self) -> tuple[float, float]:
-        return self.size
-
-    def draw_path(self, gc: GraphicsContextBase, path: Path, transform: Any, rgbFace: Any = None) -> None:
-        is_stroked = gc.get_linewidth() > 0 and gc.get_rgb()[3] > 0
-        is_filled = rgbFace is not None and (len(rgbFace) < 4 or rgbFace[3] > 0)
-        outline = list(_outline(path, transform, None if is_filled else (0, 0, *self.size)))
-        if not outline or not (is_stroked or is_filled):
-            return
-        state = []
-        if (clip := gc.get_clip_rectangle()) is not None:
-            state.append(f"{_numbers(clip.bounds)} re W n")
-        if is_stroked:
-            dashes = _numbers(gc.get_dashes()[1] or ())
-            state.append(f"{_colour(gc.get_rgb())} RG {gc.get_linewidth():.2f} w 1 j [{dashes}] 0 d")
-        if is_filled:
-            state.append(f"{_colour(rgbFace)} rg")
-        paint = "B" if is_stroked and is_filled else "S" if is_stroked else "f"
-        # TeX limits the length of a line.
-        lines = (" ".join(outline[start : start + 40]) for start in range(0, len(outline), 40))
-        self.commands.append(rf"\put(0,0){{\ink{{{' '.join(state)} " + "\n".join(lines) + f" {paint}}}}}")
-
-    def draw_text(
-        self,
-        gc: Any,
-        x: float,
-        y: float,
-        s: str,
-        prop: Any,
-        angle: float,
-        ismath: Any = False,
-        mtext: Any = None,
-    ) -> None:
-        """The text is set in the document's font, within the width that matplotlib measured for its own."""
-        width, size = self.get_text_width_height_descent(s, prop, False)[0], prop.get_size_in_points()
-        side = "c" if mtext is None else mtext.get_horizontalalignment()[0]
-        font = rf"\fontsize{{{10 if size >= 10 else 9 if size >= 9 else 8}}}{{10}}\selectfont"
-        font += r"\bfseries" * (prop.get_weight() == "bold")
-        box = rf"\makebox[0pt][l]{{\smash{{{font}\makebox[{width:.1f}bp][{side}]{{{escape_latex(s)}}}}}}}"
-        self.commands.append(
-            rf"\put({x:.1f},{y:.1f}){{" + (rf"\rotatebox{{{angle:g}}}{{{box}}}" if angle else box) + "}"
-        )
-
-
-def _outline(path: Path, transform: Any, clip: Any) -> Iterator[str]:
-    operators = {Path.MOVETO: "m", Path.LINETO: "l", Path.CURVE4: "c"}
-    for points, code in path.iter_segments(transform, clip=clip):
-        yield "h" if code == Path.CLOSEPOLY else f"{_numbers(points)} {operators[code]}"
-
-
-def _numbers(values: Any) -> str:
-    return " ".join(f"{round(value, 2):g}" for value in values)
-
-
-def _colour(rgba: Sequence[float]) -> str:
-    """What is translucent is mixed with the white of the page."""
-    alpha = rgba[3] if len(rgba) > 3 else 1
-    return _numbers(1 - alpha * (1 - value) for value in rgba[:3])

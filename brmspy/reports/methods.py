@@ -1,29 +1,33 @@
-"""The methods paragraph, with its priors and references. Every statement in it is read from the result."""
+"""The methods section, with its priors and references. Every statement in it is read from the result."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from brmspy.criteria import Comparison, KFold
+from brmspy.criteria import Comparison, Criterion, KFold, Loo
+from brmspy.criteria.left_out import INTEGRATION, MATCHING, PSIS, REFIT
 from brmspy.display import counted, joined
 from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
 from brmspy.model.draws import covered_sds, stated_parameters
 from brmspy.model.mixtures import THETA, describe_mixtures
 from brmspy.model.names import is_centred
+from brmspy.model.readable import ReadableNames
 from brmspy.parameters.declarations import Correlations, Simplex
-from brmspy.parameters.naming import CENTRED, B
+from brmspy.parameters.naming import CENTRED, SD, B
 from brmspy.posterior import Posterior
 from brmspy.posterior.diagnostics import Diagnostics
 from brmspy.posterior.summary import model_fields
 from brmspy.priors import Density
 from brmspy.priors.distributions import DISTRIBUTIONS
 from brmspy.pruning import Pruning
-from brmspy.reports.document import by_text
+from brmspy.pruning.wording import FINAL, MAXIMAL
+from brmspy.reports.document import by_text, has_draws
 
 Fits = Mapping[str, Any]
 
@@ -35,45 +39,155 @@ _CRITERIA = {
 }
 
 
+def methods_of(result: Any) -> str:
+    """Paragraphs, with a blank line between them."""
+    if isinstance(result, Pruning):
+        return pruning_methods(result)
+    return comparison_methods(result, result.fits) if isinstance(result, Comparison) else fit_methods(result)
+
+
+def _paragraphs(*sentences: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, (" ".join(filter(None, each)) for each in sentences)))
+
+
+def _kind(fit: Any) -> str:
+    model = fit.estimated.model
+    if has_draws(fit):
+        return f"Bayesian {'multilevel ' * bool(model.blocks)}regression model"
+    return f"{'generalised ' * (not fit.estimates.has_sigma)}linear {'mixed ' * bool(model.blocks)}model"
+
+
 def fit_methods(fit: Any) -> str:
-    posterior, fits = fit.posterior, {"": fit}
-    model = posterior.model
-    verb = "specified" if model.sample_prior == "only" else "fitted"
+    model, fits = fit.estimated.model, {"": fit}
     opening = (
-        f"We {verb} the Bayesian {'multilevel ' * bool(model.blocks)}regression model {_formulas(model)}."
+        f"We {'specified' if model.sample_prior == 'only' else 'fitted'} the {_kind(fit)} {_formulas(model)}."
     )
-    return " ".join([opening, *_shared_account(fits), _SUMMARIES])
+    return _paragraphs([opening, *_models(fits)], _priors(fits), _estimation(fits))
 
 
 def comparison_methods(comparison: Comparison, fits: Fits) -> str:
     models = joined((f"{name}, {each.formula}" for name, each in comparison.criteria.items()), "; ")
     opening = f"We compared {len(comparison.criteria)} Bayesian regression models: {models}."
-    account = [*_shared_account(fits), _SUMMARIES] if len(fits) == len(comparison.criteria) else []
-    # The verdict already tells of any problem, without the advice.
-    problems = [problem for each in comparison.criteria.values() for problem in each.problems]
-    notes = [note for note in comparison.notes if not any(problem in note for problem in problems)]
-    return " ".join([opening, *account, _comparison_sentence(comparison), *notes, comparison.verdict])
+    known = fits if len(fits) == len(comparison.criteria) else {}
+    # The verdict tells of any problem, without the advice; and `_scoring` of what a criterion notes.
+    told = [text for each in comparison.criteria.values() for text in each.problems]
+    told += [
+        text
+        for each in comparison.criteria.values()
+        if isinstance(each, Loo)
+        for text in each.notes
+        if "scored instead" in text
+    ]
+    notes = [note for note in comparison.notes if not any(text in note for text in told)]
+    finding = [_comparison_sentence(comparison), *_scoring(comparison.criteria), *notes, comparison.verdict]
+    return _paragraphs(
+        [opening, *_models(known)], _priors(known), _estimation(known) if known else (), finding
+    )
 
 
 def pruning_methods(pruning: Pruning) -> str:
-    fits = {f"the {name} model": pruning.fits[name] for name in dict.fromkeys(("maximal", pruning.chosen))}
-    maximal, final = (_formulas(fit.posterior.model) for fit in (pruning.maximal, pruning.fit))
-    opening = f"We began with the Bayesian multilevel regression model {maximal}."
-    outcome = "No term was removed." if maximal == final else f"The final model was {final}."
-    return " ".join([opening, pruning.method.description, outcome, *_shared_account(fits), _SUMMARIES])
+    chosen = dict.fromkeys((MAXIMAL, pruning.chosen))
+    fits, first = {f"the {name} model": pruning.fits[name] for name in chosen}, {"": pruning.maximal}
+    model = pruning.maximal.estimated.model
+    opening = f"We began with the maximal {_kind(pruning.maximal)}, {_formulas(model)}."
+    *screen, confirmation = pruning.method.description.split("\n\n")
+    criteria = pruning.comparison.criteria if pruning.comparison and FINAL in chosen else {}
+    scoring = _scoring({f"the {name} model": criteria[name] for name in chosen if name in criteria})
+    outcome = f"The final model was {_formulas(pruning.fit.estimated.model)}." * (FINAL in chosen)
+    text = _paragraphs(
+        [opening, *_models(first)],
+        _priors(first),
+        screen,
+        [confirmation, *scoring, outcome],
+        _estimation(fits),
+    )
+    return _in_words(pruning.names.formula(text), model, pruning.names)
+
+
+def _in_words(text: str, model: Model, names: ReadableNames) -> str:
+    """With words for the names of coefficients and SDs, such as `b_fb`."""
+    words = {}
+    for entry, _ in stated_parameters(model):
+        if entry.kind == B and not entry.is_intercept:
+            words[entry.name] = f"the coefficient of {names.coefficient(entry.label)}"
+        elif entry.kind == SD:
+            words[entry.name] = (
+                f"the SD of {names.coefficient(entry.label[3:-1], entry.group)} by {entry.group}"
+            )
+    known = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.sub(rf"(?<!\w)(?:{known})(?!\w)", lambda found: words[found[0]], text) if words else text
 
 
 def _formulas(model: Model) -> str:
     return joined(model.specification.formula_lines())
 
 
-def _shared_account(fits: Fits) -> Iterator[str]:
-    models = {name: fit.posterior.model for name, fit in fits.items()}
-    for describe in (_data, _families, _coding, prior_sentence):
-        yield from _once_or_each({name: describe(model) for name, model in models.items()})
-    yield from _once_or_each({name: _sampling(fit.posterior) for name, fit in fits.items()})
+def _models(fits: Fits) -> Iterator[str]:
+    for describe in (_data, _families, _coding):
+        yield from _once_or_each({name: describe(fit.estimated.model) for name, fit in fits.items()})
+
+
+def _priors(fits: Fits) -> Iterator[str]:
+    return _once_or_each(
+        {name: prior_sentence(fit.posterior.model) for name, fit in fits.items() if has_draws(fit)}
+    )
+
+
+def _estimation(fits: Fits) -> Iterator[str]:
+    if not all(map(has_draws, fits.values())):
+        for describe in (_likelihood, _tests, _faults):
+            yield from _once_or_each({name: describe(fit) for name, fit in fits.items()})
+        return
+    for told in (_software, _sampling, _acceptance):
+        yield from _once_or_each({name: told(fit.posterior) for name, fit in fits.items()})
     yield from _convergence({name: fit.diagnostics for name, fit in fits.items()})
     yield from _once_or_each({name: _modes(fit) for name, fit in fits.items()})
+    yield _SUMMARIES
+
+
+def _likelihood(fit: Any) -> str:
+    method = f"{'restricted ' * fit.REML}maximum likelihood"
+    method += ", with the Laplace approximation" * (not fit.estimates.has_sigma and bool(fit.ngrps))
+    weights = " Each row's residual variance was divided by its weight." * (fit.precisions is not None)
+    software = "the Python package brmspy, which follows lme4 (Bates, Mächler, et al., 2015)"
+    return f"Estimation was by {method}, in {software}.{weights}"
+
+
+def _tests(fit: Any) -> str:
+    tests = (
+        "t tests with Satterthwaite's degrees of freedom (Kuznetsova et al., 2017)"
+        if fit.estimates.has_sigma
+        else "Wald z tests"
+    )
+    return f"Coefficients have 95% Wald confidence intervals, and p-values from {tests}."
+
+
+def _faults(fit: Any) -> str:
+    if not fit.converged:
+        return "The fit did not converge, so these results are provisional."
+    return "The fit was singular: some group-level variance was estimated as zero." * fit.is_singular
+
+
+_RESCORING = {
+    INTEGRATION: "by integrating out the row's own group-level effects",
+    MATCHING: "by moment matching (Paananen et al., 2021)",
+    REFIT: "by a refit",
+}
+
+
+def _scoring(criteria: Mapping[str, Criterion]) -> Iterator[str]:
+    """How each row got its leave-one-out score."""
+    return _once_or_each({name: _rescored(each) for name, each in criteria.items() if isinstance(each, Loo)})
+
+
+def _rescored(loo: Loo) -> str:
+    counts, noun = loo.scored_by.value_counts(), loo.scored.noun
+    others = [f"{counts[method]:,} {words}" for method, words in _RESCORING.items() if method in counts]
+    first = f"{counts.get(PSIS, 0):,} {noun} were" if others else f"All {len(loo.scored_by):,} {noun} were"
+    left = f"; for {loo.is_high.sum():,} of them the Pareto k stayed above {loo.k_threshold:.2g}" * bool(
+        loo.is_high.any()
+    )
+    return f"{joined([f'{first} scored by importance sampling', *others])}{left}."
 
 
 def _once_or_each(texts: Mapping[str, str]) -> Iterator[str]:
@@ -143,17 +257,25 @@ def _coding(model: Model) -> str:
     return f"T{joined(clauses, '; ')[1:]}." if clauses else ""
 
 
-def _sampling(posterior: Posterior) -> str:
-    sampler = posterior.sampler
+def _software(posterior: Posterior) -> str:
     engine = f"{'CmdStan' if posterior.engine == 'cmdstan' else 'stanli'} {posterior.engine_version}"
-    thinning = f", thinned by {sampler.thin}" * (sampler.thin > 1)
     return (
         "Sampling used the Python package brmspy, which follows the model syntax of brms (Bürkner, 2017), "
-        f"and the No-U-Turn sampler (Hoffman & Gelman, 2014) of Stan (Carpenter et al., 2017) in {engine}, "
-        f"with {counted(posterior.n_chains, 'chain')} of {counted(sampler.draws, 'iteration')} after a "
-        f"warm-up of {sampler.warmup:,}{thinning} ({counted(posterior.n_draws, 'draw')} in all) and a target "
-        f"acceptance rate of {sampler.adapt_delta:g}."
+        f"and the No-U-Turn sampler (Hoffman & Gelman, 2014) of Stan (Carpenter et al., 2017) in {engine}."
     )
+
+
+def _sampling(posterior: Posterior) -> str:
+    sampler = posterior.sampler
+    thinning = f", thinned by {sampler.thin}" * (sampler.thin > 1)
+    return (
+        f"The sampler ran {counted(posterior.n_chains, 'chain')} of {counted(sampler.draws, 'iteration')} "
+        f"after a warm-up of {sampler.warmup:,}{thinning} ({counted(posterior.n_draws, 'draw')} in all)."
+    )
+
+
+def _acceptance(posterior: Posterior) -> str:
+    return f"The target acceptance rate was {posterior.sampler.adapt_delta:g}."
 
 
 def _modes(fit: Any) -> str:
@@ -300,6 +422,14 @@ def _joint_priors(model: Model) -> Iterator[tuple[str, str]]:
 
 
 _WORKS = {
+    "Bates et al., 2015": (
+        "Bates, D., Kliegl, R., Vasishth, S., & Baayen, H. (2015). Parsimonious mixed models. "
+        "arXiv:1506.04967."
+    ),
+    "Bates, Mächler, et al., 2015": (
+        "Bates, D., Mächler, M., Bolker, B., & Walker, S. (2015). Fitting linear mixed-effects models using "
+        "lme4. Journal of Statistical Software, 67(1), 1–48."
+    ),
     "Bürkner, 2017": (
         "Bürkner, P.-C. (2017). brms: An R package for Bayesian multilevel models using Stan. Journal of "
         "Statistical Software, 80(1), 1–28."
@@ -313,13 +443,29 @@ _WORKS = {
         "Hoffman, M. D., & Gelman, A. (2014). The No-U-Turn sampler: Adaptively setting path lengths in "
         "Hamiltonian Monte Carlo. Journal of Machine Learning Research, 15, 1593–1623."
     ),
+    "Kuznetsova et al., 2017": (
+        "Kuznetsova, A., Brockhoff, P. B., & Christensen, R. H. B. (2017). lmerTest package: Tests in linear "
+        "mixed effects models. Journal of Statistical Software, 82(13), 1–26."
+    ),
+    "Matuschek et al., 2017": (
+        "Matuschek, H., Kliegl, R., Vasishth, S., Baayen, H., & Bates, D. (2017). Balancing Type I error and "
+        "power in linear mixed models. Journal of Memory and Language, 94, 305–315."
+    ),
     "Meng & Wong, 1996": (
         "Meng, X.-L., & Wong, W. H. (1996). Simulating ratios of normalizing constants via a simple "
         "identity: A theoretical exploration. Statistica Sinica, 6(4), 831–860."
     ),
+    "Paananen et al., 2021": (
+        "Paananen, T., Piironen, J., Bürkner, P.-C., & Vehtari, A. (2021). Implicitly adaptive importance "
+        "sampling. Statistics and Computing, 31, Article 16."
+    ),
     "Spiegelhalter et al., 2002": (
         "Spiegelhalter, D. J., Best, N. G., Carlin, B. P., & van der Linde, A. (2002). Bayesian measures of"
         " model complexity and fit. Journal of the Royal Statistical Society B, 64(4), 583–639."
+    ),
+    "Stram & Lee, 1994": (
+        "Stram, D. O., & Lee, J. W. (1994). Variance components testing in the longitudinal mixed effects "
+        "model. Biometrics, 50(4), 1171–1177."
     ),
     "Vehtari et al., 2017": (
         "Vehtari, A., Gelman, A., & Gabry, J. (2017). Practical Bayesian model evaluation using "
@@ -339,4 +485,4 @@ _WORKS = {
 
 
 def cited_in(text: str) -> list[str]:
-    return [work for citation, work in _WORKS.items() if f"({citation})" in text]
+    return [work for citation, work in _WORKS.items() if citation in text]

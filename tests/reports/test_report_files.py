@@ -9,20 +9,23 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import docx
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import brmspy as bp
-from brmspy.reports import write_report
-from brmspy.reports.contents import brm_call
+from brmspy.reports.contents import fit_report
+from brmspy.reports.formats import write_document
 from brmspy.reports.methods import cited_in, comparison_methods, fit_methods, prior_sentence
+from brmspy.reports.repetition import brm_call, fit_call
 from tests.plots.subjects import MODELS, fit_of, small_fit, table
 from tests.posterior.handmade import made_up_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
-SUFFIXES = [".html", ".md", ".tex"]
+SUFFIXES = [".html", ".md", ".tex", ".docx"]
 
 
 def sample(formula, data=None, **options):
@@ -48,16 +51,16 @@ def test_a_pruning_report_holds_what_repeats_it(tmp_path):
         *result.verdict.split("\n\n"),
         digest.hexdigest(),
         np.__version__,
-        "f: treatment coding",
-        "lkj(1)",
+        "f had treatment coding",
+        "LKJ(1)",
     ]
     for fact in [
         *facts,
         *result.steps["reason"],
-        *(bp.stancode(fit, parameterization="plain") for fit in result.fits.values()),
+        *(bp.stancode(fit, parameterization="plain") for fit in (result.maximal, result.fit)),
     ]:
         assert fact in text
-    assert text.count("<img") == 4
+    assert text.count("<img") == 3
     exec(re.search(r"<code>(import brmspy.*?)</code>", text, re.DOTALL)[1], names := {"data": table()})
     pd.testing.assert_frame_equal(names["result"].fixed, result.fixed)
 
@@ -85,8 +88,6 @@ def test_another_process_and_a_saved_result_give_the_same_bytes(tmp_path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_kind_of_model_has_a_report(name):
-    from brmspy.reports import fit_report
-
     fit = fit_of(name)
     sections = {section.title: section.parts for section in fit_report(fit).sections}
     paragraph = sections["Methods"][0].text
@@ -258,7 +259,9 @@ def test_mistakes_are_named_and_write_nothing(tmp_path):
         (fit, "report.pdf", "must end in"),
         (fit, "report", "must end in"),
         (fit, "folder.md", "not a file"),
-        (fit.summary(), "report.md", "not a Summary"),
+        (3, "report.md", "int has no table"),
+        ([], "report.md", "no result"),
+        ("report.md", "report.md", "result first"),
     ]:
         with pytest.raises(bp.BrmspyError, match=message):
             bp.report(result, tmp_path / name)
@@ -269,7 +272,7 @@ def test_a_write_protected_report_is_refused_before_it_is_built(tmp_path):
     (path := tmp_path / "final.md").write_text("as submitted")
     path.chmod(0o444)
     with pytest.raises(bp.BrmspyError, match="write-protected"):
-        write_report(pytest.fail, path)
+        write_document(pytest.fail, path)
     assert path.read_text() == "as submitted"
 
 
@@ -297,3 +300,74 @@ def test_the_textbook_program_is_printed_and_the_one_that_ran_attached(tmp_path)
     assert (
         base64.b64decode(re.search(r"text/plain;base64,(.*)\)", markdown)[1]).decode() == fit.posterior.code
     )
+
+
+def test_a_pruning_report_names_contrasts_one_way_and_gives_no_advice(tmp_path):
+    data = table(12, 12)
+    coding = pd.DataFrame({"c vs a+b": [-1, -1, 2], "b-a": [-1, 1, 0]}, ["a", "b", "c"])
+    data["y"] += (data.f.map(coding["b-a"]).astype(float)) * (pd.factorize(data.g)[0] - 5.5)
+    prior = bp.set_prior("normal(0, 3)", coef="fbMa")
+    fit = sample("y ~ f + (f | g)", data, contrasts={"f": coding}, prior=prior, iter=200)
+    result = bp.prune(fit, rule="parsimonious")
+    assert "col(f, 2)" in result.formula
+    page = bp.report(result, tmp_path / "report.html").read_text()
+    figures = [base64.b64decode(each).decode() for each in re.findall(r"svg\+xml;base64,([^\"]*)", page)]
+    prose = re.sub(r"base64,[^\"]*", "", page.partition("<h2>Reproducibility")[0])
+    for text in (repr(result), prose, "".join(figures)):
+        assert "f[b-a]" in text
+        assert not any(raw in text for raw in ("col(", "fbMa", "fcvsaPb", "Refit with", "kfold", "loo("))
+    paragraphs = bp.methods_text(result, references=False).split("\n\n")
+    assert len(paragraphs) == 5
+    assert "normal(0, 3) for the coefficient of f[b-a]" in paragraphs[1]
+    assert "scored by importance sampling" in paragraphs[3]
+    assert all(work in prose for work in ("Matuschek, H.", "Practical Bayesian model evaluation"))
+
+
+def test_the_methods_say_how_each_row_was_scored():
+    fits = {name: sample(f"y ~ {name}") for name in "xz"}
+    own = fits["x"].loo()
+    ways = ["integration"] * 3 + ["moment matching"] * 2 + ["refit"] + ["psis"] * 54
+    rescored = replace(own, scored_by=pd.Series(ways, own.pointwise.index))
+    text = bp.methods_text(bp.loo_compare({"x": rescored, "z": fits["z"].loo()}))
+    assert (
+        "For x, 54 rows were scored by importance sampling, 3 by integrating out the row's own group-level "
+        "effects, 2 by moment matching (Paananen et al., 2021) and 1 by a refit."
+    ) in text
+    assert "Paananen, T." in text
+
+
+@pytest.mark.parametrize(
+    ("fitter", "formula", "options", "words"),
+    [
+        (bp.lmer, "y ~ f + (1 | g)", {"contrasts": {"f": "sum"}}, "by restricted maximum likelihood"),
+        (bp.lmer, "y ~ x + (1 | g)", {"REML": False, "weights": "share"}, "divided by its weight"),
+        (bp.glmer, "acc ~ x + (1 | g)", {"family": bp.bernoulli("probit")}, "Laplace approximation"),
+    ],
+)
+def test_a_likelihood_fit_has_a_report_whose_call_repeats_it(fitter, formula, options, words, tmp_path):
+    fit = fitter(formula, table(), **options)
+    assert words in text_of(fit, tmp_path)
+    exec(fit_call(fit, "again"), names := {"bp": bp, "data": table()})
+    assert str(names["again"]) == str(fit)
+
+
+def test_the_pruning_of_a_likelihood_fit_has_a_report_that_repeats_it(tmp_path):
+    result = bp.prune(bp.lmer("y ~ x + f + (1 + x | g)", table()))
+    text = text_of(result, tmp_path)
+    assert not any(word in text for word in ("Bayesian", "posterior", "Seed"))
+    exec(re.search(r"<code>(import brmspy.*?)</code>", text, re.DOTALL)[1], names := {"data": table()})
+    assert repr(names["result"]) == repr(result)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_list_of_results_is_one_report_in_their_order(suffix, tmp_path):
+    fit = bp.lmer("y ~ f + (1 | g)", table())
+    figure = Figure(dpi=90, layout="constrained")
+    figure.subplots().semilogy([1, 1000])
+    frame = pd.DataFrame({"site": ["north"], "area": [12.345]})
+    content = {"Fit": fit, "Means": ["Opening words.", fit.emmeans("f").pairs(), figure], "Sites": frame}
+    path = bp.report(content, tmp_path / f"all{suffix}")
+    text = docx.Document(path).element.xml if suffix == ".docx" else path.read_text().rpartition("</nav>")[2]
+    order = ["Fit: Estimates", "Fit: Methods", "Opening words.", "tukey", "12.35", "Fit: Reproducibility"]
+    assert sorted(order, key=text.index) == order
+    assert (figure.dpi, figure.get_layout_engine() is None) == (90, False)
