@@ -18,7 +18,6 @@ from brmspy.criteria.own_effects import (
     OwnEffects,
     batched_product,
     own_effects_of,
-    solve,
 )
 from brmspy.criteria.pointwise import (
     CHUNK_VALUES,
@@ -87,7 +86,7 @@ class Integrator:
         typical = ConditionalLikelihood(self._model, self._mean, latent, response)
         chunks = conditional_chunks(self._model, self._draws, latent, response)
         if typical.is_quadratic and latent.is_normal:
-            exact = np.concatenate([closed_form(chunk)[0] for chunk in chunks])
+            exact = np.concatenate([_closed_form(chunk) for chunk in chunks])
             return Integral(exact, exact)
         mode, expansion = typical.mode()
         rng = np.random.default_rng([self._seed, int(rows[0]), 0 if response is None else response + 1])
@@ -124,11 +123,12 @@ def conditional_chunks(
         yield ConditionalLikelihood(model, select_draws(draws, slice(start, start + step)), latent, response)
 
 
-def closed_form(conditional: ConditionalLikelihood) -> tuple[FloatArray, NormalApproximation]:
-    """Laplace's formula, exact for a normal prior and a quadratic log-likelihood; and the posterior."""
+def _closed_form(conditional: ConditionalLikelihood) -> FloatArray:
+    """Laplace's formula, which is exact for a normal prior and a quadratic log-likelihood."""
     normal = conditional.approximate(conditional.expand(conditional.offset, 1.0), np.ones(1))
-    at_mode = conditional.log_likelihood(normal.mean) - 0.5 * (normal.mean**2).sum(axis=1)
-    return at_mode + normal.log_determinant, normal
+    return (
+        conditional.log_likelihood(normal.mean) - 0.5 * (normal.mean**2).sum(axis=1) + normal.log_determinant
+    )
 
 
 def _closed_form_by_row(conditional: ConditionalLikelihood) -> FloatArray:
@@ -157,7 +157,7 @@ def _sampled(
         return conditional.log_likelihood(point) + latent.log_density(draws, point) - proposed
 
     own = conditional.own_standard()
-    ratios = [log_ratio(own, solve(normal.root, own - normal.mean))]
+    ratios = [log_ratio(own, batched_product(normal.inverse_root, own - normal.mean))]
     for _ in range(POINTS if latent.is_normal else POINTS_IF_NOT_NORMAL):
         noise = rng.standard_normal(shape) * np.sqrt(freedom / rng.chisquare(freedom, (shape[0], 1)))
         ratios.append(log_ratio(normal.mean + batched_product(normal.root, noise), noise))

@@ -158,6 +158,7 @@ def own_effects_of(model: Model, rows: IntArray, is_new: Sequence[BoolArray]) ->
 _MOST_NEWTON_STEPS = 60
 _MOST_HALVINGS = 30
 _SETTLED = 1e-3
+_MOST_SMALL = 12
 
 
 class Expansion(NamedTuple):
@@ -172,6 +173,7 @@ class NormalApproximation(NamedTuple):
 
     mean: FloatArray
     root: FloatArray
+    inverse_root: FloatArray
 
     @property
     def log_determinant(self) -> FloatArray:
@@ -184,6 +186,24 @@ def batched_product(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
 
 def solve(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
     return np.asarray(np.linalg.solve(matrices, vectors[..., None])[..., 0], float)
+
+
+def triangular_roots(precision: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """For each draw, the upper triangular R with R'R = `precision`; and its inverse.
+
+    Row by row, over all the draws at once: for small matrices, LAPACK's call for each costs far more.
+    """
+    if precision.shape[1] > _MOST_SMALL:
+        upper = np.linalg.cholesky(precision).mT
+        return upper, np.linalg.inv(upper).astype(float)
+    matrix = np.ascontiguousarray(precision.transpose(1, 2, 0))
+    upper, inverse = np.zeros((2, *matrix.shape))
+    for k in range(len(matrix)):
+        row = matrix[k, k:] - np.einsum("is,ijs->js", upper[:k, k], upper[:k, k:])
+        upper[k, k:] = row / np.sqrt(row[0])
+        inverse[k, k] = 1 / upper[k, k]
+        inverse[:k, k] = -np.einsum("ijs,js->is", inverse[:k, :k], upper[:k, k]) * inverse[k, k]
+    return upper.transpose(2, 0, 1), inverse.transpose(2, 0, 1)
 
 
 class Omitted(NamedTuple):
@@ -293,6 +313,14 @@ class ConditionalLikelihood:
             gradient, curvature = _finite(gradient), _positive_part(_finite(curvature))
         return Expansion(gradient + batched_product(curvature, at), curvature)
 
+    def expansion_without(self, expansion: Expansion, omitted: Omitted) -> Expansion:
+        """Of a quadratic log-likelihood, from that of all the rows."""
+        if omitted.response is not None:
+            return self.without(omitted).expand(self.offset, 1.0)
+        slope, curvature = (each.copy() for each in expansion)
+        slope[:, omitted.place] = curvature[:, omitted.place] = 0.0
+        return Expansion(slope, curvature)
+
     def approximate(self, expansion: Expansion, precision: FloatArray) -> NormalApproximation:
         """The effects' posterior under that likelihood and a normal prior."""
         pull = expansion.slope - batched_product(expansion.curvature, self.offset)
@@ -300,8 +328,8 @@ class ConditionalLikelihood:
         information = self.factor.mT @ self.latent.information(expansion.curvature) @ self.factor
         diagonal = np.arange(self.latent.size)
         information[:, diagonal, diagonal] += precision + 1e-12 * information[:, diagonal, diagonal]
-        root = np.linalg.inv(np.linalg.cholesky(information)).mT
-        return NormalApproximation(batched_product(root, batched_product(root.mT, score)), root)
+        inverse_root, root = triangular_roots(information)
+        return NormalApproximation(batched_product(root, batched_product(root.mT, score)), root, inverse_root)
 
     def mode(self) -> tuple[FloatArray, Expansion]:
         """Of a single draw's standardised effects, by Newton's method; and the expansion there."""

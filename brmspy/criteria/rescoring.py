@@ -11,8 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from brmspy.arrays import FloatArray, IntArray
-from brmspy.criteria.left_out import INTEGRATION, MATCHING, REFIT, LeftOut
+from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.criteria.left_out import INTEGRATION, MATCHING, PSIS, REFIT, LeftOut
 from brmspy.criteria.moment_matching import Matcher
 from brmspy.criteria.predictive import linked_responses, smoothed_loo, sole_source_units
 from brmspy.criteria.psis import k_threshold
@@ -21,7 +21,7 @@ from brmspy.criteria.reloo import TRUSTED_VARIANCE, score_refit
 from brmspy.criteria.results import Loo
 from brmspy.criteria.row_integration import RowIntegrator, rows_sharing_effects
 from brmspy.criteria.scored import Scored
-from brmspy.display import counted, joined
+from brmspy.display import joined
 from brmspy.errors import BrmspyError
 from brmspy.fitting import JobError
 from brmspy.fitting.blas import single_threaded_blas
@@ -29,8 +29,11 @@ from brmspy.model import design_cells, identical_rows
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import map_chunks, thread_count
 
-INFINITE_VARIANCE_K = 0.5
-"""Where some k is high, others above this are mostly high ones that chance has hidden."""
+# An estimated k is low just where the draws have missed the largest weights, and the score is then too high.
+# So beside rows with a high k, those above 0.5 are integrated too; and all rows, if a high k is common.
+DOUBTFUL_K, COMMON_SHARE = 0.5, 0.05
+NOISY_VARIANCE = 0.01
+"""An integral with a Monte Carlo error above 0.1 goes on to moment matching, whatever its k."""
 
 # The default budget, which docs/comparing.md states. It counts work and never time, so results repeat.
 INTEGRATED_PASSES, FEWEST_INTEGRATED_ROWS = 10, 10_000
@@ -89,9 +92,10 @@ class Rescoring:
         self._response, self._budget, self._threshold = response, budget, k_threshold(posterior.n_draws)
         self.pareto_k, self.problems = pareto_k.copy(), list[str]()
         """Both are up to date once the last score has been yielded."""
+        self._variance = np.zeros(len(pareto_k))
 
     def __iter__(self) -> Iterator[tuple[IntArray, LeftOut]]:
-        if not np.any(self.pareto_k > self._threshold):
+        if not self._is_high.any():
             return
         by_row = self._scored.grouping is None and self._model.residuals.has_independent_rows
         steps = [self._integrate, self._match] if by_row else []
@@ -101,6 +105,7 @@ class Rescoring:
                 # A refit has no k of its own, so one that is not to be trusted keeps the last.
                 if found.method != REFIT or found.pareto_k == 0:
                     self.pareto_k[units] = found.pareto_k
+                self._variance[units] = found.variance
                 yield units, found
 
     @cached_property
@@ -109,17 +114,21 @@ class Rescoring:
             return np.arange(len(self.pareto_k))
         return identical_rows(self._model, design_cells(self._model)).of_row
 
-    def _above(self, limit: float) -> list[int]:
-        """One unit of each kind, the worst first."""
-        units = np.flatnonzero(self.pareto_k > limit)
+    @property
+    def _is_high(self) -> BoolArray:
+        return self.pareto_k > self._threshold
+
+    def _worst_first(self, is_chosen: BoolArray) -> list[int]:
+        """One unit of each kind."""
+        units = np.flatnonzero(is_chosen)
         units = np.sort(units[np.unique(self._kinds[units], return_index=True)[1]])
         return units[np.argsort(-self.pareto_k[units], kind="stable")].tolist()
 
-    def _reweightable(self, limit: float) -> list[int]:
+    def _reweightable(self, is_chosen: BoolArray) -> list[int]:
         """Without a row that alone estimates a coefficient, that has its prior, which no draw covers."""
-        rows, linked = np.array(self._above(limit), np.int64), linked_responses(self._model, self._response)
-        if not len(rows):
+        if not len(rows := np.array(self._worst_first(is_chosen), np.int64)):
             return []
+        linked = linked_responses(self._model, self._response)
         is_sole = sole_source_units(self._model, list(rows[:, None]), linked)
         self.pareto_k[rows[is_sole]] = np.inf
         return rows[~is_sole].tolist()
@@ -128,7 +137,8 @@ class Rescoring:
         left, rows = self._budget.integrated_rows, []
         if not (left and self._model.blocks):
             return
-        for row in self._reweightable(min(self._threshold, INFINITE_VARIANCE_K)):
+        is_common = self._is_high.mean() > COMMON_SHARE
+        for row in self._reweightable(self._is_high | (self.pareto_k > DOUBTFUL_K) | is_common):
             if (cost := len(rows_sharing_effects(self._model, row))) <= left:
                 left -= cost
                 rows.append(row)
@@ -141,19 +151,21 @@ class Rescoring:
         if not self._budget.matching_passes:
             return
         matcher = Matcher(self._posterior, self._response, self._budget.matching_passes)
-        for row in self._reweightable(self._threshold):
+        for row in self._reweightable(self._is_high | (self._variance > NOISY_VARIANCE)):
             if matcher.is_spent:
                 return
             if self._obstacle(self._held_out([row])):
                 continue
-            if (found := matcher.match(row)) is not None and found.pareto_k < self.pareto_k[row]:
+            if (found := matcher.match(row)) is None or found.pareto_k >= self.pareto_k[row]:
+                continue
+            if self._is_high[row] or found.variance < self._variance[row]:
                 yield row, found
 
     def _refit(self) -> Iterator[tuple[int, LeftOut]]:
         units, obstacles = list[int](), []
         # A row that the model cannot do without is left as unreliable, but a whole such group is refused.
         is_fatal = self._budget.insists or self._scored.grouping is not None
-        for unit in self._above(self._threshold):
+        for unit in self._worst_first(self._is_high):
             if len(units) >= self._budget.refits:
                 break
             if not is_fatal and (obstacle := self._obstacle(self._held_out([unit]))):
@@ -232,7 +244,5 @@ _HOW = {
 
 def _account(counts: pd.Series, scored: Scored) -> list[str]:
     ways = [f"{counts[method]} {how}" for method, how in _HOW.items() if method in counts]
-    total = counted(int(counts.reindex(_HOW).sum()), "row" if scored.grouping is None else "group")
-    return (
-        [f"Importance sampling was not enough for {total}, scored instead: {joined(ways)}."] if ways else []
-    )
+    rest = f"the other {counts[PSIS]} by importance sampling" if PSIS in counts else ""
+    return [f"Of the {scored.noun}, LOO scored {joined([*ways, *filter(None, [rest])])}."] if ways else []

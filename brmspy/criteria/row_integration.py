@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.criteria.integration import closed_form, conditional_chunks, proposal
+from brmspy.criteria.integration import conditional_chunks, proposal
 from brmspy.criteria.left_out import INTEGRATION, LeftOut, with_own_levels
 from brmspy.criteria.own_effects import (
     ConditionalLikelihood,
@@ -25,7 +25,7 @@ from brmspy.criteria.own_effects import (
     OwnEffects,
     batched_product,
     own_effects_of,
-    solve,
+    triangular_roots,
 )
 from brmspy.criteria.pointwise import mean_draw
 from brmspy.criteria.psis import likelihood_efficiency, log_mean_exp, smooth
@@ -34,7 +34,9 @@ from brmspy.model import BlockDraws, Draws, Model
 from brmspy.posterior import Posterior
 
 # Korobov lattices, for one, two and more dimensions: node j is j * (1, 13, 13^2, ...) / nodes, modulo 1.
-NODES, _GENERATOR = (8, 21, 47), 13
+NODES, _GENERATOR = (6, 21, 47), 13
+# Of the nodes, in SDs of a normal approximation. Six of them then integrate a normal density to within 1%.
+_SCALE = 1.6
 
 
 def rows_sharing_effects(model: Model, row: int) -> IntArray:
@@ -94,9 +96,15 @@ def _exactly(
     conditional: ConditionalLikelihood, omitted: Omitted, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
     """For each draw, log p(y_i | y_-i, theta), and effects drawn from p(u | y_-i, theta)."""
-    (whole, _), (rest, normal) = closed_form(conditional), closed_form(conditional.without(omitted))
+    expansion = conditional.expand(conditional.offset, 1.0)
+    given = conditional.approximate(expansion, np.ones(1))
+    normal = conditional.approximate(conditional.expansion_without(expansion, omitted), np.ones(1))
+    # Bayes's rule, at any u: p(y_i | y_-i) = p(y_i | u) p(u | y_-i) / p(u | y).
+    scores = batched_product(normal.inverse_root, given.mean - normal.mean)
+    log_ratio = given.log_determinant - normal.log_determinant - 0.5 * np.einsum("sk,sk->s", scores, scores)
+    alone = conditional.apart(conditional.predictors(given.mean), omitted)[1]
     standard = normal.mean + batched_product(normal.root, rng.standard_normal(normal.mean.shape))
-    return whole - rest, batched_product(conditional.factor, standard)
+    return alone + log_ratio, batched_product(conditional.factor, standard)
 
 
 @np.errstate(all="ignore")
@@ -153,11 +161,10 @@ class _Spread:
     """
 
     def __init__(self, normal: NormalApproximation, own: FloatArray, directions: FloatArray) -> None:
-        whitened = np.linalg.solve(normal.root, directions)
+        whitened = normal.inverse_root @ directions / _SCALE
         precision = whitened.mT @ whitened * (1 + 1e-10 * np.eye(directions.shape[2]))
-        self._whiten = np.linalg.cholesky(precision).mT
-        self._colour = np.linalg.inv(self._whiten)
-        pull = batched_product(whitened.mT, solve(normal.root, own - normal.mean))
+        self._whiten, self._colour = triangular_roots(precision)
+        pull = batched_product(whitened.mT, batched_product(normal.inverse_root, own - normal.mean)) / _SCALE
         self._own_scores = batched_product(self._colour.mT, pull)
         self._log_determinant = np.log(np.diagonal(self._whiten, axis1=1, axis2=2)).sum(axis=1)
 
