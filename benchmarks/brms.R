@@ -108,7 +108,12 @@ while (length(line <- readLines(input, 1)) > 0) {
   request <- jsonlite::fromJSON(line, simplifyVector = FALSE)
   reply <- tryCatch(
     {
-      cmdstanr::set_cmdstan_path(file.path(request$work, "cmdstan"))
+      if (is.null(request$saved)) {
+        cmdstanr::set_cmdstan_path(file.path(request$work, "cmdstan"))
+      } else { # One call of another package on a saved fit. Loading that package is not timed.
+        model <- fit <- readRDS(request$saved)
+        loadNamespace(sub("::.*", "", request$code))
+      }
       get(paste0("task_", request$task))(request)
     },
     error = function(error) list(error = conditionMessage(error))

@@ -65,6 +65,12 @@ def paired_calls(name, data, file):
             f"drawn(print(pp_check(fit, '{check}', ndraws = 50)))",
         ),
         "plot": (lambda fit: drawn(fit.plot()), "drawn(plot(fit, ask = FALSE))"),
+        "model_table": (
+            lambda fit: bp.model_table(fit).to_html(),
+            # By default it would also compute LOO and WAIC.
+            "modelsummary::modelsummary(fit, statistic = 'conf.int', output = 'html', "
+            f"metrics = '{'none' if is_ordinal else 'R2'}')",
+        ),
         "save": (lambda fit: fit.save(file), "saveRDS(fit, file)"),
         "load": (lambda _: bp.load(file), "readRDS(file)"),
     }

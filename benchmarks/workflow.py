@@ -1,7 +1,10 @@
 """What surrounds a fit, beside brms: python -m benchmarks.workflow SHARED"""
 
+import json
 import math
 import os
+import shlex
+import subprocess
 import tracemalloc
 import warnings
 from functools import cache
@@ -54,7 +57,21 @@ class Workflow:
 
     def brms_call(self, name, code, repeats=REPEATS):
         self.brms_fit(name)
-        return self.brms.ask("call", code=code, repeats=repeats, budget=BUDGET)
+        request = {"code": code, "repeats": repeats, "budget": BUDGET}
+        if self.options.rscript_saved and code.startswith(("modelsummary::", "marginaleffects::")):
+            return self.call_on_saved_fit(name, request)
+        return self.brms.ask("call", **request)
+
+    def call_on_saved_fit(self, name, request):
+        saved, reply = self.scratch / f"{name}.rds", self.scratch / "reply.json"
+        if not saved.exists():
+            self.brms.ask("call", code=f"saveRDS(fit, '{saved}')", repeats=1, budget=BUDGET)
+        line = json.dumps(request | {"task": "call", "saved": str(saved), "reply": str(reply)})
+        command = [*shlex.split(self.options.rscript_saved), HERE / "brms.R"]
+        subprocess.run(command, input=line + "\n", text=True, capture_output=True, check=True)
+        if "error" in (answer := json.loads(reply.read_text())):
+            raise RuntimeError(answer["error"])
+        return answer
 
     def example(self):
         def analyse(name):
@@ -165,6 +182,9 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument(
         "--kb07-stand-in", action="store_true", help="use brms's time from benchmarks.sampling"
+    )
+    parser.add_argument(
+        "--rscript-saved", help="an R with modelsummary and marginaleffects, if that is another"
     )
     options = parser.parse_args()
     os.environ["BRMSPY_BACKEND"] = "embedded"

@@ -191,13 +191,14 @@ class Pruning(Saveable, Displayable):
             )
             for name in names
         }
+        kind = "CrI" if self.maximal.estimated.uncertainty.has_draws else "CI"
         # Formatted as one table, so that both models show the same decimals.
-        cells = Table(pd.concat(parts)).with_intervals("interval").frame.drop(columns="Est.Error")
+        cells = Table(pd.concat(parts)).with_intervals(kind).frame.drop(columns="Est.Error")
         shown, note = pd.concat({name: cells.loc[name] for name in parts}, axis=1), ""
         if FINAL in names:
             changes = zip(width_change(fixed), fixed["changed"], strict=True)
             shown["", "Change in width"] = [
-                "" if isnan(change) else f"{change:+z.0%}" + "*" * is_changed
+                "" if isnan(change) else f"{change:+z.0%}".replace("+0%", "0%") + "*" * is_changed
                 for change, is_changed in changes
             ]
             note = shifts(fixed) + " * Only one of the two intervals excludes zero." * bool(self.changed)

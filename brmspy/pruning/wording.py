@@ -35,14 +35,16 @@ class PruningNames(ReadableNames):
             name = self.column(term.source) if is_one_column else self.formula(term.source.term)
             self._terms[term.label] = f"{term.owner}{name} | {block.group}"
 
-    def term(self, label: str) -> str:
-        """From a step's `term`."""
+    def term(self, label: str, is_brief: bool = False) -> str:
+        """From a step's `term`. A brief one does not list the effects of a set of correlations."""
         if label in self._terms:
             return self._terms[label]
         if (own := label.removeprefix("correlations with ")) != label:
             return f"correlations with {self.term(own)}"
         if found := _CORRELATIONS.fullmatch(label):
             opening, coefs, group = found.groups()
+            if is_brief:
+                return f"{opening.removesuffix(' of')} | {group}"
             names = (self.coefficient(coef, group) for coef in coefs.split(", "))
             return f"{opening} {', '.join(names)} | {group}"
         return self.formula(label)

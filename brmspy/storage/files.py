@@ -41,6 +41,11 @@ class Saveable:
         Examples:
             >>> fit.save("fits/sleep")
         """
+        if (suffix := resolve(path).suffix.lower()) in (".docx", ".html", ".md", ".tex"):
+            raise BrmspyError(
+                f"save() writes a file that only load() opens. For a {suffix} file, use "
+                "result_table(x).save(path) or report(x, path)."
+            )
         return save(self, path)
 
 

@@ -193,3 +193,8 @@ def test_a_long_latex_table_with_any_labels_compiles_without_packages(tmp_path):
     run = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0
     assert not re.search(rb"Float too large|Overfull \\vbox", run.stdout)
+
+
+def test_saving_a_result_under_a_documents_name_points_to_the_table(tmp_path):
+    with pytest.raises(bp.BrmspyError, match="result_table"):
+        small_fit("y ~ x").waic().save(tmp_path / "table.docx")
