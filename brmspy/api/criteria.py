@@ -285,19 +285,19 @@ def cached(fit: FitBase, name: str, compute: Callable[[], T], **options: Any) ->
     return fit.cache[key]
 
 
-def _shared_rows(fits: Fits, resp: Any) -> SharedRows:
+def shared_rows(fits: Fits, resp: Any) -> SharedRows:
     """Fits that cannot be compared are refused here, before any work is spent on them."""
     models = {name: fit.posterior.model for name, fit in fits.items()}
     return SharedRows(models, {name: fit._source for name, fit in fits.items()}, resp)
 
 
 def run_waic(fits: Fits, resp: Any = None) -> dict[str, Waic]:
-    _shared_rows(fits, resp)
+    shared_rows(fits, resp)
     return {name: _simple(fit, criteria.compute_waic, resp) for name, fit in fits.items()}
 
 
 def run_dic(fits: Fits, resp: Any = None, penalty: str = "variance") -> dict[str, Dic]:
-    _shared_rows(fits, resp)
+    shared_rows(fits, resp)
     check_choice("penalty", penalty, DIC_PENALTIES)
     options = {} if penalty == "variance" else {"penalty": penalty}
     return {name: _simple(fit, criteria.compute_dic, resp, **options) for name, fit in fits.items()}
@@ -322,7 +322,7 @@ def run_loo(
     effort = checked_effort(method, moment_match, reloo, max_refits)
     if effort["moment_match"] and group is not None:
         raise BrmspyError("moment_match is for single rows. Leave it out: groups with a high k are refitted.")
-    rows = _shared_rows(fits, resp)
+    rows = shared_rows(fits, resp)
     grouping = None if group is None else require_levels(rows.grouping("group", group))
     return {
         name: _loo(fit, grouping and grouping.take(rows.own_order(name)), resp, effort, executor)
@@ -372,7 +372,7 @@ def run_kfold(
     executor: Executor | None = None,
     file: FileName | None = None,
 ) -> dict[str, KFold]:
-    seed, rows = checked_seed(seed, DEFAULT_SEED), _shared_rows(fits, resp)
+    seed, rows = checked_seed(seed, DEFAULT_SEED), shared_rows(fits, resp)
     grouping = None if group is None else rows.grouping("group", group)
     shared = criteria.plan_folds(rows.size, K, rows.folds(folds), grouping, joint, seed)
     plans = {name: shared.take(rows.own_order(name)) for name in fits}

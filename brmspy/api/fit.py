@@ -14,6 +14,7 @@ from brmspy.api.base import SETTINGS, snapshot, updated_settings
 from brmspy.api.criteria_methods import CriteriaMethods
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.inference import InferenceMethods
+from brmspy.api.loo_predictions import LooPredictionMethods
 from brmspy.api.mixtures import MixtureMethods
 from brmspy.api.plots import PlotMethods
 from brmspy.api.prediction import PredictionMethods
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 class Fit(
     SummaryMethods,
     CriteriaMethods,
+    LooPredictionMethods,
     PredictionMethods,
     MixtureMethods,
     InferenceMethods,

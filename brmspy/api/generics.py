@@ -62,6 +62,12 @@ datagrid = _generic(Fit.datagrid)
 pairs = _generic(MarginalMeans.pairs, _MEANS)
 contrast = _generic(MarginalMeans.contrast, _MEANS)
 
+loo_R2 = _generic(Fit.loo_R2)
+loo_predict = _generic(Fit.loo_predict)
+loo_epred = _generic(Fit.loo_epred)
+loo_linpred = _generic(Fit.loo_linpred)
+loo_predictive_interval = _generic(Fit.loo_predictive_interval)
+loo_pit = _generic(Fit.loo_pit)
 bridge_sampler = _generic(Fit.bridge_sampler)
 prior_sensitivity = _generic(Fit.prior_sensitivity)
 

@@ -50,41 +50,45 @@ def in_threads(
         yield from map_chunks(function, parts, thread_count(posterior.settings))
 
 
+def require_possible(model: Model, rows: IntArray, log_likelihoods: FloatArray) -> None:
+    if not (is_finite := np.isfinite(log_likelihoods).all(axis=1)).all():
+        raise BrmspyError(
+            f"The row with index {model.design.data.index[rows[is_finite.argmin()]]} is impossible under "
+            "some draws, so the sampler has failed. See fit.diagnostics."
+        )
+
+
 class Pointwise:
     def __init__(self, posterior: Posterior, response: int | None = None) -> None:
         """`response` scores one of several on its own."""
         if posterior.n_draws < 2:
             raise BrmspyError("A criterion needs many draws, and this fit has one. Raise iter.")
         self._posterior, self._model, self._response = posterior, posterior.model, response
-        self._kinds = identical_rows(self._model, design_cells(self._model))
-        self._counts = np.bincount(self._kinds.of_row).astype(float)
+        self.kinds = identical_rows(self._model, design_cells(self._model))
+        self._counts = np.bincount(self.kinds.of_row).astype(float)
 
     def measure(self, measures: Callable[[FloatArray], Sequence[FloatArray]]) -> FloatArray:
         """Measures x rows, from a function of some rows x draws."""
 
         def measured(some: slice) -> FloatArray:
-            rows = self._kinds.first[some]
+            rows = self.kinds.first[some]
             chunk = np.ascontiguousarray(
                 given_other_rows(self._model, self._posterior.draws, rows, self._response).T
             )
-            if not (is_finite := np.isfinite(chunk).all(axis=1)).all():
-                raise BrmspyError(
-                    f"The row with index {self._model.design.data.index[rows[is_finite.argmin()]]} is "
-                    "impossible under some draws, so the sampler has failed. See fit.diagnostics."
-                )
+            require_possible(self._model, rows, chunk)
             return np.array(measures(chunk))
 
-        return np.hstack(list(self._map(measured)))[:, self._kinds.of_row]
+        return np.hstack(list(self._map(measured)))[:, self.kinds.of_row]
 
     def total(self, draws: Draws) -> FloatArray:
         """Of all the rows together, under each of these draws."""
 
         @np.errstate(invalid="ignore")
         def summed(some: slice) -> FloatArray:
-            rows = self._kinds.first[some]
+            rows = self.kinds.first[some]
             return self._counts[some] @ row_log_likelihoods(self._model, draws, rows, self._response)
 
         return sum(self._map(summed), np.zeros(len(draws)))
 
     def _map(self, function: Callable[[slice], FloatArray]) -> Iterator[FloatArray]:
-        return in_threads(self._posterior, function, row_chunks(self._kinds.size, self._posterior.n_draws))
+        return in_threads(self._posterior, function, row_chunks(self.kinds.size, self._posterior.n_draws))

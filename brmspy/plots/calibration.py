@@ -11,16 +11,16 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri, stdtrit
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.criteria import KFold, psis
-from brmspy.criteria.scored import describe, formula_of, require_data
+from brmspy.criteria import Budget, KFold
+from brmspy.criteria.loo_predictions import loo_values, weighted_mean
+from brmspy.criteria.scored import describe, formula_of
 from brmspy.errors import BrmspyError
-from brmspy.model import pointwise_log_likelihood
 from brmspy.plots.figure import GREY, MAX_PANELS, PALETTE, Plot, add_legend, name_grid, panels
 from brmspy.plots.outcomes import censoring_notes, one_response, outcome_of, quantity_name
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import percent, tails
 from brmspy.posterior.options import is_whole
-from brmspy.prediction import Chunk, Forecast, forecast, means
+from brmspy.prediction import Forecast, forecast, means
 
 
 class Predictions(NamedTuple):
@@ -35,27 +35,13 @@ def in_sample(rows: Forecast) -> Predictions:
 
 
 def leave_one_out(posterior: Posterior, resp: str | None) -> Predictions:
-    """By Pareto-smoothed importance sampling. The whole row is left out, with all of its responses."""
-    model = posterior.model
-    require_data(model)
-    rows = forecast(posterior, resp=one_response(model, resp).name, seed=0)
-    predict, limit = outcome_of(rows).prediction.compute, psis.k_threshold(posterior.n_draws)
-
-    def weighted(where: slice, piece: Chunk) -> tuple[FloatArray, int]:
-        scores = np.ascontiguousarray(pointwise_log_likelihood(model, posterior.draws, where).T)
-        if not np.isfinite(scores).all():
-            raise BrmspyError(
-                "Some rows are impossible under some draws. See fit.diagnostics, or pass cv=None."
-            )
-        log_weights, pareto_k = psis.smooth(-scores, psis.likelihood_efficiency(scores, posterior.n_chains))
-        weights = np.exp(log_weights)
-        values = np.einsum("rs,srk->rk", weights, predict(piece)) / weights.sum(axis=1, keepdims=True)
-        return values, int(np.sum(pareto_k > limit))
-
-    parts, counts = zip(*rows.map(weighted), strict=True)
-    high = sum(counts)
-    note = f"Pareto k is high for {high} of {model.n_rows} rows. Prefer cv='kfold'."
-    return Predictions("Leave-one-out", np.vstack(parts), (note,) if high else ())
+    """As by `loo`, but with no refit. The whole row is left out, with all of its responses."""
+    rows = forecast(posterior, resp=one_response(posterior.model, resp).name, seed=0)
+    budget = Budget.of(posterior, reloo=False)
+    found = loo_values(posterior, rows, outcome_of(rows).prediction, weighted_mean, None, budget)
+    high = len(found.high_k)
+    note = f"Pareto k is high for {high} of {posterior.model.n_rows} rows. Prefer cv='kfold'."
+    return Predictions("Leave-one-out", found.values[:, :, 0], (note,) if high else ())
 
 
 def from_folds(posterior: Posterior, resp: str | None, result: KFold) -> Predictions:
