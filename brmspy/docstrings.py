@@ -32,6 +32,7 @@ _SHARED = """
         distribution. `"uncertainty"` borrows a fitted group's in each draw, and `"old_levels"` one group's
         in all draws.
     dpar: One of the family's parameters, such as `"sigma"`, in place of the mean.
+    nlpar: One of a non-linear formula's parameters, in place of the mean.
     resp: In a model of several responses, the one to use. By default all.
     ndraws: Use a random subset of this many draws. By default all.
     draw_ids: Use the draws at these positions, counted from 0.

@@ -88,7 +88,6 @@ def refuse_extras(
 
 _ABSENT_FUNCTIONS = {
     "add_criterion add_loo add_waic save_pars": "Leave it out: fit.loo() is cached, and saved with the fit.",
-    "lf": 'Put the formula inside bf, as in bf("y ~ x", "sigma ~ x").',
     "mvbf mvbrmsformula": "Add the formulas, as in bf(...) + bf(...).",
     "brmsformula": "Use bf().",
     "mo s gr trials cens trunc se offset": 'Write it in the formula, as in "y | trials(n) ~ mo(x)".',

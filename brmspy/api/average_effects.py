@@ -11,7 +11,7 @@ import pandas as pd
 from brmspy.api.arguments import refuse_extras
 from brmspy.docstrings import documented
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.posterior.options import Names
+from brmspy.posterior.options import Names, one_parameter
 from brmspy.posterior.uncertainty import Estimated
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _OPTIONS = {
     "df": 'For `lmer`, `"satterthwaite"` gives t intervals and tests. By default they are normal.',
     "seed": "For subsets of draws, and the effects of new levels. By default a fixed one.",
 }
-_SHARED = ("re_formula", "allow_new_levels", "sample_new_levels", "dpar", "ndraws", "draw_ids")
+_SHARED = ("re_formula", "allow_new_levels", "sample_new_levels", "dpar", "nlpar", "ndraws", "draw_ids")
 _FROM_R = {
     "type": "Pass scale='response' or scale='link'.",
     "weights": "Pass wts=.",
@@ -163,5 +163,6 @@ class AverageEffectMethods:
 def _read(method: Callable[..., Any], given: dict[str, Any]) -> Options:
     from brmspy.inference.averaging import Options
 
-    refuse_extras(method, given, [each.name for each in fields(Options)], _FROM_R)
-    return Options(**given)
+    refuse_extras(method, given, [*(each.name for each in fields(Options)), "nlpar"], _FROM_R)
+    dpar = one_parameter(given.pop("dpar", None), given.pop("nlpar", None))
+    return Options(**given, dpar=dpar)

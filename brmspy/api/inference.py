@@ -19,7 +19,7 @@ from brmspy.errors import BrmspyError
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.extractors import TableOptions
-from brmspy.posterior.options import Names, check_choice, check_flags
+from brmspy.posterior.options import Names, check_choice, check_flags, one_parameter
 from brmspy.prediction.forecast import entropy_of, included_columns
 
 if TYPE_CHECKING:
@@ -123,6 +123,7 @@ class EstimateMethods(AverageEffectMethods):
         weights: str = "equal",
         var: str | None = None,
         dpar: str | None = None,
+        nlpar: str | None = None,
         resp: str | None = None,
         nesting: bool = True,
         **unknown: Any,
@@ -154,6 +155,7 @@ class EstimateMethods(AverageEffectMethods):
         from brmspy.inference import marginal_means
 
         refuse_extras(self.emmeans, unknown, advice=_FROM_R)
+        dpar = one_parameter(dpar, nlpar)
         return marginal_means(
             self.estimated, specs, by, at, scale, average, weights, var, dpar, resp, nesting
         )

@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from brmspy.plots import Plot
 
 _CHECK_OPTIONS = ("re_formula", "allow_new_levels", "sample_new_levels", "draw_ids")
-_EFFECT_OPTIONS = ("categorical", "resolution", "resp", "dpar", "ndraws", "draw_ids", "sample_new_levels")
+_EFFECT_OPTIONS = (
+    "categorical",
+    "resolution",
+    "resp",
+    "dpar",
+    "nlpar",
+    "ndraws",
+    "draw_ids",
+    "sample_new_levels",
+)
 _ONE_RESPONSE = "Which response, if there are several."
 _SEED = "For whatever is simulated. By default the fit's."
 

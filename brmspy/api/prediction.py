@@ -16,7 +16,7 @@ from brmspy.arrays import FloatArray
 from brmspy.docstrings import documented
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.posterior.estimates import DEFAULT_PROBS
-from brmspy.posterior.options import check_choice, check_flags, thread_count
+from brmspy.posterior.options import check_choice, check_flags, one_parameter, thread_count
 from brmspy.prediction import Forecast, collect, collect_by_cell, summarise_output
 
 PREDICTION_OPTIONS = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
@@ -42,6 +42,7 @@ class PredictionMethods(FitBase):
         *,
         transform: bool = False,
         dpar: str | None = None,
+        nlpar: str | None = None,
         incl_thres: bool = False,
         **options: Any,
     ) -> FloatArray:
@@ -59,6 +60,7 @@ class PredictionMethods(FitBase):
             >>> fit.posterior_linpred(re_formula="NA", ndraws=100, seed=1)
         """
         check_flags(transform=transform, incl_thres=incl_thres)
+        dpar = one_parameter(dpar, nlpar)
         with forecast_for(
             self.posterior_linpred, self, newdata, re_formula, allow_new_levels, options
         ) as rows:
@@ -71,6 +73,7 @@ class PredictionMethods(FitBase):
         allow_new_levels: bool = False,
         *,
         dpar: str | None = None,
+        nlpar: str | None = None,
         **options: Any,
     ) -> FloatArray:
         """Give draws of each row's expected response.
@@ -81,6 +84,7 @@ class PredictionMethods(FitBase):
         Examples:
             >>> fit.posterior_epred(pd.DataFrame({"Days": [0, 9]}), re_formula="NA")
         """
+        dpar = one_parameter(dpar, nlpar)
         with forecast_for(self.posterior_epred, self, newdata, re_formula, allow_new_levels, options) as rows:
             return collect_by_cell(rows, prediction.expected(rows, dpar))
 
@@ -136,6 +140,7 @@ class PredictionMethods(FitBase):
         *,
         scale: str = "response",
         dpar: str | None = None,
+        nlpar: str | None = None,
         summary: bool = True,
         robust: bool = False,
         probs: Sequence[float] = DEFAULT_PROBS,
@@ -155,6 +160,7 @@ class PredictionMethods(FitBase):
         """
         check_flags(summary=summary, robust=robust)
         check_choice("scale", scale, ("response", "linear"))
+        dpar = one_parameter(dpar, nlpar)
         with forecast_for(self.fitted, self, newdata, re_formula, allow_new_levels, options) as rows:
             output = prediction.linear(rows, dpar) if scale == "linear" else prediction.expected(rows, dpar)
             return summarise_output(rows, output, probs, robust) if summary else collect_by_cell(rows, output)

@@ -46,9 +46,13 @@ def _flat_parameters(model: Model, rows: IntArray) -> Iterator[_Meaning]:
             y = np.log(y, out=np.zeros(y.shape), where=y > 0)
         return _Meaning(parameter.name, (parameter.prior, *facts), y, np.asarray(column))
 
+    # A non-linear parameter takes its meaning from the formulas that read it.
+    curves = [each.design.curve.formula for each in model.predictors if each.design.curve]
     for position, predictor in enumerate(model.predictors):
         response, dpar = model.responses[predictor.response], predictor.dpar
-        facts = dpar, dpar == "mu" or response.family.name, response.family.link(dpar).name
+        facts: tuple[Any, ...] = predictor.nlpar, response.family, curves
+        if dpar:
+            facts = dpar, dpar == "mu" or response.family.name, response.family.link(dpar).name
         for parameter, column in zip(predictor.coefficients, predictor.design.matrix[rows].T, strict=True):
             if not parameter.prior.is_proper:
                 yield meaning(parameter, response, column, *facts)

@@ -28,7 +28,7 @@ from brmspy.inference.grids import (
 from brmspy.model import Model, Response
 from brmspy.posterior.estimability import PRIOR_ONLY, is_prior_only, marked, probe_of
 from brmspy.posterior.estimates import tails
-from brmspy.posterior.options import check_choice, check_flag, check_names, is_whole, listed
+from brmspy.posterior.options import check_choice, check_flag, is_whole, listed, one_parameter
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, Output
 from brmspy.prediction.outputs import has_categories, mean_rating
@@ -71,6 +71,7 @@ def conditional_tables(
     resolution: int = 100,
     resp: str | Sequence[str] | None = None,
     dpar: str | None = None,
+    nlpar: str | None = None,
     **options: Any,
 ) -> dict[str, ConditionalEffect]:
     """By default every main effect and two-way interaction. `options` go to `forecast`.
@@ -80,7 +81,7 @@ def conditional_tables(
     """
     model, method, probs = posterior.model, _METHODS.get(str(method), method), tails(prob)
     check_choice("method", method, ("posterior_epred", "posterior_predict", "posterior_linpred"))
-    check_names(dpar=dpar)
+    dpar = one_parameter(dpar, nlpar)
     categorical = None if categorical is None else check_flag("categorical", categorical)
     if not isinstance(int_conditions, Mapping | None):
         raise BrmspyError(f"int_conditions takes a dict, as in {{'x': [0, 5]}}, not {int_conditions!r:.80}.")
@@ -171,7 +172,11 @@ def _is_by_category(response: Response, categorical: bool | None, method: str, d
             "method='posterior_epred' and no dpar."
         )
     by_category = is_possible and categorical is not False
-    if response.family.kind == "categorical" and not by_category and dpar not in response.predictors:
+    if (
+        response.family.kind == "categorical"
+        and not by_category
+        and dpar not in (*response.predictors, *response.nlpars)
+    ):
         raise BrmspyError(
             f"The categories of {response.label} have no order, so they have no single curve. Use the "
             f"defaults for their probabilities, or a dpar among {', '.join(response.predictors)}."
@@ -275,7 +280,10 @@ def choose_effects(
         return [_read_effect(str(text), variables) for text in listed(effects)]
     formulas = model.design.recipe.responses[response].formulas
     found: dict[frozenset[str], tuple[str, ...]] = {}
-    for formula in [formulas[dpar]] if dpar and dpar in formulas else formulas.values():
+    shown = [dpar] if dpar and dpar in formulas else list(formulas)
+    for name in shown:  # Which grows by the parameters of non-linear formulas.
+        shown += formulas[name].nlpars or ()
+    for formula in (formulas[name] for name in shown):
         for term in formula.population.terms:
             names = [name for name in names_in(*term) if name in variables]
             # As in brms, the horizontal axis goes to a number before a factor, and then to one in steps.

@@ -119,6 +119,12 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
     for position, predictor in enumerate(model.predictors):
         if predictor.response not in rows.responses or not predictor.dpar.startswith("mu"):
             continue
+        if predictor.design.curve is not None:
+            raise BrmspyError(
+                "In a non-linear formula the group effects are on their parameters' own scales, so their "
+                "variances are no shares of one total. For the share of the response's variance that they "
+                "explain, compare bayes_R2() with bayes_R2(re_formula='NA')."
+            )
         variances: dict[str, FloatArray] = {}
         weights = row_weights(model.responses[predictor.response])
         for block, values in zip(model.blocks, rows.draws.blocks, strict=True):

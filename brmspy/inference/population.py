@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from scipy import special
 
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues
+from brmspy.model.predictors import distributional
 from brmspy.prediction import Chunk
 from brmspy.prediction.forecast import covariance_factor, standard_lognormal
 
@@ -22,6 +23,9 @@ Shift = Callable[[FloatArray], FloatArray]
 _MOST_NODES, _MOST_AXES, _SOBOL_NODES = 1000, 3, 1024
 _PROBE_SDS = 6
 _MOST_FROM_EDGE = 0.05
+_CURVE_SPREAD, _LEAST_WEIGHT = 4.0, 1e-9
+_STRETCH, _MOST_DISAGREEMENT = 1.13, 0.1
+"""A second rule has nodes this much further out, and must agree with the first within so many SDs."""
 
 
 def population_mean(
@@ -33,6 +37,12 @@ def population_mean(
     is_bounded: bool,
 ) -> FloatArray:
     """`mean`, averaged over the effects in `columns`, which `values` must leave out."""
+    if piece.model.responses[response].nlpars:
+
+        def of_rows(moved: Chunk) -> FloatArray:
+            return mean(distributional(piece.model, response, moved.linear, piece.draws.values, piece.rows))
+
+        return mean_through_curves(piece, response, of_rows, columns, is_bounded)
     own, typical = piece.model.responses[response], mean(values)
     blocks = list(zip(piece.model.blocks, columns, strict=True))
     varying = {predictor for block, mask in blocks for predictor in np.array(block.predictors)[mask]}
@@ -57,12 +67,9 @@ def population_mean(
     nodes, weights = normal_rule(ends[-1], spread)
     inner, edge, reach = np.zeros_like(typical), np.zeros_like(typical), np.abs(nodes).max()
     for node, weight in zip(nodes, weights, strict=True):
-        shifts = (
-            shift(node[end - size : end]) for (size, shift), end in zip(parts, ends, strict=True) if size
-        )
         total = edge if np.abs(node).max() == reach else inner
         with np.errstate(over="ignore"):
-            total += weight * shifted(names, np.asarray(sum(shifts)))
+            total += weight * shifted(names, _shift(parts, ends, node))
     # exp(sigma^2 / 2) outgrows the normal's tail. That can be ignored only while it starts beyond the nodes.
     if "sigma" in names and not np.all(np.abs(edge) < _MOST_FROM_EDGE * (np.abs(inner) + np.abs(typical))):
         raise BrmspyError(
@@ -70,6 +77,65 @@ def population_mean(
             "average. Use average='typical', or average posterior_epred() over the fitted groups."
         )
     return inner + edge
+
+
+@dataclass(frozen=True, eq=False)
+class _Moved(Chunk):
+    predictors: Mapping[int, FloatArray]
+
+    def linear(self, position: int) -> FloatArray:
+        return self.predictors[position]
+
+
+@np.errstate(all="ignore")
+def mean_through_curves(
+    piece: Chunk,
+    response: int,
+    compute: Callable[[Chunk], FloatArray],
+    columns: Sequence[BoolArray],
+    is_bounded: bool = False,
+) -> FloatArray:
+    """Any function of the linear predictors, averaged over the effects in `columns`.
+
+    A non-linear formula may have a pole or no value among those effects, so two rules must agree.
+    """
+    own = {
+        at: piece.linear(at) for at, each in enumerate(piece.model.predictors) if each.response == response
+    }
+
+    def moved(shifts: Mapping[int, FloatArray | float]) -> FloatArray:
+        return compute(_Moved(**vars(piece), predictors=own | {at: own[at] + x for at, x in shifts.items()}))
+
+    probe = {at: 0.1 * spread for at in own if (spread := _parts(piece, [at], columns)[1])}
+    varying = [at for at in probe if not np.array_equal(moved(probe), moved(probe | {at: 0.0}))]
+    if not varying:
+        return compute(piece)
+    parts, _ = _parts(piece, varying, columns)
+    _require_finite([], len(parts) > 1 and not is_bounded)
+    ends = np.cumsum([size for size, _ in parts])
+
+    def average(nodes: FloatArray, weights: FloatArray) -> FloatArray:
+        kept = weights > _LEAST_WEIGHT * weights.sum()
+        shifts = (np.moveaxis(_shift(parts, ends, node), -1, 0) for node in nodes[kept])
+        values = (moved(dict(zip(varying, each, strict=True))) for each in shifts)
+        return np.asarray(sum(map(np.multiply, weights[kept], values)) / weights[kept].sum())
+
+    nodes, weights = normal_rule(ends[-1], _CURVE_SPREAD)
+    first = average(nodes, weights)
+    second = average(_STRETCH * nodes, weights * np.exp((1 - _STRETCH**2) * (nodes**2).sum(axis=1) / 2))
+    error = np.sqrt(np.mean((first - second) ** 2, axis=0))
+    if not np.all(error <= _MOST_DISAGREEMENT * first.std(axis=0) + 1e-4 * np.abs(first).mean(axis=0)):
+        raise BrmspyError(
+            "For some of the groups that the model allows, the non-linear formula is undefined or without "
+            "limit, so this population average cannot be computed. Use average='typical', or keep the "
+            "parameters in range, as exp(a) does for one that must be positive."
+        )
+    return first
+
+
+def _shift(parts: Sequence[tuple[int, Shift]], ends: IntArray, node: FloatArray) -> FloatArray:
+    pairs = zip(parts, ends, strict=True)
+    return np.asarray(sum(shift(node[end - size : end]) for (size, shift), end in pairs if size))
 
 
 def _require_finite(links: Sequence[str], has_heavy_tails: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -15,7 +15,7 @@ from brmspy.families import DparValues, expected_value
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.formula import Call, Chain, Expression, Name, Unary, bind, evaluate, names_in, unwrap, walk
-from brmspy.inference.population import normal_rule, population_mean
+from brmspy.inference.population import mean_through_curves, normal_rule, population_mean
 from brmspy.model import Response
 from brmspy.posterior.options import check_choice
 from brmspy.prediction import Chunk, Forecast, Output, category_values, linear
@@ -33,13 +33,15 @@ class Measure:
 
 
 def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[BoolArray]) -> Measure:
-    """`integrated` marks the group effects to average over. On a link scale they average to zero."""
+    """`integrated` marks the group effects to average over. In a linear predictor they average to zero."""
     check_choice("scale", scale, SCALES)
     response = rows.model.responses[rows.responses[0]]
     is_number = dpar is None and response.family.kind == "real"
     undo = back_transform(rows.model.design, rows.responses[0]) if is_number else None
     predictor = linear(rows, dpar)
-    if scale == "link" or dpar in response.scalars:
+    if response.nlpars and dpar not in response.scalars:
+        predictor = _through_curves(rows, predictor, integrated)
+    if scale == "link" or dpar in (*response.scalars, *response.nlpars):
         return Measure(predictor, _link_name(response, dpar))
     if scale == "backtransformed" and not (undo and _predicts_mean(response)):
         return _inverse_link(response, predictor, dpar, undo)
@@ -58,9 +60,16 @@ def row_measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequen
     return measure(rows, scale, dpar, integrated)
 
 
+def _through_curves(rows: Forecast, predictor: Output, integrated: Sequence[BoolArray]) -> Output:
+    def compute(piece: Chunk) -> FloatArray:
+        return mean_through_curves(piece, rows.responses[0], predictor.compute, integrated)
+
+    return replace(predictor, compute=compute)
+
+
 def _link_name(response: Response, dpar: str | None) -> str:
     family = response.family
-    if dpar in response.scalars:
+    if dpar in (*response.scalars, *response.nlpars):
         return str(dpar)
     if family.kind == "categorical":
         return f"log odds against {response.label} = {response.observations.categories[0]}"

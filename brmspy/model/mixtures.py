@@ -182,7 +182,7 @@ def _is_symmetric(model: Model, predictor: Predictor) -> bool:
     return (
         all(_is_even(each.prior) for each in predictor.coefficients)
         and all(term.dist != "lognormal" for term in design.groups)
-        and not (design.terms or np.any(design.offset))
+        and not (design.terms or design.curve or np.any(design.offset))
     )
 
 

@@ -1,4 +1,4 @@
-"""The pilot of a model with non-linear formulas, by Gauss-Newton steps: (18).
+"""The pilot of a model with non-linear formulas, by Gauss-Newton steps: (20).
 
 The family's parameters are the direct inputs of the likelihood. A non-linear parameter moves them along the
 slopes `J` of the formulas, so the information `W` on the direct inputs becomes `J' W J` on all.

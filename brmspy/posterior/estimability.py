@@ -100,7 +100,7 @@ def _informative_rows(model: Model, predictor: Predictor) -> BoolArray:
         if counts is not None:
             rows &= counts > 0
     # The zeros of a hurdle model, and these zeros and ones, say nothing about the other values.
-    dpars = {*response.predictors, *response.scalars}
+    dpars = set() if predictor.nlpar else {*response.predictors, *response.scalars}
     if "hu" in dpars and predictor.dpar != "hu":
         rows &= y != 0
     if "zoi" in dpars and predictor.dpar != "zoi":

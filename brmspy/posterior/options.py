@@ -39,6 +39,14 @@ def check_choice(name: str, value: Any, known: Collection[str]) -> None:
         raise BrmspyError(f"{name} must be {', '.join(others)} or {last}, not {value!r:.80}.{hint}")
 
 
+def one_parameter(dpar: str | None, nlpar: str | None) -> str | None:
+    """The two kinds of parameter never share a name, so one name says which is meant."""
+    check_names(dpar=dpar, nlpar=nlpar)
+    if dpar is not None and nlpar is not None:
+        raise BrmspyError("Pass dpar or nlpar, not both.")
+    return dpar if nlpar is None else nlpar
+
+
 def check_names(**given: Any) -> None:
     """Each is one name, or None."""
     for option, value in given.items():

@@ -120,7 +120,7 @@ def linear(
 
 def check_dpar(response: Response, dpar: str) -> None:
     shares = response.family.shares if isinstance(response.family, Mixture) else []
-    known = list(dict.fromkeys([*response.predictors, *response.scalars, *shares]))
+    known = list(dict.fromkeys([*response.predictors, *response.scalars, *shares, *response.nlpars]))
     if dpar not in known:
         raise BrmspyError(
             f"The model of {response.label} has no parameter {dpar!r}, only {', '.join(known)}."
@@ -135,6 +135,8 @@ def _parameter(response: Response, position: int, dpar: str, transform: bool) ->
         if dpar in response.scalars:
             values = piece.draws[scalar_key(piece.model, position, dpar)]
             return np.repeat(values[:, None], len(piece.observations(position).y), axis=1)
+        if dpar in response.nlpars:
+            return piece.predictor(response.nlpars[dpar])
         values = piece.predictor(response.predictors[dpar])
         return response.family.link(dpar).inverse(values) if transform else values
 

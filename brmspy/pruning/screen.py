@@ -17,9 +17,20 @@ from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.linear import LinearProblem
 from brmspy.likelihood.nesting import boundary_p_value
 from brmspy.likelihood.problems import Problem, likelihood_problem, unsupported_features
-from brmspy.model import Draws, GroupBlock, Model, bound_terms, outcome, select_draws
+from brmspy.model import (
+    Draws,
+    GroupBlock,
+    Model,
+    Predictor,
+    bound_terms,
+    linear_predictor,
+    outcome,
+    select_draws,
+    take_rows,
+)
 from brmspy.model.residuals import Outcome
 from brmspy.parameters.declarations import Scalars
+from brmspy.pilot.curves import direct_predictors, formula_slopes
 from brmspy.posterior import Posterior
 from brmspy.pruning.structure import Structure, group_columns
 from brmspy.solver.crossproducts import Effects
@@ -228,18 +239,34 @@ STEP = 1e-3
 def scores_and_information(model: Model, draws: Draws) -> tuple[FloatArray, FloatArray]:
     """Rows x predictors, and rows x predictors x predictors: the score's covariance in simulations."""
     rng = np.random.default_rng(0)
-    chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, model.n_rows, CHUNK_ROWS))
+    chunks = [slice(start, start + CHUNK_ROWS) for start in range(0, model.n_rows, CHUNK_ROWS)]
     parts = zip(*(_chunk_moments(model, draws, rows, rng) for rows in chunks), strict=True)
     scores, squares, information = map(np.concatenate, parts)
     # Simulated responses are uncensored; the observed scores tell what share of the information is left.
     is_censored = [
-        model.responses[each.response].observations.censoring is not None for each in model.predictors
+        model.responses[each.response].observations.censoring is not None for each in _direct(model)
     ]
     shares = np.where(is_censored, squares.sum(axis=0) / information.sum(axis=0).diagonal(), 1)
-    weights = (model.row_weights(each.response) for each in model.predictors)
+    weights = (model.row_weights(each.response) for each in _direct(model))
     roots = np.sqrt(np.column_stack([np.ones(model.n_rows) if each is None else each for each in weights]))
     scales = roots * np.sqrt(np.minimum(shares, 1))
-    return scores * roots**2, information * scales[:, :, None] * scales[:, None, :]
+    scores, information = scores * roots**2, information * scales[:, :, None] * scales[:, None, :]
+    if not model.has_curves:
+        return scores, information
+    slopes = np.concatenate([_mean_slopes(model, draws, rows) for rows in chunks])
+    return np.einsum("nd,ndp->np", scores, slopes), slopes.mT @ information @ slopes
+
+
+def _direct(model: Model) -> list[Predictor]:
+    return [model.predictors[position] for position in direct_predictors(model)]
+
+
+def _mean_slopes(model: Model, draws: Draws, rows: slice) -> FloatArray:
+    """Rows x the family's predictors x all: the slopes that make the non-linear formulas linear."""
+    model = take_rows(model, np.arange(model.n_rows)[rows])
+    eta = np.stack([linear_predictor(model, draws, at) for at in range(len(model.predictors))], axis=1)
+    spreads = eta.std(axis=0).mean(axis=1)
+    return formula_slopes(model, eta, np.where(spreads > 0, spreads, 1)).mean(axis=0).transpose(2, 0, 1)
 
 
 def _chunk_moments(
@@ -248,7 +275,7 @@ def _chunk_moments(
     """The mean score, its mean square and the information, each for rows of unit weight."""
     outcomes = [outcome(model, draws, position, rows) for position in range(len(model.responses))]
     observed = [each._replace(observations=replace(each.observations, weights=None)) for each in outcomes]
-    spreads = [observed[p.response].values.predicted[p.dpar].std(axis=0).mean() for p in model.predictors]
+    spreads = [observed[p.response].values.predicted[p.dpar].std(axis=0).mean() for p in _direct(model)]
     steps = [STEP * (spread or 1.0) for spread in spreads]
     actual = _scores(model, observed, draws, steps)
     # Counting the observed row keeps a rare event, which no simulation had, from seeming impossible.
@@ -282,7 +309,7 @@ def _scores(model: Model, outcomes: Sequence[Outcome], draws: Draws, steps: Sequ
         )
 
     scores = []
-    for each, step in zip(model.predictors, steps, strict=True):
+    for each, step in zip(_direct(model), steps, strict=True):
         with np.errstate(invalid="ignore"):
             rise = density(each.response, each.dpar, step) - density(each.response, each.dpar, -step)
         scores.append(np.where(np.isfinite(rise), rise, 0) / (2 * step))

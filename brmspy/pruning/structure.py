@@ -123,8 +123,8 @@ class RemovableTerm:
 def formula_key(model: Model, position: int) -> tuple[int, str]:
     """A category with no formula of its own has the main one."""
     predictor = model.predictors[position]
-    is_own = predictor.dpar in model.specification.responses[predictor.response].formulas
-    return predictor.response, predictor.dpar if is_own else "mu"
+    is_own = predictor.name in model.specification.responses[predictor.response].formulas
+    return predictor.response, predictor.name if is_own else "mu"
 
 
 def predictor_formula(model: Model, position: int) -> Formula:
