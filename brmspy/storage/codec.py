@@ -18,6 +18,7 @@ from brmspy.storage.registry import BY_TAG, Converter, NewerFileError, converter
 
 ARRAY_KINDS = "biufcmMSU"
 _PLAIN = frozenset({type(None), bool, int, str})
+_EMPTY: tuple[Any, ...] = (None, False, "", {"tuple": []}, {"dict": []})
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -35,9 +36,9 @@ class MissingFunction:
 
 
 class Encoder:
-    def __init__(self, share: bool = True) -> None:
+    def __init__(self, share: bool = True, keeps_empty: bool = True) -> None:
         self.arrays: list[np.ndarray] = []
-        self._share = share
+        self._share, self._keeps_empty = share, keeps_empty
         # Each object is held beside its number, so that its id cannot pass to another.
         self._seen: dict[int, tuple[Any, dict[str, int]]] = {}
 
@@ -80,6 +81,8 @@ class Encoder:
 
     def _record(self, value: Any, converter: Converter) -> Any:
         fields = {name: self.encode(item) for name, item in converter.fields(value).items()}
+        if not self._keeps_empty:
+            fields = {name: item for name, item in fields.items() if item not in _EMPTY}
         if not (converter.shared and self._share):
             return {"type": converter.tag, "fields": fields}
         number = len(self._seen)
@@ -143,9 +146,10 @@ class Decoder:
 def digest(value: Any, exact: bool = True) -> str:
     """A hash of what a value holds, wherever it lies in memory.
 
-    One that is not exact ignores the last digits of arrays, in which machines' arithmetic differs.
+    One that is not exact ignores the last digits of arrays, in which machines' arithmetic differs; and
+    empty fields, which a later release may add to a record.
     """
-    encoder = Encoder(share=False)
+    encoder = Encoder(share=False, keeps_empty=exact)
     total = hashlib.sha256(json.dumps(encoder.encode(value)).encode())
     for array in encoder.arrays:
         total.update(f"{array.dtype.str}{array.shape}".encode())

@@ -48,7 +48,6 @@ RECORDS: dict[str, type] = {
     "density": Density,
     "prior": Prior,
     "priors": Priors,
-    "prior_target": Target,
     "prior_row": PriorRow,
     "prior_table": PriorTable,
     "formula_part": model.FormulaPart,
@@ -87,6 +86,12 @@ def _term(function: str, **fields: Any) -> EncodedTerm:
     return KINDS[function](**fields)
 
 
+def _target_fields(target: Target) -> dict[str, str]:
+    """Files hold hashes of their priors, which an empty `nlpar` must leave as they were without it."""
+    return {name: value for name, value in target._asdict().items() if value or name != "nlpar"}
+
+
+register(Target, Converter("prior_target", _target_fields, Target))
 register(EncodedTerm, Converter("term", _term_fields, _term, shared=True, subclasses=True))
 register(
     Family,

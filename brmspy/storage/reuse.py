@@ -17,7 +17,7 @@ from brmspy.backends.settings import DEFAULT_TREE_DEPTH, FitSettings
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Functions
 from brmspy.model import Model
-from brmspy.storage.archive import FORMAT_VERSION, open_archive, refuse_protected
+from brmspy.storage.archive import open_archive, refuse_protected
 from brmspy.storage.codec import digest
 from brmspy.storage.files import (
     FileName,
@@ -40,7 +40,7 @@ ANY = object()
 """As an input: the user left it open, so whatever the saved result used will do."""
 
 _HASHED = "sha256:"
-_DERIVED = _HASHED + "derived:"
+_DERIVED = _HASHED + "derived, 2:"
 _CHANGES_SHOWN = 8
 
 
@@ -87,9 +87,9 @@ class _ResultFile(Generic[T]):
                     prints = header.get("inputs")
                     if finished and self.inputs_of is not None:
                         prints = fingerprints(self.inputs_of(value))
-                    elif prints and header["version"] < FORMAT_VERSION and not self.functions:
-                        # These hash the records of the file's own format.
-                        prints |= {k: v for k, v in self.prints.items() if str(v).startswith(_DERIVED)}
+                    elif prints and not self.functions and not any(map(_is_derived, prints.values())):
+                        # An older file hashed other records, so only its direct inputs can be compared.
+                        prints |= {name: each for name, each in self.prints.items() if _is_derived(each)}
                     objection = self._objection(prints)
                     return _Found(objection=objection) if objection else _Found(value, finished)
         except DamagedFileError:
@@ -104,7 +104,7 @@ class _ResultFile(Generic[T]):
             return "it does not record what its result was computed from"
         now = self.prints
         changed = [name for name in {**now, **saved} if now.get(name, "") not in (None, saved.get(name))]
-        direct = [name for name in changed if not str(now.get(name)).startswith(_DERIVED)]
+        direct = [name for name in changed if not _is_derived(now.get(name))]
         changes = [_describe(name, saved.get(name), now.get(name)) for name in direct or changed]
         rest = [f"{len(changes) - _CHANGES_SHOWN} more"] if len(changes) > _CHANGES_SHOWN else []
         return "these changed: " + "; ".join(changes[:_CHANGES_SHOWN] + rest) if changes else ""
@@ -167,6 +167,10 @@ def _fingerprint(value: Any) -> str:
     if value is None or type(value) in (bool, int, float, str):
         return json.dumps(value, ensure_ascii=False)
     return _HASHED + digest(value)
+
+
+def _is_derived(fingerprint: str | None) -> bool:
+    return str(fingerprint).startswith(_DERIVED)
 
 
 def _describe(name: str, before: str | None, now: str | None) -> str:
