@@ -46,7 +46,10 @@ def paired_calls(name, data, file):
     coefficient, predictor = SUBJECTS[name]
     claim, new, is_ordinal = f"{coefficient} < 0", data.head(100), name == "inhaler_cumulative"
     plain = ["posterior_linpred", "posterior_epred", "posterior_predict", "log_lik", "fitted", "predict"]
-    plain += [] if is_ordinal else ["residuals", "bayes_R2"]  # brms refuses or advises against them.
+    plain += ["loo", "loo_predict", "loo_epred", "loo_predictive_interval"]
+    plain += (
+        [] if is_ordinal else ["residuals", "bayes_R2", "loo_R2"]
+    )  # brms refuses or advises against them.
     check = "dens_overlay" if name == "gw_maximal" else "bars"
     effects = f"conditional_effects(fit, '{predictor}', categorical = {str(is_ordinal).upper()})"
     return {each: (getattr(bp, each), f"{each}(fit)") for each in plain} | {
@@ -71,6 +74,14 @@ def paired_calls(name, data, file):
             "modelsummary::modelsummary(fit, statistic = 'conf.int', output = 'html', "
             f"metrics = '{'none' if is_ordinal else 'R2'}')",
         ),
+        **{
+            # The second fit has the same draws and a cache of its own, so that each side scores two.
+            each: (
+                lambda fit, each=each: getattr(bp, each)(fit, bp.Fit(fit.posterior)),
+                f"{each}(fit, fit, model_names = c('a', 'b'))",
+            )
+            for each in ("model_weights", "pp_average")
+        },
         "save": (lambda fit: fit.save(file), "saveRDS(fit, file)"),
         "load": (lambda _: bp.load(file), "readRDS(file)"),
     }

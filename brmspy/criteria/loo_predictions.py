@@ -18,7 +18,7 @@ from brmspy.criteria.scored import describe
 from brmspy.errors import BrmspyError, listing, warn
 from brmspy.families.censoring import censored_rows, censoring_interval
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.inference.explained_variance import _frequencies as frequencies
+from brmspy.inference.explained_variance import frequencies
 from brmspy.model import take_rows
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import check_probs, percent

@@ -64,7 +64,7 @@ def r_squared(rows: Forecast, kept: Sequence[BoolArray], method: str | None) -> 
 def _of_response(rows: Forecast, kept: Sequence[BoolArray], method: str | None) -> FloatArray:
     position = rows.responses[0]
     response, means = rows.model.responses[position], mean_rating(rows, position)
-    weights, by_model, y = _frequencies(rows.model, position), method == "model", observed(response)
+    weights, by_model, y = frequencies(rows.model, position), method == "model", observed(response)
     _check_method(response, method)
     cells, places = cells_of(rows)
     counts, size = np.bincount(places, weights).astype(float), weights.sum()
@@ -91,7 +91,7 @@ def _of_response(rows: Forecast, kept: Sequence[BoolArray], method: str | None) 
     return explained.result() / (explained.result() + unexplained.result() + within)
 
 
-def _frequencies(model: Model, position: int) -> FloatArray:
+def frequencies(model: Model, position: int) -> FloatArray:
     """Small weights are scaled up to average 1, as a variance divides by their sum less one."""
     weights = np.ones(model.n_rows) if (stated := model.row_weights(position)) is None else stated
     if (count := np.count_nonzero(weights)) < 2:

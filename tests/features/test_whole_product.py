@@ -87,6 +87,15 @@ def loo(fit, feature, folder):
 
 
 @check
+def loo_predictions(fit, feature, folder):
+    left_out, fitted = (
+        fit.loo_epred(reloo=False).to_numpy(),
+        fit.posterior_epred().reshape(fit.ndraws, fit.nobs, -1),
+    )
+    assert np.median(np.abs(left_out - fitted.mean(axis=0)) - fitted.std(axis=0)) <= 1e-9
+
+
+@check
 def new_groups(fit, feature, folder):
     held_out = fit.kfold(K=2, group="g", folds="grouped")
     assert_finite([fit.loo(group="g", reloo=False).elpd, held_out.elpd])
