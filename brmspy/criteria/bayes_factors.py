@@ -22,6 +22,7 @@ from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.fitting import Exploration, derive_seed, log_masses, sample_model
 from brmspy.fitting.runs import Run
 from brmspy.model import Model, Parameter, improper_parameters
+from brmspy.model.draws import ascending_runs
 from brmspy.model.mixtures import ordered_predictors
 from brmspy.model.model import coefficients_and_sds, with_priors
 from brmspy.posterior import Posterior
@@ -196,7 +197,7 @@ def compute_marginal_likelihood(posterior: Posterior, seed: int, model: Model) -
             "too far from normal. Check fit.diagnostics, keep parameterization='auto', or compare the models "
             "with loo_compare()."
         )
-    ordered = [response.thresholds for response in model.responses]
+    ordered = list(ascending_runs(model))
     ordered += [
         tuple(model.predictors[at].coefficients[0] for at in chain) for chain in ordered_predictors(model)
     ]

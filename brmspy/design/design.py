@@ -12,9 +12,10 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.design.columns import as_frame, as_values, column_of, find_column, has_index, precision_of
-from brmspy.design.encoded import Observations, ResponseDesign, response_name
+from brmspy.design.encoded import SPECIFIC, Observations, ResponseDesign, response_name
 from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.design.newdata import read_newdata
+from brmspy.design.ordinal import read_ordinal
 from brmspy.design.predictors import PredictorBuilder
 from brmspy.design.recipe import (
     INTERCEPT,
@@ -43,6 +44,7 @@ from brmspy.design.validation import (
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
 from brmspy.formula import Expression, Functions, Name, names_in
+from brmspy.formula.specific import split_specific
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +150,16 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
     for response in builder.variables.recipe.responses:
         formula = response.formulas["mu"]
         node = formula.responses[0]
-        observations = Observations(*read_response(builder.variables, node, response.kind, observed))
+        if response.kind == "ordinal":
+            observations = read_ordinal(builder.variables, formula, response.has_hurdle, observed)
+        else:
+            observations = Observations(*read_response(builder.variables, node, response.kind, observed))
         for call in formula.additions:
             if observed or call.function not in SCORING_ONLY:
                 observations = add_term(builder.variables, observations, call)
-        predictors = {dpar: builder.build(each) for dpar, each in response.formulas.items()}
+        common, specific = split_specific(formula)
+        formulas = {**response.formulas, "mu": common} | ({SPECIFIC: specific} if specific else {})
+        predictors = {dpar: builder.build(each) for dpar, each in formulas.items()}
         nlpars = {name: predictors.pop(name) for name in nlpars_of(response.formulas)}
         label = node.name if isinstance(node, Name) else str(node)
         built.append(ResponseDesign(response_name(label), label, observations, predictors, nlpars))

@@ -111,6 +111,11 @@ class Observations:
     interval_end: FloatArray | None = None
     lower: FloatArray | None = None
     upper: FloatArray | None = None
+    category_counts: tuple[int, ...] = ()
+    """From `thres()`: how many of the leading categories each group of rows can have."""
+    threshold_group: IntArray | None = None
+    threshold_labels: tuple[str, ...] = ()
+    """Each row's group, and the groups' labels, if `thres()` gives groups their own thresholds."""
     exposure: FloatArray | None = None
     """Of `rate()`."""
     decisions: FloatArray | None = None
@@ -123,6 +128,18 @@ class Observations:
         )
 
 
+SPECIFIC = "cs()"
+
+
+def specific_dpar(threshold: int) -> str:
+    """The predictor that `cs()` adds to mu at one threshold, counted from 0. No formula can name it."""
+    return f"cs[{threshold + 1}]"
+
+
+def is_category_specific(dpar: str) -> bool:
+    return dpar.startswith("cs[")
+
+
 @dataclass(frozen=True, eq=False)
 class ResponseDesign:
     name: str
@@ -131,7 +148,7 @@ class ResponseDesign:
     """As the user wrote it."""
     observations: Observations
     predictors: Mapping[str, PredictorDesign]
-    """By distributional parameter, `mu` first."""
+    """By distributional parameter, `mu` first. What `cs()` holds is under `SPECIFIC`."""
     nlpars: Mapping[str, PredictorDesign] = field(default_factory=dict)
     """The parameters of its non-linear formulas."""
 

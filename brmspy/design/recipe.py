@@ -17,6 +17,8 @@ class ResponseFormula:
     formulas: Mapping[str, Formula]
     """By distributional parameter, `mu` first. Its left side is the one response."""
     kind: ResponseKind = "real"
+    has_hurdle: bool = False
+    """Whether an ordinal response's first category is outside its scale."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +90,9 @@ def response_columns(responses: Sequence[ResponseFormula], observed: bool = True
         for call in formula.additions:
             if observed or call.function not in SCORING_ONLY:
                 arguments = bind(call, RESPONSE_TERMS[call.function], 0)
+                if call.function == "thres":  # The numbers of thresholds are learned.
+                    nodes += [node for key, node in arguments.items() if observed or key == "gr"]
+                    continue
                 nodes += [node for key, node in arguments.items() if key in ("x", "lb", "ub", "denom")]
     return names_in(*nodes)
 

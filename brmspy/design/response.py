@@ -17,7 +17,7 @@ from brmspy.design.encoded import (
 )
 from brmspy.design.factors import Factor
 from brmspy.design.newdata import known_codes
-from brmspy.design.ordinal import MAX_CATEGORIES, codes_on_scale, scale_of
+from brmspy.design.ordinal import check_categories
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError, listing
 from brmspy.formula import RESPONSE_TERMS, Call, Chain, Expression, Name, bind, names_in, option, unwrap, walk
@@ -37,8 +37,6 @@ def read_response(
         return np.full(len(variables.table), np.nan), categories
     if not categories:
         return _numbers(variables, node, kind), categories
-    if kind == "ordinal":
-        return codes_on_scale(variables, node, categories).astype(float), categories
     return known_codes(variables.recipe, node, variables.factor(node), categories).astype(float), categories
 
 
@@ -55,15 +53,8 @@ def _numbers(variables: Variables, node: Expression, kind: ResponseKind) -> Floa
 def _categories(variables: Variables, node: Expression, kind: ResponseKind) -> tuple[str, ...]:
     if kind == "binary":
         return _two_categories(variables.factor(node), node)
-    if kind == "ordinal":
-        categories = scale_of(variables, node, f"The ordinal response {node}", lowest=1)
-    else:
-        categories = variables.factor(node).present()
-    if not 2 <= len(categories) <= MAX_CATEGORIES:
-        raise BrmspyError(
-            f"The response {node} needs 2 to {MAX_CATEGORIES} categories, but has {len(categories)}: "
-            f"{listing(categories)}. Check the data and the family."
-        )
+    categories = variables.factor(node).present()
+    check_categories(node, categories)
     return categories
 
 
@@ -183,7 +174,15 @@ def _dec(variables: Variables, observations: Observations, call: Call, arguments
     return replace(observations, decisions=decisions)
 
 
+def _thres(
+    variables: Variables, observations: Observations, call: Call, arguments: Arguments
+) -> Observations:
+    """It is read with an ordinal response. For any other it is only noted, so that the family refuses it."""
+    return replace(observations, category_counts=observations.category_counts or (0,))
+
+
 _READERS = {
+    "thres": _thres,
     "rate": _rate,
     "dec": _dec,
     "trials": _trials,

@@ -47,8 +47,9 @@ _UNSUPPORTED = {
     **dict.fromkeys(
         ("t2", "te", "ti", "gp", "bs", "ns"), "For a smooth of one predictor use s(x) or s(x, by = f)."
     ),
-    **dict.fromkeys(("me", "mi", "cs", "mm", "mmc", "ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
+    **dict.fromkeys(("me", "mi", "mm", "mmc", "ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
     **dict.fromkeys(RESPONSE_TERMS, "It goes before the '~', as in y | se(s) ~ x."),
+    "cs": "It goes in the main formula of an ordinal response, as in y ~ cs(x).",
     "C": "Write factor(x), and choose its coding with contrasts=.",
     "gr": "It goes after the bar of a group term, as in (1 | gr(g)).",
 }

@@ -21,14 +21,14 @@ _OTHER_NAMES = {
 }
 
 
-def brmsfamily(family: str, link: str | None = None, **links: str) -> Family:
+def brmsfamily(family: str, link: str | None = None, **links: Any) -> Family:
     """Choose a family by its name, with its links.
 
     Args:
         family: A name, such as `"lognormal"` or `"bernoulli"`.
         link: The link of `mu`, which has the main formula. By default the family's usual one.
         **links: The links of its other parameters, as in `link_sigma="softplus"`. Each applies only if that
-            parameter has a formula.
+            parameter has a formula. Also its options: `threshold` for an ordinal family.
 
     Returns:
         A family for `family=`.
@@ -45,15 +45,15 @@ def brmsfamily(family: str, link: str | None = None, **links: str) -> Family:
         )
     mean, *others = DISTRIBUTIONS[name].dpars
     arguments = {"link": mean} | {f"link_{dpar.name}": dpar for dpar in others}
+    options = {key: links.pop(key) for key in DISTRIBUTIONS[name].options if key in links}
     given = {"link": link, **links}
     for argument in given:
         if argument not in arguments:
             advice = " The reference category is the first: reorder them." if argument == "refcat" else ""
-            raise BrmspyError(
-                f"The {name} family has no argument {argument!r}; it takes {', '.join(arguments)}.{advice}"
-            )
+            known = ", ".join([*arguments, *DISTRIBUTIONS[name].options])
+            raise BrmspyError(f"The {name} family has no argument {argument!r}; it takes {known}.{advice}")
     return Family(
-        DISTRIBUTIONS[name],
+        DISTRIBUTIONS[name].with_options(**options),
         tuple(_choose_link(name, dpar, given.get(key)) for key, dpar in arguments.items()),
     )
 
@@ -85,17 +85,18 @@ def resolve_family(family: Any) -> Family:
 
 
 class Constructor(Protocol):
-    def __call__(self, link: str | None = None, **links: str) -> Family: ...
+    def __call__(self, link: str | None = None, **links: Any) -> Family: ...
 
 
 def _constructor(name: str, default_link: str | None = None) -> Constructor:
-    def construct(link: str | None = None, **links: str) -> Family:
+    def construct(link: str | None = None, **links: Any) -> Family:
         return brmsfamily(name, default_link if link is None else link, **links)
 
     links = "".join(
         f"    {'link' if dpar.name == 'mu' else 'link_' + dpar.name}: One of {', '.join(dpar.links)}.\n"
         for dpar in brmsfamily(name).dpars
     )
+    links += "".join(f"    {key}: {text}\n" for key, text in brmsfamily(name).distribution.options.items())
     construct.__name__ = construct.__qualname__ = name
     construct.__doc__ = (
         f"The {name} family, by default {construct()!r}.\n\nArgs:\n{links}\n"
@@ -144,6 +145,10 @@ hurdle_poisson = _constructor("hurdle_poisson")
 hurdle_negbinomial = _constructor("hurdle_negbinomial")
 zero_inflated_asym_laplace = _constructor("zero_inflated_asym_laplace")
 cumulative = _constructor("cumulative")
+sratio = _constructor("sratio")
+cratio = _constructor("cratio")
+acat = _constructor("acat")
+hurdle_cumulative = _constructor("hurdle_cumulative")
 categorical = _constructor("categorical")
 Beta = _constructor("Beta")
 # R's Gamma() has the inverse link, though the name "gamma" gives the log link in brms.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
@@ -63,6 +65,21 @@ class Distribution:
     """Whether it can write a row off as an outlier, and so have a mode with the row and one without."""
     rival_values: tuple[tuple[str, float], ...] = ()
     """Values of its parameters near which another mode may lie. The first best tolerates outliers."""
+    options: Mapping[str, str] = {}
+    """The attributes that `brmsfamily` can set, each with its help. Their defaults are the class's."""
+
+    def read_option(self, name: str, value: object) -> object:
+        """The value to keep, which a file can hold; or an error."""
+        return value
+
+    def with_options(self, **given: object) -> Self:
+        changed, read = copy(self), {name: self.read_option(name, given[name]) for name in given}
+        vars(changed).update({name: value for name, value in read.items() if value != getattr(self, name)})
+        return changed
+
+    @property
+    def chosen_options(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name in self.options}
 
     @property
     def template(self) -> str:

@@ -41,7 +41,7 @@ def bind_parameters(family: Family, observations: Observations, values: DparValu
         sigma = links["sigma"].inverse(arrays["sigma"]) if "sigma" in arrays else 0.0
         arrays["sigma"] = np.copysign(np.hypot(sigma, observations.se), sigma)
         links["sigma"] = LINKS["identity"]
-    return FamilyParameters(arrays, links, values.thresholds)
+    return FamilyParameters(arrays, links, values.thresholds, observations)
 
 
 def out_of_range(family: Family, values: DparValues, p: FamilyParameters) -> dict[str, BoolArray]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.design.encoded import Observations, ResponseKind
+from brmspy.design.encoded import Observations, ResponseKind, is_category_specific
 from brmspy.display import counted
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families.catalogue import (
@@ -18,6 +18,7 @@ from brmspy.families.catalogue import (
     counts,
     diffusion,
     inflated,
+    ordinal,
     positive,
     proportions,
     real,
@@ -36,7 +37,7 @@ from brmspy.families.parameters import Dpar
 
 DISTRIBUTIONS: dict[str, Distribution] = {
     record.name: record()
-    for module in (real, positive, proportions, counts, inflated, circular, diffusion, categories)
+    for module in (real, positive, proportions, counts, inflated, circular, diffusion, ordinal, categories)
     for record in vars(module).values()
     if isinstance(record, type) and issubclass(record, Distribution) and "name" in vars(record)
 }
@@ -59,6 +60,7 @@ class Family:
             for dpar, link in zip(self.dpars[1:], self.links[1:], strict=True)
             if link != dpar.links[0]
         ]
+        chosen += [f"{name}={value!r}" for name, value in self.distribution.chosen_options.items()]
         return f"{self.name}({', '.join(chosen)})"
 
     @property
@@ -104,7 +106,7 @@ class Family:
 
     def _position(self, dpar: str) -> int:
         names = [known.name for known in self.distribution.dpars]
-        if self.kind == "categorical" and dpar.startswith("mu"):
+        if is_category_specific(dpar) or (self.kind == "categorical" and dpar.startswith("mu")):
             return 0
         if dpar not in names:
             raise BrmspyError(
@@ -114,6 +116,8 @@ class Family:
         return names.index(dpar)
 
     def link(self, dpar: str = "mu") -> Link:
+        if is_category_specific(dpar):
+            return LINKS["identity"]
         name = self.links[self._position(dpar)]
         return LINKS["identity" if self.kind == "categorical" and dpar != "mu" else name]
 
@@ -131,13 +135,6 @@ class Family:
         if self.kind in ("ordinal", "categorical"):
             values["mu"] = float(self.link("mu").inverse(0.0))
         return {dpar.name: _within(self.link(dpar.name), values[dpar.name]) for dpar in self.dpars}
-
-    def start_thresholds(self, observations: Observations) -> FloatArray:
-        """Increasing thresholds that give an ordinal response's frequencies when its predictor is zero."""
-        frequencies = (
-            np.bincount(observations.y.astype(np.int64), minlength=len(observations.categories)) + 0.5
-        )
-        return self.link("mu").apply(np.cumsum(frequencies)[:-1] / frequencies.sum())
 
 
 def _within(link: Link, value: float) -> float:
@@ -162,6 +159,7 @@ def _check_terms(distribution: Distribution, observations: Observations, label: 
         "se": observations.se is not None,
         "cens": observations.censoring is not None,
         "trunc": is_truncated(observations),
+        "thres": bool(observations.category_counts),
         "rate": observations.exposure is not None,
         "dec": observations.decisions is not None,
     }

@@ -48,7 +48,7 @@ class DparValues:
     scalars: Mapping[str, FloatArray] = field(default_factory=dict)
     """(..., 1), on the natural scale."""
     thresholds: FloatArray | None = None
-    """(..., categories - 1)."""
+    """(..., thresholds), group by group."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,8 @@ class FamilyParameters:
     """Each on the scale of its link. They broadcast against each other; the trials are among them."""
     links: Mapping[str, Link]
     thresholds: Any = None
+    observations: Any = None
+    """Of all the rows, for their categories and groups: `rows` and `entries` leave it as it is."""
     _natural: dict[str, FloatArray] = field(default_factory=dict, init=False)
 
     def __getitem__(self, name: str) -> FloatArray:

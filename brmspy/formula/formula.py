@@ -31,9 +31,15 @@ RESPONSE_TERMS = {
     "se": ("x", "sigma"),
     "cens": ("x", "y2"),
     "trunc": ("lb", "ub"),
+    "thres": ("x", "gr"),
     "rate": ("denom",),
     "dec": ("x",),
 }
+_EXAMPLES = {
+    "trunc": "a bound, as in trunc(lb = 0)",
+    "thres": "a number or groups, as in thres(4, gr = item)",
+}
+"""For the terms that need one of their arguments, no matter which."""
 _DOT = Name(".")
 _Summand = tuple[str, Expression]
 
@@ -229,8 +235,8 @@ def _read_additions(node: Expression) -> tuple[Call, ...]:
             )
         if name in calls:
             raise BrmspyError(f"The response has {name}() twice. Keep one.")
-        if not bind(call, RESPONSE_TERMS[name], required=0 if name == "trunc" else 1):
-            raise BrmspyError("trunc() needs a bound, as in trunc(lb = 0).")
+        if not bind(call, RESPONSE_TERMS[name], required=0 if name in _EXAMPLES else 1):
+            raise BrmspyError(f"{name}() needs {_EXAMPLES[name]}.")
         calls[name] = replace(call, function=name)
     return tuple(calls.values())
 

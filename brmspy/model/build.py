@@ -25,13 +25,14 @@ from brmspy.model.residuals import CorrelatedResponses, Independent
 from brmspy.model.responses import (
     build_predictor,
     build_scalar,
-    build_thresholds,
     limits_of,
     nlpar_designs,
     predictor_designs,
+    response_formula,
     scalar_dpars,
 )
 from brmspy.model.specification import Specification
+from brmspy.model.thresholds import build_thresholds
 from brmspy.parameters.declarations import Scalars
 from brmspy.priors import collect_priors
 from brmspy.priors.matching import PriorMatcher, unmatched_error
@@ -53,7 +54,7 @@ def build_model(
     """
     design = build_design(
         [
-            ResponseFormula(encoded_formulas(response), response.family.kind)
+            response_formula(encoded_formulas(response), response.family)
             for response in specification.responses
         ],
         data,
@@ -142,7 +143,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         scalars = _scalars(specification, design, position, scope, rescor)
         if rescor and responses and "nu" in scalars:
             scalars["nu"] = responses[0].scalars["nu"]
-        thresholds = build_thresholds(observations, designs["mu"], scope) if family.kind == "ordinal" else ()
+        thresholds, deltas = build_thresholds(family, observations, designs.get("mu"), scope)
         shares = build_shares(specified, scope)
         responses.append(
             Response(
@@ -153,6 +154,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
                 positions,
                 scalars,
                 thresholds,
+                deltas=deltas,
                 shares=shares,
                 nlpars=nlpars,
             )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.design.encoded import OBSERVED
+from brmspy.design.encoded import OBSERVED, is_category_specific, specific_dpar
 from brmspy.design.validation import aliased_columns, fits_every_row, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
 from brmspy.families.catalogue.circular import gathers_at_cut
@@ -16,6 +16,7 @@ from brmspy.model.curves import check_curves
 from brmspy.model.draws import count_parameters, improper_parameters
 from brmspy.model.model import Model, Response
 from brmspy.model.names import bound_terms, is_centred
+from brmspy.model.thresholds import threshold_columns
 from brmspy.parameters.declarations import Scalars
 from brmspy.priors import Density
 from brmspy.priors.scope import Parameter
@@ -85,6 +86,8 @@ def _aliasing(model: Model, position: int) -> Iterator[str]:
     predictor = model.predictors[position]
     response = model.responses[predictor.response]
     has_constant = is_centred(predictor) or model.has_thresholds(predictor)
+    if is_category_specific(predictor.dpar):  # Its columns are checked with mu's.
+        return
     matrix, coefs, parameters = _population_columns(model, position)
 
     def described(keep: list[bool]) -> str:
@@ -120,6 +123,18 @@ def _population_columns(model: Model, position: int) -> tuple[FloatArray, list[s
             columns.append(term.columns({}))
             coefs += [entry.coef for entry in linear.entries]
             parameters += linear.parameters
+    response = model.responses[predictor.response]
+    if (groups := threshold_columns(model, predictor)[:, 1:]).size:
+        labels = response.observations.threshold_labels[1:]
+        columns, coefs = [groups, *columns], [*(f"the thresholds of {label}" for label in labels), *coefs]
+        parameters = [Parameter(label, Density("flat")) for label in labels] + parameters
+    if (
+        predictor.dpar == "mu" and specific_dpar(0) in response.predictors
+    ):  # The others have the same columns.
+        specific = model.predictors[response.predictors[specific_dpar(0)]]
+        columns.append(specific.design.matrix)
+        coefs += [f"cs({coef.removesuffix('[1]')})" for coef in specific.design.coefs]
+        parameters += specific.coefficients
     matrix, weights = np.hstack(columns), model.responses[predictor.response].observations.weights
     return matrix if weights is None else matrix[weights > 0], coefs, parameters
 

@@ -23,20 +23,19 @@ from brmspy.model.names import (
     owner_of,
     predictor_tag,
     scalar_key,
-    threshold_key,
 )
+from brmspy.model.thresholds import declare_thresholds
 from brmspy.parameters.declarations import (
     Arrays,
     Centring,
     Correlations,
     Declaration,
     Move,
-    Ordered,
     Scalars,
     cholesky_factors,
 )
 from brmspy.parameters.naming import (
-    CENTRED,
+    BCS,
     COR,
     FAMILY,
     FAMILY_PLACE,
@@ -77,7 +76,7 @@ def _predictor(model: Model, position: int) -> Iterator[Declaration]:
         predictor_tag(model, position),
     )
     design, terms = predictor.design, bound_terms(model, position)
-    kinds = {kind.name: kind for each in terms for kind in each.term.classes}
+    kinds = {kind.name: kind for each in terms for kind in each.term.classes} | {BCS.name: BCS}
     entries = [
         owner.entry(kinds.get(class_, B), coef)
         for coef, class_ in zip(design.coefs, design.classes, strict=True)
@@ -85,14 +84,9 @@ def _predictor(model: Model, position: int) -> Iterator[Declaration]:
     centring = None
     if is_centred(predictor):
         weights = np.outer(design.centres, np.arange(len(entries)) == 0)
-        centring = Centring(f"b_{tag}", weights, [_centred(owner, "")])
+        centring = Centring(f"b_{tag}", weights, [owner.centred()])
     yield Scalars(f"b_{tag}", f"coefficients of {tag}", predictor.coefficients, entries, centring=centring)
     yield from (declared for each in terms for declared in each.declared.values())
-
-
-def _centred(owner: Owner, index: str) -> Entry:
-    stem = f"Intercept{owner.suffix}"
-    return Entry(stem + index, CENTRED, stem + index, stem, "", f"Intercept{index}", owner.dpar, owner.resp)
 
 
 def _family_parameters(model: Model) -> Iterator[Scalars]:
@@ -102,19 +96,7 @@ def _family_parameters(model: Model) -> Iterator[Scalars]:
             kind = ParameterClass(dpar, FAMILY_PLACE + dpars.index(dpar), FAMILY)
             entry = Entry(each.name, kind, each.name, each.name, "", "", dpar, response.name)
             yield Scalars.single(scalar_key(model, position, dpar), "a parameter of the family", each, entry)
-        if response.thresholds:
-            mu, indices = response.predictors["mu"], [f"[{k + 1}]" for k in range(len(response.thresholds))]
-            owner = owner_of(model, mu)
-            # The linear predictor is subtracted from a threshold, hence the sign.
-            weights = -np.outer(model.predictors[mu].design.centres, np.ones(len(indices)))
-            centring = Centring(
-                f"b_{predictor_tag(model, mu)}", weights, [_centred(owner, k) for k in indices]
-            )
-            entries = [owner.entry(B, f"Intercept{index}") for index in indices]
-            meaning = "thresholds, at the columns' means"
-            yield Ordered(
-                threshold_key(model, position), meaning, response.thresholds, entries, centring=centring
-            )
+        yield from declare_thresholds(model, position)
 
 
 class BlockKeys(NamedTuple):

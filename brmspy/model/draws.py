@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count, takewhile
+from itertools import accumulate, count, pairwise, takewhile
 from operator import itemgetter
 
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray, map_arrays
+from brmspy.design.encoded import is_category_specific
 from brmspy.model.declarations import BlockDraws, declarations
 from brmspy.model.mixtures import ordered_predictors
 from brmspy.model.model import Model
-from brmspy.model.names import is_centred, predictor_tag, scalar_key, threshold_key
-from brmspy.parameters.declarations import Arrays, Correlations, Move, Scalars, Simplex
-from brmspy.parameters.naming import LPRIOR, Entry, Quantity
+from brmspy.model.names import is_centred, predictor_tag, scalar_key
+from brmspy.model.thresholds import Thresholds
+from brmspy.parameters.declarations import Arrays, Correlations, Move, Ordered, Scalars, Simplex
+from brmspy.parameters.naming import LPRIOR, Entry, Quantity, R
 from brmspy.priors.density import inside
 from brmspy.priors.scope import Parameter
 
@@ -62,11 +64,17 @@ def quantities(model: Model, draws: Draws, effects: bool = True) -> list[Quantit
     found.append(Entry("lprior", LPRIOR, "lprior").drawn(draws.log_prior))
     nlpars = {(response.name, name) for response in model.responses for name in response.nlpars}
 
-    def place(quantity: Quantity) -> tuple[int, bool, bool]:
-        leads = quantity.is_intercept and (quantity.resp, quantity.dpar) not in nlpars
-        return quantity.kind.place, not leads, leads and "[" not in quantity.coef
+    firsts: dict[str, int] = {}
 
-    return sorted(found, key=place)
+    def place(at: int) -> tuple[int, bool, bool, int]:
+        quantity = found[at]
+        leads = quantity.is_intercept and (quantity.resp, quantity.dpar) not in nlpars
+        # What cs() gives is declared threshold by threshold, but listed coefficient by coefficient.
+        if is_category_specific(quantity.dpar) and quantity.kind != R:
+            at = firsts.setdefault(quantity.name.rpartition("[")[0], at)
+        return quantity.kind.place, not leads, leads and "[" not in quantity.coef, at
+
+    return [found[at] for at in sorted(range(len(found)), key=place)]
 
 
 def named_draws(model: Model, draws: Draws, effects: bool = True) -> dict[str, FloatArray]:
@@ -88,6 +96,14 @@ def log_prior(model: Model, values: Arrays, with_latent: bool = False) -> FloatA
 def stated_parameters(model: Model) -> Iterator[tuple[Entry, Parameter]]:
     """Every scalar that has a density of its own. Intercepts and thresholds are the centred ones."""
     return (pair for each in declarations(model) if isinstance(each, Scalars) for pair in each.stated())
+
+
+def ascending_runs(model: Model) -> Iterator[Sequence[Parameter]]:
+    """The parameters that must ascend, whose priors therefore do not integrate to one."""
+    for each in declarations(model):
+        if isinstance(each, Ordered):
+            ends = accumulate(each.runs or each.shape, initial=0)
+            yield from (each.parameters[start:end] for start, end in pairwise(ends))
 
 
 def covered_sds(model: Model) -> set[str]:
@@ -180,8 +196,12 @@ def first_guess(model: Model) -> dict[str, FloatArray]:
         for dpar, each in response.scalars.items():
             allowed = inside(start[dpar], each.prior, margin=0.1 * (abs(start[dpar]) or 1))
             values[scalar_key(model, position, dpar)] = np.asarray(allowed)
-        if response.thresholds:
-            values[threshold_key(model, position)] = family.start_thresholds(response.observations)
+        if thresholds := Thresholds.of(model, position):
+            offset = model.predictors[response.predictors["mu"]].design.offset
+            values |= thresholds.first_guess(family, offset.mean())
+            for k, each in enumerate(response.deltas):
+                guess = values[thresholds.delta_key]
+                guess[k] = inside(guess[k], each.prior, margin=0.1 * (abs(guess[k]) or 1))
         for dpar, at in response.predictors.items():
             level = float(family.link(dpar).apply(start[dpar])) if dpar in start else 0.0
             design = model.predictors[at].design
@@ -189,7 +209,6 @@ def first_guess(model: Model) -> dict[str, FloatArray]:
                 coefficients = (level - design.offset.mean()) * np.eye(1, len(design.coefs))[0]
             elif model.has_thresholds(model.predictors[at]):
                 coefficients = np.zeros(len(design.coefs))
-                values[threshold_key(model, position)] += design.offset.mean()
             else:
                 coefficients = np.linalg.lstsq(design.matrix, level - design.offset)[0].astype(float)
             values[f"b_{predictor_tag(model, at)}"] = coefficients

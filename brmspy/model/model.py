@@ -84,7 +84,9 @@ class Response:
     scalars: Mapping[str, Parameter]
     """The family's parameters that have no formula. With `se()` alone, sigma is not among them."""
     thresholds: tuple[Parameter, ...] = ()
-    """Their priors are on the centred thresholds."""
+    """Their priors are on the centred thresholds. Of equidistant ones, only each group's first is here."""
+    deltas: tuple[Parameter, ...] = ()
+    """For each group of equidistant thresholds, the distance between them."""
     shares: Parameter | None = None
     """Of a mixture's components, unless they are predicted or fixed."""
     nlpars: Mapping[str, int] = field(default_factory=dict)
@@ -125,7 +127,9 @@ class Model:
 
     def has_thresholds(self, predictor: Predictor) -> bool:
         """Whether it is an ordinal mean, whose thresholds stand in for an intercept."""
-        return predictor.dpar == "mu" and bool(self.responses[predictor.response].thresholds)
+        response = self.responses[predictor.response]
+        is_pinned = response.family.distribution.chosen_options.get("threshold") == "sum_to_zero"
+        return predictor.dpar == "mu" and bool(response.thresholds) and not is_pinned
 
     def row_weights(self, response: int) -> FloatArray | None:
         """Responses that depend on each other share the weights that any of them has."""

@@ -72,7 +72,7 @@ def predicted_dpars(response: Response) -> tuple[str, ...]:
     """A categorical response's predictors are numbered, since their names hold labels."""
     if response.family.kind == "categorical":
         return tuple(f"mu{number + 1}" for number in range(len(response.predictors)))
-    return tuple(response.predictors)
+    return tuple(re.sub(r"[][]", "", dpar) for dpar in response.predictors)
 
 
 def predictor_tag(model: Model, position: int) -> str:

@@ -19,9 +19,10 @@ from brmspy.model.draws import Draws
 from brmspy.model.memberships import drawn_lots, membership_groups
 from brmspy.model.mixtures import drawn_shares
 from brmspy.model.model import GroupBlock, Model
-from brmspy.model.names import bound_terms, predictor_tag, scalar_key, threshold_key
+from brmspy.model.names import bound_terms, predictor_tag, scalar_key
 from brmspy.model.residuals import Outcome
 from brmspy.model.responses import nlpar_designs, predictor_designs
+from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Arrays
 
 RowSelection = slice | IntArray
@@ -75,7 +76,7 @@ def distributional(
         {dpar: draws[scalar_key(model, response, dpar)][..., None] for dpar in own.scalars}
         | drawn_shares(model, response, draws)
         | drawn_lots(model, draws, rows),
-        draws.get(threshold_key(model, response)),
+        thresholds.values(draws) if (thresholds := Thresholds.of(model, response)) else None,
     )
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from brmspy.design.encoded import Observations, PredictorDesign, ResponseDesign, ResponseKind
+from brmspy.design import ResponseFormula
+from brmspy.design.encoded import SPECIFIC, Observations, PredictorDesign, ResponseDesign, ResponseKind
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families import Dpar, Family, Mixture
+from brmspy.formula import Formula
 from brmspy.model.mixtures import component_designs
 from brmspy.model.model import Predictor
 from brmspy.model.names import category_dpars
 from brmspy.model.specification import ResponseSpecification
+from brmspy.model.thresholds import allows_centring, specific_designs
 from brmspy.parameters.naming import Owner
 from brmspy.priors import Density
 from brmspy.priors.matching import Limits
@@ -24,16 +28,25 @@ from brmspy.terms.protocol import SpecialTerm
 _CLOSED_RANGES = ("zi", "hu", "zoi", "coi", "ndt", "nu")
 
 
+def response_formula(formulas: Mapping[str, Formula], family: Family) -> ResponseFormula:
+    has_hurdle = family.kind == "ordinal" and any(dpar.name == "hu" for dpar in family.dpars)
+    return ResponseFormula(formulas, family.kind, has_hurdle)
+
+
 def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
     """By distributional parameter. A category with no formula of its own has the main one."""
     kind, center = specified.family.kind, specified.center
     if isinstance(family := specified.family, Mixture):
         designs = component_designs(family, design.predictors).items()
         return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in designs}
-    if kind != "categorical":
-        return {
+    if kind != "categorical" or SPECIFIC in design.predictors:
+        center = center and allows_centring(family, design.observations)
+        found = {
             dpar: adapt_design(each, kind, dpar == "mu", center) for dpar, each in design.predictors.items()
         }
+        if SPECIFIC in found:
+            found |= specific_designs(found.pop(SPECIFIC), family, design.observations)
+        return found
     dpars = category_dpars(design.observations.categories)
     for dpar in design.predictors:
         if dpar not in ("mu", *dpars):
@@ -115,10 +128,6 @@ CENTRING_NOTE = (
     "A prior of class Intercept applies with every predictor at its mean, not at zero. For a prior at zero, "
     'use bf(formula, center=False) and class_="b", coef="Intercept".'
 )
-THRESHOLD_NOTE = (
-    "A prior of class Intercept applies to the thresholds with every predictor at its mean, not at zero. "
-    "For a prior at zero, use bf(formula, center=False)."
-)
 
 
 def adapt_design(design: PredictorDesign, kind: ResponseKind, is_mu: bool, center: bool) -> PredictorDesign:
@@ -146,7 +155,7 @@ def build_predictor(
     coefficients = tuple(
         scope.parameter(f"b_{prefix}{coef}", scope.target("Intercept"), intercept_prior, limits)
         if class_ == "Intercept"
-        else scope.parameter(f"{class_}_{prefix}{coef}", scope.target("b", coef))
+        else scope.parameter(f"{class_}_{prefix}{coef}", scope.target("b", coef.partition("[")[0]))
         for coef, class_ in zip(design.coefs, design.classes, strict=True)
     )
     if "Intercept" in design.classes and design.centres.any():
@@ -154,22 +163,3 @@ def build_predictor(
     terms = tuple(tuple(cast(SpecialTerm, term).priors(scope)) for term in design.terms)
     dpar = "" if scope.nlpar else scope.dpar
     return Predictor(response, dpar, prefix, design, coefficients, terms, scope.nlpar)
-
-
-def build_thresholds(
-    observations: Observations, design: PredictorDesign, scope: Scope
-) -> tuple[Parameter, ...]:
-    default = scope.defaults.intercept("mu", design.offset)
-    thresholds = tuple(
-        scope.parameter(f"b_{scope.prefix}Intercept[{k}]", scope.target("Intercept", str(k)), default)
-        for k in range(1, len(observations.categories))
-    )
-    for threshold in thresholds:
-        if np.isfinite([threshold.prior.lower, threshold.prior.upper]).any():
-            raise BrmspyError(
-                f"The prior of {threshold.name} is bounded or constant. Thresholds are ordered, so they "
-                "need a prior over all numbers, such as normal(0, 2)."
-            )
-    if design.centres.any():
-        scope.matcher.note(THRESHOLD_NOTE)
-    return thresholds

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.special import log_normal_density
@@ -155,16 +156,28 @@ class Scalars(Declaration):
         return draws[self.key] if self.is_vector else draws[self.key][:, None]
 
 
+@dataclass(frozen=True, eq=False)
 class Ordered(Scalars):
     """Increasing, and otherwise unbounded."""
+
+    runs: tuple[int, ...] = ()
+    """The lengths of the stretches that increase, if not the whole."""
+
+    @property
+    def summation(self) -> FloatArray:
+        """The matrix that gives the values from each run's first value and its gaps."""
+        return np.asarray(block_diag(*map(np.tri, self.runs or self.shape)))
 
     def typical(self) -> FloatArray:
         return np.linspace(-1, 1, len(self.parameters))
 
     def _exchanged(self, values: FloatArray, move: Move) -> FloatArray:
-        gaps = move.exchange(np.log(np.diff(values, axis=1)))
-        move.log_jacobian[:] += gaps.sum(axis=1)
-        return np.hstack([move.exchange(values[:, :1]), np.exp(gaps)]).cumsum(axis=1)
+        parts = []
+        for run in np.split(values, np.cumsum(self.runs[:-1], dtype=np.int64), axis=1):
+            gaps = move.exchange(np.log(np.diff(run, axis=1)))
+            move.log_jacobian[:] += gaps.sum(axis=1)
+            parts.append(np.hstack([move.exchange(run[:, :1]), np.exp(gaps)]).cumsum(axis=1))
+        return np.hstack(parts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,10 +35,12 @@ class ParameterClass(NamedTuple):
 
 
 B = ParameterClass("b", 10, COEFFICIENTS, "coefficient(s)")
+BCS = ParameterClass("bcs", 12, COEFFICIENTS, B.noun)
 SD = ParameterClass("sd", 20, GROUP_LEVEL, "group-level SD(s)", "Group-level SDs")
 COR = ParameterClass("cor", 21, GROUP_LEVEL, caption="Correlations")
 CENTRED = ParameterClass("Intercept", 60)
 RESCOR = ParameterClass("rescor", 61, RESIDUAL, caption="Correlations")
+DELTA = ParameterClass("delta", 62, FAMILY)
 R = ParameterClass("r", 80)
 LPRIOR = ParameterClass("lprior", 99)
 GROUP_SHAPE_PLACE, FAMILY_PLACE = 22, 40
@@ -55,6 +57,11 @@ class Owner(NamedTuple):
     def suffix(self) -> str:
         """`sigma_y1_` as it ends a name: `_sigma_y1`."""
         return f"_{self.prefix[:-1]}" if self.prefix else ""
+
+    def centred(self, index: str = "") -> Entry:
+        """An intercept, or a threshold, where its prior applies."""
+        stem = f"Intercept{self.suffix}"
+        return Entry(stem + index, CENTRED, stem + index, stem, "", f"Intercept{index}", self.dpar, self.resp)
 
     def entry(self, kind: ParameterClass, coef: str, label: str = "", stem: str = "") -> Entry:
         """Named `class_prefix_coef`, as most of brms's parameters are."""

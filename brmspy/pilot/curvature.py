@@ -14,11 +14,10 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.mixtures import shares_key
 from brmspy.model.model import Model
-from brmspy.model.names import threshold_key
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
 from brmspy.parameters.declarations import Arrays
-from brmspy.pilot.population import Population, broken_stick, centred_thresholds
+from brmspy.pilot.population import Population, broken_stick
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, latent_log_prior
 
@@ -105,10 +104,7 @@ class RowLikelihood:
         for i, prior in enumerate(population.scalar_priors):
             natural[..., i] = constrain(scalars[..., i], prior)
         draws = {key: natural[..., place] for key, place in self.scalar_places.items()}
-        for position, gaps in population.gaps.items():
-            draws[threshold_key(model, position)] = centred_thresholds(
-                natural[..., gaps], population.anchors[position]
-            )
+        draws |= {key: natural @ weights.T for key, weights in population.threshold_weights.items()}
         for position, sticks in population.sticks.items():
             draws[shares_key(model, position)] = broken_stick(natural[..., sticks])
         return [

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.model import Model, Response
+from brmspy.model.model import Model
 from brmspy.model.names import bound_terms, is_centred, predictor_tag, scalar_key
+from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Normals, Scalars
+from brmspy.pilot.thresholds import ThresholdMap, intercept_prior, threshold_contrasts
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, inside, unconstrain
 
 _FLAT = Density("flat")
-_POSITIVE = Density("flat", (), 0.0, np.inf)
-_MODERATE = Density("student_t", (3.0, 0.0, 2.5), 0.0, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,8 @@ class Population:
     """Those of these whose prior has an SD to estimate."""
     scalars: Mapping[tuple[int, str], int]
     """By response and name, counted from the first scalar."""
-    gaps: Mapping[int, IntArray]
-    """By ordinal response, counted from the first scalar."""
-    anchors: Mapping[int, slice]
-    """By ordinal response: the thresholds with rows on both sides. The intercept is minus their mean."""
+    thresholds: Mapping[int, ThresholdMap]
+    """By ordinal response."""
     sticks: Mapping[int, IntArray]
     """By mixture, counted from the first scalar: each component's part of what the earlier ones leave."""
 
@@ -55,6 +54,12 @@ class Population:
     @property
     def penalised_places(self) -> list[IntArray]:
         return [self.of_key[each.key] for each in self.penalised]
+
+    @cached_property
+    def threshold_weights(self) -> dict[str, FloatArray]:
+        """By key, the matrix that gives thresholds' parameters from the scalars, at an intercept of zero."""
+        found = (each.weights(len(self.scalar_priors)) for each in self.thresholds.values())
+        return {key: weights for each in found for key, weights in each.items()}
 
     def scalar_places(self, model: Model) -> dict[str, int]:
         """`scalars`, by the keys of their declarations."""
@@ -93,7 +98,7 @@ def lay_out(model: Model) -> Population:
     for position, predictor in enumerate(model.predictors):
         start = len(priors)
         if model.has_thresholds(predictor):
-            append([_threshold_shift_prior(model.responses[predictor.response])])
+            append([intercept_prior(model.responses[predictor.response].thresholds)])
         if len(priors) > start or is_centred(predictor):
             intercepts[position] = start
         of_key[f"b_{predictor_tag(model, position)}"] = append(p.prior for p in predictor.coefficients)
@@ -107,7 +112,7 @@ def lay_out(model: Model) -> Population:
     n_linear = len(priors)
 
     by_name: dict[str, int] = {}  # Responses may share a parameter.
-    scalars, gaps, anchors, sticks = {}, {}, {}, {}
+    scalars, thresholds, sticks = {}, {}, {}
     for position, response in enumerate(model.responses):
         for dpar, parameter in response.scalars.items():
             if parameter.name not in by_name:
@@ -115,9 +120,9 @@ def lay_out(model: Model) -> Population:
             scalars[position, dpar] = by_name[parameter.name]
         if response.shares:
             sticks[position] = append(_stick_priors(response.shares.prior.args)) - n_linear
-        if response.thresholds:
-            anchors[position] = _anchors(response)
-            gaps[position] = append(_gap_priors(len(response.thresholds), anchors[position])) - n_linear
+        if own := Thresholds.of(model, position):
+            contrasts, stand_ins = threshold_contrasts(own, response)
+            thresholds[position] = ThresholdMap(own, contrasts, append(stand_ins) - n_linear)
     return Population(
         tuple(priors),
         n_linear,
@@ -126,8 +131,7 @@ def lay_out(model: Model) -> Population:
         of_key,
         tuple(penalised),
         scalars,
-        gaps,
-        anchors,
+        thresholds,
         sticks,
     )
 
@@ -144,31 +148,3 @@ def broken_stick(parts: FloatArray) -> FloatArray:
     return np.concatenate([parts, whole], axis=-1) * np.concatenate([whole, 1 - parts], axis=-1).cumprod(
         axis=-1
     )
-
-
-def centred_thresholds(gaps: FloatArray, anchors: slice) -> FloatArray:
-    """Thresholds whose anchors have mean zero, from the gaps on the last axis."""
-    places = np.cumsum(np.concatenate([np.zeros((*gaps.shape[:-1], 1)), gaps], axis=-1), axis=-1)
-    return places - places[..., anchors].mean(axis=-1, keepdims=True)
-
-
-def _anchors(response: Response) -> slice:
-    observed = response.observations
-    used = np.flatnonzero(np.bincount(observed.y.astype(np.int64), observed.weights))
-    return slice(int(used[0]), int(used[-1])) if len(used) > 1 else slice(0, len(response.thresholds))
-
-
-def _gap_priors(n_thresholds: int, anchors: slice) -> list[Density]:
-    """The data set no limit to a gap beyond the anchors, so a prior must stand in."""
-    return [_POSITIVE if anchors.start < i < anchors.stop else _MODERATE for i in range(1, n_thresholds)]
-
-
-def _threshold_shift_prior(response: Response) -> Density:
-    """Roughly what the thresholds' priors say of an intercept, which lowers them all."""
-    means, precisions = np.transpose([p.prior.normal_approximation() for p in response.thresholds])
-    if not precisions.any():
-        return _FLAT
-    centre, scale = -float(np.average(means, weights=precisions)), precisions.sum() ** -0.5
-    if all(p.prior.name in ("student_t", "cauchy", "flat") for p in response.thresholds):
-        return Density("student_t", (3.0, centre, scale))
-    return Density("normal", (centre, scale))

@@ -12,7 +12,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.model import design_cells
 from brmspy.model.curves import finite_start
 from brmspy.model.model import GroupBlock, Model
-from brmspy.model.names import scalar_key, threshold_key
+from brmspy.model.names import scalar_key
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.curves import CurveEstimator, curve_scales
 from brmspy.pilot.estimate import Estimator, GeneralEstimator, NormalEstimator
@@ -209,10 +209,14 @@ def _starting_point(model: Model, population: Population) -> tuple[FloatArray, F
         scalars[place] = unconstrain(
             guess[scalar_key(model, position, dpar)], population.scalar_priors[place]
         )
-    for position, places in population.gaps.items():
-        thresholds, mu = guess[threshold_key(model, position)], model.responses[position].predictors["mu"]
-        scalars[places] = np.log(np.diff(thresholds))
-        values[population.intercepts[mu]] = -thresholds[population.anchors[position]].mean()
+    for position, own in population.thresholds.items():
+        intercept, distances = own.coordinates(guess)
+        scalars[own.places] = [
+            unconstrain(value, population.scalar_priors[place])
+            for value, place in zip(distances, own.places, strict=True)
+        ]
+        if own.has_intercept:
+            values[population.intercepts[model.responses[position].predictors["mu"]]] = intercept[0]
 
     scales = np.ones(len(model.predictors) + len(population.scalar_priors))
     for response in model.responses:

@@ -16,7 +16,8 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import aliased_columns
 from brmspy.display import Block, Paragraph
 from brmspy.model import Draws, Model, Predictor, bound_terms, quantities, select_draws
-from brmspy.model.names import predictor_tag, threshold_key
+from brmspy.model.names import predictor_tag
+from brmspy.model.thresholds import Thresholds, threshold_columns
 from brmspy.posterior.posterior import Posterior
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.terms.protocol import BoundTerm
@@ -82,10 +83,9 @@ def _spans(model: Model, position: int) -> list[tuple[BoundTerm, FloatArray]]:
 def _informed_columns(model: Model, position: int) -> FloatArray:
     """X, in the rows that bear on it: the thresholds' constant, the coefficients, and each term's span."""
     predictor = model.predictors[position]
-    design, first = predictor.design, int(model.has_thresholds(predictor))
-    matrix = np.hstack(
-        [np.ones((model.n_rows, first)), design.matrix, *(span for _, span in _spans(model, position))]
-    )
+    design, constants = predictor.design, threshold_columns(model, predictor)
+    first = constants.shape[1]
+    matrix = np.hstack([constants, design.matrix, *(span for _, span in _spans(model, position))])
     # A coefficient that the user fixed is known, as if observed. An intercept is fixed at the means.
     known = np.eye(len(design.coefs), matrix.shape[1], first)
     known[:1, first : first + len(design.coefs)] += design.centres * (design.classes[:1] == ("Intercept",))
@@ -124,7 +124,7 @@ def _null_directions(matrix: FloatArray) -> dict[int, FloatArray]:
 
 def _as_linear(model: Model, position: int, draws: Draws) -> FloatArray:
     """The coefficients of `_informed_columns`."""
-    constant = np.zeros((len(draws), int(model.has_thresholds(model.predictors[position]))))
+    constant = np.zeros((len(draws), threshold_columns(model, model.predictors[position]).shape[1]))
     spanned = (each.term.to_span(each.by_role(draws.values)) for each, _ in _spans(model, position))
     return np.hstack([constant, draws[f"b_{predictor_tag(model, position)}"], *spanned])
 
@@ -132,7 +132,7 @@ def _as_linear(model: Model, position: int, draws: Draws) -> FloatArray:
 def _from_linear(model: Model, position: int, draws: Draws, values: FloatArray) -> Draws:
     predictor, spans = model.predictors[position], _spans(model, position)
     widths = [
-        model.has_thresholds(predictor),
+        threshold_columns(model, predictor).shape[1],
         len(predictor.coefficients),
         *(span.shape[1] for _, span in spans),
     ]
@@ -140,7 +140,6 @@ def _from_linear(model: Model, position: int, draws: Draws, values: FloatArray) 
     changed = {f"b_{predictor_tag(model, position)}": coefficients}
     for (each, _), own in zip(spans, spanned, strict=True):
         changed |= each.by_key(each.term.from_span(own))
-    if constant.size:
-        key = threshold_key(model, predictor.response)
-        changed[key] = draws[key] - constant
+    if constant.size and (thresholds := Thresholds.of(model, predictor.response)):
+        changed[thresholds.key] = draws[thresholds.key] - constant.repeat(thresholds.n_parameters, axis=1)
     return draws.replacing(changed)

@@ -163,13 +163,16 @@ def summed(
     population: Mapping[str, FloatArray], effects: Mapping[str, FloatArray]
 ) -> Iterator[tuple[str, FloatArray]]:
     rest = {label: values[:, None] for label, values in population.items()}
+    totals: dict[str, FloatArray] = {}
     for label, values in effects.items():
-        thresholds = [name for name in rest if name.startswith(f"{label}[")]
-        # An ordinal model subtracts its linear predictor from each threshold.
-        yield from ((name, rest.pop(name) - values) for name in thresholds)
-        if not thresholds:
-            yield label, rest.pop(label, 0.0) + values
-    yield from rest.items()
+        # One effect bears on every threshold, and on every coefficient that cs() gives its term.
+        for name in [name for name in rest if name.startswith(f"{label}[")] or [label]:
+            stem, is_indexed, _ = name.partition("[")
+            start = totals.get(name, rest.get(name, rest.get(stem, np.zeros(1))))
+            # An ordinal model subtracts its linear predictor from each threshold.
+            totals[name] = start - values if is_indexed and stem.endswith("Intercept") else start + values
+    yield from totals.items()
+    yield from (pair for pair in rest.items() if pair[0] not in totals)
 
 
 def _components(

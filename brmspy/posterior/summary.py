@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from brmspy.design.encoded import is_category_specific
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
+from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.model import Model, Response
 from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, RESIDUAL, Section
@@ -55,7 +58,8 @@ def _links(response: Response) -> str:
     family = response.family
     if family.kind == "categorical":
         return "; ".join(f"{dpar} = {family.links[0]}" for dpar in response.predictors)
-    return "; ".join(f"{dpar} = {family.link(dpar).name}" for dpar in response.predictors)
+    dpars = (dpar for dpar in response.predictors if not is_category_specific(dpar))
+    return "; ".join(f"{dpar} = {family.link(dpar).name}" for dpar in dpars)
 
 
 def _dropped(model: Model) -> str:
@@ -74,7 +78,11 @@ def _outcomes(model: Model, kind: str) -> Iterator[str]:
         if kind == "binary":
             yield f"{response.label} = {categories[1]} (against {categories[0]})"
         elif kind == "ordinal":
-            yield f"{response.label}: {' < '.join(categories)}"
+            own = cast(Ordinal, response.family.distribution)
+            remarks = [f"{categories[0]} is the hurdle"] * own.has_hurdle
+            remarks += [f"{own.threshold.replace('_', '-')} thresholds"] * (own.threshold != "flexible")
+            order = " < ".join(categories[own.has_hurdle :])
+            yield f"{response.label}: {order}" + f" ({'; '.join(remarks)})" * bool(remarks)
         else:
             yield f"{response.label} = {categories[0]} is the reference category"
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families import Mixture, expected_value
+from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.families.censoring import censored_rows
+from brmspy.families.evaluate import bind_parameters
 from brmspy.model import Response
-from brmspy.model.names import scalar_key, threshold_key
+from brmspy.model.names import scalar_key
 from brmspy.posterior.options import check_names
 from brmspy.prediction.forecast import Chunk, Forecast
 
@@ -48,7 +52,8 @@ def category_values(response: Response) -> FloatArray:
     labels = response.observations.categories
     if all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels):
         return np.array(labels, dtype=float)
-    return np.arange(1.0, len(labels) + 1)
+    has_hurdle = "hu" in (*response.predictors, *response.scalars)  # As in brms, the hurdle is then 0.
+    return np.arange(1.0, len(labels) + 1) - has_hurdle
 
 
 def observed(response: Response) -> FloatArray:
@@ -164,16 +169,17 @@ def _log_odds(response: Response) -> Output:
 
 
 def _with_thresholds(response: Response, position: int, transform: bool) -> Output:
-    """`disc * (threshold - predictor)`, which the inverse link takes to P(Y <= category)."""
+    """What the inverse link takes to the probability of each threshold's event. NaN where a row has none."""
+    family, own = response.family, cast(Ordinal, response.family.distribution)
+    categories = response.observations.categories
 
     def compute(piece: Chunk) -> FloatArray:
-        thresholds = piece.draws[threshold_key(piece.model, position)]
-        values = thresholds[:, None, :] - piece.predictor(response.predictors["mu"])[..., None]
-        if "disc" in (*response.predictors, *response.scalars):
-            values *= _parameter(response, position, "disc", transform=True).compute(piece)[..., None]
-        return response.family.link("mu").inverse(values) if transform else values
+        edges = np.moveaxis(own.sign * own.edges(bind_parameters(*piece.arguments(position))), 0, -1)
+        edges = np.where(np.isinf(edges), np.nan, edges)
+        return family.link("mu").inverse(edges) if transform else edges
 
-    return Output(compute, tuple(f"Y <= {category}" for category in response.observations.categories[:-1]))
+    steps = pairwise(categories[own.has_hurdle :])
+    return Output(compute, tuple(own.event.format(below=a, above=b, first=categories[0]) for a, b in steps))
 
 
 def simulated(forecast: Forecast) -> Output:

@@ -165,9 +165,8 @@ def _alike(forecast: Forecast) -> Distinct:
         for block, mask in zip(model.blocks, forecast.include, strict=True)
     )
     observed = (model.responses[each].observations for each in forecast.responses)
-    terms = [
-        term for each in observed for term in (each.trials, each.exposure, each.se, each.lower, each.upper)
-    ]
+    read = ("trials", "exposure", "se", "lower", "upper", "threshold_group")
+    terms = [getattr(each, name) for each in observed for name in read]
     cells = design_cells(replace(model, blocks=blocks))
     return distinct_rows([cells.of_row, *(term for term in terms if term is not None)], model.n_rows)
 

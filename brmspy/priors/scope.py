@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from brmspy.arrays import FloatArray
+from brmspy.design.encoded import is_category_specific
 from brmspy.errors import BrmspyError
 from brmspy.families import LINKS, Dpar, Family
 from brmspy.formula.evaluation import round_as_r
@@ -142,11 +143,12 @@ class Scope:
     @property
     def prefix(self) -> str:
         """What brms puts in the predictor's names: nothing, `sigma_`, `y1_`, `sigma_y1_` or `muB_`."""
-        parts = [part for part in (self.dpar, self.resp) if part != "mu"]
+        parts = [part for part in (self.target("").dpar, self.resp) if part != "mu"]
         return "".join(f"{part}_" for part in (*parts, self.nlpar) if part)
 
     def target(self, class_: str, coef: str = "", group: str = "") -> Target:
-        return Target(class_, coef, group, self.resp, "" if self.dpar == "mu" else self.dpar, self.nlpar)
+        is_mean = self.dpar == "mu" or is_category_specific(self.dpar)
+        return Target(class_, coef, group, self.resp, "" if is_mean else self.dpar, self.nlpar)
 
     def parameter(
         self, name: str, target: Target, default: str = FLAT, limits: Limits = UNBOUNDED

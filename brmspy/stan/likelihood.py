@@ -13,12 +13,14 @@ from brmspy.families import Mixture
 from brmspy.families.censoring import is_truncated
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix
-from brmspy.stan.likelihood_data import Request, requested_data
+from brmspy.stan.likelihood_data import Request, Units, requested_data
 from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape
 from brmspy.stan.mixtures import mixture_likelihood
+from brmspy.stan.ordinal_data import OrdinalUnits
 from brmspy.stan.templates import macros
 
 _LINE_WIDTH = 104
+_UNITS: dict[str, type[Units]] = {"ordinal": OrdinalUnits}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ def can_merge_rows(model: Model) -> bool:
         and all(
             getattr(macros(response.family.distribution.template), "merges", False)
             and response.observations.has_only(
-                "trials", "weights", "censoring", "interval_end", "lower", "upper"
+                "threshold_group", "trials", "weights", "censoring", "interval_end", "lower", "upper"
             )
             for response in model.responses
         )
@@ -55,7 +57,8 @@ def render_likelihood(
     text, requests = _write(tuple(shapes.values()), model.residuals.template)
     declarations, statements, data = [text.declarations], [text.statements], dict[str, Any]()
     for position, wanted in zip(shapes, requests, strict=True):
-        data |= requested_data(wanted, _weighted(model, position), cells)
+        units = _UNITS.get(model.responses[position].family.kind, Units)
+        data |= requested_data(wanted, _weighted(model, position), cells, units)
     for declared, stated, own in (
         mixture_likelihood(model, *each, cells, has_pseudo_priors) for each in mixed.items()
     ):
@@ -85,6 +88,7 @@ def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
         has_se=observations.se is not None,
         censoring=() if observations.censoring is None else _kinds(True, True, has_intervals),
         truncation=_kinds(has_lower, has_upper, has_lower and has_upper),
+        has_threshold_groups=observations.threshold_group is not None,
         has_exposure=observations.exposure is not None,
     )
 

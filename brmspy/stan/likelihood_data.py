@@ -54,8 +54,6 @@ _STATISTICS: dict[str, Callable[[Observations], Any]] = {
     "cos_y": lambda o: np.cos(o.y),
     "sin_y": lambda o: np.sin(o.y),
     "log_step": lambda o: np.maximum(-np.log1p(1 / o.y), -1e30),
-    "category": lambda o: o.y + 1,
-    "previous": lambda o: o.y,
 }
 _FILTERS: dict[str, Callable[[Observations], BoolArray]] = {
     "observed": lambda o: ~censored_rows(o),
@@ -65,11 +63,6 @@ _FILTERS: dict[str, Callable[[Observations], BoolArray]] = {
     "one": lambda o: o.y == 1,
     "nonzero": lambda o: o.y != 0,
     "inside": lambda o: (o.y > 0) & (o.y < 1),
-    "first": lambda o: o.y == 0,
-    "last": lambda o: o.y == len(o.categories) - 1,
-    "middle": lambda o: (o.y > 0) & (o.y < len(o.categories) - 1),
-    "not_first": lambda o: o.y > 0,
-    "not_last": lambda o: o.y < len(o.categories) - 1,
 }
 _OF_INTERVAL: dict[str, Callable[[Interval], FloatArray]] = {
     "lower": lambda ends: ends.lower,
@@ -174,7 +167,7 @@ class Units:
 
 
 def requested_data(
-    requests: Mapping[str, Request], response: Response, cells: IntArray | None
+    requests: Mapping[str, Request], response: Response, cells: IntArray | None, kind: type[Units] = Units
 ) -> dict[str, Any]:
-    units = {request.subset: Units(response, cells, request.subset) for request in requests.values()}
+    units = {request.subset: kind(response, cells, request.subset) for request in requests.values()}
     return {name: units[subset].summarise(*what) for name, (subset, *what) in requests.items()}

@@ -31,6 +31,7 @@ class ResponseShape:
     censoring: tuple[str, ...]
     truncation: tuple[str, ...]
     """These two hold the kinds of interval that may occur: `above`, `below` or `between` finite ends."""
+    has_threshold_groups: bool = False
     has_exposure: bool = False
 
 

@@ -15,7 +15,7 @@ from brmspy.arrays import FloatArray
 from brmspy.model import GroupBlock, bound_terms
 from brmspy.model.declarations import shape_key
 from brmspy.model.mixtures import shares_key
-from brmspy.model.names import predictor_tag, scalar_key, threshold_key
+from brmspy.model.names import predictor_tag, scalar_key
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import BlockCoordinates
 from brmspy.pilot.covariances import sd_map
@@ -29,7 +29,9 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
     model, coordinates = plan.model, plan.coordinates
     data = {name: np.add(places, 1) for name, places in _places(plan, slots).items()}
     data |= _population_data(plan) | _sd_data(plan, slots) | _term_data(plan)
+    data |= _threshold_data(plan)
     log_determinant = coordinates.log_determinant
+    log_determinant += sum(each.log_determinant for each in plan.population.thresholds.values())
     log_determinant += coordinates.near.log_constant + coordinates.far.log_constant
     for number, (block, chosen) in enumerate(zip(model.blocks, plan.sampled_blocks, strict=True), start=1):
         own = _correlation_data(block, chosen) | _whitening_data(
@@ -119,6 +121,17 @@ def _population_data(plan: Plan) -> dict[str, Any]:
     return data
 
 
+def _threshold_data(plan: Plan) -> dict[str, Any]:
+    population = plan.population
+    data = {f"{key}_weights": weights for key, weights in population.threshold_weights.items()}
+    data |= {f"{key}_intercept": np.zeros(population.size) for key in population.threshold_weights}
+    for position, own in population.thresholds.items():
+        if own.has_intercept:
+            place = population.intercepts[plan.model.responses[position].predictors["mu"]]
+            data[f"{own.thresholds.key}_intercept"][place] = 1
+    return data
+
+
 def _bounds_data(name: str, priors: Sequence[Density]) -> dict[str, Any]:
     """None where all are just positive, as the program then takes their exponentials."""
     is_positive = all((prior.lower, prior.upper) == (0, np.inf) for prior in priors)
@@ -129,10 +142,10 @@ def slot_sources(plan: Plan) -> dict[str, Source]:
     """By key, the vector that holds each parameter which the pilot whitens."""
     model, population = plan.model, plan.population
     scalars = [scalar_key(model, *place) for place in population.scalars]
-    scalars += [threshold_key(model, position) for position in population.gaps]
     sources: list[tuple[Source, Iterable[str]]] = [
         ("population", population.of_key),
         ("scalars", scalars),
+        ("thresholds", population.threshold_weights),
         ("sds", _sd_keys(plan)),
     ]
     return {key: source for source, keys in sources for key in keys}
@@ -154,16 +167,10 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     for key in _sd_keys(plan):
         at[key] = taken + np.arange(len(named[key].priors))
         taken += len(at[key])
-    places = {
+    return {
         f"{key}_place": np.ravel(own)[0] if key in named and not named[key].size else own
         for key, own in at.items()
     }
-    for position, gaps in population.gaps.items():
-        name, mu = threshold_key(model, position), model.responses[position].predictors["mu"]
-        places |= {f"{name}_place": gaps, f"{name}_shift": population.intercepts[mu]}
-        anchors = population.anchors[position]
-        places |= {f"{name}_first": anchors.start, f"{name}_last": anchors.stop - 1}
-    return places
 
 
 def _sd_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:

@@ -10,13 +10,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from brmspy.arrays import FloatArray
 from brmspy.model import Model, declarations
 from brmspy.model.mixtures import ordered_predictors
 from brmspy.model.names import predictor_tag
 from brmspy.parameters.declarations import Ordered, Scalars
 from brmspy.priors import Density
 
-Source = Literal["population", "scalars", "sds"]
+Source = Literal["population", "scalars", "sds", "thresholds"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,21 @@ class Slot:
     priors: tuple[Density, ...]
     source: Source | None
     """The vector that the fast program takes it from, unless it is a parameter itself."""
-    is_ordered: bool = False
+    summation: FloatArray | None = None
+    """If some entries must exceed the one before: the matrix that gives all from those gaps and the rest."""
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether all ascend."""
+        return self.summation is not None and bool(self.summation[-1].all())
+
+    @property
+    def free_priors(self) -> tuple[Density, ...]:
+        """Their bounds are those of what is summed."""
+        if self.summation is None or self.is_ordered:
+            return self.priors
+        return tuple(Density("flat", lower=0.0 if n > 1 else -np.inf) for n in self.summation.sum(axis=1))
+
     above: str | None = None
     """The slot whose first entry its own must exceed."""
 
@@ -69,7 +84,7 @@ class Slot:
     @property
     def is_mixed(self) -> bool:
         """Whether one Stan declaration cannot give its bounds."""
-        bounds = {(prior.lower, prior.upper) for prior in self.priors}
+        bounds = {(prior.lower, prior.upper) for prior in self.free_priors}
         return len(bounds) > 1 or self.above is not None or any(prior.is_constant for prior in self.priors)
 
     @property
@@ -82,7 +97,7 @@ class Slot:
     @property
     def data_bounds(self) -> dict[str, Any]:
         if self.is_mixed:
-            return dict(zip(("lower", "upper"), bounds_of(self.priors), strict=True))
+            return dict(zip(("lower", "upper"), bounds_of(self.free_priors), strict=True))
         return {side: value for side, value in self._finite_bounds() if value != 0}
 
     def _finite_bounds(self) -> list[tuple[str, float]]:
@@ -107,7 +122,7 @@ def model_slots(model: Model, sources: Mapping[str, Source]) -> list[Slot]:
             each.meaning,
             tuple(parameter.prior for parameter in each.parameters),
             sources.get(each.key),
-            isinstance(each, Ordered),
+            each.summation if isinstance(each, Ordered) and set(each.runs) != {1} else None,
             above.get(each.key),
         )
         for each in declarations(model)

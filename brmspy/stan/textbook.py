@@ -15,6 +15,7 @@ from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
 from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
+from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
 from brmspy.priors.density import inside, unconstrain
 from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
@@ -119,6 +120,7 @@ def textbook_context(
         "own_slots": [slot for slot in slots if slot.source is None],
         "predictors": predictors,
         "curves": curve_contexts(model),
+        "spaced": _spaced_thresholds(model),
         "sizes": _sizes(model, slots),
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
         "whitened": whitened,
@@ -131,6 +133,11 @@ def textbook_context(
             "sds": [each.key for each in matrix.sds],
         },
     }
+
+
+def _spaced_thresholds(model: Model) -> list[Thresholds]:
+    found = (Thresholds.of(model, position) for position in range(len(model.responses)))
+    return [each for each in found if each and each.spacing is not None]
 
 
 def _response_lines(model: Model) -> list[str]:
@@ -180,6 +187,10 @@ def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | 
         data |= slot.prior_data()
         if slot.source is None:
             data |= {f"{slot.name}_{side}": value for side, value in slot.data_bounds.items()}
+            if slot.summation is not None and slot.is_mixed:
+                data[f"{slot.name}_summation"] = slot.summation
+    for own in _spaced_thresholds(model):
+        data |= {f"n_spaced_{own.key}": sum(own.counts), f"{own.key}_spacing": own.spacing}
     for position, predictor in enumerate(model.predictors):
         data[f"K_{predictor_tag(model, position)}"] = len(predictor.coefficients)
     for term in bound_terms(model) if rows is not None else ():
@@ -203,12 +214,12 @@ def textbook_start(
     """The variables that keep the textbook's coordinates, as near these `values` as their bounds allow."""
     start: dict[str, Any] = {}
     for slot in (slot for slot in slots if slot.source is None):
-        given = values[slot.name]
-        allowed = [
-            inside(x, prior, abs(x) or 1e-3) for x, prior in zip(given.ravel(), slot.priors, strict=True)
-        ]
+        given, priors = values[slot.name], slot.free_priors
+        if slot.summation is not None and slot.is_mixed:
+            given = np.linalg.solve(slot.summation, given)
+        allowed = [inside(x, prior, abs(x) or 1e-3) for x, prior in zip(given.ravel(), priors, strict=True)]
         if slot.is_mixed:
-            start[f"free_{slot.name}"] = np.array(list(map(unconstrain, allowed, slot.priors)))
+            start[f"free_{slot.name}"] = np.array(list(map(unconstrain, allowed, priors)))
             if slot.above:  # The log of its distance from the one below.
                 start[f"free_{slot.name}"][0] = -2.0
         else:

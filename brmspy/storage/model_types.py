@@ -97,7 +97,7 @@ register(
     Family,
     Converter(
         "family",
-        lambda each: {"name": each.name, "links": each.links},
-        lambda name, links: Family(DISTRIBUTIONS[name], links),
+        lambda each: {"name": each.name, "links": each.links, **each.distribution.chosen_options},
+        lambda name, links, **options: Family(DISTRIBUTIONS[name].with_options(**options), links),
     ),
 )

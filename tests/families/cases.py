@@ -101,6 +101,17 @@ def categories(probabilities):
     return Mixture(dict(enumerate(probabilities)))
 
 
+def ordinal_probabilities(name, cdf, edges, hu=None):
+    """As Bürkner and Vuorre (2019) define them, from disc * (threshold - eta)."""
+    if name.endswith("cumulative"):
+        found = np.diff([0, *cdf(edges), 1])
+        return found if hu is None else np.r_[hu, (1 - hu) * found]
+    up = 1 - cdf(edges) if name == "sratio" else cdf(-edges)
+    beyond = slice(None) if name == "acat" else slice(1)
+    found = np.array([up[:k].prod() * (1 - up[k:][beyond]).prod() for k in range(len(up) + 1)])
+    return found / found.sum() if name == "acat" else found
+
+
 @dataclass(frozen=True)
 class Case:
     values: dict
@@ -253,6 +264,11 @@ CASES = {
         (3000,),
     ),
     "cumulative": Case({"mu": 0.6, "disc": 1.4}, categories, (0, 1, 2, 3)),
+    **{
+        name: Case({"mu": 0.6, "disc": 1.4}, categories, (0, 1, 2, 3))
+        for name in ("sratio", "cratio", "acat")
+    },
+    "hurdle_cumulative": Case({"mu": 0.6, "hu": 0.2, "disc": 1.4}, categories, (0, 1, 2, 3)),
     "categorical": Case({"mub": 0.6, "muc": -0.4, "mud": 1.2}, categories, (0, 1, 2, 3)),
 }
 CELLS = np.arange(ROWS) % 3
@@ -260,7 +276,9 @@ CELLS = np.arange(ROWS) % 3
 
 def term_sets(name):
     """No response term, each one alone, and lastly all at once."""
-    allowed = [term for term in DISTRIBUTIONS[name].terms if term not in ("trials", "dec")]
+    allowed = [
+        term for term in DISTRIBUTIONS[name].terms if term != "thres" and term not in ("trials", "dec")
+    ]
     return list(dict.fromkeys([(), *((term,) for term in allowed), tuple(allowed)]))
 
 
@@ -305,7 +323,9 @@ def typical_values(family, predicted=("mu",), cells=CELLS):
             linear[name] = family.link(name).apply(value * (1 + 0.13 * np.sin(cells + number + 1)))
         elif not any(dpar.is_optional for dpar in family.dpars if dpar.name == name):
             scalars[name] = np.array([value])
-    return DparValues(linear, scalars, THRESHOLDS if family.kind == "ordinal" else None)
+    return DparValues(
+        linear, scalars, THRESHOLDS["hu" in {*linear, *scalars} :] if family.kind == "ordinal" else None
+    )
 
 
 def truth(family, observations, values, row):
@@ -317,7 +337,9 @@ def truth(family, observations, values, row):
     natural |= {name: value[0] for name, value in values.scalars.items()}
     if family.kind == "ordinal":
         edges = natural.get("disc", 1) * (values.thresholds - linear["mu"])
-        return categories(np.diff([0, *LATENT[family.links[0]].cdf(edges), 1]))
+        return categories(
+            ordinal_probabilities(family.name, INVERSE_LINKS[family.links[0]], edges, natural.get("hu"))
+        )
     if observations.se is not None:
         natural["sigma"] = np.hypot(natural.get("sigma", 0), observations.se[row])
     for name, known in {"exposure": observations.exposure, "decision": observations.decisions}.items():

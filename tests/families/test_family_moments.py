@@ -23,6 +23,7 @@ from tests.families.programs import joint_simulate
 NUMERIC = [
     name for name in CASES if DISTRIBUTIONS[name].kind in ("real", "count", "binary") and name != "von_mises"
 ]
+ORDINAL = [name for name in CASES if DISTRIBUTIONS[name].kind == "ordinal"]
 TRUNCATABLE = [name for name in CASES if "trunc" in DISTRIBUTIONS[name].terms]
 DRAWS = 20_000
 # By the Dvoretzky-Kiefer-Wolfowitz inequality, exceeded by chance once in a million.
@@ -62,7 +63,7 @@ def test_mean_and_variance(name):
 
 
 @pytest.mark.parametrize(
-    "family", [brmsfamily("categorical"), *(brmsfamily("cumulative", x) for x in LATENT)], ids=str
+    "family", [brmsfamily("categorical"), *(brmsfamily(name, x) for name in ORDINAL for x in LATENT)], ids=str
 )
 @pytest.mark.parametrize("predicted", [["mu"], ["mu", "disc"]])
 def test_categories_have_probabilities(family, predicted):

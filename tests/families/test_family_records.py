@@ -108,5 +108,9 @@ def test_starting_values_are_possible(name):
                 lower, upper = family.bounds(dpar.name, observations)
                 assert lower < start[dpar.name] < upper
             linear = {dpar: np.atleast_1d(family.link(dpar).apply(x)) for dpar, x in start.items()}
-            thresholds = family.start_thresholds(observations) if family.kind == "ordinal" else None
+            thresholds = (
+                family.distribution.start_thresholds(observations, family.link())
+                if family.kind == "ordinal"
+                else None
+            )
             assert np.isfinite(log_likelihood(family, observations, DparValues(linear, {}, thresholds))).all()

@@ -12,6 +12,7 @@ IN_SCIPY = {
     "student_t": stats.t,
     "cauchy": stats.cauchy,
     "logistic": stats.logistic,
+    "beta": stats.beta,
     "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
     "inv_gamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
     "inv_wishart": lambda df, scale: stats.gengamma(df / 2, -2, scale=np.sqrt(scale / 2)),
@@ -34,6 +35,7 @@ def scalars(model, draws):
         if predictor.dpar == "mu" and response.thresholds:
             thresholds = draws[threshold_key(model, predictor.response)]
             yield from zip(response.thresholds, thresholds.T - at_means, strict=True)
+            yield from zip(response.deltas, draws["delta"].T if response.deltas else (), strict=True)
     for each in of_terms(model, Scalars):
         yield from zip(each.parameters, np.atleast_2d(draws[each.key].T), strict=True)
     shared = {
