@@ -66,10 +66,13 @@ def bf(
         >>> formula = bp.bf("Reaction ~ Days + (1 | Subject)", "sigma ~ Days")
         >>> bp.get_prior(formula, sleep)
     """
-    plain = (each for each in others if not isinstance(each, ParameterFormulas))
     texts, stated = [_checked_text(formula)], list(parameters.items())
-    for each in plain:
-        if constant := _CONSTANT.fullmatch(str(each)):
+    nonlinear = [0] * check_flag("nl", nl)
+    for each in others:
+        if isinstance(each, ParameterFormulas):
+            nonlinear += range(len(texts), len(texts) + len(each.texts) * each.is_nonlinear)
+            texts += each.texts
+        elif constant := _CONSTANT.fullmatch(str(each)):
             stated.append((constant[1], float(constant[2])))
         else:
             texts.append(_checked_text(each))
@@ -87,9 +90,7 @@ def bf(
             raise BrmspyError(f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.')
     resolved = None if family is None else resolve_family(family)
     part = FormulaPart(tuple(texts), resolved, _flag("center", center), tuple(fixed))
-    part = replace(part, nonlinear=(0,) * check_flag("nl", nl))
-    for more in (each for each in others if isinstance(each, ParameterFormulas)):
-        part = part.extended(more)
+    part = replace(part, nonlinear=tuple(nonlinear))
     return BrmsFormula((part,), _flag("rescor", rescor))
 
 

@@ -81,6 +81,11 @@ def read_steps(expression: Expression, parameters: Collection[str]) -> Steps:
     return Steps(tuple(reader.steps), tuple(reader.covariates))
 
 
+def _is_group_term(operands: tuple[Expression, ...]) -> bool:
+    """Conditions joined by "or" are comparisons, so `(x | g)` is not one."""
+    return isinstance(operands[0], Constant) or isinstance(operands[-1], Name)
+
+
 class _Reader:
     def __init__(self, parameters: Collection[str]) -> None:
         self.parameters = parameters
@@ -103,7 +108,7 @@ class _Reader:
                 if isinstance(value, str) or not np.isfinite(value):
                     raise BrmspyError(f"A non-linear formula has {node}, where a finite number is needed.")
                 return self.number(value)
-            case Chain(_, ("|" | "||", *_)) if isinstance(node.operands[0], Constant):
+            case Chain(operands, ("|" | "||", *_)) if _is_group_term(operands):
                 raise BrmspyError(
                     f"A non-linear formula cannot hold the group term ({node}). Add it to the formula of a "
                     f'parameter, as in "a ~ 1 + ({node})".'

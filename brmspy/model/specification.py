@@ -271,25 +271,35 @@ def _with_nlpars(response: ResponseSpecification) -> ResponseSpecification:
         raise BrmspyError(
             f"A non-linear parameter depends on itself: {' -> '.join(error.args[1])}."
         ) from None
-    if curves := [each for each in formulas.values() if each.is_nonlinear]:
-        _check_nlpars(response, formulas, curves[0])
+    _check_nlpars(response, formulas)
     return replace(response, formulas=formulas)
 
 
-def _check_nlpars(response: ResponseSpecification, formulas: Mapping[str, Formula], curve: Formula) -> None:
-    nlpars = nlpars_of(formulas)
-    for name in (name for name in formulas if name not in nlpars):
+def _check_nlpars(response: ResponseSpecification, formulas: Mapping[str, Formula]) -> None:
+    nlpars, curves = nlpars_of(formulas), [each for each in formulas.values() if each.is_nonlinear]
+    for name in (name for name in (*formulas, *response.fixed) if name not in nlpars):
         try:
             response.family.link(name)
         except BrmspyError as error:
-            raise BrmspyError(f"{name!r} has a formula, but no non-linear formula uses it. {error}") from None
-    if not nlpars:
+            raise BrmspyError(f"{error}{_nonlinear_advice(name, formulas)}") from None
+    if curves and not nlpars:
         raise BrmspyError(
-            f"The non-linear formula {curve} has no parameter. Give each parameter a formula of its own, as "
-            'in bf("y ~ a * exp(b * x)", "a + b ~ 1", nl=True).'
+            f"The non-linear formula {curves[0]} has no parameter. Give each parameter a formula of its own, "
+            'as in bf("y ~ a * exp(b * x)", "a + b ~ 1", nl=True).'
         )
     if joined := [name for name in nlpars if "__" in name]:
         raise BrmspyError(f"The name {joined[0]!r} has '__', which separates the parts of parameter names.")
+
+
+def _nonlinear_advice(name: str, formulas: Mapping[str, Formula]) -> str:
+    """For a name that is no parameter, though it has a formula or a value."""
+    readers = [each for each in formulas.values() if name in names_in(each.right)]
+    if not readers:
+        is_idle = name in formulas and any(each.is_nonlinear for each in formulas.values())
+        return f" {name!r} has a formula, but no non-linear formula uses it." * is_idle
+    if name in formulas:
+        return f" If {readers[0]} is a non-linear formula, pass nl=True to bf(), or state it with nlf()."
+    return f" In {readers[0]}, write the number in place of {name}."
 
 
 def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[ResponseSpecification, ...]:
@@ -298,9 +308,6 @@ def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[Respo
     for response in responses:
         if labels.count(response.label) > 1:
             raise BrmspyError(f"The response {response.label} has two formulas. Keep one.")
-        nlpars = nlpars_of(response.formulas)
-        for dpar in (*(name for name in response.formulas if name not in nlpars), *response.fixed):
-            response.family.link(dpar)  # Raises unless the family has this parameter.
         for dpar, value in response.fixed.items():
             if dpar in response.formulas or dpar.startswith("mu"):
                 raise BrmspyError(f"{dpar} has a formula, so it cannot also be fixed at {value:g}.")

@@ -25,6 +25,8 @@ SURPRISING = 4.5
 ORDINARY = 1.0
 """A fall that counts for nothing, however many parameters have it."""
 WIDENING, WIDE_REACHES, WIDE_LOG_SD = 1e4, 100.0, 3.0
+CURVE_WIDENING = 10.0, 3.0
+"""With less of a prior, the parameters of a non-linear formula could run off along a ridge."""
 PLACED = 0.6
 """The largest error, on the real line, of a scalar that the data place. One that they leave open has 1."""
 MOST_SINGLED_OUT = 3
@@ -49,7 +51,8 @@ def _lifted(problem: Problem, place: Place) -> Density:
     if isinstance(place, int) and place < problem.population.n_linear:
         centre, precision = prior.normal_approximation()
         if precision > 0:  # Still proper, for columns that only their priors tell apart.
-            scale = max(WIDENING / precision**0.5, WIDE_REACHES * problem.reaches[place])
+            widening, reaches = CURVE_WIDENING if problem.model.has_curves else (WIDENING, WIDE_REACHES)
+            scale = max(widening / precision**0.5, reaches * problem.reaches[place])
             return Density("normal", (centre, float(scale)), prior.lower, prior.upper)
     elif isinstance(place, int) and prior.lower >= 0 and prior.upper == np.inf:
         # Still proper: data without heavy tails or overdispersion would send nu or shape to infinity.
