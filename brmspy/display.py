@@ -218,7 +218,7 @@ def _row_formats(sizes: FloatArray, errors: FloatArray, is_precise: bool, is_bri
 def _cell(value: object, spec: str) -> str:
     if isinstance(value, float):
         return "" if value != value else format(value, spec)
-    return "" if value is None or value is pd.NA else str(value)
+    return "" if value is None or value is pd.NA or value is pd.NaT else str(value)
 
 
 def as_text(blocks: Sequence[Block]) -> str:

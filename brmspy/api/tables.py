@@ -15,7 +15,8 @@ from brmspy.posterior.options import Names, check_choice, check_digits, check_fl
 from brmspy.pruning import Pruning
 from brmspy.reports.document import is_fit
 from brmspy.reports.methods import cited_in, methods_of
-from brmspy.reports.model_table import MEASURES, STATISTICS, TableSettings, tabulate_fits
+from brmspy.reports.model_rows import MEASURES, TableSettings
+from brmspy.reports.model_table import STATISTICS, tabulate_fits
 from brmspy.reports.tables import Labels, PaperTable, tabulate
 
 _SHARED = {

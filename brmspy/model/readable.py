@@ -17,7 +17,9 @@ class ReadableNames:
         self._coefficients: dict[tuple[str, str], str] = {}
         for predictor in model.predictors:
             design = predictor.design
-            self._add("", predictor.prefix, design.coefs, design.sources)
+            for coef, class_, source in zip(design.coefs, design.classes, design.sources, strict=False):
+                if class_ == "b":  # A smooth's columns, for one, share their text.
+                    self._add("", predictor.prefix, [coef], [source])
             for term in design.groups:
                 self._add(term.group, predictor.prefix, term.coefs, term.sources)
         self._columns = {

@@ -22,7 +22,8 @@ from brmspy.pruning.wording import FINAL, MAXIMAL, models
 from brmspy.reports.document import Document, Part, Picture, ReportSection, has_draws, is_fit
 from brmspy.reports.formats import write_document
 from brmspy.reports.methods import cited_in, methods_of
-from brmspy.reports.model_table import TableSettings, printed_entries, tabulate_fits
+from brmspy.reports.model_rows import TableSettings, printed_entries
+from brmspy.reports.model_table import tabulate_fits
 from brmspy.reports.repetition import fit_call, fold_seed, pruning_calls, repetition
 from brmspy.reports.tables import Labels, PaperTable, blocks_of, for_paper
 from brmspy.storage import FileName

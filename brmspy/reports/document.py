@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 import re
 import unicodedata
 import warnings
@@ -113,6 +114,11 @@ def fit_columns(grid: Grid, room: float = TEXT_WIDTH, margin: float = 1.0) -> tu
     wanted = factor * (natural - least)
     widths = factor * least + wanted * np.clip(spare / (wanted.sum() or 1), 0, 1)
     return size, (size * widths + CELL_PADDING).tolist()
+
+
+def line_count(cells: Sequence[str], size: int, widths: Sequence[float]) -> int:
+    """About how many lines a row takes, in the font and columns of `fit_columns`."""
+    return max(1, *(math.ceil(size * _ems(text) / width) for text, width in zip(cells, widths, strict=True)))
 
 
 def _ems(text: str) -> float:

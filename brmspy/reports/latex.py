@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import textwrap
 import unicodedata
@@ -20,10 +19,11 @@ from brmspy.reports.document import (
     Picture,
     fit_columns,
     ignore_missing_glyphs,
+    line_count,
     printable,
 )
 
-_ROWS_A_PIECE, _ROWS_A_FLOAT = 45, 36
+_LINES_A_PIECE, _LINES_A_FLOAT = 48, 34
 _WIDEST_UNWRAPPED = 24
 _MINUS = re.compile(r"(?<![^\s[(])-(?=\d)")
 _FILL = r"\hrulefill"
@@ -66,7 +66,7 @@ def as_latex(document: Document) -> str:
 
 def _floats(table: Table) -> Iterator[str]:
     """Each defines the macros that it uses, so that it needs no package."""
-    pieces = _tabulars(table.grid(), _ROWS_A_FLOAT)
+    pieces = _tabulars(table.grid(), _LINES_A_FLOAT)
     for place, piece in enumerate(pieces):
         caption = rf"\caption{{{escape_latex(table.caption)}}}" if table.caption else ""
         head = r"\noindent\emph{(continued)}\par" if place else caption
@@ -90,7 +90,7 @@ def _part(part: Part) -> str:
             return _fields(items)
         case Table():
             caption = rf"\emph{{{escape_latex(part.caption)}}}\par\nopagebreak" + "\n" if part.caption else ""
-            return caption + "\n".join([*_tabulars(part.grid(), _ROWS_A_PIECE), _note(part)])
+            return caption + "\n".join([*_tabulars(part.grid(), _LINES_A_PIECE), _note(part)])
         case Code(text, _, title):
             return (_part(Heading(title)) + "\n" if title else "") + _code(text)
         case Attachment(text, title):
@@ -120,7 +120,7 @@ def _fields(items: Sequence[tuple[str, str]]) -> str:
     return _within("longtable", "\n".join(rows), layout)
 
 
-def _tabulars(grid: Grid, most_rows: int) -> list[str]:
+def _tabulars(grid: Grid, most_lines: int) -> list[str]:
     """In pieces that fit on a page, each under the table's head."""
     size, widths = fit_columns(grid)
 
@@ -145,36 +145,22 @@ def _tabulars(grid: Grid, most_rows: int) -> list[str]:
         rules = (rf"\multicolumn{{{count}}}{{c}}{{{_FILL * bool(name)}}}" for name, count in spans)
         head += [" & ".join(names) + r" \\[-2ex]", " & ".join(rules) + r" \\"]
     head += [row(grid.head[-1], True), r"\midrule"]
-    lines = [
-        (
-            rf"\multicolumn{{{len(cells)}}}{{l}}{{\emph{{{escape_latex(grid.headings[place])}}}}} \\" + "\n"
-            if place in grid.headings
-            else ""
-        )
-        + row(cells)
-        for place, cells in enumerate(grid.body)
-    ]
-    heights = [
-        1 + (place in grid.headings) + (max(map(len, cells)) > 2 * _WIDEST_UNWRAPPED)
-        for place, cells in enumerate(grid.body)
-    ]
-    count = math.ceil(len(lines) / math.ceil(sum(heights) / most_rows)) if lines else 1
-    layout = "".join("r" if is_number else "l" for is_number in grid.is_number)
-    font = {10: r"\small", 9: r"\small", 8: r"\footnotesize"}[
-        size
-    ] + r"\tabcolsep=4.5pt\renewcommand{\arraystretch}{1.1}"
-    return [
-        r"\fittedtable{"
-        + font
-        + "%\n"
-        + _within(
-            "tabular",
-            "\n".join([r"\toprule", *head, *lines[start : start + count], r"\bottomrule"]),
-            f"{{{layout}}}",
-        )
-        + "}"
-        for start in range(0, max(len(lines), 1), count)
-    ]
+    pieces: list[list[str]] = [[]]
+    used = 0
+    for place, cells in enumerate(grid.body):
+        height = line_count(cells, size, widths) + (place in grid.headings)
+        if used and used + height > most_lines:
+            pieces, used = [*pieces, []], 0
+        if place in grid.headings:
+            heading = escape_latex(grid.headings[place])
+            pieces[-1].append(rf"\multicolumn{{{len(cells)}}}{{l}}{{\emph{{{heading}}}}} \\")
+        pieces[-1].append(row(cells))
+        used += height
+    layout = "{" + "".join("r" if is_number else "l" for is_number in grid.is_number) + "}"
+    font = r"\small" if size > 8 else r"\footnotesize"
+    opening = rf"\fittedtable{{{font}\tabcolsep=4.5pt\renewcommand{{\arraystretch}}{{1.1}}%"
+    bodies = ("\n".join([r"\toprule", *head, *lines, r"\bottomrule"]) for lines in pieces)
+    return [f"{opening}\n{_within('tabular', body, layout)}}}" for body in bodies]
 
 
 def _code(text: str) -> str:

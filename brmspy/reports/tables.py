@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api.types import is_float_dtype, is_integer_dtype
 
 from brmspy.arrays import is_counter
+from brmspy.design import as_frame
 from brmspy.design.factors import label_of
 from brmspy.display import (
     Block,
@@ -162,7 +163,8 @@ def blocks_of(result: Any) -> Sequence[Block]:
         return result.blocks()
     if isinstance(result, pd.Series):
         return [Table(result.to_frame("" if result.name is None else result.name))]
-    if isinstance(result, pd.DataFrame):
+    if hasattr(type(result), "columns"):
+        result = as_frame(result)
         if not result.shape[1]:
             raise BrmspyError("The DataFrame has no columns.")
         # What is left of a counter after filtering or sorting says nothing to a reader.
@@ -170,7 +172,7 @@ def blocks_of(result: Any) -> Sequence[Block]:
         return [Table(pd.DataFrame(result).reset_index(drop=True) if is_counted else pd.DataFrame(result))]
     raise BrmspyError(
         f"A {type(result).__name__} has no table. Pass a result of brmspy's, such as that of emmeans(), "
-        "hypothesis() or loo_compare(), or a pandas DataFrame."
+        "hypothesis() or loo_compare(), or a DataFrame."
     )
 
 

@@ -63,8 +63,7 @@ def as_word(document: Document) -> bytes:
 
 
 def _is_wide(grid: Grid) -> bool:
-    size, widths = fit_columns(grid)
-    return size < 9 or sum(widths) > TEXT_WIDTH + 1
+    return sum(fit_columns(grid)[1]) > TEXT_WIDTH + 1
 
 
 def _blank(title: str) -> Any:
@@ -165,9 +164,10 @@ def _add_table(file: Any, grid: Grid) -> None:
                 )
             elif kind == "body" and grid.headings and not start:
                 paragraph.paragraph_format.left_indent = Pt(size)
-            if sides := [*rules, *["bottom"] * (kind == "span" and bool(text))]:
-                lines = (_element(side, val="single", sz=6, color="000000") for side in sides)
-                cell._tc.get_or_add_tcPr().append(_element("tcBorders", *lines))
+            if kind == "span" and text:  # The paragraph's own rule stops short of its neighbour's.
+                paragraph._p.pPr.insert_element_before(_element("pBdr", _rule("bottom")), "w:jc")
+            if rules:
+                cell._tc.get_or_add_tcPr().append(_element("tcBorders", *map(_rule, rules)))
             start += count
 
     for level in range(len(grid.head) - 1):
@@ -178,6 +178,10 @@ def _add_table(file: Any, grid: Grid) -> None:
             add_row([(grid.headings[place], len(widths))], "heading", [], True)
         rules = ["bottom"] * (place == len(grid.body) - 1)
         add_row([(text, 1) for text in cells], "body", rules, len(grid.body) <= _MOST_ROWS_UNBROKEN)
+
+
+def _rule(side: str) -> Any:
+    return _element(side, val="single", sz=6, color="000000")
 
 
 def _element(tag: str, *children: Any, **attributes: object) -> Any:
