@@ -89,9 +89,18 @@ class PredictionMethods(FitBase):
             return collect_by_cell(rows, prediction.expected(rows, dpar))
 
     def posterior_predict(
-        self, newdata: Any = None, re_formula: Any = None, allow_new_levels: bool = False, **options: Any
+        self,
+        newdata: Any = None,
+        re_formula: Any = None,
+        allow_new_levels: bool = False,
+        *,
+        negative_rt: bool = False,
+        **options: Any,
     ) -> np.ndarray:
         """Simulate a new response for each row, from each draw.
+
+        Args:
+            negative_rt: For the `wiener` family: make a time negative where the choice is the lower boundary.
 
         Returns:
             An array of draws x rows. Categories count from 1, unless their labels are whole numbers.
@@ -99,10 +108,11 @@ class PredictionMethods(FitBase):
         Examples:
             >>> fit.posterior_predict(ndraws=100, seed=1)
         """
+        check_flags(negative_rt=negative_rt)
         with forecast_for(
             self.posterior_predict, self, newdata, re_formula, allow_new_levels, options
         ) as rows:
-            return prediction.predictive_draws(rows)
+            return prediction.predictive_draws(prediction.with_signed_times(rows, negative_rt))
 
     def log_lik(
         self,
@@ -174,9 +184,13 @@ class PredictionMethods(FitBase):
         summary: bool = True,
         robust: bool = False,
         probs: Sequence[float] = DEFAULT_PROBS,
+        negative_rt: bool = False,
         **options: Any,
     ) -> Any:
         """Predict a new observation for each row. This summarises `posterior_predict`.
+
+        Args:
+            negative_rt: For the `wiener` family: make a time negative where the choice is the lower boundary.
 
         Returns:
             A table with each row's `Estimate`, `Est.Error` and quantiles; for categories, their
@@ -186,8 +200,9 @@ class PredictionMethods(FitBase):
             >>> new = pd.DataFrame({"Days": [9], "Subject": ["new"]})
             >>> fit.predict(new, allow_new_levels=True, seed=1)
         """
-        check_flags(summary=summary, robust=robust)
-        with forecast_for(self.predict, self, newdata, re_formula, allow_new_levels, options) as rows:
+        check_flags(summary=summary, robust=robust, negative_rt=negative_rt)
+        with forecast_for(self.predict, self, newdata, re_formula, allow_new_levels, options) as unsigned:
+            rows = prediction.with_signed_times(unsigned, negative_rt)
             return (
                 prediction.predictive_table(rows, probs, robust)
                 if summary

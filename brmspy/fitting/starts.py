@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,9 +34,16 @@ def starting_values(program: Program, init: Init, sampler: SamplerSettings) -> l
         # Only the priors say where a non-linear formula makes sense.
         radius = _safe_radius(program.model)
         is_random = program.centre is None and not program.model.has_curves
-        return [radius, defaults] if is_random else [defaults, radius]
+        return [radius, defaults] if is_random else [defaults, *_nearer(program, defaults), radius]
     given = [init] * sampler.chains if isinstance(init, Mapping) else init
     return [[_overlay(default, values) for default, values in zip(defaults, given, strict=True)]]
+
+
+def _nearer(program: Program, starts: Sequence[StanValues]) -> Iterator[Inits]:
+    """For a posterior beside a wall, such as the times that a predicted ndt must stay below."""
+    if centre := program.centre:
+        for share in (0.3, 0.0):
+            yield [{k: centre[k] + share * (x - centre[k]) for k, x in each.items()} for each in starts]
 
 
 def _safe_radius(model: Model) -> float:

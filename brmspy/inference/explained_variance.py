@@ -100,6 +100,7 @@ def frequencies(model: Model, position: int) -> FloatArray:
 
 
 def _check_method(response: Response, method: str | None) -> None:
+    response.family.distribution.require("r_squared")
     if method == "model":
         if has_categories(response) or is_truncated(response.observations):
             raise BrmspyError("A truncated or ordinal model states no variance. Use method='residual'.")
@@ -109,7 +110,7 @@ def _check_method(response: Response, method: str | None) -> None:
         warn(f"R-squared takes the categories of {response.label} as numbers. method='residual' confirms it.")
 
 
-_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "probit_approx": 1.0, "cloglog": np.pi**2 / 6}
 
 
 def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
@@ -178,6 +179,7 @@ def _residual_variance(rows: Forecast, response: int) -> FloatArray:
     """Averaged over the rows, with mu at its average. Like mu, it is of one trial, before any truncation."""
     own = rows.model.responses[response]
     family, link = own.family, own.family.link("mu")
+    family.distribution.require("icc")
     if family.kind == "categorical":
         return np.full(rows.n_draws, _LATENT_VARIANCES["logit"])
     cells, places = cells_of(replace(rows, responses=(response,)))

@@ -86,8 +86,8 @@ def _link_name(response: Response, dpar: str | None) -> str:
 def _predicts_mean(response: Response) -> bool:
     """Whether the linear predictor is itself the mean of the response."""
     family, observations = response.family, response.observations
-    is_inflated = not {"zi", "hu", "zoi"}.isdisjoint((*response.predictors, *response.scalars))
-    is_altered = is_inflated or observations.trials is not None or is_truncated(observations)
+    is_scaled = observations.trials is not None or observations.exposure is not None
+    is_altered = not family.distribution.mu_is_mean or is_scaled or is_truncated(observations)
     return family.links[0] == "identity" and not family.distribution.models_log and not is_altered
 
 
@@ -137,6 +137,11 @@ def _mean(
 ) -> Measure:
     position, family = rows.responses[0], response.family
     as_rating = as_rating and has_categories(response)
+    if family.distribution.is_circular:
+        raise BrmspyError(
+            f"{response.label} holds angles, whose arithmetic mean has no meaning. Average on scale='link', "
+            "or give the direction of single rows with fitted()."
+        )
     if as_rating and family.kind == "categorical":
         raise BrmspyError(f"The categories of {response.label} have no mean. Use scale='response'.")
 

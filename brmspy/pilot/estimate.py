@@ -335,6 +335,10 @@ class GeneralEstimator(Estimator):
     def point(self) -> Point:
         # The cap keeps the averaging inside the support, and the first rounds from running away.
         variance = np.minimum(self.variance, 4 * self.scales[: len(self.variance), None] ** 2)
+        # A diffusion's density plunges as ndt nears the fastest time, which would swamp an average over ndt.
+        for response in self.model.responses:
+            if response.observations.decisions is not None:
+                variance[[at for dpar, at in response.predictors.items() if dpar.startswith("ndt")]] = 0
         return Point(self.eta(), variance, self.values[self.linear.stop :], self.residuals)
 
     def _units(self) -> FloatArray:

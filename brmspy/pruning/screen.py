@@ -280,7 +280,9 @@ def _chunk_moments(
     actual = _scores(model, observed, draws, steps)
     # Counting the observed row keeps a rare event, which no simulation had, from seeming impossible.
     pooled = [actual.mean(axis=0, keepdims=True)]
-    for k, ys in enumerate(model.residuals.simulate(observed, draws.values, rng)):
+    # A new time needs a new choice beside it, and a Cox model has none: there the observed rows must do.
+    can_simulate = not any({"dec", "bhaz"} & set(each.family.distribution.terms) for each in observed)
+    for k, ys in enumerate(model.residuals.simulate(observed, draws.values, rng) if can_simulate else ()):
         simulated = [
             each._replace(
                 observations=replace(each.observations, y=y, censoring=None, interval_end=None),
