@@ -22,6 +22,7 @@ _SHARED = """
     digits: The decimals to print. By default two, or more where small effects need them.
     pars: The coefficients to keep, by name. By default all.
     groups: The grouping factors to keep, by name. By default all.
+    labels: What to show in place of names and levels, as in `{"so1": "Object relative"}`.
     variable: A name from `fit.variables()`, or a list of them. `"r_subj"` selects every `r_subj[...]`.
     regex: Read `variable` as regular expressions.
 

@@ -18,7 +18,7 @@ from brmspy.posterior import Posterior
 
 _MEANS = 'the result of emmeans() or emtrends(), as in {}(emmeans(fit, "condition"))'
 _TAKES = {
-    "pairs": _MEANS.format("pairs") + ". To plot draws against each other, use fit.as_draws_df()",
+    "pairs": _MEANS.format("pairs") + ", or a fit from brm()",
     "contrast": _MEANS.format("contrast"),
 }
 

@@ -12,6 +12,7 @@ import pandas as pd
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import SETTINGS, snapshot, updated_settings
 from brmspy.api.criteria_methods import CriteriaMethods
+from brmspy.api.descriptions import DescriptionMethods
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.inference import InferenceMethods
 from brmspy.api.loo_predictions import LooPredictionMethods
@@ -19,6 +20,7 @@ from brmspy.api.mixtures import MixtureMethods
 from brmspy.api.plots import PlotMethods
 from brmspy.api.prediction import PredictionMethods
 from brmspy.api.summaries import SummaryMethods
+from brmspy.api.tidy import LongParameterMethods, LongPredictionMethods
 from brmspy.backends.settings import FitSettings
 from brmspy.display import Block, Displayable
 from brmspy.docstrings import documented
@@ -45,6 +47,9 @@ class Fit(
     PredictionMethods,
     MixtureMethods,
     InferenceMethods,
+    LongPredictionMethods,
+    LongParameterMethods,
+    DescriptionMethods,
     PlotMethods,
     Saveable,
     Displayable,

@@ -8,17 +8,21 @@ from inspect import cleandoc, signature
 from typing import Any
 
 from brmspy.api.base import forward
+from brmspy.api.descriptions import describable
 from brmspy.api.fit import Fit
 from brmspy.docstrings import documented
 from brmspy.inference import MarginalMeans
 
 _FIT = "A fit from `brm`. For one from `lmer` or `glmer`, see whether `LikelihoodFit` has this method."
+_DRAWS = "A fit from `brm`; a result that has draws; or a long frame, a wide frame or an array of draws."
 _MEANS = "The result of `emmeans`, `emtrends` or an average effect."
 
 
-def _generic(method: Callable[..., Any], first: str = _FIT) -> Callable[..., Any]:
+def _generic(
+    method: Callable[..., Any], first: str = _FIT, read: Callable[[Any], Any] = lambda fit: fit
+) -> Callable[..., Any]:
     def generic(fit: Any, *args: Any, **options: Any) -> Any:
-        return forward(fit, method.__name__, *args, **options)
+        return forward(read(fit), method.__name__, *args, **options)
 
     generic.__name__ = generic.__qualname__ = method.__name__
     own, *others = signature(method).parameters.values()
@@ -59,7 +63,7 @@ avg_comparisons = _generic(Fit.avg_comparisons)
 avg_predictions = _generic(Fit.avg_predictions)
 avg_slopes = _generic(Fit.avg_slopes)
 datagrid = _generic(Fit.datagrid)
-pairs = _generic(MarginalMeans.pairs, _MEANS)
+pairs = _generic(MarginalMeans.pairs, f"{_MEANS} Given a fit from `brm`, this is `Fit.pairs`, a plot.")
 contrast = _generic(MarginalMeans.contrast, _MEANS)
 
 loo_R2 = _generic(Fit.loo_R2)
@@ -71,5 +75,21 @@ loo_pit = _generic(Fit.loo_pit)
 bridge_sampler = _generic(Fit.bridge_sampler)
 prior_sensitivity = _generic(Fit.prior_sensitivity)
 
+epred_draws = _generic(Fit.epred_draws)
+linpred_draws = _generic(Fit.linpred_draws)
+predicted_draws = _generic(Fit.predicted_draws)
+residual_draws = _generic(Fit.residual_draws)
+spread_draws = _generic(Fit.spread_draws)
+gather_draws = _generic(Fit.gather_draws)
+vcov = _generic(Fit.vcov)
+summarise_draws = _generic(Fit.summarise_draws)
+
+describe_posterior = _generic(Fit.describe_posterior, _DRAWS, describable)
+p_direction = _generic(Fit.p_direction, _DRAWS, describable)
+rope = _generic(Fit.rope, _DRAWS, describable)
+equivalence_test = _generic(Fit.equivalence_test, _DRAWS, describable)
+
+conditional_smooths = _generic(Fit.conditional_smooths)
+mcmc_plot = _generic(Fit.mcmc_plot)
 pp_check = _generic(Fit.pp_check)
 conditional_effects = _generic(Fit.conditional_effects)

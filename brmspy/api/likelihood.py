@@ -13,6 +13,7 @@ from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import FitBase, snapshot
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.inference import EstimateMethods
+from brmspy.api.plots import LikelihoodPlots
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable
 from brmspy.docstrings import documented
@@ -172,7 +173,7 @@ ADVICE = {
     probs="The probabilities of the limits. By default, those of a 95% interval.",
     prob="The confidence level of each interval.",
 )
-class LikelihoodFit(FittedModel, EstimateMethods, Saveable, Displayable):
+class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Displayable):
     """A model fitted by `lmer` or `glmer`. It prints as its summary.
 
     Examples:

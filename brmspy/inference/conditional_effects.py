@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy import prediction
-from brmspy.arrays import BoolArray
+from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import as_frame
 from brmspy.design.encoded import KINDS
 from brmspy.design.factors import label_of
@@ -25,9 +25,9 @@ from brmspy.inference.grids import (
     per_trial,
     variables_of,
 )
-from brmspy.model import Model, Response
+from brmspy.model import Model, Response, select_draws
 from brmspy.posterior.estimability import PRIOR_ONLY, is_prior_only, marked, probe_of
-from brmspy.posterior.estimates import tails
+from brmspy.posterior.estimates import check_widths, percent, tails
 from brmspy.posterior.options import check_choice, check_flag, is_whole, listed, one_parameter
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, Output
@@ -50,6 +50,8 @@ class ConditionalEffect:
     is_per_trial: bool
     points: pd.DataFrame | None
     """The data, as `effect1__`, any `effect2__`, the conditions' factors and `resp__`, if on this scale."""
+    draws: FloatArray | None = None
+    """Draws x rows of the table, where they were asked for."""
 
 
 class _Analytic(Protocol):
@@ -64,7 +66,7 @@ def conditional_tables(
     conditions: Any,
     int_conditions: Mapping[str, Any] | None,
     re_formula: Any,
-    prob: float,
+    prob: Any,
     robust: bool,
     method: str,
     categorical: bool | None = None,
@@ -72,23 +74,22 @@ def conditional_tables(
     resp: str | Sequence[str] | None = None,
     dpar: str | None = None,
     nlpar: str | None = None,
+    lines: int = 0,
     **options: Any,
 ) -> dict[str, ConditionalEffect]:
     """By default every main effect and two-way interaction. `options` go to `forecast`.
 
     Other numbers are at their means and other factors at their first levels, unless `conditions` says
     otherwise. A group that `re_formula` keeps and `conditions` does not name is a new one.
+    Each effect keeps `lines` of its draws.
     """
-    model, method, probs = posterior.model, _METHODS.get(str(method), method), tails(prob)
+    model, method, probs = posterior.model, _METHODS.get(str(method), method), band_probs(prob)
     check_choice("method", method, ("posterior_epred", "posterior_predict", "posterior_linpred"))
     dpar = one_parameter(dpar, nlpar)
     categorical = None if categorical is None else check_flag("categorical", categorical)
-    if not isinstance(int_conditions, Mapping | None):
-        raise BrmspyError(f"int_conditions takes a dict, as in {{'x': [0, 5]}}, not {int_conditions!r:.80}.")
-    if not is_whole(resolution, 2):
-        raise BrmspyError(f"resolution must be a whole number, 2 or more, not {resolution!r}.")
+    check_grid_options(int_conditions, resolution)
     if not posterior.uncertainty.has_draws and (
-        wrong := ["dpar"] if dpar else sorted(options.keys() - {"seed"})
+        wrong := ["dpar"] if dpar else ["spaghetti"] if lines else sorted(options.keys() - {"seed"})
     ):
         raise BrmspyError(f"Leave out {wrong[0]}, which applies only to a fit from brm().")
     positions = prediction.choose_responses(model, resp)
@@ -113,7 +114,9 @@ def conditional_tables(
                 summary = cast(_Analytic, posterior).summarise(single or rows, method, probs)
             on_data_scale = dpar is None and method != "posterior_linpred" and not by_category
             name = ":".join([*names, *["cats__"] * by_category])
-            table = _table(grid, names, summary, response, by_category)
+            table = effect_table(
+                grid, names, summary.to_numpy(), prob, response.observations.categories * by_category
+            )
             if probe is not None:
                 probed = replace(single or rows, draws=probe.draws)
                 table = marked(table, _is_prior_only(probed, method, dpar, by_category))
@@ -125,6 +128,7 @@ def conditional_tables(
                     _label(response, method, dpar, by_category),
                     single is not None,
                     _points(response, own, names, held, single is not None) if on_data_scale else None,
+                    _some_draws(single or rows, output, lines) if lines else None,
                 )
             )
     if not found:
@@ -137,8 +141,28 @@ def conditional_tables(
     return found
 
 
+def check_grid_options(int_conditions: Any, resolution: Any) -> None:
+    if not isinstance(int_conditions, Mapping | None):
+        raise BrmspyError(f"int_conditions takes a dict, as in {{'x': [0, 5]}}, not {int_conditions!r:.80}.")
+    if not is_whole(resolution, 2):
+        raise BrmspyError(f"resolution must be a whole number, 2 or more, not {resolution!r}.")
+
+
+def band_probs(prob: Any) -> list[float]:
+    """The tails of the widest interval, and then of the others from the narrowest up."""
+    *inner, outer = sorted(check_widths(prob))
+    return [tail for width in (outer, *inner) for tail in tails(width)]
+
+
+def _some_draws(rows: Forecast, output: Output, count: int) -> FloatArray:
+    """Evenly spaced, and in the order of `effect_table`."""
+    chosen = np.linspace(0, rows.n_draws - 1, min(count, rows.n_draws)).astype(np.int64)
+    values = prediction.collect(replace(rows, draws=select_draws(rows.draws, chosen)), output)
+    return values.reshape(len(chosen), -1, order="F")
+
+
 def _is_prior_only(probed: Forecast, method: str, dpar: str | None, by_category: bool) -> BoolArray:
-    """In the order of `_table`. Group effects and simulated noise are left out, as they differ by draw."""
+    """In the order of `effect_table`. Group effects and simulated noise are left out: they differ by draw."""
     probed = replace(probed, include=[np.zeros_like(mask) for mask in probed.include])
     method = "posterior_epred" if method == "posterior_predict" else method
     values = prediction.collect(probed, _output(probed, method, dpar, by_category))
@@ -200,19 +224,25 @@ def _label(response: Response, method: str, dpar: str | None, by_category: bool)
     return "Probability" if by_category else dpar or response.label
 
 
-def _table(
-    grid: pd.DataFrame, names: Sequence[str], summary: pd.DataFrame, response: Response, by_category: bool
+def effect_table(
+    grid: pd.DataFrame, names: Sequence[str], summary: FloatArray, prob: Any, layers: Sequence[str] = ()
 ) -> pd.DataFrame:
-    statistics = summary.to_numpy()[:, None, :]
+    """From estimates at `band_probs`, for each category among `layers` if there are any."""
+    inner = [
+        f"{side}_{percent(width)}__"
+        for width in sorted(check_widths(prob))[:-1]
+        for side in ("lower", "upper")
+    ]
+    statistics = summary[:, None, :]
     added: dict[str, Any] = {}
-    if by_category:
-        categories, size = pd.Index(response.observations.categories), len(grid)
+    if layers:
+        categories, size = pd.Index(layers), len(grid)
         statistics = statistics.reshape(size, len(categories), -1).swapaxes(0, 1)
         grid = grid.iloc[np.tile(np.arange(size), len(categories))].reset_index(drop=True)
         added["cats__"] = pd.Categorical(categories.repeat(size), categories)
     shown = [*(grid[name] for name in names), *added.values()][:2]
     added |= {f"effect{number}__": column for number, column in enumerate(shown, start=1)}
-    added |= dict(zip(_STATISTICS, statistics.reshape(len(grid), -1).T, strict=True))
+    added |= dict(zip([*_STATISTICS, *inner], statistics.reshape(len(grid), -1).T, strict=True))
     return pd.concat([grid, pd.DataFrame(added)], axis=1)
 
 

@@ -35,11 +35,13 @@ from brmspy.inference.statements import (
     scope_of,
 )
 from brmspy.inference.wald_tests import TEST_FORMATS, wald_tests
+from brmspy.posterior.descriptions import Estimands, Result
 from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
 from brmspy.posterior.estimates import centre_and_error, percent, quantiles
 from brmspy.posterior.extractors import population
+from brmspy.posterior.options import Names
 from brmspy.posterior.posterior import Posterior
-from brmspy.posterior.uncertainty import Estimated, Wald
+from brmspy.posterior.uncertainty import Estimated, Wald, t_quantile
 
 _STATISTICS = ("Estimate", "Est.Error", "CI.Lower", "CI.Upper", "Evid.Ratio", "Post.Prob", "Star")
 PRECISE = 0.07
@@ -48,7 +50,7 @@ FarRatio = Callable[[Line, PriorMass], Ratio]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hypotheses(Displayable):
+class Hypotheses(Result, Displayable):
     """The result of `hypothesis`."""
 
     table: pd.DataFrame
@@ -84,6 +86,24 @@ class Hypotheses(Displayable):
         if self.draws is None:
             raise BrmspyError("A fit from lmer() or glmer() has no draws. Its p-values are in .table.")
         return self.draws
+
+    def _estimands(self, variable: Names = None, regex: bool = False) -> Estimands:
+        table = self.table
+
+        def wald(prob: float) -> FloatArray:
+            centres, errors = table["Estimate"].to_numpy(), table["Est.Error"].to_numpy()
+            reach = errors * t_quantile(np.asarray(table.get("df", np.inf)), (1 + prob) / 2)
+            return np.column_stack([centres, errors, centres - reach, centres + reach])
+
+        return Estimands.of_table(
+            table,
+            table.loc[:, :"Hypothesis"],
+            self.draws,
+            null=0.0,
+            by=("Hypothesis",) if "Group" in table else (),
+            quantity="Left side less right side",
+            wald=wald if self.draws is None else None,
+        ).select(variable, regex)
 
     def to_frame(self) -> pd.DataFrame:
         """Give the results as a DataFrame.

@@ -24,6 +24,7 @@ from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditional_effects import short
 from brmspy.inference.hypotheses import tail_probability
 from brmspy.inference.wald_tests import ADJUSTMENTS, TEST_FORMATS, UNADJUSTED, Adjustment, wald_tests
+from brmspy.posterior.descriptions import Estimands, Result
 from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked
 from brmspy.posterior.estimates import (
     Interval,
@@ -31,7 +32,7 @@ from brmspy.posterior.estimates import (
     centre_and_error,
     estimate_names,
     interval_bounds,
-    percent,
+    limit_names,
     tails,
 )
 from brmspy.posterior.options import Names, check_choice, check_flags, listed
@@ -52,7 +53,7 @@ class Link(NamedTuple):
     ratio="Divide in place of subtracting. Every draw must be positive.",
 )
 @dataclass(frozen=True, eq=False, repr=False)
-class MarginalMeans(Displayable):
+class MarginalMeans(Result, Displayable):
     """Marginal means, slopes or average effects, or contrasts of them. `.table` is its default `summary`."""
 
     grid: pd.DataFrame
@@ -99,8 +100,7 @@ class MarginalMeans(Displayable):
                 raise BrmspyError("interval and point summarise draws, which only a fit from brm() has.")
             return pd.concat([self.grid, self._wald_columns(self.uncertainty, prob, names)], axis=1)
         bounds = interval_bounds(self.values, prob, interval)
-        if interval == "hdi":
-            names[2:] = [f"{side}-{percent(prob)}% HDI" for side in "lu"]
+        names[2:] = limit_names(prob, interval)
         columns = dict(zip(names, [*centre_and_error(self.values, point), *bounds], strict=True))
         if self.null is not None:
             columns[f"P(>{self.null:g})"] = (self.values > self.null).mean(axis=0)
@@ -119,6 +119,22 @@ class MarginalMeans(Displayable):
         statistics = [self.values[0], wald.errors(self.values), *np.sort(inverse(limits), axis=0)]
         shown = {name: column for name, column in tests.items() if self.null is not None or name == "df"}
         return pd.DataFrame(dict(zip(names, statistics, strict=True)) | shown)
+
+    def _estimands(self, variable: Names = None, regex: bool = False) -> Estimands:
+        def wald(prob: float) -> FloatArray:
+            return self.summary(prob).iloc[:, len(self.grid.columns) :].to_numpy(float)
+
+        is_wald = self.draws is None
+        return Estimands.of_table(
+            self.table,
+            self.grid,
+            self.draws,
+            null=self.null,
+            by=self.by,
+            quantity=self.quantity[:1].upper() + self.quantity[1:],
+            wald=wald if is_wald else None,
+            notes=tuple(f"{title}: {text}." for title, text in self.about if title == "Adjustment"),
+        ).select(variable, regex)
 
     def to_frame(self) -> pd.DataFrame:
         """Give the results as a DataFrame.

@@ -4,5 +4,7 @@ from brmspy.plots.checks import predictive_check
 from brmspy.plots.comparisons import comparison_plot, pareto_plot, path_plot, side_by_side_plot
 from brmspy.plots.conditional import conditional_plot
 from brmspy.plots.estimates import estimates_plot, trace_plot
-from brmspy.plots.figure import Plot
+from brmspy.plots.figure import Plot, renaming
 from brmspy.plots.groups import caterpillar_plot, shrinkage_plot
+from brmspy.plots.residuals import residual_plot
+from brmspy.plots.results import result_plot

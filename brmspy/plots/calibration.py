@@ -20,6 +20,7 @@ from brmspy.plots.outcomes import censoring_notes, one_response, outcome_of, qua
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import percent, tails
 from brmspy.posterior.options import is_whole
+from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, forecast, means
 
 
@@ -83,10 +84,10 @@ def check_bins(bins: Any) -> int | FloatArray:
 
 
 def calibration_plot(
-    posterior: Posterior,
+    posterior: Estimated,
     held_out: Predictions | None,
     bins: int | FloatArray,
-    resp: str,
+    resp: str | None,
     prob: float,
 ) -> Plot:
     """Probabilities where the response has them, and otherwise means."""

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.model import Response
-from brmspy.plots.estimates import GRID_POINTS, densities
+from brmspy.plots.distributions import GRID_POINTS, densities
 from brmspy.plots.figure import DARK, GREY, LIGHT, MID, name_levels, whole_ticks
 from brmspy.plots.outcomes import Replicates, is_right_censored
 from brmspy.posterior.estimates import bandwidth, percent, quantiles, tails

@@ -32,9 +32,9 @@ from brmspy.plots.figure import (
     rows_height,
 )
 from brmspy.plots.outcomes import Replicates, counted_rows, one_response, replicate
-from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import check_prob, percent
 from brmspy.posterior.options import check_names
+from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import forecast
 
 _MOST_VALUES = 20_000_000
@@ -42,7 +42,7 @@ _FEWEST_DRAWS = 20
 
 
 def predictive_check(
-    posterior: Posterior,
+    posterior: Estimated,
     type: str | None = None,
     ndraws: int | None = None,
     *,
@@ -62,7 +62,7 @@ def predictive_check(
     options |= {
         "resp": name,
         "needs_response": True,
-        "seed": posterior.sampler.seed if seed is None else seed,
+        "seed": seed,
     }
     model = posterior.model
     if newdata is not None:

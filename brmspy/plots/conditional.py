@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.inference.conditional_effects import ConditionalEffect
 from brmspy.model import Model
+from brmspy.plots.distributions import draw_ribbon, draw_spaghetti, line_widths
 from brmspy.plots.figure import (
     MAX_PANELS,
     MID,
@@ -32,9 +34,9 @@ MOST_POINTS = 20_000
 
 
 def conditional_plot(
-    model: Model, effects: Mapping[str, ConditionalEffect], note: str, points: bool = False
+    model: Model, effects: Mapping[str, ConditionalEffect], note: str, points: bool = False, lines: int = 0
 ) -> Plot:
-    """A panel for each effect and condition."""
+    """A panel for each effect and condition. That many `lines` of draws take the place of the bands."""
     if points and all(effect.points is None for effect in effects.values()):
         raise BrmspyError("These predictions are not on the scale of the data, so leave out points=True.")
     facets = [(name, *facet) for name, effect in effects.items() for facet in _facets(effect)]
@@ -50,13 +52,19 @@ def conditional_plot(
     facets = facets[:MAX_PANELS]
     has_legend = any("effect2__" in table for table in tables.values())
     size = (6.2, 4.0) if len(facets) == 1 else (3.6 + 1.1 * has_legend, 3.1)
-    plot, grid = panels(whole.reset_index(drop=True), len(facets), notes, size, 2 if len(facets) == 4 else 3)
+    plot, grid = panels(
+        whole.reset_index(drop=True),
+        len(facets),
+        notes,
+        size,
+        2 if len(facets) == 4 else 4 if len(facets) in (7, 8) and not has_legend else 3,
+    )
     plot.tables = tables
     first: dict[str, Axes] = {}
     for axes, (name, title, table) in zip(grid, facets, strict=True):
         if first.setdefault(name, axes) is not axes:
             axes.sharey(first[name])
-        _draw(axes, effects[name], table, points)
+        _draw(axes, effects[name], table, points, lines)
         name_axes(axes, title, effects[name].effects[0], _quantity(model, effects[name]))
     return plot
 
@@ -83,7 +91,7 @@ def _facets(effect: ConditionalEffect) -> list[tuple[str, pd.DataFrame]]:
     return facets
 
 
-def _draw(axes: Axes, effect: ConditionalEffect, table: pd.DataFrame, points: bool) -> None:
+def _draw(axes: Axes, effect: ConditionalEffect, table: pd.DataFrame, points: bool, lines: int) -> None:
     levels = table["effect1__"].unique().tolist() if effect.is_discrete[0] else None
     has_series = "effect2__" in table
     series = list(table.groupby("effect2__", observed=True, sort=False)) if has_series else [("", table)]
@@ -92,8 +100,11 @@ def _draw(axes: Axes, effect: ConditionalEffect, table: pd.DataFrame, points: bo
     shifts = (
         (np.arange(len(series)) - (len(series) - 1) / 2) * min(0.2, 0.7 / len(series)) * (levels is not None)
     )
+    draws = effect.draws if lines else None
+    if draws is not None:
+        draws = draws[np.linspace(0, len(draws) - 1, min(lines, len(draws))).astype(int)]
     handles = [
-        _draw_series(axes, _places(part, levels) + shift, part, shade, levels is not None, len(series))
+        _draw_series(axes, _places(part, levels) + shift, part, shade, levels is not None, len(series), draws)
         for (_, part), shade, shift in zip(series, shades, shifts, strict=True)
     ]
     if points and effect.points is not None:
@@ -133,15 +144,27 @@ def _places(table: pd.DataFrame, levels: list[Any] | None) -> FloatArray:
 
 
 def _draw_series(
-    axes: Axes, x: FloatArray, part: pd.DataFrame, shade: Any, discrete: bool, count: int
+    axes: Axes,
+    x: FloatArray,
+    part: pd.DataFrame,
+    shade: Any,
+    discrete: bool,
+    count: int,
+    draws: FloatArray | None,
 ) -> Any:
+    # From the inner band to the outer.
+    ends = [name[5:] for name in part if re.fullmatch(r"lower_[\d.]+__", str(name))] + ["__"]
+    bands = [(part[f"lower{end}"], part[f"upper{end}"]) for end in ends]
     if discrete:
         is_dense = len(x) * count > 40
-        axes.vlines(x, part["lower__"], part["upper__"], color=shade, lw=0.6 if is_dense else 1.5)
-        return axes.plot(x, part["estimate__"], "o", color=shade, ms=2 if is_dense else 5)[0]
-    if count <= MOST_IN_LEGEND:
-        axes.fill_between(x, part["lower__"], part["upper__"], color=shade, alpha=0.2, lw=0)
-    return axes.plot(x, part["estimate__"], color=shade, lw=1.6 if count <= MOST_IN_LEGEND else 0.6)[0]
+        for band, width in zip(bands, line_widths(len(bands)), strict=True):
+            axes.vlines(x, *band, color=shade, lw=width * (0.4 if is_dense else 1))
+        return axes.plot(x, part["estimate__"], "o", color=shade, ms=2 if is_dense else 4 + len(bands))[0]
+    if draws is not None:
+        return draw_spaghetti(axes, x, part["estimate__"], draws[:, part.index], shade)
+    if count > MOST_IN_LEGEND:
+        return draw_ribbon(axes, x, part["estimate__"], [], shade, 0.6)
+    return draw_ribbon(axes, x, part["estimate__"], bands, shade)
 
 
 def _draw_points(

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.gridspec import GridSpec
 from matplotlib.lines import Line2D
-from scipy.ndimage import gaussian_filter1d
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.errors import BrmspyError
-from brmspy.model import Quantity
+from brmspy.model import Quantity, quantities
+from brmspy.plots.distributions import (
+    ROW_SPACING,
+    ROW_TYPES,
+    Intervals,
+    densities,
+    describe_intervals,
+    draw_rows,
+)
 from brmspy.plots.figure import (
+    MOST_ESTIMATES,
     PALETTE,
     TITLE_SIZE,
     Plot,
     add_legend,
     colours,
-    draw_intervals,
     label,
     labels,
     mark_zero,
@@ -31,37 +41,64 @@ from brmspy.plots.figure import (
     tidy,
 )
 from brmspy.posterior import Posterior
+from brmspy.posterior.descriptions import Estimands
 from brmspy.posterior.diagnostics import printed_quantities
-from brmspy.posterior.estimates import bandwidth, estimate_table, percent, tails
+from brmspy.posterior.estimates import bandwidth
 from brmspy.posterior.extractors import draws_columns, draws_table, select_columns
+from brmspy.posterior.options import check_choice
+from brmspy.posterior.uncertainty import Estimated
 
 
-def interval_note(prob: float) -> str:
-    return f"Posterior means and {percent(prob)}% equal-tailed intervals."
+def interval_note(prob: float, has_draws: bool = True) -> str:
+    return describe_intervals([prob], has_draws)
 
 
 def estimates_plot(
-    posterior: Posterior,
+    estimated: Estimated,
     variable: str | Collection[str] | None = None,
     regex: bool = False,
-    prob: float = 0.95,
+    prob: Any = 0.95,
+    type: str = "intervals",
+    summary: Callable[[float], Any] | None = None,
+    **settings: Any,
 ) -> Plot:
-    """Each kind of parameter has its own panel, since their scales differ."""
-    printed = printed_quantities(posterior)
-    if variable is None:
-        chosen = {each.name: each.values for each in printed}
-    else:
-        chosen = select_columns(draws_columns(posterior), variable, regex)
+    """Each kind of parameter has its own panel, since their scales differ.
+
+    A likelihood fit gives its `summary`, whose limits are the ones to show.
+    """
+    check_choice("type", type, ROW_TYPES)
+    found = quantities(estimated.model, estimated.draws, effects=False)
+    printed = {each.name: each for each in found if each.kind.section is not None}
+    chosen = {name: each.values for name, each in printed.items()}
+    if variable is not None:
+        known = draws_columns(estimated) if isinstance(estimated, Posterior) else chosen
+        chosen = select_columns(known, variable, regex)
     if not chosen:
         raise BrmspyError("There is no parameter to show. Name one with variable=.")
-    table = estimate_table(np.column_stack([*chosen.values()]), list(chosen), tails(prob))
-    kinds = {each.name: parameter_kind(each, len(posterior.model.responses) > 1) for each in printed}
+    estimands = Estimands(pd.DataFrame(index=list(chosen)), np.array([*chosen.values()]).T)
+    if summary is not None:
+        wald = partial(_summarised, summary, [printed[name] for name in chosen])
+        estimands = replace(estimands, draws=None, wald=wald)
+    if type != "intervals":
+        estimands.require_draws(f"type={type!r}")
+    shown = Intervals.of(estimands, prob, **settings)
+    table = estimands.beside(shown.columns())
+    kinds = {name: parameter_kind(each, len(estimated.model.responses) > 1) for name, each in printed.items()}
     titles = np.array([kinds.get(name, "") for name in chosen])
     parts = {title: table[titles == title] for title in dict.fromkeys(titles)}
-    plot, grid = stacked(table, parts, [interval_note(prob)])
-    for axes, part in zip(grid, parts.values(), strict=True):
-        draw_intervals(axes, *part.to_numpy()[:, [0, 2, 3]].T)
+    plot, grid = stacked(table, parts, [shown.note], ROW_SPACING[type])
+    for axes, title in zip(grid, parts, strict=True):
+        draw_rows(axes, shown.take(titles == title), type)
     return plot
+
+
+def _summarised(summary: Callable[[float], Any], chosen: Sequence[Quantity], prob: float) -> FloatArray:
+    tables = summary(prob)
+    own = (
+        tables.random[each.group] if each.group else tables.fixed if each.is_coefficient else tables.spec_pars
+        for each in chosen
+    )
+    return np.array([table.loc[each.label].iloc[:4] for each, table in zip(chosen, own, strict=True)], float)
 
 
 def parameter_kind(quantity: Quantity, by_response: bool) -> str:
@@ -79,14 +116,14 @@ def stacked(
     table: pd.DataFrame, parts: Mapping[str, pd.DataFrame], notes: Sequence[str], spacing: float = 1.0
 ) -> tuple[Plot, list[Axes]]:
     """Panels one above another, each with a named row for each row of its part."""
-    heights = [spacing * rows_height(part.index) + 0.1 for part in parts.values()]
-    width = 5 + max(names_width(part.index) for part in parts.values())
+    heights = [spacing * rows_height(part.index, MOST_ESTIMATES) + 0.1 for part in parts.values()]
+    width = 5 + max(names_width(part.index, MOST_ESTIMATES) for part in parts.values())
     plot = new_plot(table, width, sum(heights) + 0.7 * len(parts) + 0.4, notes)
     plot.set_layout_engine("constrained", h_pad=0.08)
     grid = [tidy(axes) for axes in plot.subplots(len(parts), squeeze=False, height_ratios=heights)[:, 0]]
     for axes, (title, part) in zip(grid, parts.items(), strict=True):
         axes.set_title(label(title, 56), fontsize=TITLE_SIZE, loc="left", weight="bold")
-        name_rows(axes, part.index, "parameters")
+        name_rows(axes, part.index, "parameters", MOST_ESTIMATES)
         if title.startswith(("Coefficients", "Group", "Correlations")):
             mark_zero(axes)
         if title == "Correlations":
@@ -94,16 +131,16 @@ def stacked(
     return plot, grid
 
 
-MOST_BY_DEFAULT, MOST_TRACES = 20, 60
+MOST_BY_DEFAULT, MOST_TRACES = 20, 100
 
 
 def trace_plot(
     posterior: Posterior, variable: str | Collection[str] | None = None, regex: bool = False
 ) -> Plot:
-    chosen, notes = _choose(posterior, variable, regex)
-    pairs = 1 if len(chosen) <= 8 else 2
+    chosen, notes = chosen_parameters(posterior, variable, regex, MOST_BY_DEFAULT, MOST_TRACES)
+    pairs = 1 if len(chosen) <= 8 else 2 if len(chosen) <= 40 else 3
     rows = -(-len(chosen) // pairs)
-    plot = new_plot(draws_table(posterior, list(chosen)), 8 if pairs == 1 else 13, 1.4 * rows + 0.5, notes)
+    plot = new_plot(draws_table(posterior, list(chosen)), max(8, 6.5 * pairs), 1.4 * rows + 0.5, notes)
     grid = _grid(plot, rows, pairs)
     divergent = np.flatnonzero(np.any(posterior.statistics.get("divergent__", [[0]]), axis=0)) + 1
     for place, (name, values) in enumerate(zip(labels(chosen, 70, 1), chosen.values(), strict=True)):
@@ -135,21 +172,21 @@ def _grid(plot: Plot, rows: int, pairs: int) -> GridSpec:
     )
 
 
-def _choose(
-    posterior: Posterior, variable: str | Collection[str] | None, regex: bool
+def chosen_parameters(
+    posterior: Posterior, variable: str | Collection[str] | None, regex: bool, by_default: int, most: int
 ) -> tuple[dict[str, FloatArray], list[str]]:
     if variable is not None:
         chosen = select_columns(draws_columns(posterior), variable, regex)
-        if not 0 < len(chosen) <= MOST_TRACES:
+        if not 0 < len(chosen) <= most:
             raise BrmspyError(
-                f"variable selects {len(chosen)} parameters, and one figure holds 1 to {MOST_TRACES}. "
+                f"variable selects {len(chosen)} parameters, and one figure holds 1 to {most}. "
                 "For many at once, use plot_estimates() or plot_ranef()."
             )
         return chosen, []
     printed = printed_quantities(posterior)
     # Correlations are the many and the least read, so they give way first.
     kept = sorted(printed, key=lambda each: (each.class_ == "cor", not each.is_family_parameter))
-    chosen = {each.name: each.values for each in printed if each in kept[:MOST_BY_DEFAULT]}
+    chosen = {each.name: each.values for each in printed if each in kept[:by_default]}
     note = f"{len(chosen)} of {len(printed)} parameters are shown. Choose others with variable=."
     return chosen, [note] if len(chosen) < len(printed) else []
 
@@ -172,28 +209,3 @@ def _draw(left: Axes, right: Axes, chains: FloatArray, divergent: IntArray) -> N
     left.locator_params(axis="x", nbins=4)
     right.locator_params(axis="y", nbins=3)
     right.margins(x=0)
-
-
-GRID_POINTS = 256
-
-
-def densities(samples: FloatArray, low: float, high: float, width: float) -> tuple[FloatArray, FloatArray]:
-    """The grid, and samples x grid. Mass outside the window is lost, not spread over the rest.
-
-    The kernel is reflected at the window's ends, so a density does not sag at a bound.
-    """
-    if not high - low > 1e-12 * abs(low):
-        low, high = low - 0.01 * (abs(low) or 1), high + 0.01 * (abs(high) or 1)
-    edges, step = np.linspace(low, high, GRID_POINTS + 1, retstep=True)
-    counts = np.array([_binned((each[(each >= low) & (each <= high)] - low) / step) for each in samples])
-    smoothed = gaussian_filter1d(counts, max(width / step, 0.5), axis=1, mode="reflect")
-    return (edges[:-1] + edges[1:]) / 2, smoothed / (samples.shape[1] * step)
-
-
-def _binned(places: FloatArray) -> FloatArray:
-    """Each value is shared between the two nearest bins' centres."""
-    share, below = np.modf(np.clip(places - 0.5, 0, GRID_POINTS - 1))
-    first = below.astype(np.int64)
-    size = GRID_POINTS + 1
-    counts = np.bincount(first, 1 - share, size) + np.bincount(first + 1, share, size)
-    return counts[:-1].astype(float)

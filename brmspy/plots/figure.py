@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from os.path import commonprefix
+from types import MappingProxyType
 from typing import Any
 
 import matplotlib
@@ -20,12 +24,43 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
+from brmspy.arrays import FloatArray
+from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError, did_you_mean
+
+_USERS_LABELS: ContextVar[Mapping[str, str]] = ContextVar("labels", default=MappingProxyType({}))
+
+
+@contextmanager
+def renaming(names: Any) -> Iterator[None]:
+    """The figures that are made within it show the user's label for each of these names."""
+    if not isinstance(names, Mapping | None):
+        raise BrmspyError(f"labels takes a dict, as in {{'rt': 'Reading time (ms)'}}, not {names!r:.80}.")
+    spelled = {spell(name): str(text) for name, text in (names or {}).items() for spell in (label_of, str)}
+    token = _USERS_LABELS.set({name: text for name, text in spelled.items() if name})
+    try:
+        yield
+    finally:
+        _USERS_LABELS.reset(token)
+
+
+def renamed(name: object) -> str:
+    """A label for the whole name; or else for its parts, as in `b_x:z`, `a - b` and `sd_g__x`."""
+    text, known = str(name), _USERS_LABELS.get()
+    if not known or text in known:
+        return known.get(text, text)
+    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    part = rf"(?:^b(?:s|sp)?_|(?<![\w.])|(?<=__)|(?<=^sd_)|(?<=^cor_)|(?<=^r_))({names})(?=__|[^\w.]|$)"
+    return re.sub(part, lambda found: known[found[1]], text)
 
 
 def label(text: object, width: int = 32, lines: int = 2) -> str:
+    return fitted_text(renamed(text), width, lines)
+
+
+def fitted_text(text: str, width: int, lines: int) -> str:
     """Wrapped; and if still too long, cut in the middle, since names tend to differ at their ends."""
-    plain = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    plain = "".join(letter if letter.isprintable() else " " for letter in text)
     if len(plain) > (room := width * lines):
         plain = f"{plain[: room // 2]}…{plain[1 - room // 2 :]}"
     wrapped = textwrap.wrap(plain, width, break_on_hyphens=False)
@@ -37,13 +72,13 @@ def label(text: object, width: int = 32, lines: int = 2) -> str:
 
 def labels(texts: Iterable[object], width: int = 32, lines: int = 2) -> list[str]:
     """Names that cutting would make alike are shown from where they begin to differ."""
-    names = [str(text) for text in texts]
-    shown = [label(name, width, lines) for name in names]
+    names = list(map(renamed, texts))
+    shown = [fitted_text(name, width, lines) for name in names]
     for repeated in (text for text, count in Counter(shown).items() if count > 1):
         places = [place for place, text in enumerate(shown) if text == repeated]
         start = len(commonprefix([names[place] for place in places])) - width * lines // 4
         for place in places if start > 0 else ():
-            shown[place] = label(f"…{names[place][start:]}", width, lines)
+            shown[place] = fitted_text(f"…{names[place][start:]}", width, lines)
     return shown
 
 
@@ -62,6 +97,8 @@ class Plot(Figure):
     tables: Mapping[str, pd.DataFrame]
     notes: tuple[str, ...]
     """What is printed under the figure."""
+    draws: FloatArray | None = None
+    """Draws x rows of `table`, where the figure is all of its call's result."""
 
     __iter__ = None  # Indexing by name must not make matplotlib take a figure for a sequence.
 
@@ -72,6 +109,15 @@ class Plot(Figure):
                 f"The plot has no table {name!r}, {known}.{did_you_mean(str(name), self.tables)}"
             )
         return self.tables[name]
+
+    def plot(self, *args: Any, **options: Any) -> Plot:
+        """The figure itself, so that R's `plot(conditional_effects(fit))` ports as it is."""
+        if args or options:
+            raise BrmspyError(
+                "This figure is already drawn. Pass the options to the call that makes it, "
+                "as in conditional_effects(fit, points=True)."
+            )
+        return self
 
     def _repr_png_(self) -> bytes:
         self.savefig(stream := io.BytesIO(), format="png")
@@ -88,8 +134,13 @@ class Plot(Figure):
 
 def new_plot(table: pd.DataFrame, width: float, height: float, notes: Sequence[str] = ()) -> Plot:
     """`height` is for the panels; the notes get their own."""
-    lines = "\n".join(label(note, int(14.5 * width), 6) for note in notes)
-    plot = Plot(figsize=(width, height + 0.15 * len(lines.splitlines())), layout="constrained")
+    return annotated(Plot(figsize=(width, height), layout="constrained"), table, notes)
+
+
+def annotated(plot: Plot, table: pd.DataFrame, notes: Sequence[str]) -> Plot:
+    width, height = plot.get_size_inches()
+    lines = "\n".join(fitted_text(note, int(14.5 * width), 6) for note in notes)
+    plot.set_size_inches(width, height + 0.15 * len(lines.splitlines()))
     plot.table, plot.tables, plot.notes = table, {}, tuple(notes)
     if notes:
         plot.supxlabel(lines, fontsize=NOTE_SIZE, color="#555555")
@@ -157,7 +208,7 @@ def name_levels(axes: Axes, levels: Sequence[object]) -> None:
     step = math.ceil(len(levels) / (4 * inches(axes)))
     shown = [str(level) for level in levels[::step]]
     room = max(1, int(0.8 * _LETTERS_AN_INCH * inches(axes) / len(shown)))
-    if max(map(len, shown)) <= (2 * room if room >= 8 else room):
+    if max(len(renamed(level)) for level in shown) <= (2 * room if room >= 8 else room):
         axes.set_xticks(range(0, len(levels), step), labels(shown, room))
     else:
         slanted = labels(shown, 20, 1)
@@ -170,13 +221,16 @@ def whole_ticks(axes: Axes) -> None:
 
 
 def add_legend(plot: Plot, entries: Mapping[str, Artist]) -> None:
-    """In one row above the panels."""
-    texts = [label(text, 30) for text in entries]
+    """Above the panels, in as few rows as fit."""
+    texts = labels(entries, 30)
+    widest = max(len(line) for text in texts for line in text.splitlines() or [""]) + 8
+    room = 14 * plot.get_figwidth()
+    fits_one_row = sum(len(text) + 8 for text in texts) <= room
     legend = plot.legend(
         list(entries.values()),
         texts,
         loc="outside upper center",
-        ncols=len(entries),
+        ncols=len(entries) if fits_one_row else max(1, int(room / widest)),
         frameon=False,
         fontsize=TICK_SIZE,
     )
@@ -191,26 +245,29 @@ def colours(count: int, ordered: bool = False) -> list[Any]:
     return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.88, count)))
 
 
-MOST_NAMED = 60
+MOST_NAMED, MOST_ESTIMATES = 60, 200
+"""Rows with names: of levels, whose pattern matters most, and of estimates, which are read one by one."""
 _LABEL_WIDTH = 34
 
 
-def rows_height(names: Sequence[object] | pd.Index) -> float:
+def rows_height(names: Sequence[object] | pd.Index, most: int = MOST_NAMED) -> float:
     """In inches, for `name_rows`."""
-    if len(names) > MOST_NAMED:
+    if len(names) > most:
         return 4.5
-    is_wrapped = any(len(str(name)) > _LABEL_WIDTH for name in names)
+    is_wrapped = any(len(renamed(name)) > _LABEL_WIDTH for name in names)
     return len(names) * (0.34 if is_wrapped else 0.24 if len(names) <= 20 else 0.16)
 
 
-def names_width(names: Sequence[object] | pd.Index) -> float:
+def names_width(names: Sequence[object] | pd.Index, most: int = MOST_NAMED) -> float:
     """In inches, for `name_rows`."""
-    return 0.3 if len(names) > MOST_NAMED else 0.08 * min(_LABEL_WIDTH, max(len(str(name)) for name in names))
+    return 0.3 if len(names) > most else 0.08 * min(_LABEL_WIDTH, max(len(renamed(name)) for name in names))
 
 
-def name_rows(axes: Axes, names: Sequence[object] | pd.Index, noun: str = "levels") -> None:
+def name_rows(
+    axes: Axes, names: Sequence[object] | pd.Index, noun: str = "levels", most: int = MOST_NAMED
+) -> None:
     """The first row is at the top. Too many to read are counted instead."""
-    if len(names) > MOST_NAMED:
+    if len(names) > most:
         axes.set_yticks([])
         axes.set_ylabel(f"{len(names):,} {noun}", fontsize=TICK_SIZE)
     else:
@@ -242,5 +299,5 @@ def draw_intervals(
     return axes.plot(centres, places, "o", color=shades[0], markersize=point_size(count), mew=0, zorder=3)[0]
 
 
-def mark_zero(axes: Axes) -> None:
-    axes.axvline(0, color=GREY, lw=0.8, ls="--", zorder=0)
+def mark_zero(axes: Axes, null: float = 0.0) -> None:
+    axes.axvline(null, color=GREY, lw=0.8, ls="--", zorder=0)

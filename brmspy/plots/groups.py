@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,14 @@ from scipy import sparse
 
 from brmspy.errors import BrmspyError
 from brmspy.model import GroupBlock, Model
-from brmspy.plots.estimates import interval_note
+from brmspy.plots.distributions import Intervals, describe_intervals, draw_rows, percentages
 from brmspy.plots.figure import (
     ACCENT,
     DARK,
     GREY,
     LIGHT,
     MAX_PANELS,
+    MOST_NAMED,
     Plot,
     add_legend,
     draw_intervals,
@@ -31,30 +33,37 @@ from brmspy.plots.figure import (
     rows_height,
 )
 from brmspy.plots.outcomes import PlottedResponse, censoring_notes, one_response, outcome_of, quantity_name
-from brmspy.posterior import Posterior
-from brmspy.posterior.estimates import estimate_table, tails
-from brmspy.posterior.extractors import TableOptions, random_effects
-from brmspy.posterior.options import Names, select
+from brmspy.posterior.estimates import check_widths, estimate_names, tails
+from brmspy.posterior.extractors import Tables
+from brmspy.posterior.options import select
+from brmspy.posterior.uncertainty import Estimated, Uncertainty
 from brmspy.prediction import Forecast, averages, forecast
 
 _MOST_VALUES = 2**25
 
 
-def caterpillar_plot(posterior: Posterior, groups: Names, pars: Names, prob: float) -> Plot:
-    _require_groups(posterior.model)
-    parts = {
-        (group, coef): table[coef].sort_values("Estimate", ascending=False, kind="stable")
-        for group, table in random_effects(posterior, TableOptions(probs=tails(prob)), pars, groups).items()
-        for coef in table.columns.unique(0)
-    }
-    if not 0 < len(parts) <= MAX_PANELS:
+def caterpillar_plot(estimated: Estimated, ranef: Callable[..., Tables], prob: Any) -> Plot:
+    """`ranef` gives the chosen effects' tables for some `probs`."""
+    _require_groups(estimated.model)
+    widths, has_draws = sorted(check_widths(prob)), estimated.uncertainty.has_draws
+    found = [ranef(probs=tails(width)) for width in widths]
+    keys = [(group, coef) for group, table in found[0].items() for coef in table.columns.unique(0)]
+    if not 0 < len(keys) <= MAX_PANELS:
         raise BrmspyError(
-            f"That makes {len(parts)} panels; 1 to {MAX_PANELS} fit. Choose with groups= and pars=."
+            f"That makes {len(keys)} panels; 1 to {MAX_PANELS} fit. Choose with groups= and pars=."
         )
+    shown, parts = {}, {}
+    for group, coef in keys:
+        own = Intervals.of_tables(widths, [tables[group][coef] for tables in found])
+        order = np.argsort(-own.centres, kind="stable")
+        shown[group, coef] = own.take(order)
+        parts[group, coef] = pd.DataFrame(shown[group, coef].columns(), found[0][group].index[order])
     table = pd.concat(parts, names=["group", "coef", "level"]).reset_index()
-    plot, grid = _row_panels(table, [part.index for part in parts.values()], [interval_note(prob)])
+    modes = f"Conditional modes, and {percentages(widths)} intervals from their conditional SDs."
+    note = describe_intervals(widths, True) if has_draws else modes
+    plot, grid = _row_panels(table, [part.index for part in parts.values()], [note])
     for axes, ((group, coef), part) in zip(grid, parts.items(), strict=True):
-        draw_intervals(axes, *part.to_numpy()[:, [0, 2, 3]].T)
+        draw_rows(axes, shown[group, coef], most=MOST_NAMED)
         mark_zero(axes)
         name_rows(axes, part.index)
         name_axes(axes, f"{coef} | {group}", "Group effect")
@@ -62,19 +71,28 @@ def caterpillar_plot(posterior: Posterior, groups: Names, pars: Names, prob: flo
 
 
 def shrinkage_plot(
-    posterior: Posterior, group: str | None, resp: str | None, prob: float, ndraws: int | None, seed: int
+    posterior: Estimated,
+    group: str | None,
+    resp: str | None,
+    prob: float,
+    ndraws: int | None,
+    seed: int | None,
 ) -> Plot:
     """Each level's raw mean, and the model's mean over the same rows with and without the level's effects."""
     response = one_response(posterior.model, resp)
     block = _choose_block(posterior.model, posterior.model.responses.index(response), group)
+    posterior = posterior.for_levels()
+    uncertainty = posterior.uncertainty
+    if not uncertainty.has_draws and ndraws is not None:
+        raise BrmspyError("Leave out ndraws, which applies only to a fit from brm().")
     if ndraws is None:
         width = len(block.levels) * (len(response.observations.categories) or 1)
         ndraws = min(posterior.n_draws, max(200, _MOST_VALUES // width))
     rows = forecast(posterior, resp=response.name, ndraws=ndraws, seed=seed)
     outcome = outcome_of(rows, as_rating=True)
-    parts = _shrinkage_tables(rows, outcome, block, tails(prob))
+    parts = _shrinkage_tables(rows, outcome, block, uncertainty, tails(prob))
     table = pd.concat(parts, names=["category", "level"]).reset_index()
-    notes = [interval_note(prob), *censoring_notes(response)]
+    notes = [describe_intervals([prob], uncertainty.has_draws), *censoring_notes(response)]
     shown = dict(list(parts.items())[:MAX_PANELS])
     plot, grid = _row_panels(
         table.drop(columns=["category"] * (len(parts) == 1)), [p.index for p in shown.values()], notes
@@ -106,7 +124,11 @@ def _choose_block(model: Model, response: int, group: str | None) -> GroupBlock:
 
 
 def _shrinkage_tables(
-    rows: Forecast, outcome: PlottedResponse, block: GroupBlock, probs: tuple[float, float]
+    rows: Forecast,
+    outcome: PlottedResponse,
+    block: GroupBlock,
+    uncertainty: Uncertainty,
+    probs: tuple[float, float],
 ) -> dict[str, pd.DataFrame]:
     sizes = np.bincount(block.index, outcome.weights, len(block.levels))
     shares = outcome.weights / np.where(sizes > 0, sizes, 1)[block.index]
@@ -115,13 +137,21 @@ def _shrinkage_tables(
     masks = zip(rows.model.blocks, rows.include, strict=True)
     without = replace(rows, include=[mask & (each.group != block.group) for each, mask in masks])
     raw, means = averaging.T @ outcome.y, averages(rows, outcome.prediction, averaging)
-    typical = averages(without, outcome.prediction, averaging).mean(axis=1)
+    typical = averages(without, outcome.prediction, averaging)
+    typical = typical.mean(axis=1) if uncertainty.has_draws else typical[:, 0]
     tables = {}
     for k, layer in enumerate(outcome.layers):
         known = pd.DataFrame(
             {"n": sizes, "raw": raw[:, k], "typical": typical[:, k]}, index=list(block.levels)
         )
-        table = pd.concat([known, estimate_table(means[:, :, k].T, known.index, probs)], axis=1)
+        found = uncertainty.estimates(means[:, :, k].T, probs)
+        if not uncertainty.has_draws:
+            # Wald limits are symmetric on the link scale, which keeps them in range.
+            link = rows.model.responses[0].family.link("mu")
+            with np.errstate(divide="ignore", invalid="ignore"):
+                limits = uncertainty.estimates(link.apply(means[:, :, k].T), probs)[:, 2:]
+            found[:, 2:] = np.sort(link.inverse(limits))
+        table = pd.concat([known, pd.DataFrame(found, known.index, estimate_names(probs))], axis=1)
         tables[layer] = table[sizes > 0].sort_values("raw", ascending=False, kind="stable")
     return tables
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
-from brmspy.posterior.options import check_choice
+from brmspy.posterior.options import check_choice, listed
 
 Point = Literal["mean", "median", "mode"]
 Interval = Literal["eti", "hdi"]
@@ -26,6 +27,11 @@ def check_prob(prob: Any) -> float:
     if not (isinstance(prob, Real) and 0 < float(prob) < 1):
         raise BrmspyError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
     return float(prob)
+
+
+def check_widths(prob: Any) -> tuple[float, ...]:
+    """One interval's probability, or several."""
+    return tuple(dict.fromkeys(map(check_prob, listed(prob) or [prob])))
 
 
 def check_probs(probs: Any) -> tuple[float, ...]:
@@ -48,10 +54,20 @@ def estimate_names(probs: Sequence[float]) -> list[str]:
     return ["Estimate", "Est.Error", *(f"Q{percent(prob)}" for prob in check_probs(probs))]
 
 
+def limit_names(prob: float, interval: Interval = "eti") -> list[str]:
+    if interval == "hdi":
+        return [f"{side}-{percent(prob)}% HDI" for side in "lu"]
+    return estimate_names(tails(prob))[2:]
+
+
 def quantiles(values: FloatArray, probs: Sequence[float]) -> FloatArray:
     """`np.quantile` over the draws. NumPy's vectorised sort is several times faster than its selection."""
     ordered = np.array(values, float, order="F")
     ordered.sort(axis=0)
+    return _of_sorted(ordered, probs)
+
+
+def _of_sorted(ordered: FloatArray, probs: Sequence[float]) -> FloatArray:
     shares, places = np.modf(np.multiply(probs, len(ordered) - 1))
     found = ordered[places.astype(int)]
     for row in np.flatnonzero(shares):
@@ -104,8 +120,38 @@ def interval_bounds(values: FloatArray, prob: float = 0.95, interval: Interval =
     check_choice("interval", interval, ("eti", "hdi"))
     if interval == "eti":
         return quantiles(values, tails(prob))
-    ordered = np.sort(values, axis=0)
-    span = int(check_prob(prob) * len(ordered))
+    return _shortest(np.sort(values, axis=0), int(check_prob(prob) * len(values)))
+
+
+def centres_and_bounds(
+    values: FloatArray, widths: Sequence[float], point: Point = "mean", interval: Interval = "eti"
+) -> tuple[FloatArray, FloatArray]:
+    """The estimates, and widths x 2 x quantities of limits, from one sort.
+
+    The number of draws that an HDI spans is rounded up, as in bayestestR; `interval_bounds` follows ArviZ.
+    """
+    check_choice("point", point, ("mean", "median", "mode"))
+    check_choice("interval", interval, ("eti", "hdi"))
+    probs = [0.5, *(tail for width in widths for tail in tails(width))]
+    found, step = np.empty((len(probs), values.shape[1])), max(1, _CHUNK_VALUES // len(values))
+    for start in range(0, values.shape[1], step):
+        own, ordered = (
+            found[:, start : start + step],
+            np.array(values[:, start : start + step], float, order="F"),
+        )
+        ordered.sort(axis=0)
+        own[:] = _of_sorted(ordered, probs)
+        if interval == "hdi":
+            spans = (min(math.ceil(width * len(values)), len(values) - 1) for width in widths)
+            own[1:] = np.where(
+                np.isnan(own[1:]), np.nan, np.vstack([_shortest(ordered, each) for each in spans])
+            )
+        if point != "median":
+            own[0] = ordered.mean(axis=0) if point == "mean" else [mode(column) for column in ordered.T]
+    return found[0], found[1:].reshape(len(widths), 2, -1)
+
+
+def _shortest(ordered: FloatArray, span: int) -> FloatArray:
     start = np.argmin(ordered[span:] - ordered[: len(ordered) - span], axis=0)
     return np.take_along_axis(ordered, np.stack([start, start + span]), axis=0)
 

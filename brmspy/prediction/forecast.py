@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.random import SFC64, Generator
 
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import ColumnSource, all_columns, as_frame
 from brmspy.design.columns import find_column, match_name
 from brmspy.design.encoded import Observations
@@ -188,6 +188,12 @@ def entropy_of(seed: Any) -> int:
 
 
 def _choose_draws(posterior: Estimated, ndraws: Any, draw_ids: Any, entropy: int) -> Draws:
+    if ndraws is None and draw_ids is None:
+        return posterior.draws
+    return select_draws(posterior.draws, draw_positions(posterior, ndraws, draw_ids, entropy))
+
+
+def draw_positions(posterior: Estimated, ndraws: Any, draw_ids: Any, entropy: int) -> IntArray:
     total = posterior.n_draws
     if draw_ids is not None:
         ids = np.atleast_1d(draw_ids)
@@ -195,13 +201,13 @@ def _choose_draws(posterior: Estimated, ndraws: Any, draw_ids: Any, entropy: int
             raise BrmspyError("Pass ndraws or draw_ids, not both.")
         if ids.dtype.kind not in "iu" or ids.ndim > 1 or not ids.size or ids.min() < 0 or ids.max() >= total:
             raise BrmspyError(f"draw_ids must be positions of draws, whole numbers from 0 to {total - 1}.")
-        return select_draws(posterior.draws, ids)
+        return ids.astype(np.int64)
     if ndraws is None:
-        return posterior.draws
+        return np.arange(total)
     if not (is_whole(ndraws, 1) and ndraws <= total):
         raise BrmspyError(f"ndraws must be a whole number from 1 to the fit's {total} draws, not {ndraws!r}.")
     ids = np.random.default_rng([entropy, _DRAW_STREAM]).choice(total, ndraws, replace=False)
-    return select_draws(posterior.draws, np.sort(ids))
+    return np.sort(ids)
 
 
 def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int]) -> Any:

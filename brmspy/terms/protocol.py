@@ -50,6 +50,14 @@ class SpecialTerm(EncodedTerm):
 
     # All that follows is optional. A term that says none of it is sampled as in the textbook, on every row.
 
+    @property
+    def curve(self) -> str | None:
+        """Its call as the formula writes it, if `conditional_smooths` should show it.
+
+        The terms and the population columns that come from one call are added up.
+        """
+        return None
+
     def row_keys(self) -> Iterable[NDArray[Any]] | None:
         """Vectors such that rows which agree in all of them have the same value, and so can be merged."""
         return None

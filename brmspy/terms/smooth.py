@@ -119,6 +119,10 @@ class Smooth(SpecialTerm):
     def stan_data(self) -> Mapping[str, Any]:
         return {"Z": self.matrix}
 
+    @property
+    def curve(self) -> str:
+        return self.label
+
     def row_keys(self) -> Iterable[FloatArray]:
         return self.matrix.T
 

@@ -15,11 +15,10 @@ def fit():
     return quick("y ~ x + f + (1 | g)", DATA)
 
 
-@pytest.mark.parametrize("function", [bp.pairs, bp.contrast])
-def test_contrasts_of_a_fit_ask_for_its_marginal_means(fit, function):
-    with pytest.raises(BrmspyError, match=rf"{function.__name__}\(emmeans\(fit"):
-        function(fit)
-    assert len(function(bp.emmeans(fit, "f")).table) == 3
+def test_contrasts_of_a_fit_ask_for_its_marginal_means(fit):
+    with pytest.raises(BrmspyError, match=r"contrast\(emmeans\(fit"):
+        bp.contrast(fit)
+    assert len(bp.contrast(bp.emmeans(fit, "f")).table) == len(bp.pairs(bp.emmeans(fit, "f")).table) == 3
 
 
 @pytest.mark.parametrize("options", [{}, {"group": "g"}, {"x": "x"}, {"stat": "sd"}])

@@ -31,6 +31,12 @@ RESPONSES = {
     "hurdle_lognormal": "closed",
     "cumulative": "rating",
     "categorical": "choice",
+    **dict.fromkeys(("negbinomial2", "geometric", "discrete_weibull", "com_poisson"), "count"),
+    **dict.fromkeys(("hurdle_poisson", "hurdle_negbinomial"), "count"),
+    **dict.fromkeys(("zero_inflated_binomial", "zero_inflated_beta_binomial"), "count | trials(size)"),
+    **dict.fromkeys(("zero_inflated_beta", "von_mises"), "share"),
+    **dict.fromkeys(("xbeta", "ordbeta"), "closed"),
+    "wiener": "time | dec(right)",
 }
 MODELS = {
     **{name: (f"{RESPONSES.get(name, 'time')} ~ x + f + (1 | g)", name) for name in DISTRIBUTIONS},

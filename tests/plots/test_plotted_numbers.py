@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import brmspy as bp
-from brmspy.plots.estimates import densities
+from brmspy.plots.distributions import densities
 from tests.monte_carlo import assert_near, mean_of
 from tests.plots.subjects import fit_of, small_fit, table
 
