@@ -12,6 +12,7 @@ import numpy as np
 
 from brmspy.criteria import Comparison, Criterion, KFold, Loo
 from brmspy.criteria.left_out import INTEGRATION, MATCHING, PSIS, REFIT
+from brmspy.design.encoded import is_category_specific
 from brmspy.display import counted, joined
 from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
 from brmspy.model.draws import covered_sds, stated_parameters
@@ -240,7 +241,7 @@ def _family(response: Response, is_one_of_several: bool) -> str:
     links += [
         f"the {family.link(dpar).name} link for {dpar}"
         for dpar in response.predictors
-        if not dpar.startswith("mu")
+        if not (dpar.startswith("mu") or is_category_specific(dpar))
     ]
     owner = f" of {response.label}" * is_one_of_several
     return f"the response distribution{owner} was {family.name.replace('_', ' ')}, with {joined(links)}"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from brmspy.design.encoded import is_category_specific
 from brmspy.errors import BrmspyError, BrmspyWarning, did_you_mean, listing, warn
 from brmspy.formula import Call
 from brmspy.model import Model
@@ -76,7 +77,11 @@ def _parameters(name: str, fit: Any, settings: TableSettings) -> pd.DataFrame:
     model, found = fit.estimated.model, printed_entries(fit)
     scales = np.array([_ratio(model, each) if settings.exponentiate else "" for each in found], dtype=object)
     names = ReadableNames(model) if settings.readable else None
-    sections = [_section(each, settings.labels, settings.exponentiate) for each in found]
+    with_ratios = {_prefix(each) for each, scale in zip(found, scales, strict=True) if scale}
+    sections = [
+        _section(each, settings.labels, not scale and _prefix(each) in with_ratios)
+        for each, scale in zip(found, scales, strict=True)
+    ]
     about = pd.DataFrame(
         {
             "model": name,
@@ -147,7 +152,7 @@ def _ratio(model: Model, entry: Entry) -> str:
         return ""
     position = next(at for at, each in enumerate(model.responses) if each.name == entry.resp)
     response = model.responses[position]
-    family, dpar = response.family.owner(entry.dpar)
+    family, dpar = response.family.owner("mu" if is_category_specific(entry.dpar) else entry.dpar)
     if family.kind == "categorical":
         return _RATIOS.get(family.links[0], "") if dpar.startswith("mu") else ""
     if dpar not in (each.name for each in family.dpars):
@@ -173,15 +178,14 @@ def _prefix(entry: Entry) -> str:
     return entry.label.removesuffix(entry.coef) if is_prefixed else ""
 
 
-def _section(entry: Entry, labels: Labels, is_exponentiated: bool) -> tuple[int, str]:
-    """Its place in the table, and its heading. What can never be a ratio is kept apart from what is."""
+def _section(entry: Entry, labels: Labels, is_apart: bool) -> tuple[int, str]:
+    """Its place in the table, and its heading. Among ratios, any other coefficient is set apart."""
     section = entry.kind.section
     assert section is not None
     if section == COEFFICIENTS:
         owner = f": {labels(prefix[:-1])}" if (prefix := _prefix(entry)) else ""
         if _is_threshold(entry):
             return 1, f"Thresholds{owner}"
-        is_apart = is_exponentiated and entry.class_ not in _SLOPES
         return (1, f"Other coefficients{owner}") if is_apart else (0, f"Population-level effects{owner}")
     if section == GROUP_LEVEL:
         return 2, f"Group-level effects: {labels(entry.group)}"

@@ -49,6 +49,7 @@ def test_every_kind_of_model_has_a_row_for_each_parameter_of_its_summary(name):
         ("count ~ 0 + x + s(z, k = 4)", "negbinomial", {"b_x": "ratios"}),
         ("rating ~ x", "cumulative", {"b_x": "odds ratios"}),
         (bp.bf("rating ~ x", "disc ~ 0 + z"), "cumulative", {"b_disc_z": "ratios"}),
+        ("rating ~ cs(x)", "acat", {f"bcs_x[{k}]": "odds ratios" for k in (1, 2, 3)}),
         ("choice ~ 0 + x", "categorical", {"b_muno_x": "odds ratios", "b_muyes_x": "odds ratios"}),
         ("time ~ 0 + x", "lognormal", {"b_x": "ratios"}),
         ("log(time) ~ 0 + x", "student", {"b_x": "ratios"}),
@@ -67,6 +68,7 @@ def test_only_log_and_logit_coefficients_are_exponentiated_and_on_their_draws(fo
     draws[list(ratios)] = np.exp(draws[list(ratios)])
     expected = np.column_stack([draws.mean(), draws.std(), draws.quantile([0.025, 0.975]).T])
     np.testing.assert_allclose(numbers_of(result), expected)
+    assert (result.table.groupby("section")["scale"].nunique() == 1).all()
     assert all(f"({scale})" in str(result) for scale in ratios.values())
 
 
