@@ -10,6 +10,8 @@ from .api.criteria import kfold as kfold
 from .api.criteria import loo as loo
 from .api.criteria import loo_compare as loo_compare
 from .api.criteria import waic as waic
+from .api.custom import custom_family as custom_family
+from .api.custom import stanvar as stanvar
 from .api.files import load as load
 from .api.files import report as report
 from .api.fit import Fit as Fit

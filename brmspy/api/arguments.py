@@ -9,7 +9,7 @@ from inspect import signature
 from brmspy.errors import BrmspyError, did_you_mean
 
 _ALL_KEPT = "Leave it out: every draw that any criterion needs is always kept."
-_OWN_STAN = "To add Stan code, take the program from stancode() and its data from standata(), and edit them."
+_OWN_STAN = "Put Stan functions and their data in the family, as in custom_family(..., code=, data=)."
 _ADVICE = {
     "adapt_delta": "Pass control={'adapt_delta': 0.95}.",
     "algorithm": "brmspy always samples by NUTS. For a quick approximation, use lmer() or glmer().",
@@ -49,7 +49,7 @@ _ADVICE = {
     "sparse": "Leave it out: group terms are never held as dense matrices.",
     "stan_funs": _OWN_STAN,
     "stan_model_args": "Leave it out: brmspy sets the compiler's options.",
-    "stanvars": f"Write numbers straight into set_prior(). {_OWN_STAN}",
+    "stanvars": _OWN_STAN,
     "subset": "Select the rows first, as in data[data['region'] == 'noun'].",
     "target_accept": "Pass control={'adapt_delta': 0.95}.",
     "threads": "Pass cores= to run chains in parallel. One chain always runs on one thread.",
@@ -129,7 +129,7 @@ _ABSENT_FUNCTIONS = {
     "normal": "Use gaussian().",
     "set_nl nlmer": "For a non-linear formula, pass bf(..., nl=True) to brm.",
     "acat cratio sratio": "The one ordinal family is cumulative.",
-    "brm_multiple custom_family stanvar": "It is not supported.",
+    "brm_multiple": "It is not supported.",
 }
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from brmspy import stan
 from brmspy.api.arguments import refuse_unknown
 from brmspy.api.base import snapshot
+from brmspy.api.custom import with_stanvars
 from brmspy.api.fit import Fit, obtain_fit
 from brmspy.api.formulas import stated_formula
 from brmspy.backends.settings import FitSettings, Init, Parameterization
@@ -33,6 +34,7 @@ def brm(
     contrasts: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
     sample_prior: str | bool = "no",
+    stanvars: Any = None,
     chains: int = 4,
     iter: int | None = None,
     warmup: int | None = None,
@@ -51,6 +53,7 @@ def brm(
 
     Args:
         sample_prior: `"yes"` adds draws from the priors; `"only"` ignores the likelihood.
+        stanvars: Stan functions and data for a `custom_family`, from `stanvar`.
         chains: The number of Markov chains.
         iter: Iterations a chain, warm-up included. By default a chain keeps 1,000 draws.
         warmup: Half of `iter` if that is given; otherwise the library chooses.
@@ -85,12 +88,12 @@ def brm(
         progress=progress,
     )
     specification = specify(stated_formula(formula), family, prior, contrasts, functions, sample_prior)
-    source = snapshot(data)
+    specification, source = with_stanvars(specification, stanvars), snapshot(data)
     return obtain_fit(build_model(specification, source), settings, file, source)
 
 
 _ARGUMENTS = [name for name in signature(brm).parameters if name != "lacking"]
-_MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior")
+_MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior", "stanvars")
 _takes_fit_or_model = documented(
     formula="A formula, as for `brm`. Or a fit, and then no data, family or prior.",
     options="Any other arguments of `brm`, such as `contrasts` and `parameterization`.",
@@ -168,7 +171,8 @@ def _model(
                 f"{caller}(fit.formula, data, ...)."
             )
         return formula.posterior.model
-    specification = specify(stated_formula(formula), family, prior, **chosen)
+    stanvars = chosen.pop("stanvars", None)
+    specification = with_stanvars(specify(stated_formula(formula), family, prior, **chosen), stanvars)
     if data is None:
         raise BrmspyError(f"{caller}() needs the data as well as the formula: {caller}(formula, data).")
     return build_model(specification, data, check=caller != "get_prior")

@@ -12,6 +12,7 @@ import pandas as pd
 from brmspy.api.arguments import refuse_extras
 from brmspy.api.base import SETTINGS, snapshot, updated_settings
 from brmspy.api.criteria_methods import CriteriaMethods
+from brmspy.api.custom import own_functions_of
 from brmspy.api.descriptions import DescriptionMethods
 from brmspy.api.formulas import formula_text, stated_formula
 from brmspy.api.inference import InferenceMethods
@@ -214,7 +215,7 @@ def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, sourc
         Fit,
         lambda: fit_inputs(model, settings),
         lambda _: Fit(fit_model(model, settings)),
-        functions=model.specification.functions,
+        functions=own_functions_of(model.specification),
         inputs_of=lambda saved: fit_inputs(saved.posterior.model, saved.posterior.settings),
     )
     # Refits follow this call, not the one that wrote the file.

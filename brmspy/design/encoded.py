@@ -120,6 +120,16 @@ class Observations:
     """Of `rate()`."""
     decisions: FloatArray | None = None
     """Of `dec()`: 1 for the upper boundary, and 0 for the lower."""
+    vint: FloatArray | None = None
+    vreal: FloatArray | None = None
+    """Rows x columns, for a custom family."""
+
+    def for_custom_family(self) -> dict[str, FloatArray]:
+        """The columns of `vint()` and `vreal()`, as `vint1` and so on."""
+        terms = {
+            name: columns.T for name in ("vint", "vreal") if (columns := getattr(self, name)) is not None
+        }
+        return {f"{name}{k}": each for name in terms for k, each in enumerate(terms[name], start=1)}
 
     def has_only(self, *extras: str) -> bool:
         """Whether no array but these comes with the response. A shortcut names those that it can handle."""

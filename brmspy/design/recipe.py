@@ -93,7 +93,7 @@ def response_columns(responses: Sequence[ResponseFormula], observed: bool = True
                 if call.function == "thres":  # The numbers of thresholds are learned.
                     nodes += [node for key, node in arguments.items() if observed or key == "gr"]
                     continue
-                nodes += [node for key, node in arguments.items() if key in ("x", "lb", "ub", "denom")]
+                nodes += [node for key, node in arguments.items() if key not in ("scale", "sigma", "y2")]
     return names_in(*nodes)
 
 

@@ -181,7 +181,24 @@ def _thres(
     return replace(observations, category_counts=observations.category_counts or (0,))
 
 
+def _vint(variables: Variables, observations: Observations, call: Call, arguments: Arguments) -> Observations:
+    columns = np.column_stack([variables.counts(arguments[key]) for key in sorted(arguments)])
+    is_wrong = (columns != np.floor(columns)) | (np.abs(columns) >= 2**31)
+    variables.refuse(is_wrong.any(axis=1), call, "is not a whole number that Stan can hold (use vreal)")
+    return replace(observations, vint=columns)
+
+
+def _vreal(
+    variables: Variables, observations: Observations, call: Call, arguments: Arguments
+) -> Observations:
+    return replace(
+        observations, vreal=np.column_stack([variables.vector(arguments[key]) for key in sorted(arguments)])
+    )
+
+
 _READERS = {
+    "vint": _vint,
+    "vreal": _vreal,
     "thres": _thres,
     "rate": _rate,
     "dec": _dec,

@@ -37,6 +37,9 @@ def bind_parameters(family: Family, observations: Observations, values: DparValu
     links = dict.fromkeys([*values.scalars, *_KNOWN], LINKS["identity"])
     links |= {name: family.link(name) for name in values.predicted}
     arrays |= {name: known for name in _KNOWN if (known := getattr(observations, name)) is not None}
+    if own := observations.for_custom_family():
+        arrays |= own
+        links |= dict.fromkeys(own, LINKS["identity"])
     if observations.se is not None:
         sigma = links["sigma"].inverse(arrays["sigma"]) if "sigma" in arrays else 0.0
         arrays["sigma"] = np.copysign(np.hypot(sigma, observations.se), sigma)

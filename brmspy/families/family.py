@@ -101,6 +101,10 @@ class Family:
         """The family that a parameter belongs to, and its name there. In a mixture that is a component."""
         return self, dpar
 
+    def symbol(self, dpar: str) -> str:
+        """A parameter's name in a Stan program."""
+        return dpar
+
     def varied(self, change: Callable[[Distribution], Distribution]) -> Family:
         return replace(self, distribution=change(self.distribution))
 
@@ -162,6 +166,8 @@ def _check_terms(distribution: Distribution, observations: Observations, label: 
         "thres": bool(observations.category_counts),
         "rate": observations.exposure is not None,
         "dec": observations.decisions is not None,
+        "vint": observations.vint is not None,
+        "vreal": observations.vreal is not None,
     }
     for term in used:
         if used[term] and term not in distribution.terms:

@@ -119,6 +119,10 @@ class Mixture(Family):
         """The main formula is the first component's, among others'."""
         return super().link("mu1" if dpar == "mu" else dpar)
 
+    def symbol(self, dpar: str) -> str:
+        family, name = self.owner(dpar)
+        return dpar if family is self else family.symbol(name) + dpar.removeprefix(name)
+
     def varied(self, change: Callable[[Distribution], Distribution]) -> Mixture:
         return replace(self, components=tuple(each.varied(change) for each in self.components))
 

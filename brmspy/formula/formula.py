@@ -34,6 +34,7 @@ RESPONSE_TERMS = {
     "thres": ("x", "gr"),
     "rate": ("denom",),
     "dec": ("x",),
+    **dict.fromkeys(("vint", "vreal"), tuple(f"x{k}" for k in range(1, 10))),
 }
 _EXAMPLES = {
     "trunc": "a bound, as in trunc(lb = 0)",

@@ -335,7 +335,7 @@ def _typical(variable: GridVariable, grid_type: str) -> list[Any]:
             if grid_type == "balanced"
             else [variable.levels[np.bincount(variable.codes).argmax()]]
         )
-    is_median = grid_type == "median" and "trials" not in variable.calls
+    is_median = grid_type == "median" and not variable.is_count
     return [float(variable.column.median()) if is_median else variable.reference]
 
 

@@ -65,11 +65,15 @@ class GridVariable:
         return pd.Index(self.levels).get_indexer(pd.Index(self.column))
 
     @property
+    def is_count(self) -> bool:
+        return not self.calls.isdisjoint(("trials", "vint"))
+
+    @property
     def reference(self) -> Any:
         """A factor's first level, or a number's mean; its median where only whole numbers will do."""
         if self.is_factor:
             return self.levels[0]
-        if not (self.is_discrete or "trials" in self.calls):
+        if not (self.is_discrete or self.is_count):
             return float(self.column.to_numpy().mean())
         return np.quantile(self.column, 0.5, method="nearest").item()
 
@@ -114,8 +118,8 @@ def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
         part for node in term_nodes(model, response) for part in walk(node) if isinstance(part, Call)
     ):
         arguments = [*call.arguments[:1], *(value for key, value in call.keywords if key == "x")]
-        for argument in arguments:
-            if isinstance(argument, Name) or call.function == "trials":
+        for argument in call.arguments if call.function == "vint" else arguments:
+            if isinstance(argument, Name) or call.function in ("trials", "vint"):
                 for name in names_in(argument):
                     calls.setdefault(name, set()).add(call.function)
     data, types = model.design.data, model.design.recipe.types

@@ -89,7 +89,7 @@ def scalar_key(model: Model, position: int, dpar: str) -> str:
     """A parameter that responses share is named after the first."""
     own = model.responses[position].scalars[dpar]
     first = next(at for at, each in enumerate(model.responses) if each.scalars.get(dpar) == own)
-    return dpar + response_suffix(model, first)
+    return model.responses[first].family.symbol(dpar) + response_suffix(model, first)
 
 
 def threshold_key(model: Model, position: int) -> str:

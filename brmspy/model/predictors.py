@@ -185,6 +185,7 @@ def design_cells(model: Model) -> Distinct:
 def identical_rows(model: Model, cells: Distinct) -> Distinct:
     """Rows with the same likelihood, whatever the parameters."""
     observed = [vars(response.observations).values() for response in model.responses]
-    columns = [value for values in observed for value in values if isinstance(value, np.ndarray)]
+    arrays = (value for values in observed for value in values if isinstance(value, np.ndarray))
+    columns = [column for array in arrays for column in np.atleast_2d(array.T)]
     columns += [] if model.residuals.has_independent_rows else [np.arange(model.n_rows)]
     return distinct_rows([cells.of_row, *columns], model.n_rows)

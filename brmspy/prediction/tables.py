@@ -167,6 +167,11 @@ def _alike(forecast: Forecast) -> Distinct:
     observed = (model.responses[each].observations for each in forecast.responses)
     read = ("trials", "exposure", "se", "lower", "upper", "threshold_group")
     terms = [getattr(each, name) for each in observed for name in read]
+    terms += [
+        x
+        for each in forecast.responses
+        for x in model.responses[each].observations.for_custom_family().values()
+    ]
     cells = design_cells(replace(model, blocks=blocks))
     return distinct_rows([cells.of_row, *(term for term in terms if term is not None)], model.n_rows)
 

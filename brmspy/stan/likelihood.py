@@ -13,6 +13,7 @@ from brmspy.families import Mixture
 from brmspy.families.censoring import is_truncated
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix
+from brmspy.stan.custom import own_functions
 from brmspy.stan.likelihood_data import Request, Units, requested_data
 from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape
 from brmspy.stan.mixtures import mixture_likelihood
@@ -30,6 +31,8 @@ class Likelihood:
     declarations: str
     statements: str
     data: Mapping[str, Any]
+    functions: str = ""
+    """The user's, if the statements call any."""
 
 
 def can_merge_rows(model: Model) -> bool:
@@ -65,7 +68,9 @@ def render_likelihood(
         declarations.append(declared)
         statements.append(_wrap(stated))
         data |= own
-    return Likelihood("\n".join(declarations).strip(), "\n".join(statements).strip(), data)
+    body = "\n".join(statements).strip()
+    functions = own_functions([response.family for response in model.responses], body)
+    return Likelihood("\n".join(declarations).strip(), body, data, functions)
 
 
 def _weighted(model: Model, position: int) -> Response:

@@ -49,6 +49,7 @@ _STATISTICS: dict[str, Callable[[Observations], Any]] = {
     "se": lambda o: o.se,
     "exposure": lambda o: o.exposure,
     "log_exposure": lambda o: np.log(np.asarray(o.exposure)),
+    "dec": lambda o: o.decisions,
     "side": lambda o: 2 * np.asarray(o.decisions) - 1,
     "inverse_y": lambda o: 1 / o.y,
     "cos_y": lambda o: np.cos(o.y),
@@ -108,6 +109,8 @@ class Units:
         observations = self.response.observations
         if self._interval and name in _OF_INTERVAL:
             return _OF_INTERVAL[name](self._interval)[self._rows]
+        if name in (own := observations.for_custom_family()):
+            return own[name][self._rows]
         if name.startswith("is_"):
             return (observations.y[self._rows] == int(name.removeprefix("is_"))).astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):  # In rows outside the subset.

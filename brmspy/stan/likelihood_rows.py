@@ -123,8 +123,11 @@ class ResponseRows:
         self.scalars.add(name)
         return name
 
+    def _symbol(self, dpar: str) -> str:
+        return self.response.family.symbol(dpar) + self.response.suffix
+
     def varies(self, expression: str) -> bool:
-        fixed = self.scalars | {dpar + self.response.suffix for dpar in self.response.scalars}
+        fixed = self.scalars | set(map(self._symbol, self.response.scalars))
         return not fixed.issuperset(_VARIABLE.findall(expression))
 
     def sum(self, expression: str, by: str = "one") -> str:
@@ -163,7 +166,7 @@ class ResponseRows:
 
     def _parameter(self, form: str, dpar: str) -> str:
         link = self.link(dpar)
-        argument = self.eta(dpar) if link else dpar + self.response.suffix
+        argument = self.eta(dpar) if link else self._symbol(dpar)
         if dpar == "sigma" and self.response.has_se:
             sigma = self.transform("value", link or "identity", argument) if self.has(dpar) else None
             link, argument = None, macros("likelihood/links").with_known_error(sigma, self.value("se"))

@@ -35,13 +35,13 @@ def macros(name: str) -> Any:
 
 
 def render_program(name: str, /, **context: Any) -> str:
-    return _with_functions(render(name, **context))
+    return _with_functions(render(name, **context), context["likelihood"].functions)
 
 
 @lru_cache(maxsize=128)
-def _with_functions(program: str) -> str:
+def _with_functions(program: str, own: str) -> str:
     """The program, with a functions block before its data block if it needs one."""
-    definitions = indent("\n\n".join(definitions_for(program)), "  ")
+    definitions = indent("\n\n".join(filter(None, [own, *definitions_for(program)])), "  ")
     block = f"functions {{\n{definitions}\n}}\n" if definitions else ""
     return program.replace("data {\n", block + "data {\n", 1)
 

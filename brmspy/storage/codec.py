@@ -28,6 +28,8 @@ class MissingFunction:
 
     name: str
 
+    is_missing = True
+
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise BrmspyError(
             f"This needs your function {self.name!r}, and a saved fit holds no code. "

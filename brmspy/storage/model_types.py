@@ -4,11 +4,14 @@ from typing import Any
 
 from brmspy import design, formula, model
 from brmspy.backends import FitSettings, SamplerSettings
+from brmspy.backends.functions import call_function
 from brmspy.design import encoded
 from brmspy.design.contrasts import Contrast, Polynomials
 from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.design.table import ColumnType
 from brmspy.families import DISTRIBUTIONS, Family, Mixture
+from brmspy.families.custom import Custom, CustomFamily
+from brmspy.families.definitions import Definition
 from brmspy.model.memberships import SharedComponents
 from brmspy.model.residuals import CorrelatedResponses, Independent
 from brmspy.posterior.convergence import Convergence
@@ -45,6 +48,7 @@ RECORDS: dict[str, type] = {
     "correlated_responses": CorrelatedResponses,
     "shared_components": SharedComponents,
     "mixture": Mixture,
+    "family_definition": Definition,
     "density": Density,
     "prior": Prior,
     "priors": Priors,
@@ -99,5 +103,13 @@ register(
         "family",
         lambda each: {"name": each.name, "links": each.links, **each.distribution.chosen_options},
         lambda name, links, **options: Family(DISTRIBUTIONS[name].with_options(**options), links),
+    ),
+)
+register(
+    CustomFamily,
+    Converter(
+        "custom_family",
+        lambda each: {"definition": each.distribution.definition},
+        lambda definition: CustomFamily(distribution=Custom(definition, call_function)),
     ),
 )
