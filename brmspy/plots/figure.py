@@ -34,9 +34,13 @@ _USERS_LABELS: ContextVar[Mapping[str, str]] = ContextVar("labels", default=Mapp
 @contextmanager
 def renaming(names: Any) -> Iterator[None]:
     """The figures that are made within it show the user's label for each of these names."""
-    if not isinstance(names, Mapping | None):
+    if not isinstance(names, Mapping | pd.Series | None):
         raise BrmspyError(f"labels takes a dict, as in {{'rt': 'Reading time (ms)'}}, not {names!r:.80}.")
-    spelled = {spell(name): str(text) for name, text in (names or {}).items() for spell in (label_of, str)}
+    spelled = {
+        spell(name): str(text)
+        for name, text in ({} if names is None else names).items()
+        for spell in (label_of, str)
+    }
     token = _USERS_LABELS.set({name: text for name, text in spelled.items() if name})
     try:
         yield

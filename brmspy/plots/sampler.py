@@ -92,19 +92,19 @@ def sensitivity_plot(result: PriorSensitivity, variable: Names = None, regex: bo
         raise BrmspyError(
             "These priors are flat, so scaling them changes nothing and there is nothing to plot."
         )
-    shape = result.draws.shape[:2]
+    chosen = {f"v{k}": result.draws[..., table.index.get_loc(name)] for k, name in enumerate(names)}
     groups = {
-        "posterior": _dataset(
-            {f"v{k}": result.draws[..., table.index.get_loc(name)] for k, name in enumerate(names)}
-        ),
-        "log_prior": _dataset({"prior": result.log_prior.reshape(shape)}),
-        "log_likelihood": _dataset({"likelihood": result.log_likelihood.reshape(shape)}),
+        # ArviZ fails on a posterior that has only one variable.
+        "posterior": _dataset({**chosen, "spare": chosen["v0"]}),
+        "log_prior": _dataset({"prior": result.log_prior - result.log_prior.mean()}),
+        "log_likelihood": _dataset({"likelihood": result.log_likelihood - result.log_likelihood.mean()}),
     }
     notes = ["Each posterior under a weaker and a stronger prior (left) or likelihood (right)."]
     if len(names) < len(table):
         notes.append(f"{len(names)} of {len(table)} parameters are shown. Choose others with variable=.")
     size, shades = (9, 0.6 + 1.6 * len(names)), [MID, "black", ACCENT]
     options = {
+        "var_names": list(chosen),
         "color": shades,
         "ci_prob": 0.95,
         "ci_kind": "eti",
