@@ -154,11 +154,18 @@ def _candidates(points: FloatArray, weights: FloatArray) -> Iterator[AffineMap]:
     scales = np.sqrt(weights @ (points - target) ** 2 / points.var(axis=0))
     if np.all(np.isfinite(scales) & (scales > 1e-3)):
         yield AffineMap(source, scales, target)
-    if len(points) >= DRAWS_PER_DIMENSION * len(source) and len(source) > 1:
-        try:
-            old, new = (
-                np.linalg.cholesky(np.cov(points.T, aweights=each, ddof=0)) for each in (None, weights)
-            )
-        except np.linalg.LinAlgError:
-            return
-        yield AffineMap(source, np.linalg.solve(old.T, new.T), target)
+    yield from covariance_maps(points, points, weights)
+
+
+def covariance_maps(
+    source: FloatArray, target: FloatArray, weights: FloatArray | None = None
+) -> list[AffineMap]:
+    """The map to the weighted target's mean and covariance; or none, if the draws cannot estimate them."""
+    if not 1 < source.shape[1] <= len(source) / DRAWS_PER_DIMENSION:
+        return []
+    try:
+        old = np.linalg.cholesky(np.cov(source.T, ddof=0))
+        new = np.linalg.cholesky(np.cov(target.T, aweights=weights, ddof=0))
+    except np.linalg.LinAlgError:
+        return []
+    return [AffineMap(source.mean(axis=0), np.linalg.solve(old.T, new.T), np.average(target, 0, weights))]

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.criteria.left_out import REFIT, LeftOut, with_own_levels
-from brmspy.criteria.moment_matching import AffineMap, PosteriorDensity
+from brmspy.criteria.moment_matching import AffineMap, PosteriorDensity, covariance_maps
 from brmspy.criteria.pointwise import joint_log_likelihood
 from brmspy.criteria.predictive import linked_responses
 from brmspy.criteria.psis import likelihood_efficiency, smooth
@@ -59,7 +59,7 @@ def score_refit(
 def _bridges(
     whole: Posterior, refit: Posterior, rows: IntArray, response: int | None
 ) -> Iterator[tuple[float, float]]:
-    """Between the draws as they are; and with each set moved to the other's means and SDs."""
+    """Between the draws as they are; and with each set moved to the other's means and SDs, or covariances."""
     model = whole.model
     ratios = [joint_log_likelihood(model, each.draws, rows, response) for each in (whole, refit)]
     yield _bridge(ratios[0], ratios[1], whole.n_chains)
@@ -67,21 +67,16 @@ def _bridges(
         return
     # Half of the draws set the move, which would flatter those same draws.
     (source, kept), (target, refitted) = _halves(whole), _halves(refit)
-    move = AffineMap(source.mean(axis=0), target.std(axis=0) / source.std(axis=0), target.mean(axis=0))
-    density = PosteriorDensity(whole, None)
-
-    def log_ratios(draws: Draws, with_rows: FloatArray, without: FloatArray) -> FloatArray:
-        lacking = density.at(draws, without, rows)
-        whole_density = density.at(draws, with_rows, rows).density
-        return whole_density - lacking.without_rows - move.log_determinant
-
-    ours, theirs = to_coordinates(model, kept), to_coordinates(model, refitted)
-    with np.errstate(invalid="ignore"):
-        ratios = [
-            log_ratios(kept, ours, move.apply(ours)),
-            log_ratios(refitted, move.inverse().apply(theirs), theirs),
-        ]
-    yield _bridge(ratios[0], ratios[1], whole.n_chains)
+    scaling = AffineMap(source.mean(axis=0), target.std(axis=0) / source.std(axis=0), target.mean(axis=0))
+    density, ours, theirs = (
+        PosteriorDensity(whole, None),
+        *(to_coordinates(model, x) for x in (kept, refitted)),
+    )
+    with_rows, without = density.at(kept, ours, rows).density, density.at(refitted, theirs, rows).without_rows
+    for move in (scaling, *covariance_maps(source, target)):
+        forth = density.at(kept, move.apply(ours), rows).without_rows + move.log_determinant
+        back = density.at(refitted, move.inverse().apply(theirs), rows).density - move.log_determinant
+        yield _bridge(with_rows - forth, back - without, whole.n_chains)
 
 
 def _halves(posterior: Posterior) -> tuple[FloatArray, Draws]:

@@ -245,4 +245,8 @@ _HOW = {
 def _account(counts: pd.Series, scored: Scored) -> list[str]:
     ways = [f"{counts[method]} {how}" for method, how in _HOW.items() if method in counts]
     rest = f"the other {counts[PSIS]} by importance sampling" if PSIS in counts else ""
-    return [f"Of the {scored.noun}, LOO scored {joined([*ways, *filter(None, [rest])])}."] if ways else []
+    return (
+        [f"Of the {counts.sum()} {scored.noun}, LOO scored {joined([*ways, *filter(None, [rest])])}."]
+        if ways
+        else []
+    )
