@@ -1,3 +1,5 @@
+from .api.averaging import model_weights as model_weights
+from .api.averaging import pp_average as pp_average
 from .api.brm import brm as brm
 from .api.brm import default_prior as default_prior
 from .api.brm import get_prior as get_prior
@@ -44,6 +46,12 @@ from .api.generics import hypothesis as hypothesis
 from .api.generics import icc as icc
 from .api.generics import linpred_draws as linpred_draws
 from .api.generics import log_lik as log_lik
+from .api.generics import loo_epred as loo_epred
+from .api.generics import loo_linpred as loo_linpred
+from .api.generics import loo_pit as loo_pit
+from .api.generics import loo_predict as loo_predict
+from .api.generics import loo_predictive_interval as loo_predictive_interval
+from .api.generics import loo_R2 as loo_R2
 from .api.generics import mcmc_plot as mcmc_plot
 from .api.generics import p_direction as p_direction
 from .api.generics import pairs as pairs
