@@ -99,7 +99,7 @@ _ABSENT_FUNCTIONS = {
     "WAIC": "Use waic().",
     "reloo": "Use fit.loo(reloo=True).",
     "loo_moment_match": "Use fit.loo(moment_match=True).",
-    "loo_model_weights model_weights": "Stacking weights are in loo_compare(...).table.",
+    "loo_model_weights post_prob": "Use model_weights().",
     "kfold_predict": "Use fit.kfold().fitted().",
     "as_draws as_draws_array as_draws_matrix posterior_samples": "Use as_draws_df(), or fit.idata.",
     "prior_draws prior_samples": 'With sample_prior="yes", they are the prior_ columns of as_draws_df().',
