@@ -142,8 +142,9 @@ class AverageEffectMethods:
         """Make rows that cross some values of the predictors, to pass as `newdata`.
 
         Args:
-            grid_type: Where the other columns are held. Numbers are at their `"mean"` or `"median"`, and
-                factors, groups and 0/1 columns at their commonest level. `"balanced"` crosses all levels.
+            grid_type: Where the other columns are held. Numbers are at their `"mean"` or `"median"`, rounded
+                if they are all whole; factors, groups and 0/1 columns are at their commonest level.
+                `"balanced"` crosses all levels.
             **values: A predictor's values, or a function that takes its column to them.
 
         Returns:

@@ -16,6 +16,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import as_frame, read_as_numbers, row_values, source_column
 from brmspy.design.columns import find_column
 from brmspy.errors import BrmspyError, did_you_mean, listing
+from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import averaged, one_response
 from brmspy.inference.grids import GridVariable, by_variable, cross, grid_column, per_trial, variables_of
 from brmspy.inference.scales import Measure, row_measure
@@ -290,11 +291,15 @@ class Averaging:
             groups.append(f"averaged over the distribution of the {'other ' * bool(kept)}effects of {rest}")
         elif rest:
             groups.append(f"the {'other ' * bool(kept)}effects of {rest} are zero")
+        is_grid, moved = isinstance(options.newdata, str), {*self.changed, *self.counterfactual}
+        constants = [name for name in self._given if is_grid and self._given[name].nunique() == 1]
+        held = [f"{name} = {short(self._given[name].tolist()[0])}" for name in constants if name not in moved]
         kind = "fitted" if options.newdata is None else "given"
         weighted = "equally weighted" if options.wts is None or options.wts is False else "weighted"
         return [
             *[("Groups", "; ".join(groups))] * bool(groups),
             ("Averaged over", f"the {count:,} {kind} row{'s' * (count != 1)}, {weighted}"),
+            *[("Held at", ", ".join(held))] * bool(held),
             *[("Note", "These draws are from the prior alone.")] * (self.source.model.sample_prior == "only"),
         ]
 
@@ -335,8 +340,9 @@ def _typical(variable: GridVariable, grid_type: str) -> list[Any]:
             if grid_type == "balanced"
             else [variable.levels[np.bincount(variable.codes).argmax()]]
         )
-    is_median = grid_type == "median" and not variable.is_count
-    return [float(variable.column.median()) if is_median else variable.reference]
+    centre = float(variable.column.median() if grid_type == "median" else variable.column.mean())
+    # As in marginaleffects, a column of whole numbers stays at one.
+    return [round(centre) if (variable.column % 1 == 0).all() else centre]
 
 
 def names_of(by: Any) -> list[Any]:
