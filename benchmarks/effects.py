@@ -85,7 +85,9 @@ def fitted(method, case, iterations):
     if method == "brm":
         return bp.brm(**brm_arguments(case), seed=1, iter=iterations)
     family = {"family": case["family"]} if method == "glmer" else {}
-    return getattr(bp, method)(case["formula"], read_data(case), **family)
+    fit = getattr(bp, method)(case["formula"], read_data(case), **family)
+    fit.fixef()  # As in likelihood.py and in lme4, the standard errors are part of the fit.
+    return fit
 
 
 def main():

@@ -55,13 +55,15 @@ class GridVariable:
     @cached_property
     def levels(self) -> list[Any]:
         """The values that occur, in order."""
-        if isinstance(self.column.dtype, pd.CategoricalDtype):
-            return self.column.cat.categories[np.unique(self.column.cat.codes)].tolist()
-        return np.unique(self.column).tolist()
+        if isinstance(values := self.column.array, pd.Categorical):
+            return values.categories[np.bincount(values.codes).nonzero()[0]].tolist()
+        return np.sort(pd.unique(self.column.to_numpy())).tolist()
 
     @cached_property
     def codes(self) -> np.ndarray:
         """Each row's place among the levels."""
+        if isinstance(values := self.column.array, pd.Categorical):
+            return (np.cumsum(np.bincount(values.codes) > 0) - 1)[values.codes]
         return pd.Index(self.levels).get_indexer(pd.Index(self.column))
 
     @property
@@ -180,8 +182,10 @@ def cross(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
 def grid_column(variable: GridVariable, values: Sequence[Any], positions: np.ndarray) -> Any:
     if not isinstance(variable.column.dtype, pd.CategoricalDtype):
         return np.asarray(values)[positions]
-    levels = pd.Index(dict.fromkeys(values))
-    return pd.Categorical.from_codes(levels.get_indexer(pd.Index(values))[positions], levels)
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return pd.Categorical.from_codes(
+        np.array([places[value] for value in values])[positions], pd.Index(places)
+    )
 
 
 def per_trial(

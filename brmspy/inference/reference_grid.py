@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,43 +21,58 @@ from brmspy.posterior.options import check_choice
 WEIGHTS = ("equal", "proportional", "outer", "cells")
 
 
+class Places(NamedTuple):
+    """Some rows' places among each variable's values. As a DataFrame they would take most of the time."""
+
+    size: int
+    of: Mapping[str, IntArray]
+
+    def take(self, rows: IntArray) -> Places:
+        return Places(len(rows), {name: column[rows] for name, column in self.of.items()})
+
+    def combinations(self, names: Sequence[str]) -> IntArray:
+        """Each row's number among the combinations that occur. The first variable varies fastest, as in R."""
+        found = np.zeros(self.size, dtype=np.int64)
+        for column in (self.of[name] for name in reversed(names)):
+            found = np.unique(found * (column.max() + 1) + column, return_inverse=True)[1]
+        return found
+
+
 @dataclass(frozen=True, eq=False)
 class ReferenceGrid:
     variables: Mapping[str, GridVariable]
     values: Mapping[str, Sequence[Any]]
     nesting: Nesting
-    cells: pd.DataFrame
-    """Each cell's place among each variable's values."""
-    rows: pd.DataFrame
-    """The same of the factors, for the data's rows that lie in the grid."""
+    cells: Places
+    rows: Places
+    """Of the factors, for the data's rows that lie in the grid."""
     row_weights: FloatArray
 
     def frame(self) -> pd.DataFrame:
-        return self._frame(self.cells)
+        return self._frame(self.cells, [*self.cells.of])
 
     def margins(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each combination of some variables."""
-        firsts = np.unique(_combinations(self.cells, names), return_index=True)[1]
-        return self._frame(self.cells[list(names)].iloc[firsts])
+        firsts = np.unique(self.cells.combinations(names), return_index=True)[1]
+        return self._frame(self.cells.take(firsts), names)
 
-    def _frame(self, places: pd.DataFrame) -> pd.DataFrame:
+    def _frame(self, places: Places, names: Sequence[str]) -> pd.DataFrame:
         columns = {
-            name: grid_column(self.variables[name], self.values[name], places[name].to_numpy())
-            for name in places.columns
+            name: grid_column(self.variables[name], self.values[name], places.of[name]) for name in names
         }
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(places)))
+        return pd.DataFrame(columns, index=pd.RangeIndex(places.size), copy=False)
 
     def averaged(self, names: Sequence[str]) -> list[str]:
-        return [name for name in self.values if name not in names and self.cells[name].nunique() > 1]
+        return [name for name in self.values if name not in names and np.ptp(self.cells.of[name])]
 
     def held(self, names: Sequence[str]) -> list[str]:
         held = (name for name in self.values if name not in (*names, *self.averaged(names)))
-        return [f"{name} = {short(self.values[name][self.cells[name].iloc[0]])}" for name in held]
+        return [f"{name} = {short(self.values[name][self.cells.of[name][0]])}" for name in held]
 
     def averaging(self, names: Sequence[str], weights: str) -> sparse.csr_array:
         """Cells x the rows of `margins(names)`. Each column sums to one."""
         check_choice("weights", weights, WEIGHTS)
-        shares = np.ones(len(self.cells))
+        shares = np.ones(self.cells.size)
         for averaged, kept, strata in self._stages(names):
             counted = {
                 "equal": [],
@@ -67,10 +82,10 @@ class ReferenceGrid:
             }[weights]
             own = np.prod([np.ones(len(shares)), *map(self._counts, counted)], axis=0)
             # The shares so far sum to one within each of the means that this stage averages.
-            margin = _combinations(self.cells, kept)
+            margin = self.cells.combinations(kept)
             totals = np.bincount(margin, shares * own)[margin]
             shares *= own / np.where(totals > 0, totals, 1)
-        margin = _combinations(self.cells, names)
+        margin = self.cells.combinations(names)
         if not np.bincount(margin, shares).all():
             raise BrmspyError(
                 f"Some of these means have no data, so no {weights} weights. Use weights='equal'."
@@ -89,17 +104,11 @@ class ReferenceGrid:
 
     def _counts(self, names: Sequence[str]) -> FloatArray:
         """For each cell, the rows of the data that share its levels of these variables."""
-        names = [name for name in self.rows.columns if name in names]
-        found = _combinations(pd.concat([self.cells[names], self.rows[names]]), names)
-        of_cells, of_rows = np.split(found, [len(self.cells)])
+        names = [name for name in self.rows.of if name in names]
+        both = {name: np.append(self.cells.of[name], self.rows.of[name]) for name in names}
+        found = Places(self.cells.size + self.rows.size, both).combinations(names)
+        of_cells, of_rows = np.split(found, [self.cells.size])
         return np.bincount(of_rows, self.row_weights, found.max() + 1)[of_cells].astype(float)
-
-
-def _combinations(places: pd.DataFrame, names: Sequence[str]) -> IntArray:
-    """Each row's number among the combinations that occur. The first variable varies fastest, as in R."""
-    if not names:
-        return np.zeros(len(places), dtype=np.int64)
-    return np.asarray(places.groupby(list(reversed(names))).ngroup(), dtype=np.int64)
 
 
 def factors_of(
@@ -129,25 +138,35 @@ def reference_grid(
     }
     places = {
         name: pd.Index(values[name]).get_indexer(pd.Index(each.levels))[each.codes]
+        if name in at
+        else each.codes
         for name, each in factors.items()
     }
-    rows = pd.DataFrame(places, index=pd.RangeIndex(len(row_weights)))
-    cells = pd.DataFrame(index=pd.RangeIndex(1))
+    rows, cells, sizes = (
+        Places(len(row_weights), places),
+        Places(1, {}),
+        {k: len(v) for k, v in values.items()},
+    )
     for name in sorted(values, key=lambda name: len(nesting.get(name, ()))):
         if name in nesting:
-            occurring = rows.loc[(row_weights > 0) & (rows[name] >= 0), [name, *nesting[name]]]
-            cells = cells.merge(occurring.drop_duplicates())
+            occurring = pd.DataFrame({each: places[each] for each in (name, *nesting[name])})
+            occurring = occurring[(row_weights > 0) & (places[name] >= 0)].drop_duplicates()
+            merged = pd.DataFrame(cells.of).merge(occurring)
+            cells = Places(len(merged), {str(each): column.to_numpy() for each, column in merged.items()})
         else:
-            check_cell_count(len(cells) * len(values[name]), {each: len(values[each]) for each in values})
-            cells = cells.merge(pd.DataFrame({name: np.arange(len(values[name]))}), how="cross")
-        if cells.empty:
+            check_cell_count(count := cells.size * sizes[name], sizes)
+            old, new = np.divmod(np.arange(count), sizes[name])
+            cells = Places(count, {**cells.take(old).of, name: new})
+        if not cells.size:
             raise BrmspyError(
                 f"{name} is nested in {listing(nesting[name])}, and the levels in at= never occur together. "
                 "Choose levels that do, or pass nesting=False to predict a cell that does not exist."
             )
-    check_cell_count(len(cells), {name: len(each) for name, each in values.items()})
-    inside = (rows >= 0).all(axis=1).to_numpy()
-    return ReferenceGrid(variables, values, nesting, cells, rows[inside], row_weights[inside])
+    check_cell_count(cells.size, sizes)
+    inside = np.flatnonzero(
+        np.all([np.ones(rows.size, bool), *(each >= 0 for each in places.values())], axis=0)
+    )
+    return ReferenceGrid(variables, values, nesting, cells, rows.take(inside), row_weights[inside])
 
 
 Nesting = Mapping[str, Sequence[str]]

@@ -105,7 +105,7 @@ def _maximum_tail(derivatives: FloatArray) -> FloatArray:
 
 def _studentised(log_tail: FloatArray, freedom: FloatArray) -> Callable[[FloatArray], FloatArray]:
     """The tail for t in place of z: averaged over s = sqrt(chi-squared / df), at even normal scores."""
-    scores = np.linspace(-12, 6, 73)
+    scores = np.zeros(1) if np.isinf(freedom).all() else np.linspace(-12, 6, 73)
     weights = np.exp(-(scores**2) / 2)
     half = np.minimum(freedom, 1e8)[:, None] / 2
     scales = np.sqrt(special.gammaincinv(half, special.ndtr(scores)) / half)
