@@ -15,7 +15,7 @@ from scipy import special
 from brmspy.arrays import FloatArray
 from brmspy.design import read_as_numbers
 from brmspy.errors import BrmspyError, warn
-from brmspy.formula import names_in
+from brmspy.formula import Call, names_in, walk
 from brmspy.inference.averaging import Averages, Averaging, Options, is_binary, names_of
 from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import one_response, with_categories
@@ -114,6 +114,8 @@ def average_slopes(
 
 
 def _asked(known: Mapping[str, GridVariable], variables: Any) -> dict[str, Any]:
+    if isinstance(variables, pd.DataFrame):
+        raise BrmspyError("The first argument names predictors. Pass a frame as newdata=.")
     given = variables if isinstance(variables, Mapping) else dict.fromkeys(map(str, listed(variables)))
     if not given:
         raise BrmspyError("variables is empty. Name a predictor, or leave it out.")
@@ -170,7 +172,7 @@ def _pairs(variable: GridVariable, given: Any) -> list[tuple[Any, Any]]:
     if given is None or isinstance(given, str):
         if not (variable.is_discrete or (is_binary(variable) and given not in _NUMBER_PAIRS)):
             check_choice(f"The comparison of {name}, if not a step or two values,", given, _NUMBER_PAIRS)
-            return [tuple(map(float, _NUMBER_PAIRS[given](variable.column.to_numpy(float))))]
+            return [tuple(map(float, _NUMBER_PAIRS[str(given)](variable.column.to_numpy(float))))]
         known = [*_LEVEL_PAIRS, *(f"rev{each}" for each in ("reference", "sequential", "pairwise"))]
         check_choice(f"The comparison of {name}, if not two levels,", given := given or "reference", known)
         if len(variable.levels) < 2 or (
@@ -236,21 +238,46 @@ def _combined(comparison: Comparison, high: Averages, low: Averages) -> Averages
 
 _SLOPE_STEP = 5e-5
 """To each side, as a share of the variable's range."""
+_STEEP_AT_ZERO = ("log", "log2", "log10", "sqrt")
 
 
 def _slope(rows: Averaging, variable: GridVariable, slope: str) -> Averages:
     """By central differences. An elasticity is a slope of log|y|, or one in log|x|, or both."""
     name, x = variable.name, _numbers(rows, variable.name)
+    if name in rows.kept_factors:
+        raise BrmspyError(
+            f"{name} is also a grouping factor, whose effects have no slope. Pass average='typical' or "
+            "'population', or a re_formula without it."
+        )
     steps = np.full(len(x), _SLOPE_STEP * (np.ptp(variable.column.to_numpy(float)) or 1))
-    if not variable.calls.isdisjoint(("log", "log2", "log10", "sqrt")):
+    if not variable.calls.isdisjoint(_STEEP_AT_ZERO):
         # These bend ever more sharply towards zero, which a step must not cross.
         steps = np.where(x > 0, np.minimum(steps, 1e-3 * x), steps)
-    factors = (x if slope.endswith("ex") else 1) / (2 * steps)
-    high, low = (
-        _at(rows, name, x + step, f"values to each side of {name}", factors=factors, of_logs=slope[0] == "e")
-        for step in (steps, -steps)
-    )
-    return high._replace(values=high.values - low.values)
+
+    def over(steps: FloatArray) -> Averages:
+        options = {"factors": (x if slope.endswith("ex") else 1) / (2 * steps), "of_logs": slope[0] == "e"}
+        high, low = (
+            _at(rows, name, x + h, f"values to each side of {name}", **options) for h in (steps, -steps)
+        )
+        return high._replace(values=high.values - low.values)
+
+    found = over(steps)
+    # Across a jump, half the step gives twice the slope.
+    if (
+        _may_jump(rows, name)
+        and abs(over(steps / 2).values - found.values).max() > 0.1 * abs(found.values).max()
+    ):
+        raise BrmspyError(
+            f"The prediction jumps at some rows' values of {name}, so it has no slope there. Compare two "
+            f"values, as in avg_comparisons({{{name!r}: 'minmax'}})."
+        )
+    return found
+
+
+def _may_jump(rows: Averaging, name: str) -> bool:
+    nodes = (part for node in term_nodes(rows.source.model, rows.position) for part in walk(node))
+    functions = {node.function for node in nodes if isinstance(node, Call) and name in names_in(node)}
+    return rows.source.model.has_curves or not functions <= {*_STEEP_AT_ZERO, "poly", "scale", "s"}
 
 
 def _labels(rows: Averaging, found: Averages) -> tuple[pd.DataFrame, list[str]]:

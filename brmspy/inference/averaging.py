@@ -13,7 +13,7 @@ from scipy import sparse
 
 from brmspy import prediction
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.design import as_frame, read_as_numbers, row_values, source_column
+from brmspy.design import as_frame, grouping_columns, read_as_numbers, row_values, source_column
 from brmspy.design.columns import find_column
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditional_effects import short
@@ -134,7 +134,7 @@ class Averaging:
         labels = pd.DataFrame({name: self.column(name) for name in self.by})
         if missing := labels.columns[labels.isna().any()].tolist():
             raise BrmspyError(f"{listing(missing)} is missing in some rows. Fill it in, or drop those rows.")
-        places = labels.groupby(list(labels), observed=True).ngroup().to_numpy()
+        places = labels.groupby(list(labels), observed=True).ngroup().to_numpy(np.int64)
         return labels.iloc[np.unique(places, return_index=True)[1]].reset_index(drop=True), places
 
     @property
@@ -191,9 +191,18 @@ class Averaging:
         return [*dict.fromkeys(block.group for block, mask in pairs if mask.any())]
 
     @cached_property
+    def kept_factors(self) -> set[str]:
+        """The columns whose labels pick the group effects that the rows keep."""
+        own = self.source.model.design.recipe.responses[self.position]
+        return set(grouping_columns([own], self._group_names(self._effects[0])))
+
+    @cached_property
     def _is_about_levels(self) -> bool:
-        named = {*self.by, *self.changed}
-        return any(named.issuperset(group.split(":")) for group in self._group_names(self._effects[0]))
+        own, named = self.source.model.design.recipe.responses[self.position], {*self.by, *self.changed}
+        return any(
+            named.issuperset(grouping_columns([own], [group]))
+            for group in self._group_names(self._effects[0])
+        )
 
     @cached_property
     def _fit(self) -> Estimated:
@@ -250,11 +259,10 @@ class Averaging:
     def _with_slopes(self, rows: Forecast, frame: pd.DataFrame) -> Forecast:
         """A population average reads the columns of the groups that it integrates out, not their labels."""
         name = rows.model.responses[self.position].name
-        kept = {part for group in self._group_names(self._effects[0]) for part in group.split(":")}
         labels = [
             column.name
             for each in self.variables.values()
-            if each.is_group and not each.is_predictor and each.name not in kept
+            if each.is_group and not each.is_predictor and each.name not in self.kept_factors
             if (column := find_column(frame, each.name)) is not None
         ]
         whole = prediction.forecast(self._fit, frame.drop(columns=labels), None, True, resp=name, seed=0)

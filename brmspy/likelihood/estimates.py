@@ -80,7 +80,7 @@ class Estimates(ABC):
     @cached_property
     def working_root(self) -> FloatArray:
         """A root of the covariance of the coefficients of orthonormal columns, which is well conditioned."""
-        return np.linalg.cholesky(self._working_covariance)
+        return np.asarray(np.linalg.cholesky(self._working_covariance))
 
     @property
     def coefficient_axes(self) -> FloatArray:

@@ -59,7 +59,7 @@ class Linearised:
     @cached_property
     def uncertainty(self) -> Wald:
         estimates, shifts = self.estimates, None
-        to_basis = np.linalg.inv(estimates.working_root).T
+        to_basis = np.linalg.inv(estimates.working_root).T.astype(np.float64)
         if isinstance(estimates, LinearEstimates) and estimates.converged and not self.effects_vary:
             shifts = to_basis.T @ estimates.satterthwaite.shifts @ to_basis
         return Wald(self._steps, self._variance_axes[1], estimates.identification.changes, to_basis, shifts)

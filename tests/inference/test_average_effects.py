@@ -163,6 +163,16 @@ def test_a_slope_under_a_logarithm_is_right_beside_zero():
     assert_allclose(fit.avg_slopes().draws[:, 0], expected, rtol=1e-6)
 
 
+def test_a_slope_across_a_jump_or_along_a_grouping_factor_is_refused():
+    with pytest.raises(bp.BrmspyError, match="jumps"):
+        bp.lmer("y ~ I(dose >= 2)", DATA).avg_slopes()
+    hinged = bp.lmer("y ~ I((dose > 1.5) * (dose - 1.5)) + (1 | dose)", DATA)
+    with pytest.raises(bp.BrmspyError, match="grouping factor"):
+        hinged.avg_slopes(allow_new_levels=True)
+    expected = hinged.fixef().iloc[1, :2] * (DATA.dose > 1.5).mean()
+    assert_allclose(hinged.avg_slopes(average="typical").table.iloc[0, 2:4].astype(float), expected, 1e-5)
+
+
 def test_scales_of_a_transformed_response_and_of_ratings_and_trials():
     fit = made_up_fit("log(rt) ~ x", study().assign(rt=lambda frame: np.exp(frame.y)), iter=20)
     logs, sigma = fit.posterior_epred(), fit.as_draws_df()[["sigma"]].to_numpy()
