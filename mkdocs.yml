@@ -19,6 +19,7 @@ nav:
   - Results:
       - Reading a fit: results.md
       - Predictions and hypotheses: prediction.md
+      - Average effects: average-effects.md
       - Working with draws: draws.md
       - Comparing models: comparing.md
       - Pruning: pruning.md

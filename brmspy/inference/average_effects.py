@@ -254,19 +254,17 @@ def _slope(rows: Averaging, variable: GridVariable, slope: str) -> Averages:
         # These bend ever more sharply towards zero, which a step must not cross.
         steps = np.where(x > 0, np.minimum(steps, 1e-3 * x), steps)
 
-    def over(steps: FloatArray) -> Averages:
+    def over(steps: FloatArray) -> tuple[Averages, float]:
         options = {"factors": (x if slope.endswith("ex") else 1) / (2 * steps), "of_logs": slope[0] == "e"}
         high, low = (
             _at(rows, name, x + h, f"values to each side of {name}", **options) for h in (steps, -steps)
         )
-        return high._replace(values=high.values - low.values)
+        return high._replace(values=high.values - low.values), 1e-11 * abs(high.values).max()
 
-    found = over(steps)
+    found, rounding = over(steps)
     # Across a jump, half the step gives twice the slope.
-    if (
-        _may_jump(rows, name)
-        and abs(over(steps / 2).values - found.values).max() > 0.1 * abs(found.values).max()
-    ):
+    change = abs(over(steps / 2)[0].values - found.values).max() if _may_jump(rows, name) else 0
+    if change > 0.1 * abs(found.values).max() + rounding:
         raise BrmspyError(
             f"The prediction jumps at some rows' values of {name}, so it has no slope there. Compare two "
             f"values, as in avg_comparisons({{{name!r}: 'minmax'}})."

@@ -171,7 +171,8 @@ def assess(
     (tested, levels), alpha = request.read(posterior), request.alpha
     probed = None if (probe := probe_of(posterior)) is None else request.names_in(probe).values
     rows: list[tuple] = []
-    columns, notes, marks, ratios = [], [], [], {}
+    ratios: dict[int, Ratio] = {}
+    columns, notes, marks = [], [], []
     for label, statement, draws in tested:
         if statement.sign != "=":
             evidence, note = _one_sided(draws, statement.sign)

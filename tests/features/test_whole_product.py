@@ -115,6 +115,16 @@ def marginal_means(fit, feature, folder):
 
 
 @check
+def average_effects(fit, feature, folder):
+    def mean(**changes):
+        return fit.posterior_epred(fit.data.assign(**changes)).mean(axis=1).reshape(fit.ndraws, -1)
+
+    difference = mean(f="b") - mean(f="a")
+    np.testing.assert_allclose(fit.avg_comparisons("f").draws, difference, atol=1e-9 * abs(mean()).max())
+    assert_finite(fit.avg_slopes("x", by="f", average="typical").draws)
+
+
+@check
 def plots(fit, feature, folder):
     assert fit.conditional_effects("x") is not None
     assert fit.plot() is not None

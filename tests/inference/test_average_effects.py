@@ -166,6 +166,8 @@ def test_a_slope_under_a_logarithm_is_right_beside_zero():
 def test_a_slope_across_a_jump_or_along_a_grouping_factor_is_refused():
     with pytest.raises(bp.BrmspyError, match="jumps"):
         bp.lmer("y ~ I(dose >= 2)", DATA).avg_slopes()
+    level = bp.lmer("y ~ I(x^2)", DATA.assign(x=DATA.x - DATA.x.mean())).avg_slopes()
+    assert level["Estimate"][0] == pytest.approx(0, abs=1e-9)
     hinged = bp.lmer("y ~ I((dose > 1.5) * (dose - 1.5)) + (1 | dose)", DATA)
     with pytest.raises(bp.BrmspyError, match="grouping factor"):
         hinged.avg_slopes(allow_new_levels=True)
