@@ -13,6 +13,7 @@ import pandas as pd
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.design.columns import as_frame, as_values, column_of, find_column, has_index, precision_of
 from brmspy.design.encoded import SPECIFIC, Observations, ResponseDesign, response_name
+from brmspy.design.hazards import read_baseline
 from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.design.newdata import read_newdata
 from brmspy.design.ordinal import read_ordinal
@@ -155,7 +156,9 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         else:
             observations = Observations(*read_response(builder.variables, node, response.kind, observed))
         for call in formula.additions:
-            if observed or call.function not in SCORING_ONLY:
+            if observed and call.function == "bhaz":
+                observations = read_baseline(builder.variables, observations, call, str(node))
+            elif observed or call.function not in SCORING_ONLY:
                 observations = add_term(builder.variables, observations, call)
         common, specific = split_specific(formula)
         formulas = {**response.formulas, "mu": common} | ({SPECIFIC: specific} if specific else {})

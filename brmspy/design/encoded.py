@@ -120,6 +120,11 @@ class Observations:
     """Of `rate()`."""
     decisions: FloatArray | None = None
     """Of `dec()`: 1 for the upper boundary, and 0 for the lower."""
+    knots: tuple[float, ...] = ()
+    """Of a Cox model's baseline hazard, with each boundary knot as often as the splines' order."""
+    stratum: IntArray | None = None
+    strata: tuple[str, ...] = ()
+    """Each row's baseline hazard; and their labels, if `bhaz()` has groups."""
     vint: FloatArray | None = None
     vreal: FloatArray | None = None
     """Rows x columns, for a custom family."""

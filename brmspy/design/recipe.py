@@ -42,7 +42,7 @@ class Recipe:
 
 
 INTERCEPT = Name("Intercept")
-SCORING_ONLY = ("weights", "cens", "dec")
+SCORING_ONLY = ("weights", "cens", "dec", "bhaz")
 
 
 def formulas_of(responses: Sequence[ResponseFormula]) -> list[Formula]:
@@ -90,7 +90,10 @@ def response_columns(responses: Sequence[ResponseFormula], observed: bool = True
         for call in formula.additions:
             if observed or call.function not in SCORING_ONLY:
                 arguments = bind(call, RESPONSE_TERMS[call.function], 0)
-                if call.function == "thres":  # The numbers of thresholds are learned.
+                if call.function in (
+                    "thres",
+                    "bhaz",
+                ):  # Numbers of thresholds and knots are learned.
                     nodes += [node for key, node in arguments.items() if observed or key == "gr"]
                     continue
                 nodes += [node for key, node in arguments.items() if key not in ("scale", "sigma", "y2")]

@@ -12,6 +12,7 @@ from brmspy.families.constructors import (
     brmsfamily,
     categorical,
     com_poisson,
+    cox,
     cratio,
     cumulative,
     discrete_weibull,

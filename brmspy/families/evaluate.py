@@ -26,7 +26,7 @@ from brmspy.families.special import times_log
 
 # Infinite logarithms are meant, and each np.where computes a branch that it then discards.
 quietly = np.errstate(all="ignore")
-_KNOWN = ("trials", "exposure", "decisions")
+_KNOWN = ("trials", "exposure", "decisions", "stratum")
 
 
 def bind_parameters(family: Family, observations: Observations, values: DparValues) -> FamilyParameters:

@@ -22,6 +22,7 @@ from brmspy.families.catalogue import (
     positive,
     proportions,
     real,
+    survival,
 )
 from brmspy.families.censoring import (
     Interval,
@@ -37,7 +38,18 @@ from brmspy.families.parameters import Dpar
 
 DISTRIBUTIONS: dict[str, Distribution] = {
     record.name: record()
-    for module in (real, positive, proportions, counts, inflated, circular, diffusion, ordinal, categories)
+    for module in (
+        real,
+        positive,
+        proportions,
+        counts,
+        inflated,
+        circular,
+        diffusion,
+        survival,
+        ordinal,
+        categories,
+    )
     for record in vars(module).values()
     if isinstance(record, type) and issubclass(record, Distribution) and "name" in vars(record)
 }
@@ -165,6 +177,7 @@ def _check_terms(distribution: Distribution, observations: Observations, label: 
         "trunc": is_truncated(observations),
         "thres": bool(observations.category_counts),
         "rate": observations.exposure is not None,
+        "bhaz": bool(observations.knots),
         "dec": observations.decisions is not None,
         "vint": observations.vint is not None,
         "vreal": observations.vreal is not None,

@@ -34,6 +34,7 @@ RESPONSE_TERMS = {
     "thres": ("x", "gr"),
     "rate": ("denom",),
     "dec": ("x",),
+    "bhaz": ("gr", "df", "degree", "knots", "Boundary.knots", "intercept"),
     **dict.fromkeys(("vint", "vreal"), tuple(f"x{k}" for k in range(1, 10))),
 }
 _EXAMPLES = {
@@ -236,7 +237,8 @@ def _read_additions(node: Expression) -> tuple[Call, ...]:
             )
         if name in calls:
             raise BrmspyError(f"The response has {name}() twice. Keep one.")
-        if not bind(call, RESPONSE_TERMS[name], required=0 if name in _EXAMPLES else 1):
+        is_optional = name in (*_EXAMPLES, "bhaz")
+        if not bind(call, RESPONSE_TERMS[name], required=0 if is_optional else 1) and name in _EXAMPLES:
             raise BrmspyError(f"{name}() needs {_EXAMPLES[name]}.")
         calls[name] = replace(call, function=name)
     return tuple(calls.values())

@@ -15,6 +15,7 @@ from brmspy.design.columns import find_column, match_name, missing_column
 from brmspy.design.factors import label_of
 from brmspy.design.validation import check_name_collisions, contrast_names
 from brmspy.errors import BrmspyError, did_you_mean, warn
+from brmspy.model.baselines import build_baselines, with_baseline
 from brmspy.model.checks import check_model
 from brmspy.model.covariances import COVERED_SD, ScaleSizeError, build_blocks, build_rescor
 from brmspy.model.memberships import residuals_by_group
@@ -54,7 +55,7 @@ def build_model(
     """
     design = build_design(
         [
-            response_formula(encoded_formulas(response), response.family)
+            response_formula(with_baseline(response.family, encoded_formulas(response)), response.family)
             for response in specification.responses
         ],
         data,
@@ -156,6 +157,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
                 thresholds,
                 deltas=deltas,
                 shares=shares,
+                baselines=build_baselines(observations, scope),
                 nlpars=nlpars,
             )
         )

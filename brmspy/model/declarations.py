@@ -13,6 +13,7 @@ from scipy import special
 
 from brmspy.arrays import FloatArray
 from brmspy.families.special import log_normal_density
+from brmspy.model.baselines import declare_baselines
 from brmspy.model.mixtures import declare_shares
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import (
@@ -32,6 +33,7 @@ from brmspy.parameters.declarations import (
     Declaration,
     Move,
     Scalars,
+    Simplex,
     cholesky_factors,
 )
 from brmspy.parameters.naming import (
@@ -62,11 +64,16 @@ def declarations(model: Model) -> tuple[Declaration, ...]:
         _DECLARED[model] = (
             *(each for position in range(len(model.predictors)) for each in _predictor(model, position)),
             *scalars,
-            *declare_shares(model),
+            *family_simplexes(model),
             *(each for position in range(len(model.blocks)) for each in _block(model, position)),
             *model.residuals.declare([response.name for response in model.responses], sigmas),
         )
     return _DECLARED[model]
+
+
+def family_simplexes(model: Model) -> list[Simplex]:
+    baselines = (each for at in range(len(model.responses)) for each in declare_baselines(model, at))
+    return [*declare_shares(model), *baselines]
 
 
 def _predictor(model: Model, position: int) -> Iterator[Declaration]:

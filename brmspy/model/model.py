@@ -87,6 +87,8 @@ class Response:
     """Their priors are on the centred thresholds. Of equidistant ones, only each group's first is here."""
     deltas: tuple[Parameter, ...] = ()
     """For each group of equidistant thresholds, the distance between them."""
+    baselines: tuple[Parameter, ...] = field(default=(), kw_only=True)
+    """For each stratum of a Cox model, the shares of its splines."""
     shares: Parameter | None = None
     """Of a mixture's components, unless they are predicted or fixed."""
     nlpars: Mapping[str, int] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from brmspy.arrays import BoolArray, Distinct, FloatArray, IntArray, distinct_ro
 from brmspy.design import Design
 from brmspy.design.encoded import Observations
 from brmspy.families import DparValues
+from brmspy.model.baselines import drawn_baselines
 from brmspy.model.covariances import LinkedTerms, arrange_terms, block_matrix
 from brmspy.model.draws import Draws
 from brmspy.model.memberships import drawn_lots, membership_groups
@@ -74,6 +75,7 @@ def distributional(
     return DparValues(
         {dpar: predictor_value(model, at, predictor, rows) for dpar, at in own.predictors.items()},
         {dpar: draws[scalar_key(model, response, dpar)][..., None] for dpar in own.scalars}
+        | drawn_baselines(model, response, draws)
         | drawn_shares(model, response, draws)
         | drawn_lots(model, draws, rows),
         thresholds.values(draws) if (thresholds := Thresholds.of(model, response)) else None,

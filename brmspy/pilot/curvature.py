@@ -12,7 +12,6 @@ from itertools import combinations
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.mixtures import shares_key
 from brmspy.model.model import Model
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
@@ -105,8 +104,8 @@ class RowLikelihood:
             natural[..., i] = constrain(scalars[..., i], prior)
         draws = {key: natural[..., place] for key, place in self.scalar_places.items()}
         draws |= {key: natural @ weights.T for key, weights in population.threshold_weights.items()}
-        for position, sticks in population.sticks.items():
-            draws[shares_key(model, position)] = broken_stick(natural[..., sticks])
+        for key, sticks in population.sticks.items():
+            draws[key] = broken_stick(natural[..., sticks])
         return [
             Outcome(
                 at,

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.model.declarations import family_simplexes
 from brmspy.model.model import Model
 from brmspy.model.names import bound_terms, is_centred, predictor_tag, scalar_key
 from brmspy.model.thresholds import Thresholds
@@ -40,8 +41,8 @@ class Population:
     """By response and name, counted from the first scalar."""
     thresholds: Mapping[int, ThresholdMap]
     """By ordinal response."""
-    sticks: Mapping[int, IntArray]
-    """By mixture, counted from the first scalar: each component's part of what the earlier ones leave."""
+    sticks: Mapping[str, IntArray]
+    """By a family's simplex, counted from the first scalar: each share's part of what earlier ones leave."""
 
     @property
     def size(self) -> int:
@@ -112,17 +113,18 @@ def lay_out(model: Model) -> Population:
     n_linear = len(priors)
 
     by_name: dict[str, int] = {}  # Responses may share a parameter.
-    scalars, thresholds, sticks = {}, {}, {}
+    scalars, thresholds = {}, {}
     for position, response in enumerate(model.responses):
         for dpar, parameter in response.scalars.items():
             if parameter.name not in by_name:
                 by_name[parameter.name] = int(append([parameter.prior])[0]) - n_linear
             scalars[position, dpar] = by_name[parameter.name]
-        if response.shares:
-            sticks[position] = append(_stick_priors(response.shares.prior.args)) - n_linear
         if own := Thresholds.of(model, position):
             contrasts, stand_ins = threshold_contrasts(own, response)
             thresholds[position] = ThresholdMap(own, contrasts, append(stand_ins) - n_linear)
+    sticks = {
+        each.key: append(_stick_priors(each.concentrations)) - n_linear for each in family_simplexes(model)
+    }
     return Population(
         tuple(priors),
         n_linear,

@@ -159,7 +159,13 @@ class Scope:
     def simplex(self, name: str, target: Target, size: int) -> Parameter:
         given = self.matcher.joint(target, "dirichlet(1)", ("dirichlet",)).args
         if len(given) not in (1, size):
-            each = "step between levels" if target.coef else "component"
+            each = (
+                "step between levels"
+                if target.coef
+                else "spline"
+                if target.class_ == "sbhaz"
+                else "component"
+            )
             raise BrmspyError(
                 f"The Dirichlet prior of {target.coef or name} has {len(given)} concentrations. "
                 f"Give one for all, or {size}: one for each {each}."

@@ -12,7 +12,6 @@ import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
-from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predictor_tag
 from brmspy.pilot import Plan
 from brmspy.pilot.integration import can_integrate
@@ -60,7 +59,7 @@ def program_for(original: Model, plan: Plan) -> Program:
     blocks = [_block(model, block, number) for number, block in enumerate(model.blocks, start=1)]
     if may_integrate:
         blocks[-1]["can_integrate"] = True
-    shares = [shares_key(model, position) for position in plan.population.sticks]
+    shares = list(plan.population.sticks)
     whitened = [*(each.key for each in plan.population.penalised), *shares]
     code = render_program(
         "fast.stan.j2",

@@ -11,6 +11,7 @@ from typing import Any
 from brmspy.arrays import IntArray
 from brmspy.families import Mixture
 from brmspy.families.censoring import is_truncated
+from brmspy.model.baselines import baseline_keys
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix
 from brmspy.stan.custom import own_functions
@@ -94,6 +95,7 @@ def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
         censoring=() if observations.censoring is None else _kinds(True, True, has_intervals),
         truncation=_kinds(has_lower, has_upper, has_lower and has_upper),
         has_threshold_groups=observations.threshold_group is not None,
+        baselines=baseline_keys(model, position),
         has_exposure=observations.exposure is not None,
     )
 

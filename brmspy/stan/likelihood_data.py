@@ -12,13 +12,14 @@ from scipy import special
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from brmspy.design.encoded import Observations
+from brmspy.families.catalogue.survival import hazard_basis
 from brmspy.families.censoring import Interval, censored_rows, censoring_interval, truncation_interval
 from brmspy.families.special import log_choose
 from brmspy.model.model import Response
 
 Unit = Literal["row", "cell", "outcome", "distinct"]
 """What one element stands for: a row; a cell's rows; a cell's rows with one outcome; all rows with one."""
-Summary = Literal["size", "index", "value", "integer", "sum", "total", "mean", "scatter"]
+Summary = Literal["size", "index", "value", "matrix", "integer", "sum", "total", "mean", "scatter"]
 
 
 class Subset(NamedTuple):
@@ -51,6 +52,7 @@ _STATISTICS: dict[str, Callable[[Observations], Any]] = {
     "log_exposure": lambda o: np.log(np.asarray(o.exposure)),
     "dec": lambda o: o.decisions,
     "side": lambda o: 2 * np.asarray(o.decisions) - 1,
+    "stratum": lambda o: np.asarray(o.stratum) + 1,
     "inverse_y": lambda o: 1 / o.y,
     "cos_y": lambda o: np.cos(o.y),
     "sin_y": lambda o: np.sin(o.y),
@@ -111,6 +113,9 @@ class Units:
             return _OF_INTERVAL[name](self._interval)[self._rows]
         if name in (own := observations.for_custom_family()):
             return own[name][self._rows]
+        if name.startswith(("splines_at_", "areas_to_")):
+            times = self._statistic(name.rpartition("_")[2])
+            return hazard_basis(observations.knots, times, integrated=name.startswith("areas"))
         if name.startswith("is_"):
             return (observations.y[self._rows] == int(name.removeprefix("is_"))).astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):  # In rows outside the subset.
@@ -160,6 +165,7 @@ class Units:
         values = self._statistic(statistic)
         summaries: dict[str, Callable[[], Any]] = {
             "value": lambda: self._shared(values),
+            "matrix": lambda: values,
             "integer": lambda: self._shared(values).astype(np.int64),
             "sum": lambda: self._sum(values),
             "total": lambda: float(self._sum(values).sum()),

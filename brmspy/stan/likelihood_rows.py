@@ -33,6 +33,8 @@ class ResponseShape:
     """These two hold the kinds of interval that may occur: `above`, `below` or `between` finite ends."""
     has_threshold_groups: bool = False
     has_exposure: bool = False
+    baselines: tuple[str, ...] = ()
+    """The keys of a Cox model's simplexes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,10 @@ class ResponseRows:
     def value(self, statistic: str) -> str:
         assert self.subset.unit != "cell", "The rows of a cell differ: use by_outcome()."
         return self._request(statistic, "value", statistic)
+
+    def matrix(self, statistic: str) -> str:
+        """With a column for each spline of the baseline hazard."""
+        return self._request(statistic, "matrix", statistic)
 
     def integers(self, statistic: str) -> str:
         return self._request(statistic, "integer", statistic)

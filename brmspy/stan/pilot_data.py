@@ -14,7 +14,6 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.model import GroupBlock, bound_terms
 from brmspy.model.declarations import shape_key
-from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predictor_tag, scalar_key
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import BlockCoordinates
@@ -162,7 +161,7 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     model, population, named = plan.model, plan.population, {slot.name: slot for slot in slots}
     at: dict[str, Any] = dict(population.of_key)
     at |= population.scalar_places(model)
-    at |= {shares_key(model, position): sticks for position, sticks in population.sticks.items()}
+    at |= population.sticks
     taken = 0
     for key in _sd_keys(plan):
         at[key] = taken + np.arange(len(named[key].priors))

@@ -10,6 +10,7 @@ import numpy as np
 
 from brmspy.arrays import IntArray, map_arrays
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
+from brmspy.model.baselines import baseline_keys
 from brmspy.model.curves import finite_start
 from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
@@ -155,6 +156,7 @@ def _response_lines(model: Model) -> list[str]:
         given += [scalar_key(model, position, dpar) for dpar in response.scalars]
         given += [threshold_key(model, position)] if response.thresholds else []
         given += [shares_key(model, position)] if response.shares else []
+        given += baseline_keys(model, position)
         lines.append(f"y{suffix} ~ {family.name}, given {', '.join(given)}")
     return lines
 

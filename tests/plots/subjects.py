@@ -39,7 +39,11 @@ RESPONSES = {
     "wiener": "time | dec(right)",
 }
 MODELS = {
-    **{name: (f"{RESPONSES.get(name, 'time')} ~ x + f + (1 | g)", name) for name in DISTRIBUTIONS},
+    **{
+        name: (f"{RESPONSES.get(name, 'time')} ~ x + f + (1 | g)", name)
+        for name in DISTRIBUTIONS
+        if name != "cox"
+    },
     "right-censored": ("time | cens(right) ~ x + (1 | g)", "weibull"),
     "censored": ("time | cens(side, later) ~ x + (1 | g)", "lognormal"),
     "truncated": ("time | trunc(lb = 0) ~ x + (1 | g)", "gaussian"),

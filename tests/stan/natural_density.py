@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from brmspy.model import bound_terms, pointwise_log_likelihood
+from brmspy.model.baselines import declare_baselines
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
 from brmspy.parameters.declarations import Normals, Scalars, Simplex
 
@@ -54,6 +55,11 @@ def of_terms(model, kind):
     return [each for term in bound_terms(model) for each in term.declared.values() if isinstance(each, kind)]
 
 
+def simplexes(model):
+    baselines = (each for at in range(len(model.responses)) for each in declare_baselines(model, at))
+    return [*of_terms(model, Simplex), *baselines]
+
+
 def correlation_sets(model, draws):
     for block, values in zip(model.blocks, draws.blocks, strict=True):
         for each in block.correlations:
@@ -72,7 +78,7 @@ def natural_vector(model, draws):
     ]
     parts += [values.effects.reshape(len(values.effects), -1) for values in draws.blocks]
     parts += [draws[each.key] for each in of_terms(model, Normals)]
-    return np.column_stack([*parts, *(draws[each.key][:, 1:] for each in of_terms(model, Simplex))])
+    return np.column_stack([*parts, *(draws[each.key][:, 1:] for each in simplexes(model))])
 
 
 def log_joint(model, draws):
@@ -89,7 +95,7 @@ def log_joint(model, draws):
         total += matrix_density(prior, matrices[0], sds[0])
     for block, values in zip(model.blocks, draws.blocks, strict=True):
         total += effects_density(block, values)
-    for each in of_terms(model, Simplex):
+    for each in simplexes(model):
         total += stats.dirichlet(each.concentrations).logpdf(draws[each.key][0] / draws[each.key][0].sum())
     for each in of_terms(model, Normals):
         total += stats.norm(0, draws[each.sd.key][0]).logpdf(draws[each.key][0]).sum()

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from brmspy.backends import get_backend
-from brmspy.families import DISTRIBUTIONS, brmsfamily, log_likelihood
+from brmspy.families import brmsfamily, log_likelihood
 from brmspy.stan.likelihood import can_merge_rows
 from brmspy.stan.templates import definitions_for
-from tests.families.cases import CELLS, LATENT, observe, typical_values
+from tests.families.cases import CASES, CELLS, LATENT, observe, typical_values
 from tests.families.extremes import EXTREMES
 from tests.families.programs import Wrapped, joint_log_likelihood, stand_in, wrap
 
@@ -22,7 +22,7 @@ def variants():
     Truncation uses the same expressions as censoring, so one family stands for all.
     """
     others = [brmsfamily("cumulative", link) for link in list(LATENT)[1:]]
-    for family in [*map(brmsfamily, DISTRIBUTIONS), *others]:
+    for family in [*map(brmsfamily, CASES), *others]:
         plain = wrap(family, observe(family), typical_values(family))
         if re.search(r"_lp[dm]f\(", plain.likelihood.statements):
             yield plain

@@ -37,7 +37,7 @@ def all_dpars(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "terms"), [(name, terms) for name in DISTRIBUTIONS for terms in term_sets(name)], ids=str
+    ("name", "terms"), [(name, terms) for name in CASES for terms in term_sets(name)], ids=str
 )
 def test_response_terms(name, terms):
     family = brmsfamily(name)
@@ -49,8 +49,8 @@ def test_response_terms(name, terms):
     ("name", "dpar", "link"),
     [
         (name, dpar.name, link)
-        for name, each in DISTRIBUTIONS.items()
-        for dpar in each.dpars
+        for name in CASES
+        for dpar in DISTRIBUTIONS[name].dpars
         for link in dpar.links[1:]
     ],
 )
@@ -77,7 +77,7 @@ def test_far_into_the_tails(case):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if name != "categorical"])
+@pytest.mark.parametrize("name", [name for name in CASES if name != "categorical"])
 def test_a_response_that_never_varies(name):
     """Every subset but one is then empty."""
     family = brmsfamily(name)
@@ -127,7 +127,7 @@ def test_correlated_residuals(name, terms):
     np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.parametrize("name", CASES)
 def test_the_text_ignores_sizes_numbers_and_labels(name):
     family = brmsfamily(name)
     values = typical_values(family)
@@ -142,7 +142,7 @@ def test_the_text_ignores_sizes_numbers_and_labels(name):
     assert vars(first) | {"data": None} == vars(second) | {"data": None}
 
 
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.parametrize("name", CASES)
 def test_wherever_a_chain_may_wander(name):
     family = brmsfamily(name)
     observations = observe(family, term_sets(name)[-1])
