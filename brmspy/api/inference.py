@@ -20,7 +20,7 @@ from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.extractors import TableOptions
 from brmspy.posterior.options import Names, check_choice, check_flags, one_parameter
-from brmspy.prediction.forecast import entropy_of, included_columns
+from brmspy.prediction.forecast import entropy_of, included_columns, uses_components
 
 if TYPE_CHECKING:
     from brmspy.inference import Hypotheses, MarginalMeans
@@ -238,7 +238,8 @@ class InferenceMethods(FitBase, EstimateMethods):
             included_columns(self.posterior.model, re_formula),
         )
         with forecast_for(self.bayes_R2, self, newdata, bound, allow_new_levels, options, True) as rows:
-            return _table(r_squared(rows, kept, method), TableOptions(summary, robust, probs))
+            shares = r_squared(rows, kept, method, uses_components(self.posterior.model, re_formula))
+            return _table(shares, TableOptions(summary, robust, probs))
 
 
 def _table(draws: Mapping[str, FloatArray], layout: TableOptions) -> pd.DataFrame:

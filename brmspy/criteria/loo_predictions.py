@@ -11,7 +11,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray, distinct_rows
 from brmspy.criteria.left_out import with_one_level
-from brmspy.criteria.pointwise import Pointwise, require_possible, row_chunks, row_log_likelihoods
+from brmspy.criteria.pointwise import Pointwise, require_possible, row_chunks
 from brmspy.criteria.psis import k_threshold, likelihood_efficiency, smooth
 from brmspy.criteria.rescoring import Budget, Rescoring
 from brmspy.criteria.scored import describe
@@ -20,6 +20,7 @@ from brmspy.families.censoring import censored_rows, censoring_interval
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.inference.explained_variance import frequencies
 from brmspy.model import take_rows
+from brmspy.model.components import given_other_rows, with_left_out_lots
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import check_probs, percent
 from brmspy.posterior.options import check_choice
@@ -90,7 +91,10 @@ def loo_values(
         return statistic(np.ascontiguousarray(values), weights / weights.sum(axis=2, keepdims=True))
 
     def smoothed(where: slice, piece: Chunk) -> tuple[FloatArray, FloatArray]:
-        scores = row_log_likelihoods(model, posterior.draws, kinds.first[where], response)
+        scores = np.ascontiguousarray(
+            given_other_rows(model, posterior.draws, kinds.first[where], response).T
+        )
+        piece = replace(piece, draws=with_left_out_lots(model, piece.draws, kinds.first[where], piece.rng))
         require_possible(model, kinds.first[where], scores)
         log_weights, pareto_k = smooth(-scores, likelihood_efficiency(scores, posterior.n_chains))
         return measure(piece, log_weights), pareto_k

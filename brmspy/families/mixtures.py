@@ -35,6 +35,10 @@ from brmspy.families.parameters import Dpar, DparValues
 SHARE_PRIOR = "logistic(0, 1)"
 LOT = "lot"
 """Among the values of a mixture by group: a number from 0 to 1 that picks each row's component."""
+_NO_ICC = (
+    "Each component of a mixture has its own group and residual variances, so there is no one ICC. For the "
+    "share of the variance that the groups explain, compare bayes_R2() with bayes_R2(re_formula='NA')."
+)
 
 
 class _Combined(Distribution):
@@ -60,7 +64,8 @@ class _Combined(Distribution):
         self.models_log = any(each.models_log for each in records)
         self.mu_is_mean = all(each.mu_is_mean for each in records)
         self.point_masses = tuple({value for each in records for value in each.point_masses})
-        self.meaningless = tuple(reason for each in records for reason in each.meaningless)
+        self.meaningless = (*(reason for each in records for reason in each.meaningless), ("icc", _NO_ICC))
+        self.mu_is_mean = False
         self.has_heavy_tails = any(each.has_heavy_tails for each in records)
 
 

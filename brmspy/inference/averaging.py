@@ -21,12 +21,13 @@ from brmspy.inference.emmeans import averaged, one_response
 from brmspy.inference.grids import GridVariable, by_variable, cross, grid_column, per_trial, variables_of
 from brmspy.inference.scales import Measure, row_measure
 from brmspy.model import BlockDraws
+from brmspy.model.components import without_lots
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import check_choice, check_flag, check_names, listed, thread_count
 from brmspy.posterior.posterior import Posterior
 from brmspy.posterior.uncertainty import Estimated, Uncertainty, Wald
 from brmspy.prediction import Forecast, Output
-from brmspy.prediction.forecast import entropy_of, included_columns
+from brmspy.prediction.forecast import entropy_of, included_columns, uses_components
 
 GRID_TYPES = ("mean", "median", "balanced")
 
@@ -249,6 +250,8 @@ class Averaging:
         if options.average == "population" and frame is not None and self._group_names(self._effects[1]):
             rows = self._with_slopes(rows, frame)
         rows = replace(rows, include=self._effects[0])
+        if not uses_components(fit.model, self._re_formula):
+            rows = replace(rows, draws=without_lots(rows.draws))
         is_per_trial = not fit.uncertainty.has_draws if options.per_trial is None else options.per_trial
         if check_flag("per_trial", is_per_trial):
             rows = per_trial(rows, self.variables, ()) or rows
@@ -286,7 +289,9 @@ class Averaging:
         if self._probe is not None:
             # A new level's effects differ from draw to draw, which would pass for a change.
             none = [np.zeros_like(mask) for mask in rows.include]
-            parts.append(averaged(replace(rows, draws=self._probe.draws, include=none), output, weights))
+            parts.append(
+                averaged(replace(rows, draws=without_lots(self._probe.draws), include=none), output, weights)
+            )
         return Averages(chosen, np.vstack(parts), rows.n_draws)
 
     def describe(self) -> list[tuple[str, str]]:

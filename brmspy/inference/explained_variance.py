@@ -16,6 +16,7 @@ from brmspy.families import DparValues, Family, expected_value, response_varianc
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.model import BlockDraws, GroupBlock, Model, Response
+from brmspy.model.components import without_lots
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
     Chunk,
@@ -47,7 +48,9 @@ class _RunningVariance:
         return np.maximum(self.sums[1] - self.sums[0] ** 2 / self.count, 0) / (self.count - 1)
 
 
-def r_squared(rows: Forecast, kept: Sequence[BoolArray], method: str | None) -> dict[str, FloatArray]:
+def r_squared(
+    rows: Forecast, kept: Sequence[BoolArray], method: str | None, keeps_components: bool = True
+) -> dict[str, FloatArray]:
     """For each response, var(mu) / (var(mu) + v), where mu has the `kept` group effects.
 
     v is var(y - mu); or by the "model", its own variance plus that of what the other group effects add to mu.
@@ -55,13 +58,15 @@ def r_squared(rows: Forecast, kept: Sequence[BoolArray], method: str | None) -> 
     responses = rows.model.responses
     return {
         "R2" + responses[position].name * (len(responses) > 1): _of_response(
-            replace(rows, responses=(position,)), kept, method
+            replace(rows, responses=(position,)), kept, method, keeps_components
         )
         for position in rows.responses
     }
 
 
-def _of_response(rows: Forecast, kept: Sequence[BoolArray], method: str | None) -> FloatArray:
+def _of_response(
+    rows: Forecast, kept: Sequence[BoolArray], method: str | None, keeps_components: bool
+) -> FloatArray:
     position = rows.responses[0]
     response, means = rows.model.responses[position], mean_rating(rows, position)
     weights, by_model, y = frequencies(rows.model, position), method == "model", observed(response)
@@ -74,7 +79,8 @@ def _of_response(rows: Forecast, kept: Sequence[BoolArray], method: str | None) 
 
     def parts(where: slice, piece: Chunk) -> tuple[slice, FloatArray, FloatArray, FloatArray | float]:
         """The means, what they leave unexplained in each cell, and the sum of the model's noise."""
-        mean = means.compute(replace(piece, include=kept))
+        draws = piece.draws if keeps_components else without_lots(piece.draws)
+        mean = means.compute(replace(piece, draws=draws, include=kept))
         if not by_model:
             return where, mean, centres[where] - mean, 0.0
         spread = np.asarray(response_variance(*piece.arguments(position))) ** power

@@ -71,7 +71,8 @@ def population_mean(
         with np.errstate(over="ignore"):
             total += weight * shifted(names, _shift(parts, ends, node))
     # exp(sigma^2 / 2) outgrows the normal's tail. That can be ignored only while it starts beyond the nodes.
-    if "sigma" in names and not np.all(np.abs(edge) < _MOST_FROM_EDGE * (np.abs(inner) + np.abs(typical))):
+    has_sigma = any(own.family.owner(name)[1] == "sigma" for name in names)
+    if has_sigma and not np.all(np.abs(edge) < _MOST_FROM_EDGE * (np.abs(inner) + np.abs(typical))):
         raise BrmspyError(
             "sigma varies so much between groups that the rarest of them would decide this population "
             "average. Use average='typical', or average posterior_epred() over the fitted groups."

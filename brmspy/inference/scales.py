@@ -11,7 +11,7 @@ from scipy import special
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import Design
 from brmspy.errors import BrmspyError
-from brmspy.families import DparValues, expected_value
+from brmspy.families import DparValues, Mixture, expected_value
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.formula import Call, Chain, Expression, Name, Unary, bind, evaluate, names_in, unwrap, walk
@@ -38,6 +38,9 @@ def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[B
     response = rows.model.responses[rows.responses[0]]
     is_number = dpar is None and response.family.kind == "real"
     undo = back_transform(rows.model.design, rows.responses[0]) if is_number else None
+    is_mixed = isinstance(response.family, Mixture)
+    if is_mixed and dpar is None and scale in ("response", "mean"):  # It has no one linear predictor.
+        return _response_mean(rows, response, scale, undo, integrated)
     predictor = linear(rows, dpar)
     if response.nlpars and dpar not in response.scalars:
         predictor = _through_curves(rows, predictor, integrated)
@@ -47,6 +50,16 @@ def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[B
         return _inverse_link(response, predictor, dpar, undo)
     if dpar is not None:
         return _parameter(rows, response, dpar, integrated)
+    return _response_mean(rows, response, scale, undo, integrated)
+
+
+def _response_mean(
+    rows: Forecast,
+    response: Response,
+    scale: str,
+    undo: BackTransform | None,
+    integrated: Sequence[BoolArray],
+) -> Measure:
     if undo is not None and scale == "mean" and not undo.is_linear:
         return _arithmetic_mean(rows, response, undo, integrated)
     return _mean(rows, response, scale == "mean", undo, integrated)
@@ -74,6 +87,8 @@ def _link_name(response: Response, dpar: str | None) -> str:
     if family.kind == "categorical":
         return f"log odds against {response.label} = {response.observations.categories[0]}"
     link = family.link(dpar or "mu").name
+    if dpar in response.predictors and _is_share(response, dpar):
+        return f"log odds of component {str(dpar).removeprefix('theta')} against the reference"
     if dpar not in (None, "mu"):
         return str(dpar) if link == "identity" else f"{link}({dpar})"
     if family.distribution.models_log and link == "identity":
@@ -99,6 +114,8 @@ def _outcome(response: Response) -> str:
 def _inverse_link(response: Response, predictor: Output, dpar: str | None, undo: Undo | None) -> Measure:
     if has_categories(response) and dpar != "disc":
         raise BrmspyError("No one inverse link gives the probabilities of categories. Use scale='response'.")
+    if _is_share(response, dpar):
+        raise BrmspyError(f"{dpar} depends on the log odds of all the components. Use scale='response'.")
     family, link = response.family, response.family.link(dpar or "mu")
     is_log = dpar is None and family.distribution.models_log
     name = f"{dpar or 'mu'} of {_outcome(response)}, averaged on the {link.name} scale and back-transformed"
@@ -113,17 +130,24 @@ def _inverse_link(response: Response, predictor: Output, dpar: str | None, undo:
     return Measure(predictor, name if undo is None else f"{name}, in the column's own units", finish)
 
 
+def _is_share(response: Response, dpar: str | None) -> bool:
+    return isinstance(response.family, Mixture) and dpar in response.family.shares
+
+
 def _parameter(rows: Forecast, response: Response, dpar: str, integrated: Sequence[BoolArray]) -> Measure:
-    if dpar not in response.predictors:
+    family, is_share = response.family, _is_share(response, dpar)
+    if dpar not in response.predictors and not is_share:
         raise BrmspyError(f"Choose a dpar among {', '.join(response.predictors)}, or leave it out.")
     link, position = response.family.link(dpar), rows.responses[0]
 
     def compute(piece: Chunk) -> FloatArray:
         def mean(values: DparValues) -> FloatArray:
+            if is_share and isinstance(family, Mixture):
+                return family.share(dpar, values) * np.ones(len(piece.observations(position).y))
             return link.inverse(values.predicted[dpar])
 
         values = piece.arguments(position)[2]
-        return population_mean(piece, position, values, mean, integrated, link.upper < np.inf)
+        return population_mean(piece, position, values, mean, integrated, is_share or link.upper < np.inf)
 
     return Measure(Output(compute), dpar)
 

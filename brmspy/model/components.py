@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.evaluate import quietly, weigh
-from brmspy.families.mixtures import Mixture, log_total, pick
+from brmspy.families.mixtures import LOT, Mixture, log_total, pick
 from brmspy.model.declarations import BlockDraws
 from brmspy.model.draws import Draws
 from brmspy.model.memberships import LOG_MEMBERSHIPS, LOTS, OwnBlock, membership_groups, own_block
@@ -101,7 +101,6 @@ def lots_for(prior: FloatArray, components: IntArray, fractions: FloatArray | fl
     return np.take_along_axis(shares.cumsum(axis=0) - fractions * shares, components[None], axis=0)[0]
 
 
-@quietly
 def given_other_rows(
     model: Model, draws: Draws, rows: RowSelection, response: int | None = None
 ) -> FloatArray:
@@ -110,7 +109,24 @@ def given_other_rows(
     Its reciprocal is the importance ratio for leaving that row out. In a mixture by group,
     1 / p(y_i | rest) = sum_k P(k | all rows) / f_k(y_i).
     """
-    if (groups := membership_groups(model)) is None:
+    if membership_groups(model) is None:
         return pointwise_log_likelihood(model, draws, rows, response)
+    return -log_total(_without_each(model, draws, rows))
+
+
+def with_left_out_lots(model: Model, draws: Draws, rows: RowSelection, rng: Generator) -> Draws:
+    """For predicting just these fitted rows: each one's component, drawn given its level's other rows."""
+    if membership_groups(model) is None:
+        return draws
+    logs = _without_each(model, draws, rows)
+    components = pick(logs - log_total(logs), rng.random(logs.shape[1:]))
+    return draws.replacing({LOT: lots_for(log_shares(model, draws, rows), components, 0.5)})
+
+
+@quietly
+def _without_each(model: Model, draws: Draws, rows: RowSelection) -> FloatArray:
+    """log(P(k | all rows) / f_k(y_i)), as components x draws x rows."""
+    groups = membership_groups(model)
+    assert groups is not None
     memberships = np.moveaxis(draws[LOG_MEMBERSHIPS][:, groups.index[rows]], -1, 0)
-    return -log_total(np.fmax(memberships - log_densities(model, draws, rows), -np.inf))  # fmax drops NaN.
+    return memberships - np.fmax(log_densities(model, draws, rows), _IMPOSSIBLE)

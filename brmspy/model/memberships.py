@@ -72,6 +72,8 @@ def membership_groups(model: Model) -> GroupTerm | None:
 def drawn_lots(model: Model, draws: Arrays, rows: slice | IntArray) -> dict[str, FloatArray]:
     """For each row, its level's; unless the draws leave the components unknown."""
     groups = membership_groups(model)
+    if LOT in draws:  # They were drawn for just these rows.
+        return {LOT: draws[LOT]}
     return {LOT: draws[LOTS][..., groups.index[rows]]} if groups and LOTS in draws else {}
 
 
