@@ -84,9 +84,11 @@ task_call <- function(request) {
     on.exit(dev.off())
     force(plots)
   }
+  known <- list2env(list(drawn = drawn, file = file, new = head(model$data, 100)))
+  eval(head(code, -1), known)  # Only the last statement is timed.
   times <- numeric()
   while (length(times) < request$repeats && sum(times) < request$budget) {
-    times <- c(times, seconds(eval(code, list(drawn = drawn, file = file, new = head(model$data, 100)))))
+    times <- c(times, seconds(eval(tail(code, 1), known)))
   }
   list(seconds = sort(times)[ceiling(length(times) / 2)])
 }

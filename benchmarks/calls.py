@@ -4,6 +4,7 @@ import io
 import pickle
 import subprocess
 import sys
+from functools import partial
 from statistics import median_low
 
 from matplotlib import pyplot
@@ -25,10 +26,14 @@ SUBJECTS = {
 
 
 def median_seconds(call, fit=None):
-    """The median of a few calls, or fewer if they are slow. Each has its own copy of the fit and cache."""
+    """The median of a few calls, or fewer if they are slow. Each has its own copy of the fit and cache.
+
+    Of a pair of functions, the first prepares the argument of the second, and is not timed.
+    """
     times, frozen = [], pickle.dumps(fit)
     while len(times) < REPEATS and sum(times) < BUDGET:
-        times.append(timed(call, pickle.loads(frozen))[0])
+        prepare, measured = call if isinstance(call, tuple) else (lambda fit: fit, call)
+        times.append(timed(measured, prepare(pickle.loads(frozen)))[0])
     return {"seconds": median_low(times)}
 
 
@@ -85,6 +90,55 @@ def paired_calls(name, data, file):
         "save": (lambda fit: fit.save(file), "saveRDS(fit, file)"),
         "load": (lambda _: bp.load(file), "readRDS(file)"),
     }
+
+
+def draws_calls(name, data):
+    """Those of tidybayes, bayestestR and posterior. In R code, only the last statement is timed."""
+    group = {"gw_maximal": "subj", "dative": "Verb", "inhaler_cumulative": "subject"}[name]
+    effects, new = f"r_{group}[{group}, term]", data.head(100)
+    kinds = ["epred", "linpred", "predicted"] + ["residual"] * (name != "inhaler_cumulative")
+    calls = {
+        f"{kind}_draws": (
+            partial(getattr(bp, f"{kind}_draws"), newdata=new),
+            f"tidybayes::{kind}_draws(fit, new)",
+        )
+        for kind in kinds
+    }
+    for each in ("spread_draws", "gather_draws"):
+        calls[each] = (
+            lambda fit, each=each: getattr(fit, each)(effects),
+            f"tidybayes::{each}(fit, {effects})",
+        )
+    for each in ("describe_posterior", "p_direction", "rope", "equivalence_test"):
+        calls[each] = (getattr(bp, each), f"bayestestR::{each}(fit)")
+    return calls | {
+        "point_interval": (
+            (lambda fit: fit.epred_draws(new), partial(bp.point_interval, value=".epred", prob=[0.66, 0.95])),
+            "long <- tidybayes::epred_draws(fit, new); ggdist::mean_qi(long, .epred, .width = c(0.66, 0.95))",
+        ),
+        "compare_levels": (
+            (
+                lambda fit: fit.gather_draws(effects),
+                partial(bp.compare_levels, value=".value", by=group, comparison="control"),
+            ),
+            f"long <- tidybayes::gather_draws(fit, {effects}); "
+            f"tidybayes::compare_levels(long, .value, {group}, comparison = control)",
+        ),
+        "summarise_draws": (bp.summarise_draws, "posterior::summarise_draws(fit)"),
+        "vcov": (bp.vcov, "vcov(fit)"),
+        "half-eye plot": (
+            lambda fit: drawn(fit.plot_estimates("^b_", True, type="halfeye")),
+            "drawn(print(mcmc_plot(fit, variable = '^b_', regex = TRUE, type = 'areas')))",
+        ),
+    }
+
+
+SMOOTH_CALLS = {
+    "conditional_smooths": (
+        lambda fit: drawn(fit.conditional_smooths()),
+        "drawn(plot(conditional_smooths(fit)))",
+    )
+}
 
 
 def own_calls(case, predictor, folder):

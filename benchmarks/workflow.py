@@ -15,7 +15,17 @@ import matplotlib
 import numpy as np
 
 import brmspy as bp
-from benchmarks.calls import BUDGET, REPEATS, SUBJECTS, median_seconds, own_calls, paired_calls, run_python
+from benchmarks.calls import (
+    BUDGET,
+    REPEATS,
+    SMOOTH_CALLS,
+    SUBJECTS,
+    draws_calls,
+    median_seconds,
+    own_calls,
+    paired_calls,
+    run_python,
+)
 from benchmarks.cases import KWDYZ, brm_arguments, read_data, reference_cases
 from benchmarks.harness import Results, log, middle, print_table, print_targets, timed
 from benchmarks.workers import HERE, Worker, parser_with_workers
@@ -24,6 +34,12 @@ PARTS = ["example", "kfold", "calls", "prune", "memory", "own"]
 MORE_CASES = [
     KWDYZ | {"id": "large", "formula": "log(rt) ~ tar + (1 + tar | subj)"},
     {"id": "small", "data": "Machines.csv", "formula": "score ~ Machine + (Machine | Worker)"},
+    {"id": "small_smooth", "data": "mcycle.csv", "formula": "accel ~ s(times)"},
+    {
+        "id": "large_smooth",
+        "data": "dative.csv",
+        "formula": "log(LengthOfRecipient) ~ s(LengthOfTheme) + (1 | Verb)",
+    },
     {"id": "kb07", "data": "kb07.csv", "formula": "RTtrunc ~ S * P * C + (1 + S * P * C | subj + item)"},
     {"id": "lectures", "data": "InstEval.csv", "formula": "y ~ service + (1 | s) + (1 | d) + (1 | dept)"},
 ]
@@ -122,8 +138,11 @@ class Workflow:
 
     def calls(self):
         table = []
-        for name in SUBJECTS:
-            pairs = paired_calls(name, read_data(self.cases[name]), self.scratch / f"{name}.brmspy")
+        for name in (*SUBJECTS, "small_smooth", "large_smooth"):
+            data, file = read_data(self.cases[name]), self.scratch / f"{name}.brmspy"
+            pairs = (
+                paired_calls(name, data, file) | draws_calls(name, data) if name in SUBJECTS else SMOOTH_CALLS
+            )
             for label, (call, code) in pairs.items():
                 ours = self.time(("calls", name, label), call, name)
                 row = self.results.measure(("calls", name, label, "brms"), self.brms_call, name, code)

@@ -139,10 +139,13 @@ def _half_rope(model: Model, quantity: Quantity | None) -> float:
     if family.is_discrete:
         return math.nan
     # The lognormals' coefficients are on the scale of log y, though their link is called the identity.
-    is_log = "lognormal" in family.name or re.fullmatch(r"log(1p|2|10)?\([^()]*\)", response.label)
+    is_log = (family.distribution.models_log and link == "identity") or re.fullmatch(
+        r"log(1p|2|10)?\([^()]*\)", response.label
+    )
     if is_log or (link == "log" and family.name in ("gaussian", "student")):
         return 0.01
-    return 0.1 * float(np.nanstd(response.observations.y, ddof=1)) if link == "identity" else math.nan
+    is_in_units_of_y = link == "identity" and family.distribution.mu_is_mean
+    return 0.1 * float(np.nanstd(response.observations.y, ddof=1)) if is_in_units_of_y else math.nan
 
 
 def read_ropes(rope: Any, estimands: Estimands) -> FloatArray:
