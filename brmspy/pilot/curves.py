@@ -123,8 +123,19 @@ class CurveEstimator(GeneralEstimator):
         ]
         return MixedDesign(np.hstack(fixed), effects)
 
+    def move(
+        self, coefficients: FloatArray, effects: list[FloatArray], ridge: FloatArray, mean: FloatArray
+    ) -> None:
+        """Gauss-Newton lacks the formula's own curvature, so a step that gains may still overshoot."""
+        start = self.values[self.linear].copy(), self.effects
+        super().move(coefficients, effects, ridge, mean)
+        gain = self.gain
+        self.step_towards(*start, ridge, mean, lengths=(0.5,))
+        self.gain += gain
+
     def _update_sds(self, cross: CrossProducts) -> None:
         """Parameters that the data see only together vary together, so their formula varies less."""
+        cross, _ = self.weighted_response()  # The step changed the slopes, and old ones would make it swing.
         joint = np.zeros((len(self.direct), self.design.size))
         for block, rows, information, covariance in zip(
             self.model.blocks, self.design.effects, cross.level_information, self.covariances, strict=True

@@ -361,9 +361,20 @@ class GeneralEstimator(Estimator):
     def move(
         self, coefficients: FloatArray, effects: list[FloatArray], ridge: FloatArray, mean: FloatArray
     ) -> None:
+        self.step_towards(coefficients, effects, ridge, mean, STEP_LENGTHS)
+
+    def step_towards(
+        self,
+        coefficients: FloatArray,
+        effects: list[FloatArray],
+        ridge: FloatArray,
+        mean: FloatArray,
+        lengths: tuple[float, ...],
+    ) -> None:
+        """By the first of these shares of the way that loses nothing."""
         old_coefficients, old_effects = self.values[self.linear].copy(), self.effects
         before = self._objective(ridge, mean)
-        for length in (*STEP_LENGTHS, 0.0):
+        for length in (*lengths, 0.0):
             self.values[self.linear] = old_coefficients + length * (coefficients - old_coefficients)
             self.effects = [old + length * (new - old) for old, new in zip(old_effects, effects, strict=True)]
             self.gain = self._objective(ridge, mean) - before
