@@ -68,7 +68,7 @@ def model_weights(
         factors = (bayes_factor(dict([each, first]), seed=seed).log_bf for each in others)
         found = softmax([0.0, *factors])
     else:
-        own = {"seed": seed} if weights == "kfold" else {}
+        own: dict[str, Any] = {"seed": seed} if weights == "kfold" else {}
         scores = loo_compare(named, criterion=_CRITERIA[weights], **own, **options).pointwise
         found = predictive_weights(scores.to_numpy(), weights, checked_seed(seed, DEFAULT_SEED))
     return pd.Series(found, list(named), name="weight")
@@ -129,7 +129,7 @@ def pp_average(
     parts, orders = {}, _orders(named, resp) if newdata is None else {}
     for number, (name, fit) in enumerate(named.items()):
         if counts[name]:
-            own = {"ndraws": int(counts[name]), "seed": derive_seed(entropy, number)}
+            own: dict[str, Any] = {"ndraws": int(counts[name]), "seed": derive_seed(entropy, number)}
             rows = prediction.forecast(fit.posterior, newdata, **own, **options)
             if summary:
                 refuse_angles(rows, "Pass summary=False for the draws.")

@@ -52,8 +52,8 @@ class CriteriaMethods(FitBase):
         """
         from brmspy.api.criteria import loo
 
-        effort = {"method": method, "moment_match": moment_match, "reloo": reloo, "max_refits": max_refits}
-        return loo(self, group=group, resp=resp, executor=executor, **effort, **unknown)
+        effort: dict[str, Any] = {"moment_match": moment_match, "reloo": reloo, "max_refits": max_refits}
+        return loo(self, group=group, resp=resp, method=method, executor=executor, **effort, **unknown)
 
     def waic(self, *, resp: str | None = None, **unknown: Any) -> Waic:
         """Compute the widely applicable information criterion.

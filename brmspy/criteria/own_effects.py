@@ -194,7 +194,7 @@ def triangular_roots(precision: FloatArray) -> tuple[FloatArray, FloatArray]:
     Row by row, over all the draws at once: for small matrices, LAPACK's call for each costs far more.
     """
     if precision.shape[1] > _MOST_SMALL:
-        upper = np.linalg.cholesky(precision).mT
+        upper = np.asarray(np.linalg.cholesky(precision), float).mT
         return upper, np.linalg.inv(upper).astype(float)
     matrix = np.ascontiguousarray(precision.transpose(1, 2, 0))
     upper, inverse = np.zeros((2, *matrix.shape))

@@ -81,7 +81,7 @@ def _bridges(
 
 def _halves(posterior: Posterior) -> tuple[FloatArray, Draws]:
     """The coordinates of the first half of each chain, and the draws of the second."""
-    first, second = np.array_split(posterior.by_chain(np.arange(posterior.n_draws)), 2, axis=1)
+    first, second = np.array_split(np.arange(posterior.n_draws).reshape(posterior.n_chains, -1), 2, axis=1)
     points = to_coordinates(posterior.model, select_draws(posterior.draws, first.ravel()))
     return points, select_draws(posterior.draws, second.ravel())
 
