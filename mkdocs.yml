@@ -8,6 +8,7 @@ use_directory_urls: false
 
 nav:
   - Getting started: index.md
+  - From data to a paper: tutorial-paper.md
   - Coming from R: from-r.md
   - Models:
       - Formulas and data: formulas.md
@@ -24,7 +25,7 @@ nav:
       - Comparing models: comparing.md
       - Pruning: pruning.md
       - Plots: plots.md
-      - Reports: reports.md
+      - Tables and reports: reports.md
       - Saving: saving.md
   - Reference:
       - Limits: limits.md

@@ -95,7 +95,10 @@ def path_plot(pruning: Pruning) -> Plot:
     steps, start = pruning.steps, Structure.of(pruning.maximal.estimated.model).n_parameters
     names = [
         "maximal model",
-        *(f"{number}. {pruning.names.term(step.term)}" for number, step in enumerate(pruning.path, start=1)),
+        *(
+            f"{number}. {pruning.names.term(step.term, is_brief=True)}"
+            for number, step in enumerate(pruning.path, start=1)
+        ),
     ]
     counts = np.array([start, *steps["parameters"]])
     plot, (axes,) = panels(steps, 1, size=(5 + names_width(names), rows_height(names) + 1))
@@ -134,7 +137,7 @@ def side_by_side_plot(pruning: Pruning) -> Plot:
     titles = np.array([kinds[name] for name in table.index])
     named = table.rename(index=pruning.names.coefficient)
     parts = {title: named[titles == title] for title in dict.fromkeys(titles)}
-    plot, grid = stacked(table, parts, [interval_note(0.95)], spacing=1.4)
+    plot, grid = stacked(table, parts, [interval_note(0.95, posterior.uncertainty.has_draws)], spacing=1.4)
     styles = {MAXIMAL: (GREY, -0.17), FINAL: (MID, 0.17)}
     for axes, part in zip(grid, parts.values(), strict=True):
         for name, (shade, shift) in styles.items():

@@ -16,7 +16,6 @@ from brmspy import plots
 from brmspy.criteria import Comparison
 from brmspy.display import Block, Displayable, Heading, Paragraph, Table
 from brmspy.errors import BrmspyError
-from brmspy.posterior.diagnostics import printed_quantities
 from brmspy.pruning import Pruning
 from brmspy.pruning.wording import FINAL, MAXIMAL, models
 from brmspy.reports.document import Document, Part, Picture, ReportSection, has_draws, is_fit
@@ -71,7 +70,7 @@ def _parts(result: Any) -> list[Part]:
         blocks = blocks_of(result)
     except BrmspyError as error:
         raise BrmspyError(f"report() takes results, figures, DataFrames and text. {error}") from None
-    return [for_paper(block, Labels(None)) if isinstance(block, Table) else block for block in blocks]
+    return [for_paper(result, block, Labels(None)) if isinstance(block, Table) else block for block in blocks]
 
 
 def _collected(content: Sequence[Any] | Mapping[Any, Any]) -> Document:
@@ -133,7 +132,7 @@ def _likelihood_sections(fit: Any) -> list[ReportSection]:
         ReportSection(
             "Model", [summary.blocks()[0], *(Paragraph(f"Warning: {each}") for each in summary.problems)]
         ),
-        ReportSection("Estimates", table.blocks()),
+        ReportSection("Estimates", [*table.blocks(), *_estimates(fit)]),
     ]
 
 
@@ -242,9 +241,10 @@ def _warnings(fits: Fits) -> list[Block]:
 
 
 def _estimates(fit: Any) -> list[Part]:
-    if not printed_quantities(fit.posterior):
+    if not printed_entries(fit):
         return []
-    return [Picture(plots.estimates_plot(fit.posterior), "The model's parameters.")]
+    summary = None if has_draws(fit) else fit.summary
+    return [Picture(plots.estimates_plot(fit.estimated, summary=summary), "The model's parameters.")]
 
 
 def _checks(fit: Any) -> list[Part]:

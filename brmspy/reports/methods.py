@@ -70,15 +70,9 @@ def comparison_methods(comparison: Comparison, fits: Fits) -> str:
     models = joined((f"{name}, {each.formula}" for name, each in comparison.criteria.items()), "; ")
     opening = f"We compared {len(comparison.criteria)} Bayesian regression models: {models}."
     known = fits if len(fits) == len(comparison.criteria) else {}
-    # The verdict tells of any problem, without the advice; and `_scoring` of what a criterion notes.
+    # The verdict tells of any problem, without the advice; and `_scoring` how rows were scored.
     told = [text for each in comparison.criteria.values() for text in each.problems]
-    told += [
-        text
-        for each in comparison.criteria.values()
-        if isinstance(each, Loo)
-        for text in each.notes
-        if "scored instead" in text
-    ]
+    told += ["LOO scored"]
     notes = [note for note in comparison.notes if not any(text in note for text in told)]
     finding = [_comparison_sentence(comparison), *_scoring(comparison.criteria), *notes, comparison.verdict]
     return _paragraphs(

@@ -130,7 +130,7 @@ _HEADS = {
     "Chisq": "Chi-square",
     "Df": "df",
 }
-_P_VALUE = re.compile(r"Pr\(>.*\)")
+_PROBABILITY = re.compile(r"Pr?\(>.*\)|Pr\(boundary\)|Tail\.Prob|Post\.Prob|pd")
 
 
 def tabulate(result: Any, labels: Labels, digits: int | None, title: str, note: str | None) -> PaperTable:
@@ -148,7 +148,7 @@ def tabulate(result: Any, labels: Labels, digits: int | None, title: str, note: 
                 tables.append(replace(block, caption=": ".join(filter(None, [heading, block.caption]))))
     if not tables:
         raise BrmspyError(f"This {type(result).__name__} has no table. report() can write it out.")
-    shown = [for_paper(table, labels, digits) for table in tables]
+    shown = [for_paper(result, table, labels, digits) for table in tables]
     if title:
         own = shown[0].caption if len(shown) > 1 else ""
         shown[0] = replace(shown[0], caption=": ".join(filter(None, [title, own])))
@@ -176,22 +176,28 @@ def blocks_of(result: Any) -> Sequence[Block]:
     )
 
 
-def for_paper(table: Table, labels: Labels, digits: int | None = None) -> Table:
-    """With intervals in one column, p-values in APA style, and the user's labels."""
-    frame = table.frame
-    tests = [name for name in frame if _P_VALUE.fullmatch(str(name)) and is_float_dtype(frame[name].dtypes)]
+def for_paper(result: Any, table: Table, labels: Labels, digits: int | None = None) -> Table:
+    """One of a result's tables: intervals in one column, probabilities in APA style, the user's labels."""
+    frame, is_own = table.frame, isinstance(result, Displayable)
+    tests = [name for name in frame if _is_probability(str(name), frame[name])]
     table = replace(
         table,
-        frame=frame.assign(**{name: frame[name].map(p_text) for name in tests}),
+        frame=frame.assign(**{name: frame[name].astype(float).map(p_text) for name in tests}),
         as_numbers=[*table.as_numbers, *tests],
         float_format=table.float_format if digits is None else fixed_format(digits),
-    ).with_intervals()
-    heads = _HEADS | dict.fromkeys(tests if len(tests) == 1 else (), "p")
+    ).with_intervals("CrI" if is_own and getattr(result, "draws", None) is not None else "CI")
+    heads = _HEADS | {name: "p" for name in tests if name.startswith("Pr(>") and len(tests) == 1}
 
     def head(name: Any) -> Any:
         return heads.get(name, name) if (label := labels.get(str(name))) is None else label
 
     return _relabelled(table, table.as_numbers, head, labels)
+
+
+def _is_probability(name: str, column: Any) -> bool:
+    """A DataFrame of the user's may have anything under such a name."""
+    is_named = bool(_PROBABILITY.fullmatch(name)) and is_float_dtype(column.dtypes)
+    return is_named and bool(column.dropna().between(0, 1).all())
 
 
 def _relabelled(

@@ -149,6 +149,13 @@ def report(fit, feature, folder):
 
 
 @check
+def model_table(fit, feature, folder):
+    table = bp.model_table(fit, readable=True)
+    assert sorted(table.table["parameter"]) == sorted(fit.diagnostics.names)
+    assert table.save(folder / "table.docx").exists()
+
+
+@check
 def saving(fit, feature, folder):
     fit.save(folder / "fit.brmspy")
     loaded = bp.load(folder / "fit.brmspy")

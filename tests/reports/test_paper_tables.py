@@ -200,3 +200,9 @@ def test_a_long_latex_table_with_any_labels_compiles_without_packages(tmp_path):
 def test_saving_a_result_under_a_documents_name_points_to_the_table(tmp_path):
     with pytest.raises(bp.BrmspyError, match="result_table"):
         small_fit("y ~ x").waic().save(tmp_path / "table.docx")
+
+
+def test_a_posterior_probability_is_never_shown_as_zero_or_one():
+    (shown,) = bp.result_table(small_fit("y ~ f").emmeans("f").contrast({"all": [1, 1, 1]})).blocks()
+    assert shown.frame[["P(>0)", "Tail.Prob"]].iloc[0].tolist() == ["> .999", "< .001"]
+    assert "95% CrI" in shown.frame

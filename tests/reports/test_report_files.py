@@ -334,6 +334,10 @@ def test_the_methods_say_how_each_row_was_scored():
         "effects, 2 by moment matching (Paananen et al., 2021) and 1 by a refit."
     ) in text
     assert "Paananen, T." in text
+    outlying = table().assign(y=lambda frame: frame["y"].mask(frame.index == 0, 12))
+    comparison = bp.loo_compare({name: sample(f"y ~ {name} + (1 | g)", outlying) for name in "xz"})
+    assert any("scored" in note for note in comparison.notes)
+    assert all("were scored" in each for each in bp.methods_text(comparison).split(". ") if "scored" in each)
 
 
 @pytest.mark.parametrize(
