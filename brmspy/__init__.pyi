@@ -110,6 +110,8 @@ from .families import com_poisson as com_poisson
 from .families import cox as cox
 from .families import cratio as cratio
 from .families import cumulative as cumulative
+from .families import dirichlet as dirichlet
+from .families import dirichlet_multinomial as dirichlet_multinomial
 from .families import discrete_weibull as discrete_weibull
 from .families import exgaussian as exgaussian
 from .families import exponential as exponential
@@ -124,8 +126,10 @@ from .families import hurdle_lognormal as hurdle_lognormal
 from .families import hurdle_negbinomial as hurdle_negbinomial
 from .families import hurdle_poisson as hurdle_poisson
 from .families import inverse_gaussian as inverse_gaussian
+from .families import logistic_normal as logistic_normal
 from .families import lognormal as lognormal
 from .families import mixture as mixture
+from .families import multinomial as multinomial
 from .families import negbinomial as negbinomial
 from .families import negbinomial2 as negbinomial2
 from .families import ordbeta as ordbeta

@@ -33,6 +33,7 @@ from brmspy.model import take_rows
 from brmspy.posterior.estimates import DEFAULT_PROBS, check_probs
 from brmspy.posterior.options import check_choice, check_flags, is_whole, thread_count
 from brmspy.prediction.forecast import entropy_of
+from brmspy.prediction.outputs import has_labels
 
 _CRITERIA = {"stacking": "loo", "pseudobma": "loo", "loo": "loo", "waic": "waic", "kfold": "kfold"}
 
@@ -170,7 +171,7 @@ def _check_responses(fits: Fits, resp: Any) -> bool:
             "log(y), model y with the lognormal family."
         )
     categories = {tuple(each.observations.categories for each in own) for own in chosen.values()}
-    kinds = [prediction.has_categories(each) for own in chosen.values() for each in own]
+    kinds = [has_labels(each) for own in chosen.values() for each in own]
     if any(kinds) and (len(categories) > 1 or len(kinds) > len(fits)):
         raise BrmspyError("To average categories, every model needs the same ones, and resp= one response.")
     return any(kinds)

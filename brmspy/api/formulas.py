@@ -30,7 +30,6 @@ _LACKING = {
     "link": 'The link belongs to the family, as in family=brmsfamily("gamma", link="log").',
     "prior": "Priors go to brm(..., prior=...).",
     "data": "The data go to brm(formula, data).",
-    "cmc": "For a coding of factors, use contrasts= in brm.",
     "decomp": "The default parameterization already decorrelates the coefficients.",
     "sparse": "Leave it out.",
 }
@@ -43,6 +42,7 @@ def bf(
     family: Any = None,
     rescor: bool | None = None,
     center: bool | None = None,
+    cmc: bool = True,
     **parameters: str | float,
 ) -> BrmsFormula:
     """State a model with formulas for several parameters, or for several responses.
@@ -57,6 +57,8 @@ def bf(
         rescor: With several responses, whether their residuals correlate.
         center: If False, the intercept is a coefficient of class `b`. Its prior then applies where the
             predictors are zero, and not at their means.
+        cmc: If False, a factor in `0 + f` keeps its contrasts, and does not get a coefficient for each
+            level. It holds for `formula`, group terms included; for another formula, use `lf`.
         **parameters: A parameter's formula, as in `sigma="~ x"`, or its fixed value, as in `nu=4`.
 
     Returns:
@@ -68,9 +70,11 @@ def bf(
     """
     texts, stated = [_checked_text(formula)], list(parameters.items())
     nonlinear = [0] * check_flag("nl", nl)
+    contrasted = [0] * (not check_flag("cmc", cmc))
     for each in others:
         if isinstance(each, ParameterFormulas):
             nonlinear += range(len(texts), len(texts) + len(each.texts) * each.is_nonlinear)
+            contrasted += range(len(texts), len(texts) + len(each.texts) * (not each.cmc))
             texts += each.texts
         elif constant := _CONSTANT.fullmatch(str(each)):
             stated.append((constant[1], float(constant[2])))
@@ -90,16 +94,17 @@ def bf(
             raise BrmspyError(f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.')
     resolved = None if family is None else resolve_family(family)
     part = FormulaPart(tuple(texts), resolved, _flag("center", center), tuple(fixed))
-    part = replace(part, nonlinear=tuple(nonlinear))
+    part = replace(part, nonlinear=tuple(nonlinear), contrasted=tuple(contrasted))
     return BrmsFormula((part,), _flag("rescor", rescor))
 
 
-def lf(*formulas: str | Formula, resp: str | None = None) -> ParameterFormulas:
+def lf(*formulas: str | Formula, resp: str | None = None, cmc: bool = True) -> ParameterFormulas:
     """State linear formulas for parameters, as the further arguments of `bf` do.
 
     Args:
         *formulas: Each with one or more parameters on its left, such as `"a + b ~ 1 + (1 | g)"`.
         resp: The response that they belong to. By default that of the `bf` before them.
+        cmc: If False, a factor in `0 + f` keeps its contrasts, as in `lf("disc ~ 0 + group", cmc=False)`.
 
     Returns:
         A part to add to `bf(...)` with `+`.
@@ -107,7 +112,7 @@ def lf(*formulas: str | Formula, resp: str | None = None) -> ParameterFormulas:
     Examples:
         >>> bp.bf("Reaction ~ a * exp(b * Days)", nl=True) + bp.lf("a ~ 1 + (1 | Subject)", "b ~ 1")
     """
-    return ParameterFormulas(tuple(map(_checked_text, formulas)), False, resp)
+    return ParameterFormulas(tuple(map(_checked_text, formulas)), False, resp, check_flag("cmc", cmc))
 
 
 def nlf(formula: str | Formula, *, resp: str | None = None) -> ParameterFormulas:

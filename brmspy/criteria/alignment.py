@@ -117,7 +117,7 @@ def _same_scale(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pa
     _require_same_choices(first, other, rows, pair)
     is_recoded = not _same(first.y, other.y[rows])
     # Recoding categories, or shifting counts, leaves their probabilities alone.
-    can_recode = first.is_discrete and first.columns == other.columns
+    can_recode = first.is_discrete and first.y.ndim == other.y.ndim == 1 and first.columns == other.columns
     if is_recoded and not (can_recode and same_partition(first.y, other.y[rows])):
         return False
     _require_same_trials(first, other, rows, pair)
@@ -235,4 +235,4 @@ def same_partition(first: np.ndarray, other: np.ndarray) -> bool:
 def _same(first: FloatArray, other: FloatArray) -> bool:
     """To the rounding of single precision, but never so loosely as to hide the values' own spread."""
     tolerance = np.minimum(2e-7 * np.abs(first), 1e-4 * np.ptp(first))
-    return bool(np.all(np.abs(first - other) <= tolerance))
+    return first.shape == other.shape and bool(np.all(np.abs(first - other) <= tolerance))

@@ -110,9 +110,15 @@ def _outcome(model: Model, position: int) -> ScoredResponse:
     response = model.responses[position]
     family, observations = response.family, response.observations
     y, weights = observations.y, model.row_weights(position)
+    if y.ndim > 1:  # The order of the columns makes no difference to a score.
+        y = y[:, np.argsort(observations.categories)]
     reach = _reach(observations)
     is_censored = reach != 0
-    is_probability = is_censored | family.is_discrete | np.isin(y, family.distribution.point_masses)
+    is_probability = (
+        is_censored
+        | family.is_discrete
+        | np.isin(y.reshape(len(y), -1)[:, 0], family.distribution.point_masses)
+    )
     untransformed = untransformed_reach = log_jacobian = None
     if not family.is_discrete and (found := model.design.log_jacobian(position)):
         untransformed = model.design.data[found[0]].to_numpy(float)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.design.columns import as_frame, as_values, column_of, find_column, has_index, precision_of
+from brmspy.design.compositions import check_totals, read_columns
 from brmspy.design.encoded import SPECIFIC, Observations, ResponseDesign, response_name
 from brmspy.design.hazards import read_baseline
 from brmspy.design.matrices import Coder, MatrixBuilder
@@ -44,7 +45,7 @@ from brmspy.design.validation import (
 )
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
-from brmspy.formula import Expression, Functions, Name, names_in
+from brmspy.formula import Call, Expression, Functions, Name, names_in
 from brmspy.formula.specific import split_specific
 
 
@@ -153,6 +154,8 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         node = formula.responses[0]
         if response.kind == "ordinal":
             observations = read_ordinal(builder.variables, formula, response.has_hurdle, observed)
+        elif isinstance(node, Call) and node.function == "cbind":
+            observations = read_columns(builder.variables, node, response.columns, observed)
         else:
             observations = Observations(*read_response(builder.variables, node, response.kind, observed))
         for call in formula.additions:
@@ -160,9 +163,13 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
                 observations = read_baseline(builder.variables, observations, call, str(node))
             elif observed or call.function not in SCORING_ONLY:
                 observations = add_term(builder.variables, observations, call)
+        if isinstance(node, Call) and response.columns:
+            check_totals(builder.variables, node, observations)
         common, specific = split_specific(formula)
         formulas = {**response.formulas, "mu": common} | ({SPECIFIC: specific} if specific else {})
-        predictors = {dpar: builder.build(each) for dpar, each in formulas.items()}
+        predictors = {
+            dpar: builder.build(each, dpar not in response.contrasted) for dpar, each in formulas.items()
+        }
         nlpars = {name: predictors.pop(name) for name in nlpars_of(response.formulas)}
         label = node.name if isinstance(node, Name) else str(node)
         built.append(ResponseDesign(response_name(label), label, observations, predictors, nlpars))

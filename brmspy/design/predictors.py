@@ -28,7 +28,21 @@ from brmspy.design.newdata import refuse_respelled, why_unknown
 from brmspy.design.recipe import INTERCEPT
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError, listing
-from brmspy.formula import Bar, Call, Constant, Expression, Formula, Terms, bind, is_call, term_text, walk
+from brmspy.formula import (
+    Bar,
+    Call,
+    Constant,
+    Expression,
+    Formula,
+    Term,
+    Terms,
+    bind,
+    is_call,
+    term_text,
+    walk,
+)
+
+_CONTRASTED = " with cmc=False"
 
 
 class PredictorBuilder:
@@ -39,7 +53,8 @@ class PredictorBuilder:
         self.groups, self.allow_new_levels = groups, allow_new_levels
         self._indices: dict[str, tuple[tuple[str, ...], IntArray]] = {}
 
-    def build(self, formula: Formula) -> PredictorDesign:
+    def build(self, formula: Formula, cell_means: bool = True) -> PredictorDesign:
+        """Without `cell_means`, a factor keeps its contrasts even where there is no intercept."""
         if formula.is_nonlinear:
             empty = np.zeros((self.builder.rows, 0))
             curve = Curve(formula, np.column_stack([empty, *map(self._covariate, formula.steps.covariates)]))
@@ -47,7 +62,7 @@ class PredictorBuilder:
         population = _with_reserved_intercept(formula.population)
         _check_special_terms(formula)
         plain = tuple(term for term in population.terms if kind_of_term(term) is None)
-        columns = self.builder.build(plain, population.intercept)
+        columns = self._columns(plain, population.intercept, cell_means)
         is_centred = formula.population.intercept and self.variables.recipe.center
         classes = ["Intercept" if is_centred and not source.order else "b" for source in columns.sources]
         special: list[EncodedTerm] = []
@@ -59,7 +74,7 @@ class PredictorBuilder:
                     columns = columns.beside(encoded.columns)
                     classes += [encoded.class_] * len(encoded.columns.coefs)
         centres = self.variables.remember(
-            f"centres of {formula.right}",
+            f"centres of {formula.right}" + _CONTRASTED * (not cell_means),
             lambda: columns.matrix.mean(axis=0) * [is_centred and class_ == "b" for class_ in classes],
         )
         offsets = (self.variables.vector(bind(call, ("x",))["x"]) for call in population.offsets)
@@ -69,7 +84,7 @@ class PredictorBuilder:
             classes=tuple(classes),
             centres=centres,
             offset=sum(offsets, np.zeros(self.builder.rows)),
-            groups=tuple(self._group_term(formula, bar) for bar in formula.groups),
+            groups=tuple(self._group_term(formula, bar, cell_means) for bar in formula.groups),
             terms=tuple(special),
             sources=columns.sources,
         )
@@ -87,11 +102,17 @@ class PredictorBuilder:
             )
         return columns[:, 0]
 
-    def _group_term(self, formula: Formula, bar: Bar) -> GroupTerm:
-        key = f"columns of {bar} in {formula.right}"
+    def _columns(self, terms: tuple[Term, ...], intercept: bool, cell_means: bool) -> Columns:
+        if intercept or cell_means:
+            return self.builder.build(terms, intercept)
+        whole = self.builder.build(terms, True)
+        return Columns(whole.matrix[:, 1:], whole.coefs[1:], whole.sources[1:])
+
+    def _group_term(self, formula: Formula, bar: Bar, cell_means: bool) -> GroupTerm:
+        key = f"columns of {bar} in {formula.right}" + _CONTRASTED * (not cell_means)
         if self.groups is None or bar.group in self.groups:
             terms = _with_reserved_intercept(formula.group_terms(bar))
-            columns = self.builder.build(terms.terms, terms.intercept)
+            columns = self._columns(terms.terms, terms.intercept, cell_means)
             self.variables.remember(key, lambda: (columns.coefs, columns.sources))
             levels, index = self._index(bar)
         else:

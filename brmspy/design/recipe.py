@@ -19,6 +19,10 @@ class ResponseFormula:
     kind: ResponseKind = "real"
     has_hurdle: bool = False
     """Whether an ordinal response's first category is outside its scale."""
+    columns: str = ""
+    """What `cbind()` holds: `counts` or `shares`."""
+    contrasted: tuple[str, ...] = ()
+    """The formulas with `cmc=False`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,8 @@ def brmsfamily(family: str, link: str | None = None, **links: Any) -> Family:
         family: A name, such as `"lognormal"` or `"bernoulli"`.
         link: The link of `mu`, which has the main formula. By default the family's usual one.
         **links: The links of its other parameters, as in `link_sigma="softplus"`. Each applies only if that
-            parameter has a formula. Also its options: `threshold` for an ordinal family.
+            parameter has a formula. Also its options: `threshold` for an ordinal family, and
+            `refcat` for one of unordered categories.
 
     Returns:
         A family for `family=`.
@@ -49,9 +50,8 @@ def brmsfamily(family: str, link: str | None = None, **links: Any) -> Family:
     given = {"link": link, **links}
     for argument in given:
         if argument not in arguments:
-            advice = " The reference category is the first: reorder them." if argument == "refcat" else ""
             known = ", ".join([*arguments, *DISTRIBUTIONS[name].options])
-            raise BrmspyError(f"The {name} family has no argument {argument!r}; it takes {known}.{advice}")
+            raise BrmspyError(f"The {name} family has no argument {argument!r}; it takes {known}.")
     return Family(
         DISTRIBUTIONS[name].with_options(**options),
         tuple(_choose_link(name, dpar, given.get(key)) for key, dpar in arguments.items()),
@@ -151,6 +151,10 @@ cratio = _constructor("cratio")
 acat = _constructor("acat")
 hurdle_cumulative = _constructor("hurdle_cumulative")
 categorical = _constructor("categorical")
+multinomial = _constructor("multinomial")
+dirichlet = _constructor("dirichlet")
+dirichlet_multinomial = _constructor("dirichlet_multinomial")
+logistic_normal = _constructor("logistic_normal")
 Beta = _constructor("Beta")
 # R's Gamma() has the inverse link, though the name "gamma" gives the log link in brms.
 Gamma = _constructor("Gamma", "inverse")

@@ -50,6 +50,10 @@ class Distribution:
     support: Support = Support("finite")
     terms: tuple[str, ...] = ("weights", "cens", "trunc")
     """The response terms that it allows. Where `trials` or `dec` is allowed it is required."""
+    columns: str = ""
+    """What `cbind()` holds, if the response has a column for each category: `counts` or `shares`."""
+    by_category: tuple[str, ...] = ()
+    """The parameters of which each category has its own, such as `muB`."""
     noise: str | None = None
     normal_scale: Callable[[FloatArray], FloatArray] | None = None
     models_log: bool = False

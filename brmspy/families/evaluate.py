@@ -44,7 +44,7 @@ def bind_parameters(family: Family, observations: Observations, values: DparValu
         sigma = links["sigma"].inverse(arrays["sigma"]) if "sigma" in arrays else 0.0
         arrays["sigma"] = np.copysign(np.hypot(sigma, observations.se), sigma)
         links["sigma"] = LINKS["identity"]
-    return FamilyParameters(arrays, links, values.thresholds, observations)
+    return FamilyParameters(arrays, links, values.thresholds, observations, values.correlation)
 
 
 def out_of_range(family: Family, values: DparValues, p: FamilyParameters) -> dict[str, BoolArray]:
@@ -71,7 +71,7 @@ def weigh(log_density: FloatArray, observations: Observations) -> FloatArray:
 
 
 def _full(array: FloatArray, p: FamilyParameters, observations: Observations) -> FloatArray:
-    shape = np.broadcast_shapes(p.shape, observations.y.shape)
+    shape = np.broadcast_shapes(p.shape, observations.y.shape[:1])
     return array if array.shape[: len(shape)] == shape else np.broadcast_to(array, shape).copy()
 
 
@@ -89,7 +89,7 @@ def log_likelihood(family: Family, observations: Observations, values: DparValue
         result = np.where(log_mass == -np.inf, log_mass, result - log_mass)
     for impossible in out_of_range(family, values, p).values():
         result = np.where(impossible, -np.inf, result)
-    if (missing := np.isnan(observations.y)).any():
+    if (missing := np.isnan(observations.y).reshape(result.shape[-1], -1)[:, 0]).any():
         result[..., missing] = np.nan
     return weigh(result, observations)
 
@@ -124,7 +124,7 @@ def simulate(family: Family, observations: Observations, values: DparValues, rng
     distribution, p = family.distribution, bind_parameters(family, observations, values)
     distribution.require("prediction")
     require_in_range(family, values, p)
-    shape = np.broadcast_shapes(p.shape, observations.y.shape)
+    shape = np.broadcast_shapes(p.shape, observations.y.shape[:1])
     if is_truncated(observations):
         return sample_truncated(distribution, truncation_interval(distribution, observations), p, shape, rng)
     return distribution.sample(rng, p, shape)

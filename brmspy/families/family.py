@@ -15,6 +15,7 @@ from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families.catalogue import (
     categories,
     circular,
+    compositions,
     counts,
     diffusion,
     inflated,
@@ -49,6 +50,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
         survival,
         ordinal,
         categories,
+        compositions,
     )
     for record in vars(module).values()
     if isinstance(record, type) and issubclass(record, Distribution) and "name" in vars(record)
@@ -85,7 +87,7 @@ class Family:
 
     @property
     def is_discrete(self) -> bool:
-        return self.kind != "real"
+        return self.kind != "real" and self.distribution.columns != "shares"
 
     @property
     def noise(self) -> str | None:
@@ -111,7 +113,16 @@ class Family:
 
     def owner(self, dpar: str) -> tuple[Family, str]:
         """The family that a parameter belongs to, and its name there. In a mixture that is a component."""
-        return self, dpar
+        stems = self.distribution.by_category[1:]
+        return self, next((stem for stem in stems if dpar.startswith(stem)), dpar)
+
+    def named_dpars(self, observations: Observations) -> list[Dpar]:
+        """`dpars`, with one for each category in place of any but mu that the categories have apart."""
+        own = self.distribution
+        if not isinstance(own, categories.Categorical):
+            return list(self.dpars)
+        names = {stem: own.names(stem, observations.categories) for stem in own.by_category[1:]}
+        return [replace(dpar, name=name) for dpar in self.dpars for name in names.get(dpar.name, [dpar.name])]
 
     def symbol(self, dpar: str) -> str:
         """A parameter's name in a Stan program."""
@@ -122,8 +133,9 @@ class Family:
 
     def _position(self, dpar: str) -> int:
         names = [known.name for known in self.distribution.dpars]
-        if is_category_specific(dpar) or (self.kind == "categorical" and dpar.startswith("mu")):
+        if is_category_specific(dpar):
             return 0
+        dpar = next((stem for stem in self.distribution.by_category if dpar.startswith(stem)), dpar)
         if dpar not in names:
             raise BrmspyError(
                 f"The {self.name} family has no parameter {dpar!r}; it has {', '.join(names)}."
@@ -135,7 +147,13 @@ class Family:
         if is_category_specific(dpar):
             return LINKS["identity"]
         name = self.links[self._position(dpar)]
-        return LINKS["identity" if self.kind == "categorical" and dpar != "mu" else name]
+        return LINKS[
+            "identity" if self.kind == "categorical" and dpar.startswith("mu") and dpar != "mu" else name
+        ]
+
+    def link_name(self, dpar: str) -> str:
+        """As brms gives it: categories' predictors have one link between them."""
+        return self.links[0] if self.kind == "categorical" and dpar.startswith("mu") else self.link(dpar).name
 
     def bounds(self, dpar: str, observations: Observations) -> tuple[float, float]:
         record = self.distribution.dpars[self._position(dpar)]
@@ -150,7 +168,10 @@ class Family:
         values = self.distribution.start(observations)
         if self.kind in ("ordinal", "categorical"):
             values["mu"] = float(self.link("mu").inverse(0.0))
-        return {dpar.name: _within(self.link(dpar.name), values[dpar.name]) for dpar in self.dpars}
+        return {
+            dpar.name: _within(self.link(dpar.name), values[self.owner(dpar.name)[1]])
+            for dpar in self.named_dpars(observations)
+        }
 
 
 def _within(link: Link, value: float) -> float:
@@ -161,7 +182,8 @@ def _within(link: Link, value: float) -> float:
 
 def check_observations(distribution: Distribution, observations: Observations, label: str) -> None:
     _check_terms(distribution, observations, label)
-    _check_support(distribution, observations, label)
+    if not distribution.columns:  # Those were checked as they were read, where the rows have names.
+        _check_support(distribution, observations, label)
     if is_truncated(observations):
         _check_bounds(distribution, observations, label)
     if observations.censoring is not None:

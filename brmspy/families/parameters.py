@@ -49,6 +49,8 @@ class DparValues:
     """(..., 1), on the natural scale."""
     thresholds: FloatArray | None = None
     """(..., thresholds), group by group."""
+    correlation: FloatArray | None = None
+    """(..., categories - 1, categories - 1), of a logistic normal's log ratios."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,7 @@ class FamilyParameters:
     thresholds: Any = None
     observations: Any = None
     """Of all the rows, for their categories and groups: `rows` and `entries` leave it as it is."""
+    correlation: FloatArray | None = None
     _natural: dict[str, FloatArray] = field(default_factory=dict, init=False)
 
     def __getitem__(self, name: str) -> FloatArray:

@@ -211,17 +211,12 @@ def _read_left(left: Expression) -> tuple[tuple[Expression, ...], tuple[Call, ..
             raise BrmspyError(f"In {left}, join response terms with '+', as in y | trials(n) + weights(w).")
         additions = _read_additions(left.operands[1])
         left = left.operands[0]
-    if is_call(left, "cbind"):
-        raise BrmspyError(
-            f"{left} is not supported. Write successes | trials(n) for a binomial response, "
-            "or mvbind(y1, y2) for several responses."
-        )
     responses = left.arguments if isinstance(left, Call) and left.function == "mvbind" else (left,)
     malformed = isinstance(left, Call) and left.function == "mvbind" and left.keywords
     if malformed or not responses or len(set(responses)) < len(responses):
         raise BrmspyError(f"{left} must list different responses, as in mvbind(y1, y2).")
     for response in responses:
-        if not names_in(response) or is_bar(response) or is_call(response, "mvbind", "cbind"):
+        if not names_in(response) or is_bar(response) or is_call(response, "mvbind"):
             raise BrmspyError(f"The response {response} must be a column, or an expression of columns.")
     return responses, additions
 

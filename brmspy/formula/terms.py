@@ -20,6 +20,7 @@ from brmspy.formula.nodes import (
     is_chain,
     option,
     unwrap,
+    walk,
 )
 
 MAX_TERMS = 2_000
@@ -167,7 +168,7 @@ class _Algebra:
             raise BrmspyError(
                 f"In {node}, '^' crosses terms and needs a whole number. For a power write I({node})."
             )
-        if len(base) == 1 and power > 1:
+        if len(base) == 1 and power > 1 and Name(".") not in walk(node):
             raise BrmspyError(
                 f"{node} crosses a term with itself and adds nothing. For a power write I({node})."
             )

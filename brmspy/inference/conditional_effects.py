@@ -221,6 +221,8 @@ def _output(rows: Forecast, method: str, dpar: str | None, by_category: bool) ->
 def _label(response: Response, method: str, dpar: str | None, by_category: bool) -> str:
     if method == "posterior_linpred":
         return f"{dpar or response.label} (linear predictor)"
+    if by_category and response.family.distribution.columns:
+        return "Share or count" if response.family.is_discrete else "Share"
     return "Probability" if by_category else dpar or response.label
 
 
@@ -254,6 +256,8 @@ def _points(
     per_trial: bool,
 ) -> pd.DataFrame:
     y, trials = prediction.observed(response), response.observations.trials
+    if y.ndim > 1:  # No one point stands for a row.
+        y = np.full(len(y), np.nan)
     if per_trial and trials is not None:
         y = y / np.where(trials > 0, trials, np.nan)
     columns = {

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from brmspy.arrays import BoolArray, FloatArray
-from brmspy.design.encoded import Observations
+from brmspy.design.encoded import Observations, is_category_specific
 from brmspy.errors import BrmspyError, warn
 from brmspy.families import DparValues, Family, expected_value, response_variance
 from brmspy.families.censoring import is_truncated
@@ -122,6 +122,10 @@ _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "probit_approx": 1.0,
 def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
     """By grouping factor, and in `total` if there are several."""
     model = rows.model
+    if any(is_category_specific(each.dpar) and each.design.groups for each in model.predictors):
+        raise BrmspyError(
+            "With cs() in a group term, each threshold has its own variances, so there is no one ICC."
+        )
     found: dict[str, FloatArray] = {}
     for position, predictor in enumerate(model.predictors):
         if predictor.response not in rows.responses or not predictor.dpar.startswith("mu"):

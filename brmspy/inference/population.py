@@ -12,6 +12,7 @@ from scipy import special
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues
+from brmspy.families.quadrature import normal_rule
 from brmspy.model.predictors import distributional
 from brmspy.prediction import Chunk
 from brmspy.prediction.forecast import covariance_factor, standard_lognormal
@@ -20,7 +21,6 @@ Mean = Callable[[DparValues], FloatArray]
 # From a node's standard normal coordinates to what they add: draws x rows x parameters.
 Shift = Callable[[FloatArray], FloatArray]
 
-_MOST_NODES, _MOST_AXES, _SOBOL_NODES = 1000, 3, 1024
 _PROBE_SDS = 6
 _MOST_FROM_EDGE = 0.05
 _CURVE_SPREAD, _LEAST_WEIGHT = 4.0, 1e-9
@@ -191,26 +191,3 @@ def _lognormal(loadings: FloatArray, sdlog: FloatArray) -> tuple[int, Shift]:
         return np.einsum("sndj,sj->snd", loadings, standard_lognormal(node, sdlog[:, None]))
 
     return loadings.shape[-1], shift
-
-
-def normal_rule(dimension: int, spread: float) -> tuple[FloatArray, FloatArray]:
-    """Nodes x dimension, and weights, for the mean of a function of `spread` times standard normals."""
-    if dimension > _MOST_AXES:
-        from scipy.stats import qmc
-
-        half = special.ndtri(qmc.Sobol(dimension, seed=0).random(_SOBOL_NODES // 2))
-        nodes = np.vstack([half, -half])
-        # With exact second moments, the rule is exact for quadratics.
-        nodes = nodes @ np.linalg.inv(np.linalg.cholesky(nodes.T @ nodes / len(nodes))).T
-        return nodes, np.full(len(nodes), 1 / len(nodes))
-    # An even grid resolves a steep logistic curve better than Gauss-Hermite; exp() moves the mass outwards.
-    reach, budget = 6 + min(spread, 6), round(_MOST_NODES ** (1 / dimension))
-    count = 2 * int(np.ceil(reach * np.hypot(1, min(spread, 20)))) + 1
-    if count <= budget:
-        axis = np.linspace(-reach, reach, count)
-        weights = np.exp(-(axis**2) / 2)
-    else:
-        axis, weights = special.roots_hermitenorm(budget)
-    places = np.indices((len(axis),) * dimension).reshape(dimension, -1).T
-    weights = weights[places].prod(axis=1)
-    return axis[places], weights / weights.sum()

@@ -12,6 +12,7 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import Design
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues, Mixture, expected_value
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.formula import Call, Chain, Expression, Name, Unary, bind, evaluate, names_in, unwrap, walk
@@ -84,8 +85,10 @@ def _link_name(response: Response, dpar: str | None) -> str:
     family = response.family
     if dpar in (*response.scalars, *response.nlpars):
         return str(dpar)
-    if family.kind == "categorical":
-        return f"log odds against {response.label} = {response.observations.categories[0]}"
+    if isinstance(own := family.distribution, Categorical) and (dpar or "mu").startswith("mu"):
+        if (reference := own.reference(categories := response.observations.categories)) is None:
+            return f"log probability of each {response.label}, up to a constant"
+        return f"log odds against {response.label} = {categories[reference]}"
     link = family.link(dpar or "mu").name
     if dpar in response.predictors and _is_share(response, dpar):
         return f"log odds of component {str(dpar).removeprefix('theta')} against the reference"
@@ -112,7 +115,7 @@ def _outcome(response: Response) -> str:
 
 
 def _inverse_link(response: Response, predictor: Output, dpar: str | None, undo: Undo | None) -> Measure:
-    if has_categories(response) and dpar != "disc":
+    if has_categories(response) and (dpar or "mu").startswith("mu"):
         raise BrmspyError("No one inverse link gives the probabilities of categories. Use scale='response'.")
     if _is_share(response, dpar):
         raise BrmspyError(f"{dpar} depends on the log odds of all the components. Use scale='response'.")
@@ -183,15 +186,21 @@ def _mean(
         name = f"{undo.mean_name} of {undo.column} (the mean of {response.label}, back-transformed)"
         return Measure(Output(compute), name, undo)
     if has_categories(response) and not as_rating:
-        return Measure(
-            Output(compute, response.observations.categories), f"probability of each {response.label}"
-        )
+        return Measure(Output(compute, response.observations.categories), _of_each(response))
     trials = response.observations.trials
     if trials is not None and np.all(trials == 1):
         return Measure(Output(compute), f"probability of {response.label}, per trial")
     return Measure(
         Output(compute), f"{'probability' if family.kind == 'binary' else 'mean'} of {_outcome(response)}"
     )
+
+
+def _of_each(response: Response) -> str:
+    if response.family.distribution.columns == "shares":
+        return "mean share of each category"
+    if (trials := response.observations.trials) is not None:
+        return f"{'probability' if np.all(trials == 1) else 'mean count'} of each category"
+    return f"probability of each {response.label}"
 
 
 def _arithmetic_mean(

@@ -16,6 +16,7 @@ from brmspy.design.factors import label_of
 from brmspy.design.validation import check_name_collisions, contrast_names
 from brmspy.errors import BrmspyError, did_you_mean, warn
 from brmspy.model.baselines import build_baselines, with_baseline
+from brmspy.model.categories import build_correlation
 from brmspy.model.checks import check_model
 from brmspy.model.covariances import COVERED_SD, ScaleSizeError, build_blocks, build_rescor
 from brmspy.model.memberships import residuals_by_group
@@ -53,9 +54,10 @@ def build_model(
     `drop_unmatched` removes from the specification the priors that no longer match, in place of refusing.
     `earlier` is the recipe of the design whose own data these are.
     """
+    specification = specification.with_columns_for_dots(data)
     design = build_design(
         [
-            response_formula(with_baseline(response.family, encoded_formulas(response)), response.family)
+            response_formula(with_baseline(response.family, encoded_formulas(response)), response)
             for response in specification.responses
         ],
         data,
@@ -156,6 +158,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
                 scalars,
                 thresholds,
                 deltas=deltas,
+                correlation=build_correlation(family, built, scope),
                 shares=shares,
                 baselines=build_baselines(observations, scope),
                 nlpars=nlpars,

@@ -12,6 +12,7 @@ from brmspy.design.encoded import OBSERVED, is_category_specific, specific_dpar
 from brmspy.design.validation import aliased_columns, fits_every_row, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
 from brmspy.families.catalogue.circular import gathers_at_cut
+from brmspy.model.categories import require_reference_or_priors
 from brmspy.model.curves import check_curves
 from brmspy.model.draws import count_parameters, improper_parameters
 from brmspy.model.model import Model, Response
@@ -31,6 +32,7 @@ def check_model(model: Model) -> None:
     if model.sample_prior == "only":
         _require_proper_priors(model)
         return
+    require_reference_or_priors(model)
     messages = [
         *(message for response in model.responses for message in _response_faults(response)),
         *(message for position in range(len(model.predictors)) for message in _aliasing(model, position)),
@@ -67,7 +69,7 @@ def _response_faults(response: Response) -> Iterator[str]:
             "direction can cross it. Turn them by half a circle, or use von_mises(link='identity')."
         )
     if response.family.kind in ("ordinal", "categorical"):
-        counts = np.bincount(y.astype(np.int64), minlength=len(categories))
+        counts = y.sum(axis=0) if y.ndim > 1 else np.bincount(y.astype(np.int64), minlength=len(categories))
         if empty := [category for category, count in zip(categories, counts, strict=True) if not count]:
             yield (
                 f"No row of {label!r} has the category {listing(empty)}. The model keeps all "

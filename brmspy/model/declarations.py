@@ -14,6 +14,7 @@ from scipy import special
 from brmspy.arrays import FloatArray
 from brmspy.families.special import log_normal_density
 from brmspy.model.baselines import declare_baselines
+from brmspy.model.categories import declare_correlations
 from brmspy.model.mixtures import declare_shares
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import (
@@ -65,6 +66,7 @@ def declarations(model: Model) -> tuple[Declaration, ...]:
             *(each for position in range(len(model.predictors)) for each in _predictor(model, position)),
             *scalars,
             *family_simplexes(model),
+            *declare_correlations(model),
             *(each for position in range(len(model.blocks)) for each in _block(model, position)),
             *model.residuals.declare([response.name for response in model.responses], sigmas),
         )

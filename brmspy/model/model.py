@@ -80,13 +80,15 @@ class Response:
     observations: Observations
     predictors: Mapping[str, int]
     """Each predicted parameter's position in `Model.predictors`. A categorical has `mu<category>` for each
-    category but the first, in their order."""
+    category but the reference, in their order."""
     scalars: Mapping[str, Parameter]
     """The family's parameters that have no formula. With `se()` alone, sigma is not among them."""
     thresholds: tuple[Parameter, ...] = ()
     """Their priors are on the centred thresholds. Of equidistant ones, only each group's first is here."""
     deltas: tuple[Parameter, ...] = ()
     """For each group of equidistant thresholds, the distance between them."""
+    correlation: Correlation | None = None
+    """Of a logistic normal's log ratios."""
     baselines: tuple[Parameter, ...] = field(default=(), kw_only=True)
     """For each stratum of a Cox model, the shares of its splines."""
     shares: Parameter | None = None

@@ -9,6 +9,7 @@ from typing import cast
 
 from brmspy.design import Design, coefficient_name, response_name
 from brmspy.design.encoded import level_suffixes
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.model.model import GroupBlock, Model, Predictor, Response
 from brmspy.parameters.naming import Owner
 from brmspy.priors import Target
@@ -26,20 +27,6 @@ def canonical_target(design: Design, target: Target) -> Target:
     }
     coef = coefficient_name(":".join(names.get(part, part) for part in target.coef.split(":")))
     return target._replace(coef=coef or target.coef, resp="" if is_lone else resp)
-
-
-def category_dpars(categories: Sequence[str]) -> tuple[str, ...]:
-    """One name for each category but the first. Those that differ only in punctuation gain a number."""
-    plain = ["mu" + re.sub(r"[\W_]", "", category) for category in categories[1:]]
-    counts = Counter(plain)
-    names: list[str] = []
-    for position, name in enumerate(plain, start=2):
-        if counts[name] > 1 or name == "mu":
-            name += str(position)
-            while name in counts or name in names:
-                name += "x"
-        names.append(name)
-    return tuple(names)
 
 
 def level_names(levels: Sequence[str]) -> list[str]:
@@ -68,11 +55,18 @@ def response_suffix(model: Model, position: int) -> str:
     return f"_{position + 1}" if len(model.responses) > 1 else ""
 
 
+def stan_dpar(response: Response, dpar: str) -> str:
+    """Those of categories are numbered, since their names hold labels."""
+    own = response.family.distribution
+    if not (isinstance(own, Categorical) and dpar.startswith(own.by_category)):
+        return re.sub(r"[][]", "", dpar)
+    stem = next(stem for stem in own.by_category if dpar.startswith(stem))
+    names = list(response.predictors) if stem == "mu" else own.names(stem, response.observations.categories)
+    return f"{stem}{names.index(dpar) + 1}"
+
+
 def predicted_dpars(response: Response) -> tuple[str, ...]:
-    """A categorical response's predictors are numbered, since their names hold labels."""
-    if response.family.kind == "categorical":
-        return tuple(f"mu{number + 1}" for number in range(len(response.predictors)))
-    return tuple(re.sub(r"[][]", "", dpar) for dpar in response.predictors)
+    return tuple(stan_dpar(response, dpar) for dpar in response.predictors)
 
 
 def predictor_tag(model: Model, position: int) -> str:
@@ -81,7 +75,7 @@ def predictor_tag(model: Model, position: int) -> str:
     response = model.responses[owner]
     if nlpar := model.predictors[position].nlpar:  # Numbered, since the name is the user's text.
         return f"nl{list(response.nlpars).index(nlpar) + 1}{response_suffix(model, owner)}"
-    dpar = predicted_dpars(response)[list(response.predictors.values()).index(position)]
+    dpar = stan_dpar(response, list(response.predictors)[list(response.predictors.values()).index(position)])
     return dpar + response_suffix(model, owner)
 
 
@@ -89,7 +83,8 @@ def scalar_key(model: Model, position: int, dpar: str) -> str:
     """A parameter that responses share is named after the first."""
     own = model.responses[position].scalars[dpar]
     first = next(at for at, each in enumerate(model.responses) if each.scalars.get(dpar) == own)
-    return model.responses[first].family.symbol(dpar) + response_suffix(model, first)
+    owner = model.responses[first]
+    return owner.family.symbol(stan_dpar(owner, dpar)) + response_suffix(model, first)
 
 
 def threshold_key(model: Model, position: int) -> str:

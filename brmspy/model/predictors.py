@@ -15,6 +15,7 @@ from brmspy.design import Design
 from brmspy.design.encoded import Observations
 from brmspy.families import DparValues
 from brmspy.model.baselines import drawn_baselines
+from brmspy.model.categories import correlation_key
 from brmspy.model.covariances import LinkedTerms, arrange_terms, block_matrix
 from brmspy.model.draws import Draws
 from brmspy.model.memberships import drawn_lots, membership_groups
@@ -79,6 +80,7 @@ def distributional(
         | drawn_shares(model, response, draws)
         | drawn_lots(model, draws, rows),
         thresholds.values(draws) if (thresholds := Thresholds.of(model, response)) else None,
+        draws.get(correlation_key(model, response)),
     )
 
 

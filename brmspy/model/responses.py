@@ -10,12 +10,13 @@ import numpy as np
 
 from brmspy.design import ResponseFormula
 from brmspy.design.encoded import SPECIFIC, Observations, PredictorDesign, ResponseDesign, ResponseKind
-from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.errors import BrmspyError
 from brmspy.families import Dpar, Family, Mixture
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.formula import Formula
+from brmspy.model.categories import category_designs, check_columns
 from brmspy.model.mixtures import component_designs
 from brmspy.model.model import Predictor
-from brmspy.model.names import category_dpars
 from brmspy.model.specification import ResponseSpecification
 from brmspy.model.thresholds import allows_centring, specific_designs
 from brmspy.parameters.naming import Owner
@@ -28,9 +29,13 @@ from brmspy.terms.protocol import SpecialTerm
 _CLOSED_RANGES = ("zi", "hu", "zoi", "coi", "ndt", "nu")
 
 
-def response_formula(formulas: Mapping[str, Formula], family: Family) -> ResponseFormula:
+def response_formula(formulas: Mapping[str, Formula], specified: ResponseSpecification) -> ResponseFormula:
+    family = specified.family
+    check_columns(formulas["mu"], family)
     has_hurdle = family.kind == "ordinal" and any(dpar.name == "hu" for dpar in family.dpars)
-    return ResponseFormula(formulas, family.kind, has_hurdle)
+    return ResponseFormula(
+        formulas, family.kind, has_hurdle, family.distribution.columns, specified.contrasted
+    )
 
 
 def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
@@ -39,25 +44,14 @@ def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) 
     if isinstance(family := specified.family, Mixture):
         designs = component_designs(family, design.predictors).items()
         return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in designs}
-    if kind != "categorical" or SPECIFIC in design.predictors:
-        center = center and allows_centring(family, design.observations)
-        found = {
-            dpar: adapt_design(each, kind, dpar == "mu", center) for dpar, each in design.predictors.items()
-        }
-        if SPECIFIC in found:
-            found |= specific_designs(found.pop(SPECIFIC), family, design.observations)
-        return found
-    dpars = category_dpars(design.observations.categories)
-    for dpar in design.predictors:
-        if dpar not in ("mu", *dpars):
-            raise BrmspyError(
-                f"{design.label!r} has no parameter {dpar!r}. Its categories give {', '.join(dpars)}; the "
-                f"first, {design.observations.categories[0]!r}, is the reference.{did_you_mean(dpar, dpars)}"
-            )
-    return {
-        dpar: adapt_design(design.predictors.get(dpar, design.predictors["mu"]), kind, True, center)
-        for dpar in dpars
-    }
+    if isinstance(family.distribution, Categorical) and SPECIFIC not in design.predictors:
+        designs = category_designs(family.distribution, specified, design).items()
+        return {dpar: adapt_design(each, kind, dpar.startswith("mu"), center) for dpar, each in designs}
+    center = center and allows_centring(family, design.observations)
+    found = {dpar: adapt_design(each, kind, dpar == "mu", center) for dpar, each in design.predictors.items()}
+    if SPECIFIC in found:
+        found |= specific_designs(found.pop(SPECIFIC), family, design.observations)
+    return found
 
 
 def nlpar_designs(design: ResponseDesign) -> dict[str, PredictorDesign]:
@@ -74,7 +68,9 @@ def scalar_dpars(specified: ResponseSpecification, design: ResponseDesign) -> li
             "To have both, write se(..., sigma = TRUE)."
         )
     present = (
-        dpar for dpar in specified.family.dpars if not dpar.is_optional or dpar.name in specified.fixed
+        dpar
+        for dpar in specified.family.named_dpars(design.observations)
+        if not dpar.is_optional or dpar.name in specified.fixed
     )
     return [
         dpar

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, cast
 
+from brmspy.design.columns import as_frame, match_name
 from brmspy.design.encoded import response_name
 from brmspy.design.recipe import nlpars_of
 from brmspy.design.validation import read_contrasts, read_functions
@@ -33,18 +34,37 @@ class FormulaPart:
     fixed: tuple[tuple[str, float], ...] = ()
     nonlinear: tuple[int, ...] = ()
     """The places of those texts that are arithmetic, not terms."""
+    contrasted: tuple[int, ...] = ()
+    """The places of those with `cmc=False`."""
 
     def parse(self, place: int) -> Formula:
         return (parse_nonlinear if place in self.nonlinear else parse_formula)(self.texts[place])
 
     def extended(self, more: ParameterFormulas) -> FormulaPart:
-        places = (len(self.texts) + k for k in range(len(more.texts) * more.is_nonlinear))
-        return replace(self, texts=self.texts + more.texts, nonlinear=(*self.nonlinear, *places))
+        places = tuple(len(self.texts) + k for k in range(len(more.texts)))
+        return replace(
+            self,
+            texts=self.texts + more.texts,
+            nonlinear=self.nonlinear + places * more.is_nonlinear,
+            contrasted=self.contrasted + places * (not more.cmc),
+        )
+
+    @property
+    def contrasted_parameters(self) -> tuple[str, ...]:
+        lefts = (parse_formula(f"{parse_sides(self.texts[k])[0]} ~ 1") for k in self.contrasted if k)
+        return ("mu",) * (0 in self.contrasted) + tuple(by_parameter(lefts))
+
+    def _written(self, place: int) -> str:
+        text = repr(self.texts[place])
+        if place and place in self.contrasted:
+            return f"lf({text}, cmc=False)"
+        return f"nlf({text})" if place and place in self.nonlinear else text
 
     def arguments(self) -> list[str]:
         options = {"family": self.family, "center": self.center, **dict(self.fixed)}
         return [
-            *(f"nlf({t!r})" if k and k in self.nonlinear else repr(t) for k, t in enumerate(self.texts)),
+            *map(self._written, range(len(self.texts))),
+            *["cmc=False"] * (0 in self.contrasted),
             *["nl=True"] * (0 in self.nonlinear),
             *(f"{k}={value!r}" for k, value in options.items() if value is not None),
         ]
@@ -57,6 +77,7 @@ class ParameterFormulas:
     texts: tuple[str, ...]
     is_nonlinear: bool
     resp: str | None = None
+    cmc: bool = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,6 +143,8 @@ class ResponseSpecification:
     center: bool = True
     fixed: Mapping[str, float] = field(default_factory=dict)
     """Parameters given a value, as by `bf(..., nu=4)`."""
+    contrasted: tuple[str, ...] = ()
+    """The formulas whose factors keep their contrasts where there is no intercept: `cmc=False`."""
 
     @property
     def label(self) -> str:
@@ -162,6 +185,9 @@ class Specification:
                 None if response.center else False,
                 tuple(response.fixed.items()),
                 nonlinear=tuple(k for k, each in enumerate(response.formulas.values()) if each.is_nonlinear),
+                contrasted=tuple(
+                    k for k, name in enumerate(response.formulas) if name in response.contrasted
+                ),
             )
             for response in self.responses
         )
@@ -175,6 +201,17 @@ class Specification:
             old = responses[position]
             responses[position] = replace(old, formulas={**old.formulas, dpar: formula})
         return replace(self, responses=tuple(responses))
+
+    def with_columns_for_dots(self, data: Any) -> Specification:
+        """As in R, a dot on the right stands for every column that is on no response's left."""
+        lefts = [response.formulas["mu"] for response in self.responses]
+        changed = {
+            (position, dpar): fill_dot(formula, data, lefts)
+            for position, response in enumerate(self.responses)
+            for dpar, formula in response.formulas.items()
+            if _DOT in walk(formula.right) and not formula.is_nonlinear
+        }
+        return self.with_formulas(changed) if changed else self
 
     def updated(self, **changes: Any) -> Specification:
         """Takes the arguments of `specify`. None changes nothing."""
@@ -199,6 +236,7 @@ def specify(
             part.family or fallback,
             part.center is not False,
             dict(part.fixed),
+            part.contrasted_parameters,
         )
         for (part, main), fallback in zip(split, families, strict=True)
     ]
@@ -210,6 +248,16 @@ def specify(
         read_functions(functions),
         checked_sample_prior(sample_prior),
     )
+
+
+def fill_dot(formula: Formula, data: Any, lefts: Sequence[Formula]) -> Formula:
+    if _DOT not in walk(formula.right):
+        return formula
+    columns = as_frame(data).columns
+    used = names_in(*(node for each in lefts for node in (*each.responses, *each.additions)))
+    taken = {match_name(name, columns) for name in used}
+    others = " + ".join(str(Name(str(column))) for column in columns if column not in taken)
+    return parse_formula(f"{formula.left} ~ {others or 1}").update(f". ~ {formula.right}")
 
 
 def split_responses(formula: Formula) -> tuple[Formula, ...]:
@@ -308,6 +356,8 @@ def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[Respo
     for response in responses:
         if labels.count(response.label) > 1:
             raise BrmspyError(f"The response {response.label} has two formulas. Keep one.")
+        if response.family.distribution.columns and len(responses) > 1:
+            raise BrmspyError(f"{response.label} cannot be one of several responses. Fit it on its own.")
         for dpar, value in response.fixed.items():
             if dpar in response.formulas or dpar.startswith("mu"):
                 raise BrmspyError(f"{dpar} has a formula, so it cannot also be fixed at {value:g}.")
@@ -424,12 +474,15 @@ def _changed(
     others = by_parameter(_parameter_formula(base, part, k) for k in range(1, len(part.texts)))
     fixed = dict(part.fixed)
     if not keeps:
-        return ResponseSpecification({"mu": main, **others}, base.family, part.center is not False, fixed)
+        return ResponseSpecification(
+            {"mu": main, **others}, base.family, part.center is not False, fixed, part.contrasted_parameters
+        )
     return ResponseSpecification(
         {**{k: formula for k, formula in base.formulas.items() if k not in fixed}, "mu": main, **others},
         base.family,
         base.center if part.center is None else part.center,
         {**{k: value for k, value in base.fixed.items() if k not in others}, **fixed},
+        tuple(dict.fromkeys(base.contrasted + part.contrasted_parameters)),
     )
 
 

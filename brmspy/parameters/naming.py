@@ -41,6 +41,7 @@ COR = ParameterClass("cor", 21, GROUP_LEVEL, caption="Correlations")
 CENTRED = ParameterClass("Intercept", 60)
 RESCOR = ParameterClass("rescor", 61, RESIDUAL, caption="Correlations")
 DELTA = ParameterClass("delta", 62, FAMILY)
+LNCOR = ParameterClass("lncor", 63, FAMILY, caption="Correlations")
 R = ParameterClass("r", 80)
 LPRIOR = ParameterClass("lprior", 99)
 GROUP_SHAPE_PLACE, FAMILY_PLACE = 22, 40

@@ -31,7 +31,7 @@ from brmspy.plots.figure import (
     point_size,
     rows_height,
 )
-from brmspy.plots.outcomes import Replicates, counted_rows, one_response, replicate
+from brmspy.plots.outcomes import Replicates, as_one_column, counted_rows, one_response, replicate
 from brmspy.posterior.estimates import check_prob, percent
 from brmspy.posterior.options import check_names
 from brmspy.posterior.uncertainty import Estimated
@@ -67,7 +67,7 @@ def predictive_check(
     model = posterior.model
     if newdata is not None:
         model, source = forecast(posterior, newdata, **options).model, newdata
-    response = one_response(model, name)
+    response = as_one_column(one_response(model, name))
     groups = None if group is None else _groups(model, source, group)
     known = kinds(response, prob, "mean" if stat is None else stat, x)
     chosen = _choose(type, response, groups, stat is not None, x is not None)
@@ -80,9 +80,15 @@ def predictive_check(
     data = replicate(forecast(posterior, newdata, ndraws=ndraws, **options), chosen == "km_overlay")
     if predictor is not None:
         data = replace(data, x=predictor[data.rows])
-    if groups is None:
-        return _faceted(known[chosen], {"": data})
-    parts = {level: data.take(rows) for level, rows in _members(groups[data.rows]).items()}
+    parts = {"": data}
+    if groups is not None:
+        parts = {level: data.take(rows) for level, rows in _members(groups[data.rows]).items()}
+    if data.y.ndim > 1:
+        columns = ((level, *each) for level, part in parts.items() for each in part.by_column().items())
+        parts = {f"{level}, {label}" if level else label: part for level, label, part in columns}
+        group = f"{group}, column" if group else "column"
+    if group is None:
+        return _faceted(known[chosen], parts)
     if chosen == "stat":
         return _statistic_by_level(known[chosen], parts, str(group), prob)
     return _faceted(known[chosen], parts, str(group))

@@ -10,7 +10,7 @@ import numpy as np
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design.encoded import RIGHT_CENSORED
 from brmspy.errors import BrmspyError
-from brmspy.families import simulate
+from brmspy.families import brmsfamily, simulate
 from brmspy.families.censoring import censored_rows, censoring_interval
 from brmspy.model import Model, Response, select_draws, take_rows
 from brmspy.posterior.options import check_names
@@ -63,6 +63,14 @@ def outcome_of(rows: Forecast, as_rating: bool = False) -> PlottedResponse:
         return PlottedResponse(
             observed(response)[:, None], weights, False, Output(lambda piece: means(piece) @ scores, ("",))
         )
+    if response.family.distribution.columns:
+        totals = observations.y.sum(axis=1)
+
+        def shares(values: FloatArray) -> FloatArray:
+            return values / np.maximum(values.sum(axis=-1, keepdims=True), 1)
+
+        output = Output(lambda piece: shares(means(piece)), observations.categories)
+        return PlottedResponse(shares(observations.y), weights * totals, response.family.is_discrete, output)
     if kind in ("ordinal", "categorical"):
         indicators = np.eye(len(observations.categories))[observations.y.astype(np.int64)]
         return PlottedResponse(indicators, weights, True, Output(means, observations.categories))
@@ -78,7 +86,18 @@ def outcome_of(rows: Forecast, as_rating: bool = False) -> PlottedResponse:
     )
 
 
+def as_one_column(response: Response) -> Response:
+    """Like each of a response's columns on its own: binomial counts, or shares between 0 and 1."""
+    if not response.family.distribution.columns:
+        return response
+    family = brmsfamily("binomial" if response.family.is_discrete else "beta")
+    observations = replace(response.observations, y=response.observations.y.max(axis=1), categories=())
+    return replace(response, label="Value", family=family, observations=observations)
+
+
 def quantity_name(response: Response) -> str:
+    if response.family.distribution.columns:
+        return "Share"
     if response.family.kind == "binary" and response.observations.categories:
         return f"P({response.label} = {response.observations.categories[1]})"
     if response.observations.trials is not None:
@@ -112,6 +131,14 @@ class Replicates:
     def stacked(self) -> FloatArray:
         """The data, then the simulations."""
         return np.vstack([self.y, self.simulations])
+
+    def by_column(self) -> dict[str, Replicates]:
+        """Of a response that has several."""
+        response = as_one_column(self.response)
+        return {
+            label: replace(self, response=response, y=self.y[:, k], simulations=self.simulations[..., k])
+            for k, label in enumerate(self.response.observations.categories)
+        }
 
     def take(self, chosen: IntArray) -> Replicates:
         return replace(

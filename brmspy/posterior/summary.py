@@ -11,6 +11,7 @@ import pandas as pd
 
 from brmspy.design.encoded import is_category_specific
 from brmspy.display import Block, Displayable, Fields, Heading, Paragraph, Table, fixed_format
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.model import Model, Response
@@ -56,10 +57,8 @@ def model_fields(model: Model) -> list[tuple[str, str]]:
 
 def _links(response: Response) -> str:
     family = response.family
-    if family.kind == "categorical":
-        return "; ".join(f"{dpar} = {family.links[0]}" for dpar in response.predictors)
     dpars = (dpar for dpar in response.predictors if not is_category_specific(dpar))
-    return "; ".join(f"{dpar} = {family.link(dpar).name}" for dpar in dpars)
+    return "; ".join(f"{dpar} = {family.link_name(dpar)}" for dpar in dpars)
 
 
 def _dropped(model: Model) -> str:
@@ -83,8 +82,10 @@ def _outcomes(model: Model, kind: str) -> Iterator[str]:
             remarks += [f"{own.threshold.replace('_', '-')} thresholds"] * (own.threshold != "flexible")
             order = " < ".join(categories[own.has_hurdle :])
             yield f"{response.label}: {order}" + f" ({'; '.join(remarks)})" * bool(remarks)
+        elif (reference := cast(Categorical, response.family.distribution).reference(categories)) is None:
+            yield f"{response.label} has no reference category"
         else:
-            yield f"{response.label} = {categories[0]} is the reference category"
+            yield f"{response.label} = {categories[reference]} is the reference category"
 
 
 _FORMATS = {"Bulk_ESS": ".0f", "Tail_ESS": ".0f"}

@@ -12,10 +12,11 @@ from numpy.random import SFC64, Generator
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import ColumnSource, all_columns, as_frame
 from brmspy.design.columns import find_column, match_name
-from brmspy.design.encoded import Observations
+from brmspy.design.encoded import Observations, is_category_specific
 from brmspy.errors import BrmspyError, listing
 from brmspy.families import DparValues, Family
 from brmspy.formula import Bar, parse_formula
+from brmspy.formula.specific import split_bar
 from brmspy.model import (
     BlockDraws,
     Draws,
@@ -235,7 +236,8 @@ def included_columns(model: Model, re_formula: Any) -> list[BoolArray]:
     """
     if re_formula is None:
         return [np.ones(len(block.coefs), dtype=bool) for block in model.blocks]
-    chosen = {column for bar in _bars(re_formula) for column in _named_by(model, bar)}
+    parts = (pair for bar in _bars(re_formula) for pair in zip(split_bar(bar), (False, True), strict=True))
+    chosen = {column for bar, is_specific in parts if bar for column in _named_by(model, bar, is_specific)}
     return [
         np.array([(block.group, *pair) in chosen for pair in zip(block.predictors, block.coefs, strict=True)])
         for block in model.blocks
@@ -262,13 +264,13 @@ def _bars(re_formula: Any) -> tuple[Bar, ...]:
     return formula.groups
 
 
-def _named_by(model: Model, bar: Bar) -> Iterator[_Column]:
+def _named_by(model: Model, bar: Bar, is_specific: bool) -> Iterator[_Column]:
     factors = sorted(bar.group.split(":"))
     columns = [
         ((term.group, position, coef), source)
         for position, predictor in enumerate(model.predictors)
         for term in predictor.design.groups
-        if sorted(term.group.split(":")) == factors
+        if sorted(term.group.split(":")) == factors and is_category_specific(predictor.dpar) == is_specific
         for coef, source in zip(term.coefs, term.sources, strict=True)
     ]
     wanted = [[str(part) for part in term if str(part) != "Intercept"] for term in bar.terms.terms]

@@ -33,6 +33,11 @@ def has_categories(response: Response) -> bool:
     return response.family.kind in ("ordinal", "categorical")
 
 
+def has_labels(response: Response) -> bool:
+    """Whether each row is one category, and not a count or a share of each."""
+    return has_categories(response) and not response.family.distribution.columns
+
+
 def censored_count(response: Response) -> int:
     return int(censored_rows(response.observations).sum())
 
@@ -62,7 +67,7 @@ def observed(response: Response) -> FloatArray:
 
 
 def _decode(response: Response, codes: FloatArray) -> FloatArray:
-    return category_values(response)[codes.astype(np.int64)] if has_categories(response) else codes
+    return category_values(response)[codes.astype(np.int64)] if has_labels(response) else codes
 
 
 def side_by_side(forecast: Forecast, outputs: Sequence[Output]) -> Output:
@@ -162,10 +167,8 @@ def _share(response: Response, position: int, dpar: str, transform: bool) -> Out
 
 
 def _log_odds(response: Response) -> Output:
-    positions = response.predictors.values()
-    return Output(
-        lambda piece: np.dstack([piece.predictor(each) for each in positions]), (*response.predictors,)
-    )
+    means = {dpar: at for dpar, at in response.predictors.items() if dpar.startswith("mu")}
+    return Output(lambda piece: np.dstack([piece.predictor(at) for at in means.values()]), tuple(means))
 
 
 def _with_thresholds(response: Response, position: int, transform: bool) -> Output:
@@ -193,6 +196,8 @@ def simulated(forecast: Forecast) -> Output:
             values[..., layer] = _decode(response, values[..., layer])
         return values if len(responses) > 1 else values[..., 0]
 
+    if responses[0].family.distribution.columns:
+        return Output(compute, responses[0].observations.categories)
     return Output(compute, tuple(each.name for each in responses) if len(responses) > 1 else ())
 
 

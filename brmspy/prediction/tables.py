@@ -17,7 +17,14 @@ from brmspy.model import design_cells, take_rows
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimates
 from brmspy.posterior.options import check_choice
 from brmspy.prediction.forecast import Chunk, Forecast
-from brmspy.prediction.outputs import Output, censored_count, expected, has_categories, mean_of, simulated
+from brmspy.prediction.outputs import (
+    Output,
+    censored_count,
+    expected,
+    has_labels,
+    mean_of,
+    simulated,
+)
 
 MAX_VALUES = 2**30
 
@@ -130,7 +137,7 @@ def predictive_table(
 ) -> pd.DataFrame:
     """New responses, summarised. Categories get their probabilities, which need no simulation."""
     responses = [forecast.model.responses[position] for position in forecast.responses]
-    if not any(map(has_categories, responses)):
+    if not any(map(has_labels, responses)):
         return summarise_output(forecast, _unwrapped(forecast, simulated(forecast)), probs, robust)
     if len(responses) > 1:
         tables = {
@@ -235,7 +242,7 @@ def _spread(forecast: Forecast) -> FloatArray:
 
 def _check_responses(forecast: Forecast) -> None:
     for response in (forecast.model.responses[position] for position in forecast.responses):
-        if has_categories(response):
+        if has_labels(response):
             raise BrmspyError(
                 f"{response.label} holds categories, which cannot be subtracted, so it has no residuals. "
                 "Compare predict() with the data, or use pp_check()."

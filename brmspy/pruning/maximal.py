@@ -20,8 +20,9 @@ from brmspy.display import Block, Displayable, Fields, Heading, Paragraph
 from brmspy.errors import BrmspyError
 from brmspy.families import Family, resolve_family
 from brmspy.formula import Bar, Formula, Functions, Name, names_in, parse_expression, parse_formula, term_text
+from brmspy.formula.specific import has_specific
 from brmspy.model import Model
-from brmspy.model.specification import split_responses
+from brmspy.model.specification import fill_dot, split_responses
 from brmspy.posterior.options import listed
 from brmspy.pruning.structure import RemovableTerm, group_columns
 
@@ -65,6 +66,7 @@ def write_maximal(
         )
     formula = parse_formula(text)
     split_responses(formula)  # Raises if there is no response.
+    formula = fill_dot(formula, data, [formula])
     resolved = None if family is None else resolve_family(family)
     bars = _read_groups(formula, groups, data)
     found, omissions = _fullest(formula, bars, data, resolved, contrasts, functions)
@@ -92,6 +94,9 @@ def _read_groups(formula: Formula, groups: Any, data: Any) -> list[Bar]:
     return list({bar.group: bar for bar in bars}.values())
 
 
+_BY_THRESHOLD = "cs() varies by group only where the formula says so, as in (cs(x) | g)."
+
+
 def _fullest(
     formula: Formula,
     groups: Sequence[Bar],
@@ -103,6 +108,7 @@ def _fullest(
     """`groups` give the grouping factors and their options. The terms of other factors stay as they are."""
     terms = [term for term in formula.population.terms if term != (INTERCEPT,)]
     special = {term: found.function for term in terms if (found := kind_of_term(term))}
+    special |= {term: "cs" for term in terms if has_specific(term[0])}
     effects = parse_expression(" + ".join(["1", *(term_text(term) for term in terms if term not in special)]))
     trial = [replace(bar, effects=effects, correlated=True) for bar in groups]
     others = [bar for bar in formula.groups if bar.group not in {each.group for each in groups}]
@@ -111,7 +117,10 @@ def _fullest(
     bars, omissions = [], []
     for bar, term in zip(trial, response.predictors["mu"].groups, strict=False):
         faults = _faults(term, response, family)
-        faults |= {term_text(each): f"{name}() cannot vary by group." for each, name in special.items()}
+        faults |= {
+            term_text(each): f"{name}() cannot vary by group." if name != "cs" else _BY_THRESHOLD
+            for each, name in special.items()
+        }
         omissions += [Omission(name, bar.group, reason) for name, reason in faults.items()]
         if kept := [source for source in term.sources if source.term not in faults]:
             bars.append(replace(bar, effects=parse_expression(write_effects(kept))))
@@ -173,7 +182,8 @@ def row_counts(observations: Observations, is_dispersed: bool) -> FloatArray:
 
 def needs_replication(family: Family, observations: Observations, free: Collection[str]) -> bool:
     """Whether effects that fit every row would be lost in the residual. `free` are estimated dpars."""
-    if family.kind in ("binary", "ordinal", "categorical") or has_dispersion(free):
+    is_one_outcome = family.kind in ("binary", "ordinal", "categorical") and observations.trials is None
+    if is_one_outcome or has_dispersion(free):
         return True
     return observations.trials is not None and bool(observations.trials.max() <= 1)
 

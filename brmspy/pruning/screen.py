@@ -288,7 +288,7 @@ def _chunk_moments(
                 observations=replace(each.observations, y=y, censoring=None, interval_end=None),
                 values=map_arrays(itemgetter(slice(k, k + 1)), each.values),
             )
-            for each, y in zip(observed, ys.T, strict=True)
+            for each, y in zip(observed, np.moveaxis(ys, -1, 0), strict=True)
         ]
         pooled.append(_scores(model, simulated, select_draws(draws, slice(k, k + 1)), steps))
     scores = np.concatenate(pooled).transpose(1, 0, 2)

@@ -9,6 +9,8 @@ from itertools import count
 from typing import NamedTuple
 
 from brmspy.design import ColumnSource, write_effects
+from brmspy.design.encoded import is_category_specific
+from brmspy.errors import BrmspyError
 from brmspy.formula import Bar, Formula, Name, parse_expression
 from brmspy.likelihood.problems import structure_of
 from brmspy.model import GroupBlock, Model, Specification, build_model
@@ -133,6 +135,11 @@ def predictor_formula(model: Model, position: int) -> Formula:
 
 
 def group_columns(model: Model, block: GroupBlock) -> list[GroupColumn]:
+    if any(is_category_specific(each.dpar) and each.design.groups for each in model.predictors):
+        raise BrmspyError(
+            "A group term with cs() cannot be pruned, since no formula states a part of its effects. Prune "
+            "the model without that term, and then compare fits with and without it by loo_compare()."
+        )
     found = {
         (position, coef): GroupColumn(position, bar, source)
         for position in set(block.predictors)
@@ -201,6 +208,8 @@ class FormulaWriter:
         is_relinked = ids != {None} and structure != self.maximal
         formulas: dict[tuple[int, str], Formula] = {}
         for position, predictor in enumerate(self.model.predictors):
+            if is_category_specific(predictor.dpar):  # It is part of mu's formula.
+                continue
             key, formula = formula_key(self.model, position), predictor_formula(self.model, position)
             if is_relinked or bars[position] != original[position]:
                 formula = formula.with_groups(bars[position])

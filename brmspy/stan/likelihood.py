@@ -10,10 +10,12 @@ from typing import Any
 
 from brmspy.arrays import IntArray
 from brmspy.families import Mixture
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.censoring import is_truncated
 from brmspy.model.baselines import baseline_keys
 from brmspy.model.model import Model, Response
-from brmspy.model.names import predicted_dpars, response_suffix
+from brmspy.model.names import predicted_dpars, response_suffix, stan_dpar
+from brmspy.stan.category_data import CategoryUnits
 from brmspy.stan.custom import own_functions
 from brmspy.stan.likelihood_data import Request, Units, requested_data
 from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape
@@ -22,7 +24,7 @@ from brmspy.stan.ordinal_data import OrdinalUnits
 from brmspy.stan.templates import macros
 
 _LINE_WIDTH = 104
-_UNITS: dict[str, type[Units]] = {"ordinal": OrdinalUnits}
+_UNITS: dict[str, type[Units]] = {"ordinal": OrdinalUnits, "categorical": CategoryUnits}
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +90,14 @@ def _shape(model: Model, position: int, merged: bool) -> ResponseShape:
         response.family,
         response_suffix(model, position),
         predicted_dpars(response),
-        tuple(response.scalars),
+        tuple(stan_dpar(response, dpar) for dpar in response.scalars),
         merged,
         weighted=observations.weights is not None,
         has_se=observations.se is not None,
         censoring=() if observations.censoring is None else _kinds(True, True, has_intervals),
         truncation=_kinds(has_lower, has_upper, has_lower and has_upper),
+        has_reference=not isinstance(own := response.family.distribution, Categorical)
+        or own.reference(observations.categories) is not None,
         has_threshold_groups=observations.threshold_group is not None,
         baselines=baseline_keys(model, position),
         has_exposure=observations.exposure is not None,

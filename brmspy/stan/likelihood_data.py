@@ -116,8 +116,6 @@ class Units:
         if name.startswith(("splines_at_", "areas_to_")):
             times = self._statistic(name.rpartition("_")[2])
             return hazard_basis(observations.knots, times, integrated=name.startswith("areas"))
-        if name.startswith("is_"):
-            return (observations.y[self._rows] == int(name.removeprefix("is_"))).astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):  # In rows outside the subset.
             return _STATISTICS[name](observations)[self._rows]
 

@@ -32,6 +32,8 @@ class ResponseShape:
     truncation: tuple[str, ...]
     """These two hold the kinds of interval that may occur: `above`, `below` or `between` finite ends."""
     has_threshold_groups: bool = False
+    has_reference: bool = True
+    """Among unordered categories."""
     has_exposure: bool = False
     baselines: tuple[str, ...] = ()
     """The keys of a Cox model's simplexes."""
@@ -154,6 +156,12 @@ class ResponseRows:
             return f"vector[{self.size}] {name} = {expression};"
         self.scalars.add(name)
         return f"real {name} = {expression};"
+
+    @property
+    def categories(self) -> range:
+        """Unordered ones, by the numbers of their predictors. The reference is 0."""
+        count = sum(dpar.startswith("mu") for dpar in self.response.predicted)
+        return range(not self.response.has_reference, count + 1)
 
     def has(self, dpar: str) -> bool:
         return dpar in self.response.predicted + self.response.scalars

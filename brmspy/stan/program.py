@@ -12,7 +12,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.model import BlockDraws, Draws, Model, declarations
 from brmspy.model.declarations import shape_key
 from brmspy.model.memberships import LOG_MEMBERSHIPS, own_block
-from brmspy.parameters.declarations import Arrays, Scalars
+from brmspy.parameters.declarations import Arrays, Correlations, Scalars
 
 STAN_WARMUP, STAN_ADAPT_DELTA = 1000, 0.8
 DRAWN_AFTERWARDS = "integrated_"
@@ -82,7 +82,7 @@ def output_names(model: Model, order: Sequence[int]) -> list[str]:
 
 def stan_names(model: Model, order: Sequence[int]) -> dict[str, str]:
     """By key. A program holds a correlation matrix as its Cholesky factor."""
-    names = {each.key: "L_rescor" if each.key == "rescor" else each.key for each in declarations(model)}
+    names = {each.key: "L_" * isinstance(each, Correlations) + each.key for each in declarations(model)}
     for place, position in enumerate(order):
         block, keys, theirs = model.blocks[position], BlockDraws.keys(position), BlockDraws.keys(place)
         names |= {keys.sds: theirs.sds, keys.effects: theirs.effects, keys.correlation: f"L_{place + 1}"}

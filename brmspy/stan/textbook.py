@@ -11,6 +11,7 @@ import numpy as np
 from brmspy.arrays import IntArray, map_arrays
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.baselines import baseline_keys
+from brmspy.model.categories import declare_correlations
 from brmspy.model.curves import finite_start
 from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
@@ -121,6 +122,7 @@ def textbook_context(
         "own_slots": [slot for slot in slots if slot.source is None],
         "predictors": predictors,
         "curves": curve_contexts(model),
+        "own_correlations": list(declare_correlations(model)),
         "spaced": _spaced_thresholds(model),
         "sizes": _sizes(model, slots),
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
@@ -149,10 +151,7 @@ def _response_lines(model: Model) -> list[str]:
     for position, response in enumerate(model.responses):
         family, suffix = response.family, response_suffix(model, position)
         predicted = zip(predicted_dpars(response), response.predictors, strict=True)
-        given = [
-            f"eta_{name}{suffix} ({family.link('mu' if family.kind == 'categorical' else dpar).name} link)"
-            for name, dpar in predicted
-        ]
+        given = [f"eta_{name}{suffix} ({family.link_name(dpar)} link)" for name, dpar in predicted]
         given += [scalar_key(model, position, dpar) for dpar in response.scalars]
         given += [threshold_key(model, position)] if response.thresholds else []
         given += [shares_key(model, position)] if response.shares else []
@@ -191,6 +190,7 @@ def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | 
             data |= {f"{slot.name}_{side}": value for side, value in slot.data_bounds.items()}
             if slot.summation is not None and slot.is_mixed:
                 data[f"{slot.name}_summation"] = slot.summation
+    data |= {f"{each.key}_lkj": each.sets[0].prior.args[0] for each in declare_correlations(model)}
     for own in _spaced_thresholds(model):
         data |= {f"n_spaced_{own.key}": sum(own.counts), f"{own.key}_spacing": own.spacing}
     for position, predictor in enumerate(model.predictors):
@@ -214,7 +214,7 @@ def textbook_start(
     model: Model, slots: Sequence[Slot], values: Arrays, whitened: Collection[str] = ()
 ) -> dict[str, Any]:
     """The variables that keep the textbook's coordinates, as near these `values` as their bounds allow."""
-    start: dict[str, Any] = {}
+    start: dict[str, Any] = {f"L_{each.key}": each.typical() for each in declare_correlations(model)}
     for slot in (slot for slot in slots if slot.source is None):
         given, priors = values[slot.name], slot.free_priors
         if slot.summation is not None and slot.is_mixed:

@@ -177,7 +177,16 @@ def _shapes(posterior: Posterior) -> Iterator[tuple[Any, tuple[int, ...]]]:
         (each, (posterior.n_chains, size // posterior.n_chains)) for each in posterior.statistics.values()
     )
     yield from ((draws[each.key], (size, *each.shape)) for each in declarations(model))
-    yield from ((response.observations.y, (len(model.design.data),)) for response in model.responses)
+    yield from (
+        (
+            each.observations.y,
+            (
+                len(model.design.data),
+                *[len(each.observations.categories)] * bool(each.family.distribution.columns),
+            ),
+        )
+        for each in model.responses
+    )
     yield from ((each.design.matrix, (rows, len(each.coefficients))) for each in model.predictors)
     for block in model.blocks:
         yield from ((block.index, (rows,)), (block.matrix, (rows, len(block.coefs))))

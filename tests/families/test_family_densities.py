@@ -17,7 +17,8 @@ from tests.families.programs import joint_log_likelihood
 
 
 def test_every_family_has_a_case():
-    assert {*CASES, "cox"} == set(DISTRIBUTIONS)  # A hazard that is a spline has tests of its own.
+    # A hazard that is a spline has tests of its own, and so have responses of several columns.
+    assert {*CASES, "cox"} == {name for name, each in DISTRIBUTIONS.items() if not each.columns}
 
 
 @pytest.mark.parametrize("name", CASES)

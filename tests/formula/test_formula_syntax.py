@@ -93,7 +93,6 @@ def test_a_syntax_error_points_at_its_token(before, after, message):
         ("y | trails(n) ~ 1", "Did you mean 'trials'"),
         ("y | se(a) + se(b) ~ 1", "twice"),
         ("y | trunc() ~ 1", "bound"),
-        ("cbind(k, n - k) ~ 1", r"trials\(n\)"),
         ("mvbind(a, a) ~ 1", "different"),
         ("3 ~ x", "must be a column"),
         ("y ~ x - (1|g)", "no such group term"),

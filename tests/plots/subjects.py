@@ -29,7 +29,13 @@ RESPONSES = {
     "beta": "share",
     "zero_one_inflated_beta": "closed",
     "hurdle_lognormal": "closed",
-    "cumulative": "rating",
+    **dict.fromkeys(("cumulative", "sratio", "cratio", "acat", "hurdle_cumulative"), "rating"),
+    **dict.fromkeys(
+        ("multinomial", "dirichlet_multinomial"), "cbind(count, b = size - count, c = 2) | trials(size + 2)"
+    ),
+    **dict.fromkeys(
+        ("dirichlet", "logistic_normal"), "cbind(a = share^2, b = share - share^2, c = 1 - share)"
+    ),
     "categorical": "choice",
     **dict.fromkeys(("negbinomial2", "geometric", "discrete_weibull", "com_poisson"), "count"),
     **dict.fromkeys(("hurdle_poisson", "hurdle_negbinomial"), "count"),

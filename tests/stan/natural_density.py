@@ -65,6 +65,8 @@ def correlation_sets(model, draws):
         for each in block.correlations:
             members = list(each.members)
             yield each.prior, values.correlation[:, members][:, :, members], values.sds[:, members]
+    if "lncor" in draws.values:
+        yield model.responses[0].correlation.prior, draws["lncor"], np.ones(draws["lncor"].shape[:2])
     if "rescor" in draws.values:
         ones = np.ones(len(draws))
         sigmas = [draws.values.get(f"sigma_{k + 1}", ones) for k in range(len(model.responses))]

@@ -11,7 +11,7 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import Observations, specific_dpar
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.families.catalogue.categories import Categories, codes_of, of_category
+from brmspy.families.catalogue.categories import Categories, codes_of, log_softmax, of_category
 from brmspy.families.distribution import share
 from brmspy.families.links import CDF_LINKS, POSITIVE_LINKS, Link
 from brmspy.families.parameters import Dpar, FamilyParameters, probability
@@ -230,6 +230,4 @@ class AdjacentCategory(_Stepwise):
         else:
             stops, passes = self.log_choices(p)
             odds = passes - stops
-        odds = np.concatenate([np.zeros(odds[:1].shape), np.cumsum(odds, axis=0)])
-        odds -= odds.max(axis=0)
-        return odds - np.log(np.exp(odds).sum(axis=0))
+        return log_softmax(np.concatenate([np.zeros(odds[:1].shape), np.cumsum(odds, axis=0)]))
