@@ -135,7 +135,7 @@ class Averaging:
         labels = pd.DataFrame({name: self.column(name) for name in self.by})
         if missing := labels.columns[labels.isna().any()].tolist():
             raise BrmspyError(f"{listing(missing)} is missing in some rows. Fill it in, or drop those rows.")
-        places = labels.groupby(list(labels), observed=True).ngroup().to_numpy(np.int64)
+        places = np.asarray(labels.groupby(list(labels), observed=True).ngroup(), dtype=np.int64)
         return labels.iloc[np.unique(places, return_index=True)[1]].reset_index(drop=True), places
 
     @property

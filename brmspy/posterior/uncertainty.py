@@ -104,9 +104,11 @@ class Wald(Uncertainty):
         changes = np.where(abs(up - down) <= 1e-14 * abs(values[0]), 0, up - down)
         found = changes / (2 * self.steps[:, None])
         own = self.to_basis @ found[: len(self.to_basis)]
-        is_unknown = (abs(_quadratic(self.arbitrary_shifts, own)) > 1e-9 * (own**2).sum(axis=0)).any(axis=0)
-        is_unknown |= (abs(found[self.is_arbitrary]) > 1e-6 * abs(values[0])).any(axis=0)
-        return np.where(is_unknown, np.nan, found[~self.is_arbitrary])
+        is_unknown = (abs(_quadratic(self.arbitrary_shifts, own)) > 1e-7 * (own**2).sum(axis=0)).any(axis=0)
+        # Rounding is small beside the error, but need not be beside an estimate near zero.
+        known = found[~self.is_arbitrary]
+        is_unknown |= (abs(found[self.is_arbitrary]) > 1e-3 * np.linalg.norm(known, axis=0)).any(axis=0)
+        return np.where(is_unknown, np.nan, known)
 
     def errors(self, values: FloatArray) -> FloatArray:
         return np.linalg.norm(self.derivatives(values), axis=0)

@@ -150,6 +150,15 @@ def test_what_rests_on_an_unidentified_variance_has_no_error():
         fit = bp.lmer("y ~ a + z + (1 | a)", DATA)
     assert fit.emmeans("a").pairs().table[["Est.Error", "Q2.5", "Pr(>|t|)"]].isna().all(axis=None)
     assert fit.avg_slopes("z")["Est.Error"][0] == pytest.approx(fit.fixef()["Est.Error"]["z"])
+    assert fit.icc()["Est.Error"].isna().all()
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(0, 1), (1e4, 1), (0, 1e-6), (50, 1e6)])
+def test_a_slopes_error_is_its_coefficients_in_any_units(origin, unit):
+    fit = bp.lmer("y ~ a + z + (z | g)", DATA.assign(y=DATA.y + origin, z=(DATA.z + origin / 100) * unit))
+    expected = fit.summary().fixed.loc["z", ["Estimate", "Est.Error", "df"]]
+    for found in fit.emtrends(var="z"), fit.avg_slopes("z", average="typical", df="satterthwaite"):
+        assert_allclose(found.table.loc[0, expected.index].astype(float), expected, 1e-3)
 
 
 @pytest.mark.parametrize(
