@@ -120,14 +120,14 @@ class Refit:
 
 
 T = TypeVar("T")
-Scorer = Callable[[Posterior, Posterior, HeldOut, tuple[str, ...]], T]
-"""Of the whole fit, the refit, what it lacks, and its sampler's problems. It runs in the refit's process."""
+Scorer = Callable[[Model, Posterior, HeldOut, tuple[str, ...]], T]
+"""Of the whole model, the refit, what it lacks, and its sampler's problems. It runs in the refit's process."""
 
 
 def score_fold(
-    response: int | None, whole: Posterior, refit: Posterior, held_out: HeldOut, problems: tuple[str, ...]
+    response: int | None, model: Model, refit: Posterior, held_out: HeldOut, problems: tuple[str, ...]
 ) -> Refit:
-    (elpd, variance), expected = score_held_out(whole.model, refit, held_out, response)
+    (elpd, variance), expected = score_held_out(model, refit, held_out, response)
     return Refit(elpd, variance, expected, problems)
 
 
@@ -141,14 +141,13 @@ def refit_all(
 ) -> dict[str, T]:
     """The keys name the refits in messages, and set their seeds."""
     model, settings = _without_functions(posterior.model), posterior.refit_settings()
-    # A refit starts from the pilot of its own rows.
-    whole = replace(posterior, model=model, settings=replace(settings, init=None))
     is_easy = was_easy(posterior)
     jobs = {
         label: partial(
             _refit,
-            whole,
-            replace(whole.settings, seed=derive_seed(seed, formula_of(model), label)),
+            model,
+            # A refit starts from the pilot of its own rows.
+            replace(settings, seed=derive_seed(seed, formula_of(model), label), init=None),
             is_easy,
             each,
             score,
@@ -214,6 +213,6 @@ def _without_functions(model: Model) -> Model:
     return replace(model, specification=specification, design=replace(model.design, functions={}))
 
 
-def _refit(whole: Posterior, settings: FitSettings, is_easy: bool, held_out: HeldOut, score: Scorer[T]) -> T:
-    refit, problems = refit_model(take_rows(whole.model, held_out.kept(whole.model)), settings, is_easy)
-    return score(whole, refit, held_out, tuple(problems))
+def _refit(model: Model, settings: FitSettings, is_easy: bool, held_out: HeldOut, score: Scorer[T]) -> T:
+    refit, problems = refit_model(take_rows(model, held_out.kept(model)), settings, is_easy)
+    return score(model, refit, held_out, tuple(problems))

@@ -8,6 +8,7 @@ and Wong 1996) has bounded terms, and so an error that can be trusted.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit
@@ -20,7 +21,7 @@ from brmspy.criteria.predictive import linked_responses
 from brmspy.criteria.psis import likelihood_efficiency, smooth
 from brmspy.criteria.refits import HeldOut, score_held_out
 from brmspy.fitting.bridge import solve_bridge
-from brmspy.model import Draws, select_draws
+from brmspy.model import Draws, Model, select_draws
 from brmspy.model.draws import to_coordinates
 from brmspy.posterior import Posterior
 from brmspy.posterior.convergence import relative_efficiency
@@ -33,9 +34,15 @@ _DOUBT_OF_A_MEAN = 10
 
 
 def score_refit(
-    response: int | None, whole: Posterior, refit: Posterior, held_out: HeldOut, problems: tuple[str, ...]
+    response: int | None,
+    whole: Draws,
+    model: Model,
+    refit: Posterior,
+    held_out: HeldOut,
+    problems: tuple[str, ...],
 ) -> LeftOut:
-    model, rows = whole.model, held_out.rows
+    """`whole` are the draws of the fit to all the rows, in as many chains as the refit's."""
+    rows = held_out.rows
     draws = with_own_levels(model, refit.draws, rows[0])
     is_linked = response is not None and len(linked_responses(model, response)) > 1
     if is_linked and model.residuals.has_independent_responses and not held_out.groups:
@@ -50,40 +57,39 @@ def score_refit(
     if not variance < _SETTLED_VARIANCE:
         estimates = [(elpd, np.nan_to_num(variance * _DOUBT_OF_A_MEAN, nan=np.inf))]
         if model.residuals.has_independent_rows and not is_linked:
-            estimates += _bridges(whole, refit, rows, response)
+            estimates += _bridges(model, whole, refit, rows, response)
         elpd, variance = min(estimates, key=lambda each: each[1])
     pareto_k = 0.0 if variance < TRUSTED_VARIANCE else np.inf
     return LeftOut(REFIT, elpd, variance, pareto_k, draws, log_weights, problems)
 
 
 def _bridges(
-    whole: Posterior, refit: Posterior, rows: IntArray, response: int | None
+    model: Model, whole: Draws, refit: Posterior, rows: IntArray, response: int | None
 ) -> Iterator[tuple[float, float]]:
     """Between the draws as they are; and with each set moved to the other's means and SDs, or covariances."""
-    model = whole.model
-    ratios = [joint_log_likelihood(model, each.draws, rows, response) for each in (whole, refit)]
-    yield _bridge(ratios[0], ratios[1], whole.n_chains)
+    chains = refit.n_chains
+    ratios = [joint_log_likelihood(model, each, rows, response) for each in (whole, refit.draws)]
+    yield _bridge(ratios[0], ratios[1], chains)
     if response is not None:
         return
     # Half of the draws set the move, which would flatter those same draws.
-    (source, kept), (target, refitted) = _halves(whole), _halves(refit)
+    (source, kept), (target, refitted) = (_halves(model, each, chains) for each in (whole, refit.draws))
     scaling = AffineMap(source.mean(axis=0), target.std(axis=0) / source.std(axis=0), target.mean(axis=0))
     density, ours, theirs = (
-        PosteriorDensity(whole, None),
+        PosteriorDensity(replace(refit, model=model), None),
         *(to_coordinates(model, x) for x in (kept, refitted)),
     )
     with_rows, without = density.at(kept, ours, rows).density, density.at(refitted, theirs, rows).without_rows
     for move in (scaling, *covariance_maps(source, target)):
         forth = density.at(kept, move.apply(ours), rows).without_rows + move.log_determinant
         back = density.at(refitted, move.inverse().apply(theirs), rows).density - move.log_determinant
-        yield _bridge(with_rows - forth, back - without, whole.n_chains)
+        yield _bridge(with_rows - forth, back - without, chains)
 
 
-def _halves(posterior: Posterior) -> tuple[FloatArray, Draws]:
+def _halves(model: Model, draws: Draws, chains: int) -> tuple[FloatArray, Draws]:
     """The coordinates of the first half of each chain, and the draws of the second."""
-    first, second = np.array_split(np.arange(posterior.n_draws).reshape(posterior.n_chains, -1), 2, axis=1)
-    points = to_coordinates(posterior.model, select_draws(posterior.draws, first.ravel()))
-    return points, select_draws(posterior.draws, second.ravel())
+    first, second = np.array_split(np.arange(len(draws)).reshape(chains, -1), 2, axis=1)
+    return to_coordinates(model, select_draws(draws, first.ravel())), select_draws(draws, second.ravel())
 
 
 @np.errstate(all="ignore")

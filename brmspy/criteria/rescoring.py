@@ -177,7 +177,7 @@ class Rescoring:
             return
         held_out, seed = self._held_out(sorted(units)), self._posterior.sampler.seed
         check_refits(self._model, held_out)
-        score = partial(score_refit, self._response)
+        score = partial(score_refit, self._response, self._posterior.draws)
         try:
             refits = refit_all(self._posterior, held_out, score, seed, self._budget.executor)
         except JobError as error:

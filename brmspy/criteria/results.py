@@ -187,7 +187,7 @@ class Loo(Criterion):
         if grouping := self.scored.grouping:
             return f"Use {refit}, or kfold(K=10, group={grouping.name!r})."
         if not self.mended:
-            return "With its defaults, loo() scores such rows in other ways."
+            return f"This is plain importance sampling. Leave out any method='psis', or use {refit}."
         if high.max() <= k_threshold(10**6):
             return f"Fit with at least 2,200 draws, or use {refit}."
         return f"Use {refit}{', or kfold(K=10)' * (count > MOST_REFITS_ADVISED)}."

@@ -55,7 +55,7 @@ def test_crossed_effects_and_slopes_are_integrated_out_exactly():
     was_high = result.influence_pareto_k > result.k_threshold
     assert was_high.sum() > 5 and (result.scored_by[was_high] != "psis").all()
     assert result.pointwise_mcse[was_high].median() < 0.05 and "by integrating out" in repr(result)
-    with pytest.warns(bp.BrmspyWarning, match="LOO is unreliable. With its defaults"):
+    with pytest.warns(bp.BrmspyWarning, match="LOO is unreliable. This is plain"):
         plain = fit.loo(method="psis")
     assert (plain.scored_by == "psis").all() and plain.high_k.index.equals(was_high.index[was_high])
     assert result.elpd + result.p == pytest.approx(plain.elpd + plain.p)
