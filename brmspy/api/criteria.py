@@ -353,7 +353,7 @@ def _loo(
     if grouping is None:
         # False is not the default here, so it is spelled out in the key.
         key = {name: "no" if value is False else value for name, value in effort.items() if value != "auto"}
-        return step(partial(criteria.compute_loo, posterior, response, budget), **key)
+        return step(partial(criteria.compute_loo, posterior, budget, response), **key)
     result = step(partial(loo_by_group, posterior, grouping, response))
     if not (budget.refits and result.is_high.any()):
         return result

@@ -170,7 +170,12 @@ def _scorer(
 ) -> Callable[[Posterior], Criterion]:
     """Faulty folds are refused here, before any sampling."""
     if criterion != "kfold":
-        compute = criteria.compute_loo if criterion == "loo" else criteria.compute_waic
+
+        def compute(posterior: Posterior) -> Criterion:
+            if criterion == "waic":
+                return criteria.compute_waic(posterior)
+            return criteria.compute_loo(posterior, criteria.Budget.of(posterior, executor=executor))
+
         own = partial(cached, fit, criterion, partial(compute, fit.posterior))
         return lambda posterior: own() if posterior is fit.posterior else compute(posterior)
     assert seed is not None

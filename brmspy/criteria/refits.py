@@ -121,7 +121,7 @@ class Refit:
 
 T = TypeVar("T")
 Scorer = Callable[[Model, Posterior, HeldOut, tuple[str, ...]], T]
-"""Of the whole model, the refit, what it lacks, and its sampler's problems. It runs in the refit's process."""
+"""Of the whole model, the refit, what that lacks, and its problems. It runs in the refit's process."""
 
 
 def score_fold(

@@ -206,9 +206,9 @@ class Rescoring:
         return ""
 
 
-def compute_loo(posterior: Posterior, response: int | None = None, budget: Budget | None = None) -> Loo:
+def compute_loo(posterior: Posterior, budget: Budget, response: int | None = None) -> Loo:
     """`response` scores one of several on its own."""
-    return rescore(posterior, smoothed_loo(posterior, response), response, budget or Budget.of(posterior))
+    return rescore(posterior, smoothed_loo(posterior, response), response, budget)
 
 
 def rescore(posterior: Posterior, smoothed: Loo, response: int | None, budget: Budget) -> Loo:

@@ -33,8 +33,8 @@ def test_gibson_and_wu(capsys):
         np.testing.assert_allclose(fit.fixef()["Estimate"], [intercept, so], atol=0.01)
         for group, sds in {"item": item, "subj": subj}.items() if item else ():
             np.testing.assert_allclose(spreads[group]["sd"]["Estimate"], sds, atol=0.01)
-        assert_near(fit.loo().ic, looic, LOOIC_ERROR)
-        assert 2 * fit.loo().se == pytest.approx(se, abs=1)
+        assert_near(fit.loo(method="psis").ic, looic, LOOIC_ERROR)
+        assert 2 * fit.loo(method="psis").se == pytest.approx(se, abs=1)
     assert comparison.table.index[-1] == "FE"
     assert pruning.formula in capsys.readouterr().out
     assert len({fit.posterior.code for fit in [*fits.values(), *pruning.fits.values()]}) == 2
