@@ -126,5 +126,5 @@ def test_the_architecture_page_has_the_real_layers_and_paths():
     layers = page.partition("## Rules")[0]
     assert re.findall(r"^\| `(\w+)` \|", layers, re.MULTILINE) == contract["layers"][-2::-1]
     paths = re.findall(r"`((?:brmspy|stan_templates|tests|docs)/[\w/.]*)`", page)
-    real = [path for path in paths if not re.search("geometric|decay", path)]  # The recipes add those.
+    real = [path for path in paths if not re.search("logarithmic|decay", path)]  # The recipes add those.
     assert [path for path in real if not (ROOT / path).exists()] == []

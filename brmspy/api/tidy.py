@@ -82,9 +82,13 @@ class LongPredictionMethods(FitBase):
         *,
         dpar: Any = None,
         value: str = ".prediction",
+        negative_rt: bool = False,
         **options: Any,
     ) -> pd.DataFrame:
         """Simulate a new response for each row from each draw, as a long frame.
+
+        Args:
+            negative_rt: As in `posterior_predict`.
 
         Returns:
             A frame like that of `epred_draws`, with `.prediction`. Categories come as their labels; among
@@ -93,7 +97,12 @@ class LongPredictionMethods(FitBase):
         Examples:
             >>> fit.predicted_draws(ndraws=50, seed=1)
         """
-        quantity = tidy.Quantity(value, jointly=prediction.predictive_draws, dpar=dpar)
+        check_flags(negative_rt=negative_rt)
+
+        def simulate(rows: prediction.Forecast) -> Any:
+            return prediction.predictive_draws(prediction.with_signed_times(rows, negative_rt))
+
+        quantity = tidy.Quantity(value, jointly=simulate, dpar=dpar)
         return self._long(self.predicted_draws, quantity, newdata, re_formula, allow_new_levels, options)
 
     def residual_draws(

@@ -32,6 +32,7 @@ from brmspy.posterior.options import check_choice, check_flag, is_whole, listed,
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, Output
 from brmspy.prediction.outputs import has_categories, mean_rating
+from brmspy.prediction.tables import unwrapped
 
 _METHODS = {"fitted": "posterior_epred", "predict": "posterior_predict"}
 _STATISTICS = ["estimate__", "se__", "lower__", "upper__"]
@@ -210,7 +211,7 @@ def _is_by_category(response: Response, categorical: bool | None, method: str, d
 
 def _output(rows: Forecast, method: str, dpar: str | None, by_category: bool) -> Output:
     if method == "posterior_predict":
-        return prediction.simulated(rows)
+        return unwrapped(rows, prediction.simulated(rows))
     if method == "posterior_linpred":
         return prediction.linear(rows, dpar)
     if dpar is None and not by_category:

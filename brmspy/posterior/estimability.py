@@ -101,7 +101,8 @@ def _informative_rows(model: Model, predictor: Predictor) -> BoolArray:
             rows &= counts > 0
     # The zeros of a hurdle model, and these zeros and ones, say nothing about the other values.
     dpars = set() if predictor.nlpar else {*response.predictors, *response.scalars}
-    if "hu" in dpars and predictor.dpar != "hu":
+    hurdle = "zi" if "zi" in dpars and not response.family.is_discrete else "hu"
+    if hurdle in dpars and predictor.dpar != hurdle:
         rows &= y != 0
     if "zoi" in dpars and predictor.dpar != "zoi":
         rows &= np.isin(y, (0, 1)) == (predictor.dpar == "coi")

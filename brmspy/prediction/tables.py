@@ -113,7 +113,7 @@ def _are_angles(forecast: Forecast) -> BoolArray:
     return np.array([responses[each].family.distribution.is_circular for each in forecast.responses])
 
 
-def _unwrapped(forecast: Forecast, output: Output) -> Output:
+def unwrapped(forecast: Forecast, output: Output) -> Output:
     """For a summary: each row's angles within half a turn of their mean direction, even if beyond pi."""
     is_angle = _are_angles(forecast)
 
@@ -138,7 +138,7 @@ def predictive_table(
     """New responses, summarised. Categories get their probabilities, which need no simulation."""
     responses = [forecast.model.responses[position] for position in forecast.responses]
     if not any(map(has_labels, responses)):
-        return summarise_output(forecast, _unwrapped(forecast, simulated(forecast)), probs, robust)
+        return summarise_output(forecast, unwrapped(forecast, simulated(forecast)), probs, robust)
     if len(responses) > 1:
         tables = {
             response.name: predictive_table(replace(forecast, responses=(position,)), probs, robust)
@@ -208,7 +208,7 @@ def residual_table(
 ) -> pd.DataFrame:
     """A row's response only shifts its draws, so rows with the same predictors share the rest of the work."""
     table, y = (
-        summarise_output(forecast, _unwrapped(forecast, _negated(forecast, method, type)), probs, robust),
+        summarise_output(forecast, unwrapped(forecast, _negated(forecast, method, type)), probs, robust),
         _observed(forecast),
     )
     values = table.to_numpy().reshape(*y.shape, -1)
@@ -234,9 +234,7 @@ def _observed(forecast: Forecast) -> FloatArray:
 
 def _spread(forecast: Forecast) -> FloatArray:
     """Rows x responses: the SD of the simulated responses, by which Pearson residuals are divided."""
-    spread = summarise_output(forecast, _unwrapped(forecast, simulated(forecast)), ()).to_numpy()[
-        :, _ERROR::2
-    ]
+    spread = summarise_output(forecast, unwrapped(forecast, simulated(forecast)), ()).to_numpy()[:, _ERROR::2]
     return np.where(spread > 0, spread, np.nan)
 
 

@@ -50,7 +50,8 @@ def assert_agrees(fit, name, cases=BRMS_CASES):
         error = np.sqrt(4 * reference["loo"]["p"] * (1 / fit.ndraws + 1 / reference["draws"]))
         elpd = fit.loo(method="psis").elpd
         assert elpd == pytest.approx(reference["loo"]["elpd"], abs=max(1.5, 5 * error))
-        assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=max(1.5, 5 * error))
+        if "waic" in reference:
+            assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=max(1.5, 5 * error))
 
 
 @pytest.mark.parametrize(

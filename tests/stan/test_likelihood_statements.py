@@ -52,6 +52,8 @@ def test_response_terms(name, terms):
         for name in CASES
         for dpar in DISTRIBUTIONS[name].dpars
         for link in dpar.links[1:]
+        if not name.startswith(("hurdle_", "zero_inflated_"))
+        or link == dpar.links[-1]  # Their bases have all.
     ],
 )
 def test_links(name, dpar, link):
