@@ -48,13 +48,14 @@ def with_our_names(case):
     return json.loads(json.dumps(case).replace("moperiod:trtprogabide", "trtprogabide:moperiod"))
 
 
-def catalogue(name, count=None):
-    """The first cases of a shared catalogue. Its `priors` are the user's, and a result's the defaults."""
+def catalogue(name):
+    """The shared cases that have results. Their `priors` are the user's, and a result's the defaults."""
     return [
         case
         | {"stated_priors": case.get("priors", [])}
         | read_json(SHARED / "reference" / "brms" / f"{case['id']}.json")
-        for case in read_json(SHARED / "reference" / name)[:count]
+        for case in read_json(SHARED / "reference" / name)
+        if (SHARED / "reference" / "brms" / f"{case['id']}.json").exists()
     ]
 
 
@@ -62,5 +63,5 @@ BRMS_CASES = Cases(
     [with_our_names(read_json(path)) for path in sorted(FIGURES.glob("brms/*.json"))],
     lambda: catalogue("cases.json"),
 )
-WIDER_CASES = Cases([], lambda: catalogue("wider.json", 20))
+WIDER_CASES = Cases([], lambda: catalogue("wider.json"))
 LME4_CASES = Cases(read_json(FIGURES / "lme4.json"), lambda: read_json(SHARED / "reference" / "lme4.json"))
