@@ -42,14 +42,16 @@ def fit_one(name, number):
     data, truth = simulate(rng)
     while data.y.nunique() < values:  # Selecting on the data alone leaves the ranks uniform.
         data, truth = simulate(rng)
-    prior = [
-        bp.set_prior(density, **dict(zip(("class_", "dpar"), where.split(), strict=False)))
-        for where, density in priors.items()
-    ]
+    if isinstance(priors, dict):
+        priors = [
+            bp.set_prior(density, **dict(zip(("class_", "dpar"), where.split(), strict=False)))
+            for where, density in priors.items()
+        ]
+    formula = bp.bf(*formulas) if isinstance(formulas, list) else formulas
     warnings.simplefilter("ignore", bp.BrmspyWarning)
     started, settings = time.process_time(), {"cores": 1, "backend": "embedded", "progress": False}
     with patch("brmspy.stan.program_for", without_jacobian) if name == CONTROL else nullcontext():
-        fit = bp.brm(bp.bf(*formulas), data, family, prior, seed=number + 1, **settings)
+        fit = bp.brm(formula, data, family, priors, seed=number + 1, **settings)
     draws, true = fit.as_draws_df()[list(truth)].to_numpy(), np.array(list(truth.values()))
     thinned = draws[np.linspace(0, len(draws) - 1, RANKS - 1).astype(int)]
     lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)

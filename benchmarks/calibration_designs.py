@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+import brmspy as bp
+
 
 def coefficients(rng, truth, x, mean, sd, slope_sd, prefix="b_"):
     """The intercept's prior holds at the mean of `x`."""
@@ -115,7 +117,19 @@ def diffusion(rng):
     return pd.DataFrame({"g": g, "x": x, "y": y, "upper": upper}), truth
 
 
+def saturating_curve(rng):
+    """The prior of `half` is a half-normal, whose bound often binds."""
+    g, x = np.repeat(np.arange(8), 6), np.tile([0.25, 0.5, 1, 2, 4, 8], 8)
+    truth = {"b_top_Intercept": rng.normal(3, 0.5), "b_half_Intercept": abs(rng.normal(0, 1.5))}
+    truth |= {"sd_g__top_Intercept": abs(rng.normal(0, 0.5)), "sigma": rng.lognormal(-1, 0.3)}
+    effects = rng.normal(0, truth["sd_g__top_Intercept"], 8)
+    truth["r_g__top[0,Intercept]"] = effects[0]
+    mu = (truth["b_top_Intercept"] + effects[g]) * x / (truth["b_half_Intercept"] + x)
+    return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, truth["sigma"])}), truth
+
+
 # Name: the simulator, how many values the response must show, formulas, family, priors by "class dpar".
+# The formulas and the priors may also be as `brm` takes them.
 DESIGNS = {
     "gaussian_crossed": (
         gaussian_crossed, 2, ["y ~ x + (1 + x | subj) + (1 + x | item)"], "gaussian",
@@ -152,5 +166,11 @@ DESIGNS = {
         diffusion, 2, ["y | dec(upper) ~ x + (1 | g)", "bs ~ x"], "wiener",
         {"Intercept": "normal(1, 0.5)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.5)", "ndt": "gamma(10, 40)",
          "bias": "beta(10, 10)", "Intercept bs": "normal(0.4, 0.2)", "b bs": "normal(0, 0.2)"},
+    ),
+    "saturating_curve": (
+        saturating_curve, 2, bp.bf("y ~ top * x / (half + x)", "top ~ 1 + (1 | g)", "half ~ 1", nl=True),
+        "gaussian",
+        bp.prior("normal(3, 0.5)", nlpar="top") + bp.prior("normal(0, 1.5)", nlpar="half", lb=0)
+        + bp.prior("normal(0, 0.5)", "sd", nlpar="top") + bp.prior("lognormal(-1, 0.3)", "sigma"),
     ),
 }  # fmt: skip

@@ -113,6 +113,10 @@ class _Reader:
                     f"A non-linear formula cannot hold the group term ({node}). Add it to the formula of a "
                     f'parameter, as in "a ~ 1 + ({node})".'
                 )
+            case Call("cs"):
+                raise BrmspyError(
+                    f"{node} has an effect for each threshold, so it cannot be in a non-linear formula."
+                )
             case _ if self._is_covariate(node):
                 return self.add("covariate", value=self.covariates.setdefault(node, len(self.covariates)))
             case Unary("-", inner):

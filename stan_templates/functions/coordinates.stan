@@ -25,9 +25,9 @@ real log_jacobian_of_bounds(vector x, data vector least, data vector most) {
 // Equation 19: y itself well inside the bounds, and bent away from them nearby; then the log Jacobian,
 // but for a constant.
 vector confined(vector y, data vector least, data vector most, data vector softness) {
-  vector[rows(y)] raised = log1p_exp((least - y) ./ softness);
-  vector[rows(y)] lowered = log1p_exp((y - most) ./ softness);
-  return append_row(y + softness .* (raised - lowered), -sum(raised + lowered));
+  vector[rows(y)] clipped = fmin(fmax(y, least), most);  // so that a tiny distance keeps its digits
+  vector[rows(y)] up = log1p(exp(-abs(y - least) ./ softness)), down = log1p(exp(-abs(y - most) ./ softness));
+  return append_row(clipped + softness .* (up - down), -sum(up + down + abs(y - clipped) ./ softness));
 }
 
 // Equation 7: the Cholesky factor of correlations whose partial correlations are 2 Phi(a0 + a1 z) - 1;

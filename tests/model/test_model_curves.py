@@ -116,6 +116,7 @@ def test_a_linear_model_is_updated_to_a_curve():
         (lambda: model_of(curve("y ~ a * b + (x | g)")), "cannot hold the group term"),
         (lambda: model_of(curve("y ~ a * b * h")), "more than two levels"),
         (lambda: model_of(curve("y ~ a * expp(b)")), "Did you mean 'exp'"),
+        (lambda: model_of(curve("g ~ a * b * cs(x)"), family="acat"), "for each threshold"),
         (lambda: model_of(curve("y ~ a:b")), "cannot be applied to a parameter"),
         (lambda: model_of(curve("y ~ a * b * y")), "also its own predictor"),
         (lambda: model_of(curve("y ~ a + b * log(x)")), "log.x. is not a finite number"),
