@@ -102,7 +102,7 @@ class LongPredictionMethods(FitBase):
         def simulate(rows: prediction.Forecast) -> Any:
             return prediction.predictive_draws(prediction.with_signed_times(rows, negative_rt))
 
-        quantity = tidy.Quantity(value, jointly=simulate, dpar=dpar)
+        quantity = tidy.Quantity(value, jointly=simulate, dpar=dpar, is_response=True)
         return self._long(self.predicted_draws, quantity, newdata, re_formula, allow_new_levels, options)
 
     def residual_draws(

@@ -40,7 +40,7 @@ def smooth_tables(
     """By brms's names, such as `mu: s(x)`. `options` choose the draws."""
     check_grid_options(int_conditions, resolution)
     model, found = posterior.model, {}
-    known = {_title(model, position, call): (position, call) for position, call in _curves(model)}
+    known = {_title(model, position, call): (position, call) for position, call in _smooths(model)}
     if not known:
         raise BrmspyError("The model has no smooth terms. Use conditional_effects().")
     everything = {
@@ -65,9 +65,9 @@ def smooth_tables(
     return found
 
 
-def _curves(model: Model) -> Iterator[tuple[int, str]]:
+def _smooths(model: Model) -> Iterator[tuple[int, str]]:
     for position in range(len(model.predictors)):
-        calls = dict.fromkeys(each.term.curve for each in bound_terms(model, position))
+        calls = dict.fromkeys(each.term.smooth_call for each in bound_terms(model, position))
         yield from ((position, call) for call in calls if call is not None)
 
 
@@ -113,6 +113,6 @@ def _value(model: Model, draws: Draws, position: int, call: str) -> FloatArray:
     own = np.array([source.term == call for source in design.sources], dtype=bool)
     total = draws[f"b_{predictor_tag(model, position)}"][:, own] @ design.matrix[:, own].T
     for each in bound_terms(model, position):
-        if each.term.curve == call:
+        if each.term.smooth_call == call:
             total += each.term.value(each.by_role(draws.values))
     return total

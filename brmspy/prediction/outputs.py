@@ -128,10 +128,14 @@ def linear(
     return side_by_side(forecast, outputs)
 
 
-def check_dpar(response: Response, dpar: str) -> None:
+def parameter_names(response: Response) -> list[str]:
+    """All that `dpar` may name."""
     shares = response.family.shares if isinstance(response.family, Mixture) else []
-    known = list(dict.fromkeys([*response.predictors, *response.scalars, *shares, *response.nlpars]))
-    if dpar not in known:
+    return list(dict.fromkeys([*response.predictors, *response.scalars, *shares, *response.nlpars]))
+
+
+def check_dpar(response: Response, dpar: str) -> None:
+    if dpar not in (known := parameter_names(response)):
         raise BrmspyError(
             f"The model of {response.label} has no parameter {dpar!r}, only {', '.join(known)}."
             + did_you_mean(str(dpar), known)

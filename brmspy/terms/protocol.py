@@ -51,7 +51,7 @@ class SpecialTerm(EncodedTerm):
     # All that follows is optional. A term that says none of it is sampled as in the textbook, on every row.
 
     @property
-    def curve(self) -> str | None:
+    def smooth_call(self) -> str | None:
         """Its call as the formula writes it, if `conditional_smooths` should show it.
 
         The terms and the population columns that come from one call are added up.

@@ -120,7 +120,7 @@ class Smooth(SpecialTerm):
         return {"Z": self.matrix}
 
     @property
-    def curve(self) -> str:
+    def smooth_call(self) -> str:
         return self.label
 
     def row_keys(self) -> Iterable[FloatArray]:

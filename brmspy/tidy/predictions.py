@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,12 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.design import as_frame
 from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError
-from brmspy.families import Mixture
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.model import Response
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import listed
 from brmspy.prediction import Forecast, Output
-from brmspy.prediction.outputs import check_dpar
+from brmspy.prediction.outputs import check_dpar, has_labels, parameter_names
 from brmspy.tidy.frames import DRAW_COLUMNS, check_frame, draw_places, long_frame, own_column, own_labels
 
 
@@ -35,6 +35,8 @@ class Quantity:
     """The parameters that get a column beside it."""
     transform: bool = True
     """Whether those are on their natural scales."""
+    is_response: bool = False
+    """Whether its values are responses, among which categories get their labels."""
 
 
 def long_predictions(
@@ -49,7 +51,9 @@ def long_predictions(
     singles = [replace(rows, responses=(position,)) for position in rows.responses]
     responses = [rows.model.responses[position] for position in rows.responses]
     outputs = [quantity.output(single) for single in singles] if quantity.output else []
-    layers = [output.layers for output in outputs] or [()] * len(singles)
+    layers = [output.layers for output in outputs] or [
+        each.observations.categories if each.family.distribution.columns else () for each in responses
+    ]
     widths = [len(own) or 1 for own in layers]
     tags, dpars = _tags(posterior, source, responses, layers), _dpar_columns(responses, quantity.dpar)
     names = [*data.columns, ".row", *tags.columns, *DRAW_COLUMNS, quantity.column, *dpars.values()]
@@ -60,7 +64,7 @@ def long_predictions(
         values[quantity.column] = quantity.jointly(rows).ravel(order="F")
     else:
         values[quantity.column] = _flat(list(map(prediction.collect_by_cell, singles, outputs)))
-    if quantity.jointly is prediction.predictive_draws and len(responses) == 1:
+    if quantity.is_response and len(responses) == 1:
         values[quantity.column] = _as_categories(posterior, source, responses[0], values[quantity.column])
     for dpar, name in dpars.items():
         values[name] = _flat(list(map(partial(_parameter, dpar, quantity.transform), singles, widths)))
@@ -82,11 +86,14 @@ def _tags(
     parts = []
     for response, own in zip(responses, layers, strict=True):
         categories = response.observations.categories
-        # Log odds leave out the first category.
-        if own and len(categories) - len(own) in (0, 1):
-            parts.append(own_labels(posterior.model.design, source, response.label, categories[-len(own) :]))
+        if own:
+            if len(own) < len(categories):  # Log odds leave out the reference.
+                categories = tuple(
+                    cast(Categorical, response.family.distribution).predicted(categories).values()
+                )
+            parts.append(own_labels(posterior.model.design, source, response.label, categories))
         else:
-            parts.append(pd.Series(list(own) or [response.name]))
+            parts.append(pd.Series([response.name]))
     if len(responses) == 1:
         return pd.DataFrame({".category": parts[0]} if layers[0] else {}, index=parts[0].index)
     pairs = [(each.name, label_of(tag)) for each, part in zip(responses, parts, strict=True) for tag in part]
@@ -94,21 +101,16 @@ def _tags(
 
 
 def _as_categories(posterior: Posterior, source: Any, response: Response, numbers: np.ndarray) -> Any:
-    if not prediction.has_categories(response):
+    if not has_labels(response):
         return numbers
     labels = own_labels(posterior.model.design, source, response.label, response.observations.categories)
     codes = pd.Index(prediction.category_values(response).astype(np.int64)).get_indexer(pd.Index(numbers))
     return pd.Series(labels.array.take(codes), dtype=labels.dtype, copy=False)
 
 
-def _dpars_of(response: Response) -> list[str]:
-    shares = response.family.shares if isinstance(response.family, Mixture) else []
-    return list(dict.fromkeys([*response.predictors, *response.scalars, *shares]))
-
-
 def _dpar_columns(responses: list[Response], dpar: Any) -> dict[str, str]:
     """Each parameter's column."""
-    known = [name for response in responses for name in _dpars_of(response)]
+    known = [name for response in responses for name in parameter_names(response)]
     if dpar is None or isinstance(dpar, bool | np.bool_):
         return {name: name for name in known if dpar}
     chosen = dict(dpar) if isinstance(dpar, Mapping) else {str(name): name for name in listed(dpar)}
@@ -123,7 +125,7 @@ def _dpar_columns(responses: list[Response], dpar: Any) -> dict[str, str]:
 def _parameter(dpar: str, transform: bool, single: Forecast, width: int) -> FloatArray:
     """Draws x rows x `width`; missing for a response whose family lacks the parameter."""
     shape = (single.n_draws, single.model.n_rows, width)
-    if dpar not in _dpars_of(single.model.responses[single.responses[0]]):
+    if dpar not in parameter_names(single.model.responses[single.responses[0]]):
         return np.full(shape, np.nan)
     values = prediction.collect_by_cell(single, prediction.linear(single, dpar, transform))
     return np.array(np.broadcast_to(values[..., None], shape), order="F")

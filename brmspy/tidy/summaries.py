@@ -71,10 +71,13 @@ def _may_differ(column: pd.Series) -> BoolArray:
     elif column.dtype == object or getattr(column.dtype, "storage", None) == "python":
         # A repeated label is one object, and addresses compare many times faster than text.
         values = np.frombuffer(np.asarray(values).tobytes(), np.intp)
-    elif isinstance(column.dtype, np.dtype):
-        values = column.to_numpy()
     else:
-        return np.asarray(pd.array(values[1:] != values[:-1]).to_numpy(bool, na_value=True))
+        is_missing = column.isna().to_numpy()
+        if isinstance(column.dtype, np.dtype):
+            differs = column.to_numpy()[1:] != column.to_numpy()[:-1]
+        else:
+            differs = pd.array(values[1:] != values[:-1]).to_numpy(bool, na_value=True)
+        return np.asarray(differs & ~(is_missing[1:] & is_missing[:-1]))
     return np.asarray(values[1:] != values[:-1])
 
 

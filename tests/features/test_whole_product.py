@@ -125,6 +125,16 @@ def average_effects(fit, feature, folder):
 
 
 @check
+def tidy_draws(fit, feature, folder):
+    long = fit.epred_draws(dpar=True, draw_ids=[5, 2])
+    np.testing.assert_allclose(long[".epred"], fit.posterior_epred(draw_ids=[5, 2]).ravel(order="F"))
+    assert fit.predicted_draws(ndraws=2)[".prediction"].notna().all()
+    gathered = bp.point_interval(fit.gather_draws(fit.variables()))
+    np.testing.assert_allclose(gathered[".value"], fit.posterior_summary()["Estimate"], atol=1e-9)
+    assert_finite(fit.describe_posterior()["pd"])
+
+
+@check
 def plots(fit, feature, folder):
     assert fit.conditional_effects("x") is not None
     assert fit.plot() is not None

@@ -104,6 +104,24 @@ def test_categories_keep_their_labels_and_order():
     assert list(fit.spread_draws("b_Intercept[2]")) == [*PLACES, "b_Intercept[2]"]
 
 
+def test_log_odds_are_labelled_by_the_categories_that_are_not_the_reference():
+    fit = small_fit("choice ~ 1", family=bp.categorical(refcat="no"))
+    means = bp.point_interval(fit.linpred_draws({"z": [0]})).set_index(".category")[".linpred"]
+    assert_allclose(
+        means[["n/a!", "yes"]], fit.fixef().loc[["muna_Intercept", "muyes_Intercept"], "Estimate"]
+    )
+
+
+def test_a_non_linear_parameter_is_a_dpar():
+    formula = bp.bf("y ~ top * x", "top ~ s(z, k = 4)", nl=True)
+    fit = small_fit(formula, prior=bp.prior("normal(0, 5)", nlpar="top"))
+    frame = fit.epred_draws(dpar="top", ndraws=3)
+    assert_allclose(frame[".epred"], frame["top"] * frame["x"])
+    figure = fit.conditional_smooths()
+    top = fit.posterior_linpred(figure.table.assign(x=1), nlpar="top")
+    assert_allclose(figure.draws, top - fit.as_draws_df()[["b_top_Intercept"]].to_numpy(), atol=1e-10)
+
+
 def test_spread_matches_indices_of_one_name_and_crosses_the_others(fit):
     frame, wide = fit.spread_draws("c(b_x, sigma)", "r_g[g, term]", "r_h[h,]"), fit.as_draws_df()
     assert len(frame) == 6 * 2 * 5 * fit.ndraws
