@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.backend_bases import GraphicsContextBase, RendererBase
 from matplotlib.figure import Figure
 from matplotlib.path import Path
@@ -90,7 +91,7 @@ class _Renderer(RendererBase):
 def _outline(path: Path, transform: Any, clip: Any) -> Iterator[str]:
     operators = {Path.MOVETO: "m", Path.LINETO: "l", Path.CURVE4: "c"}
     # PDF has no quadratic curves, which the outlines of letters use.
-    is_cubic = path.codes is None or Path.CURVE3 not in path.codes
+    is_cubic = not np.any(np.asarray(path.codes) == Path.CURVE3)
     for points, code in path.iter_segments(transform, clip=clip, curves=is_cubic):
         yield "h" if code == Path.CLOSEPOLY else f"{_numbers(points)} {operators[code]}"
 

@@ -126,11 +126,11 @@ def _from_likelihood(
     if (settings.interval, settings.point) != ("eti", "mean"):
         raise BrmspyError("interval and point summarise draws, which only a fit from brm() has.")
     summary = fit.summary(settings.prob)
-    tables = {COEFFICIENTS: summary.fixed, FAMILY: summary.spec_pars}
-    own = [
-        (summary.random[each.group] if each.group else tables[each.kind.section]).loc[each.label]
+    tables = (
+        summary.random.get(each.group, summary.fixed if each.is_coefficient else summary.spec_pars)
         for each in found
-    ]  # type: ignore[index]
+    )
+    own = [table.loc[each.label] for table, each in zip(tables, found, strict=True)]
     numbers = np.array([row.iloc[:4] for row in own]).reshape(len(own), 4)
     numbers[np.ix_(is_ratio, [0, 2, 3])] = np.exp(numbers[np.ix_(is_ratio, [0, 2, 3])])
     numbers[is_ratio, 1] *= numbers[is_ratio, 0]

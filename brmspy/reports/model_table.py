@@ -65,7 +65,7 @@ def _laid_out(fits: Fits, rows: pd.DataFrame, measures: pd.DataFrame, settings: 
             for head, texts in own.items()
         }
         frame, places = pd.DataFrame(columns, [label for _, label in keys], dtype=object), keys
-    headings = {title: title + _scale_of(part) for title, part in rows.groupby("section")}
+    headings = {title: f"{title}{_scale_of(part)}" for title, part in rows.groupby("section")}
     heads = [head for own in cells.values() for head in own]
     explanation = _note(fits, rows, measures, heads, is_stacked, settings)
     return Table(
@@ -99,7 +99,7 @@ def _cells(fit: Any, rows: pd.DataFrame, wanted: Sequence[str], settings: TableS
         else:
             texts["p"] = part["p"].map(p_text)
             tests = Table(part[["statistic", "df"]], formats={"df": ".1f"}, float_format=".2f").formatted()
-            texts |= {name: tests[name] for name in tests}
+            texts |= {name: tests[name] for name in ("statistic", "df")}
         keys = [(str(section), label) for label in part["label"]]
         marks = np.where(part["prior_only"], "†", "")
         cells["Estimate"] |= {key: text + mark for key, text, mark in zip(keys, estimate, marks, strict=True)}

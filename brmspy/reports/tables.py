@@ -179,7 +179,7 @@ def blocks_of(result: Any) -> Sequence[Block]:
 def for_paper(result: Any, table: Table, labels: Labels, digits: int | None = None) -> Table:
     """One of a result's tables: intervals in one column, probabilities in APA style, the user's labels."""
     frame, is_own = table.frame, isinstance(result, Displayable)
-    tests = [name for name in frame if _is_probability(str(name), frame[name])]
+    tests = [name for name in frame if isinstance(name, str) and _is_probability(name, frame[name])]
     table = replace(
         table,
         frame=frame.assign(**{name: frame[name].astype(float).map(p_text) for name in tests}),
@@ -206,7 +206,7 @@ def _relabelled(
     frame = table.frame.copy()
     is_number = [name in numbers for name in frame.columns]
     for place in (place for place, is_skipped in enumerate(is_number) if not is_skipped):
-        frame.isetitem(place, frame.iloc[:, place].map(labels).astype(object))
+        frame.isetitem(place, frame.iloc[:, place].map(labels).to_numpy(object))
     frame = frame.rename(columns=head)
     if not is_counter(frame.index):
         frame = frame.rename(index=lambda name: labels(str(name)))
