@@ -133,7 +133,7 @@ def _same_scale(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pa
 
 def _require_same_choices(first: ScoredResponse, other: ScoredResponse, rows: IntArray, pair: str) -> None:
     """Which choice is called the upper makes no difference."""
-    own, theirs = (each.event and each.event.decisions for each in (first, other))
+    own, theirs = (each.event.decisions if each.event else None for each in (first, other))
     if own is None and theirs is None:
         return
     if own is None or theirs is None or not same_partition(own, theirs[rows]):

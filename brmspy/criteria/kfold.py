@@ -81,6 +81,10 @@ class KFold(Criterion):
         """
         for label, values in self.expected.items():
             if resp in (label, response_name(label)) or (resp is None and len(self.expected) == 1):
+                if np.isnan(values.to_numpy()).all():
+                    raise BrmspyError(
+                        f"The family of {label!r} gives no mean, so there are no fitted values."
+                    )
                 return values.copy()
         raise BrmspyError(f"resp must be one of {list(self.expected)}, not {resp!r}.")
 

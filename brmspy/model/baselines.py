@@ -12,10 +12,10 @@ from brmspy.formula import Call, Formula
 from brmspy.model.model import Model
 from brmspy.model.names import level_names, response_suffix
 from brmspy.parameters.declarations import Arrays, Simplex
-from brmspy.parameters.naming import Entry, Owner, ParameterClass, Section
+from brmspy.parameters.naming import FAMILY, Entry, Owner, ParameterClass
 from brmspy.priors.scope import Parameter, Scope
 
-SBHAZ = ParameterClass("sbhaz", 62, Section(55, "bhaz", "Baseline Hazard Shares"), caption="Baseline shares")
+SBHAZ = ParameterClass("sbhaz", 62, FAMILY)
 
 
 def with_baseline(family: Family, formulas: Mapping[str, Formula]) -> Mapping[str, Formula]:

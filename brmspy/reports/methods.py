@@ -16,7 +16,7 @@ from brmspy.design.encoded import is_category_specific
 from brmspy.display import counted, joined
 from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
 from brmspy.model.draws import covered_sds, stated_parameters
-from brmspy.model.mixtures import THETA, describe_mixtures
+from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.names import is_centred
 from brmspy.model.readable import ReadableNames
 from brmspy.parameters.declarations import Correlations, Simplex
@@ -402,9 +402,8 @@ def _joint_priors(model: Model) -> Iterator[tuple[str, str]]:
     for each in declarations(model):
         if isinstance(each, Simplex):
             name = each.entries[0].label.rpartition("1[")[0]
-            is_mixture = each.entries[0].kind == THETA
             yield (
-                "the components' shares" if is_mixture else f"the simplex of {name}",
+                each.meaning if each.entries[0].is_family_parameter else f"the simplex of {name}",
                 _call("Dirichlet", each.concentrations),
             )
         elif isinstance(each, Correlations):

@@ -81,6 +81,11 @@ def test_both_programs_have_the_density(times, formula):
     np.testing.assert_allclose(errors, 0, atol=1e-4)
 
 
+def test_the_shares_are_reported(fit):
+    assert "sbhaz[south,6]" in fit.summary().spec_pars.index
+    assert "shares of the baseline hazard" in str(bp.methods_text(fit))
+
+
 def test_splines_of_degree_zero_are_a_piecewise_constant_hazard():
     areas = hazard_basis((0.0, 2.0, 10.0), np.array([1.0, 6.0]), integrated=True)
     np.testing.assert_allclose(areas, [[0.5, 0], [1, 0.5]])
