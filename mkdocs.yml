@@ -12,6 +12,7 @@ nav:
   - Coming from R: from-r.md
   - Models:
       - Formulas and data: formulas.md
+      - Non-linear formulas: nonlinear.md
       - Families: families.md
       - Priors: priors.md
       - Engines and sampler settings: engines.md
