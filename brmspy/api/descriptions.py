@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from brmspy import tidy
 from brmspy.api.base import FitBase
+from brmspy.arrays import FloatArray
 from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.posterior.convergence import convergence
@@ -58,20 +59,27 @@ class DescriptionMethods(FitBase, Describable):
         posterior, columns = self.posterior, draws_columns(self.posterior)
         chosen = columns if variable is None else select_columns(columns, variable, regex)
         measure = convergence if posterior.modes is None else posterior.modes.convergence
-        everything = list(chosen.values())
+        table = _summarised(
+            list(chosen.values()), posterior.n_chains, measure, thread_count(posterior.settings)
+        )
+        return table.set_axis(pd.Index(chosen, name="variable"))
 
-        def statistics(start: int) -> np.ndarray:
-            values = np.array(everything[start : start + _VARIABLES_A_CHUNK])
-            (mean, sd), (median, mad) = (centre_and_error(values.T, point) for point in ("mean", "median"))
-            measures = measure(values.reshape(len(values), posterior.n_chains, -1))
-            return np.column_stack([mean, median, sd, mad, *quantiles(values.T, (0.05, 0.95)), *measures])
 
-        starts = range(0, len(chosen), _VARIABLES_A_CHUNK)
-        parts = [
-            np.empty((0, len(_STATISTICS))),
-            *map_chunks(statistics, starts, thread_count(posterior.settings)),
-        ]
-        return pd.DataFrame(np.vstack(parts), pd.Index(chosen, name="variable"), list(_STATISTICS))
+def _summarised(
+    columns: Sequence[FloatArray], chains: int | None, measure: Callable[[FloatArray], Any], threads: int = 1
+) -> pd.DataFrame:
+    """Without whole chains there are no diagnostics."""
+
+    def statistics(start: int) -> FloatArray:
+        values = np.array(columns[start : start + _VARIABLES_A_CHUNK])
+        (mean, sd), (median, mad) = (centre_and_error(values.T, point) for point in ("mean", "median"))
+        measures = (
+            measure(values.reshape(len(values), chains, -1)) if chains else np.full((3, len(values)), np.nan)
+        )
+        return np.column_stack([mean, median, sd, mad, *quantiles(values.T, (0.05, 0.95)), *measures])
+
+    parts = map_chunks(statistics, range(0, len(columns), _VARIABLES_A_CHUNK), threads)
+    return pd.DataFrame(np.vstack([np.empty((0, len(_STATISTICS))), *parts]), columns=list(_STATISTICS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +87,15 @@ class PlainDraws(Result):
     """Draws that come in a frame or an array."""
 
     estimands: Estimands
+    chains: int | None
 
     def _estimands(self, variable: Names = None, regex: bool = False) -> Estimands:
         return self.estimands.select(variable, regex)
+
+    def summarise_draws(self, variable: Names = None, regex: bool = False) -> pd.DataFrame:
+        chosen = self._estimands(variable, regex)
+        table = _summarised(list(chosen.require_draws("A summary").T), self.chains, convergence)
+        return chosen.beside({str(name): column.to_numpy() for name, column in table.items()})
 
 
 def describable(x: Any) -> Describable:
@@ -100,7 +114,7 @@ def describable(x: Any) -> Describable:
             f"A {type(x).__name__} has no posterior draws. Pass a fit from brm(), a result such as that of "
             "emmeans() or hypothesis(), or a frame or array of draws."
         )
-    labels, draws, name = tidy.by_group(x)
+    labels, draws, name, chains = tidy.by_group(x)
     if list(labels) == ["Parameter"]:
         labels, name = pd.DataFrame(index=labels["Parameter"].tolist()), ""
-    return PlainDraws(Estimands(labels, draws, quantity=name))
+    return PlainDraws(Estimands(labels, draws, quantity=name), chains)

@@ -82,7 +82,9 @@ residual_draws = _generic(Fit.residual_draws)
 spread_draws = _generic(Fit.spread_draws)
 gather_draws = _generic(Fit.gather_draws)
 vcov = _generic(Fit.vcov)
-summarise_draws = _generic(Fit.summarise_draws)
+summarise_draws = _generic(
+    Fit.summarise_draws, "A fit from `brm`, or a long or wide frame of draws.", describable
+)
 
 describe_posterior = _generic(Fit.describe_posterior, _DRAWS, describable)
 p_direction = _generic(Fit.p_direction, _DRAWS, describable)

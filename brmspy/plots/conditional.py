@@ -153,7 +153,7 @@ def _draw_series(
     draws: FloatArray | None,
 ) -> Any:
     # From the inner band to the outer.
-    ends = [name[5:] for name in part if re.fullmatch(r"lower_[\d.]+__", str(name))] + ["__"]
+    ends = [str(name)[5:] for name in part if re.fullmatch(r"lower_[\d.]+__", str(name))] + ["__"]
     bands = [(part[f"lower{end}"], part[f"upper{end}"]) for end in ends]
     if discrete:
         is_dense = len(x) * count > 40

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
@@ -17,7 +19,11 @@ def residual_plot(fitted: pd.Series, residuals: pd.Series, response: str, is_nor
         table["quantile"] = ndtri((residuals.rank(method="first").to_numpy() - 0.5) / residuals.count())
     plot, grid = panels(table, 1 + is_normal, size=(4.4, 3.6) if is_normal else None)
     shown = table.sample(MOST_POINTS, random_state=0) if len(table) > MOST_POINTS else table
-    style = {"color": MID, "alpha": float(np.clip(15 / len(shown) ** 0.5, 0.1, 0.7)), "mew": 0}
+    style: dict[str, Any] = {
+        "color": MID,
+        "alpha": float(np.clip(15 / len(shown) ** 0.5, 0.1, 0.7)),
+        "mew": 0,
+    }
     for axes, name, title in zip(
         grid, ("fitted", "quantile"), (f"Fitted {response}", "Normal quantile"), strict=False
     ):

@@ -13,7 +13,6 @@ import pandas as pd
 import xarray
 from matplotlib.lines import Line2D
 
-from brmspy.arrays import FloatArray
 from brmspy.criteria.power_scaling import PriorSensitivity
 from brmspy.errors import BrmspyError
 from brmspy.plots.estimates import MOST_BY_DEFAULT, MOST_TRACES, chosen_parameters
@@ -138,7 +137,7 @@ def pit_plot(values: pd.Series, response: str) -> Plot:
     return plot
 
 
-def _dataset(variables: Mapping[str, FloatArray]) -> xarray.Dataset:
+def _dataset(variables: Mapping[str, np.ndarray]) -> xarray.Dataset:
     chains, draws = next(iter(variables.values())).shape
     places = {"chain": np.arange(chains) + 1, "draw": np.arange(draws)}
     return xarray.Dataset({name: (("chain", "draw"), values) for name, values in variables.items()}, places)

@@ -410,7 +410,7 @@ class Description(Result, Displayable):
         return len(self.table)
 
     def blocks(self) -> Sequence[Block]:
-        formats = dict.fromkeys(self.estimands.labels, ".6g") | dict.fromkeys(
+        formats = dict.fromkeys(map(str, self.estimands.labels), ".6g") | dict.fromkeys(
             ("pd", "ROPE_Percentage"), ".3f"
         )
         formats |= dict.fromkeys(("ROPE_low", "ROPE_high"), ".3g")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from brmspy.arrays import IntArray
 from brmspy.design import Design, source_column
-from brmspy.design.factors import label_of
+from brmspy.design.factors import are_numbers, label_of
 from brmspy.errors import BrmspyError
 from brmspy.posterior import Posterior
 
@@ -70,4 +70,6 @@ def own_labels(design: Design, source: Any, name: str, labels: Sequence[str]) ->
         places = {label_of(value): place for place, value in enumerate(values)}
         if places.keys() >= set(labels):
             return values.iloc[[places[label] for label in labels]].reset_index(drop=True)
+        if column.dtype.kind in "iuf" and are_numbers(labels):  # A rating that nobody gave.
+            return pd.to_numeric(pd.Series(list(labels))).astype(column.dtype)
     return pd.Series(list(labels))

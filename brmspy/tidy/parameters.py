@@ -52,6 +52,7 @@ class Variables:
         return list({(each.name, *each.labels): each for each in found}.values())
 
     def _read(self, text: str) -> Iterator[Variable]:
+        text = spaceless if (spaceless := text.replace(", ", ",")) in self.columns else text
         match = None if text in self.columns else _INDEXED.fullmatch(text)
         stems = self._stems(match["names"].strip()) if match else []
         if not (match and stems):
@@ -96,6 +97,12 @@ class Variables:
                 "the names of new columns in the brackets."
             )
         for axis, index in zip(axes, indices, strict=True):
+            if index.nunique() > 1 and axis in set(index):
+                raise BrmspyError(
+                    f"In the brackets, {axis} would name a column that holds every value, not choose one. "
+                    f"Write {stem}[{', '.join('term' if each == axis else each for each in axes)}], and "
+                    f"filter on term; or add | term, for a column named {axis}."
+                )
             if not axis and index.nunique() > 1:
                 raise BrmspyError(
                     f"A blank index of {stem} has {index.nunique()} values, which would be mixed up. Name it."
@@ -125,7 +132,7 @@ def _widened(variable: Variable, axis: str) -> Iterator[Variable]:
     if axis not in variable.labels:
         raise BrmspyError(f"After |, name one of the indices of {variable.name}, not {axis!r}.")
     for value, part in variable.labels.groupby(axis, sort=False, observed=True):
-        name = value if isinstance(value, str) else f"{axis}.{value}"
+        name = value if isinstance(value, str) else f"{axis}.{value!s}"
         yield Variable(name, part.drop(columns=axis).reset_index(drop=True), variable.take(part.index))
 
 

@@ -45,7 +45,7 @@ def long_predictions(
     """In order of response, category, row and draw."""
     design = posterior.model.design
     if newdata is None:
-        data = pd.DataFrame({name: own_column(design, source, name) for name in design.data})
+        data = pd.DataFrame({name: own_column(design, source, str(name)) for name in design.data})
     else:
         data = as_frame(newdata).drop(columns=".row", errors="ignore")
     singles = [replace(rows, responses=(position,)) for position in rows.responses]

@@ -39,7 +39,7 @@ class Groups:
             is_first[1:] |= _may_differ(frame[name])
         starts = np.flatnonzero(is_first)
         lengths, heads = np.diff(starts, append=len(frame)), frame[list(names)].iloc[starts]
-        codes = np.zeros(1, dtype=np.int64)
+        codes: Any = np.zeros(1, dtype=np.int64)
         if names:
             codes = heads.groupby(list(names), sort=sort, dropna=False, observed=True).ngroup().to_numpy()
         _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
@@ -88,6 +88,11 @@ class LongFrame:
     @classmethod
     def of(cls, data: Any) -> LongFrame:
         frame = as_frame(data)
+        if isinstance(frame.columns, pd.MultiIndex):
+            frame = frame.set_axis([" ".join(map(str, name)) for name in frame.columns], axis=1)
+        # A groupby leaves its keys in the index.
+        if keys := [name for name in frame.index.names if name is not None and name not in frame]:
+            frame = frame.reset_index(keys) if ".draw" in keys else frame
         if not len(frame):
             raise BrmspyError("The frame of draws has no rows.")
         if not frame.columns.is_unique:
@@ -114,7 +119,7 @@ class LongFrame:
     def labels(self) -> list[Any]:
         """The columns that say what a draw is of: those that are not numbers, or stand left of `.draw`."""
         frame = self.frame.drop(columns=[".chain", ".iteration"], errors="ignore")
-        left = frame.columns[: list(frame).index(".draw")] if ".draw" in frame else []
+        left: Any = frame.columns[: list(frame).index(".draw")] if ".draw" in frame else []
         if self.n_draws == len(frame):
             # As in a table with a column for each parameter, which has `.draw` last.
             is_wide = frame.columns[-1] == ".draw"
@@ -177,14 +182,22 @@ class LongFrame:
         return values, self.frame[[each for each in DRAW_COLUMNS if each in self.frame]].iloc[rows]
 
 
-def by_group(data: Any) -> tuple[pd.DataFrame, FloatArray, str]:
-    """Any frame of draws as labels, draws x labels, and the name of the values."""
+def by_group(data: Any) -> tuple[pd.DataFrame, FloatArray, str, int | None]:
+    """Any frame of draws as labels, draws x labels, the values' name, and the number of whole chains."""
     long = LongFrame.of(data)
     names = long.value_names(None)
     groups = long.natural_groups(names)
     if (groups.sizes != groups.sizes[0]).any():
         raise BrmspyError("The groups hold different numbers of draws. point_interval() summarises those.")
-    draws = np.hstack([next(groups.matrices(long.numbers(name)))[1] for name in names])
+    if ".draw" in long.frame:
+        parts, (places, *_) = zip(*(long.aligned(groups, name) for name in names), strict=True)
+        draws, chains = np.hstack(parts), None
+        if (np.diff(places[".draw"].to_numpy()) < 0).any():
+            draws = draws[np.argsort(places[".draw"].to_numpy())]
+        if ".chain" in places and (lengths := places[".chain"].value_counts()).nunique() == 1:
+            chains = len(lengths)
+    else:
+        draws, chains = np.hstack([next(groups.matrices(long.numbers(name)))[1] for name in names]), None
     labels = groups.labels
     if (
         len((others := labels.drop(columns=".row", errors="ignore")).columns)
@@ -194,7 +207,7 @@ def by_group(data: Any) -> tuple[pd.DataFrame, FloatArray, str]:
     if len(names) > 1 or not len(labels.columns):
         which, group = np.divmod(np.arange(draws.shape[1]), len(labels))
         labels = labels.iloc[group].reset_index(drop=True).assign(Parameter=[str(names[k]) for k in which])
-    return labels, draws, str(names[0]) if len(names) == 1 else ""
+    return labels, draws, str(names[0]) if len(names) == 1 else "", chains
 
 
 def point_intervals(
@@ -249,7 +262,9 @@ def compared_levels(data: Any, value: Any, by: Any, comparison: Any, fun: Any, w
     pairs = np.array(_pairs(comparison, levels, factor))
     if within is None:
         others = [each for each in others if not _follows(groups.labels[each], codes)]
-    sets = groups.labels.groupby(others, sort=False, dropna=False, observed=True).ngroup() if others else 0
+    sets: Any = (
+        groups.labels.groupby(others, sort=False, dropna=False, observed=True).ngroup() if others else 0
+    )
     sets = np.broadcast_to(sets, codes.shape)
     # For each combination of the other columns and each level, its column of the draws.
     column = np.full((sets.max() + 1, len(levels)), -1)

@@ -104,6 +104,20 @@ def test_categories_keep_their_labels_and_order():
     assert list(fit.spread_draws("b_Intercept[2]")) == [*PLACES, "b_Intercept[2]"]
 
 
+def test_a_rating_that_nobody_gave_is_still_a_number():
+    with pytest.warns(bp.BrmspyWarning, match="No row"):
+        fit = small_fit("rating ~ x", table().query("rating != 2"), family="cumulative")
+    assert fit.epred_draws(ndraws=1)[".category"].unique().tolist() == [1, 2, 3, 4]
+
+
+def test_a_shuffled_frame_is_summarised_as_its_fit_is(fit):
+    frame = fit.spread_draws("r_h[h,]").sample(frac=1, random_state=0)
+    found = bp.summarise_draws(frame).set_index("h").sort_index()
+    assert_allclose(found, fit.summarise_draws("r_h"))
+    means = frame.groupby(["h", ".draw"])[["r_h"]].mean()
+    assert_allclose(bp.point_interval(means)["r_h"], found["mean"])
+
+
 def test_log_odds_are_labelled_by_the_categories_that_are_not_the_reference():
     fit = small_fit("choice ~ 1", family=bp.categorical(refcat="no"))
     means = bp.point_interval(fit.linpred_draws({"z": [0]})).set_index(".category")[".linpred"]
@@ -191,6 +205,7 @@ def test_levels_are_compared_within_the_other_columns_and_draw_by_draw(fit):
         (lambda fit: fit.spread_draws("r_k[g, term]"), "No parameter matches 'r_k'"),
         (lambda fit: fit.spread_draws("r_g[g]"), "each of its 2 indices"),
         (lambda fit: fit.spread_draws("r_g[g,]"), "blank index"),
+        (lambda fit: fit.spread_draws("r_g[g, x]"), "not choose one"),
         (lambda fit: fit.spread_draws("sigma[i]"), "takes no index"),
         (
             lambda fit: fit.spread_draws("r_g[level, term]", "r_h[level, term]"),
