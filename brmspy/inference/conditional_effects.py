@@ -31,7 +31,7 @@ from brmspy.posterior.estimates import check_widths, percent, tails
 from brmspy.posterior.options import check_choice, check_flag, is_whole, listed, one_parameter
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, Output
-from brmspy.prediction.outputs import has_categories, mean_rating
+from brmspy.prediction.outputs import has_categories, has_specific_effects, mean_rating
 from brmspy.prediction.tables import unwrapped
 
 _METHODS = {"fitted": "posterior_epred", "predict": "posterior_predict"}
@@ -205,6 +205,11 @@ def _is_by_category(response: Response, categorical: bool | None, method: str, d
         raise BrmspyError(
             f"The categories of {response.label} have no order, so they have no single curve. Use the "
             f"defaults for their probabilities, or a dpar among {', '.join(response.predictors)}."
+        )
+    if has_specific_effects(response) and (dpar == "mu" or (dpar, method) == (None, "posterior_linpred")):
+        raise BrmspyError(
+            "With cs(), mu differs by threshold, so it has no single curve. Use the defaults for the "
+            "categories' probabilities, or emmeans() for mu at each threshold."
         )
     return by_category
 

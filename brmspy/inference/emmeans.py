@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import predictor_columns
 from brmspy.display import joined
 from brmspy.errors import BrmspyError
-from brmspy.families.catalogue.categories import Categorical
 from brmspy.formula import names_in
 from brmspy.inference.grids import GridVariable, by_variable, find, per_trial, variables_of
 from brmspy.inference.means import Link, MarginalMeans
@@ -33,6 +32,7 @@ from brmspy.model import Model, Response
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
 from brmspy.posterior.uncertainty import Estimated
+from brmspy.prediction.outputs import categories_of_layers
 from brmspy.prediction.tables import check_output_size
 
 _SLOPE_STEP = 1e-5
@@ -134,14 +134,10 @@ def with_categories(
     """The cells once for each layer, and the name of any column that this adds."""
     if not layers:
         return cells, []
-    column = (
-        response.label
-        if response.label not in cells and not response.family.distribution.columns
-        else "category"
-    )
-    own, categories = response.family.distribution, response.observations.categories
-    is_link = isinstance(own, Categorical) and len(layers) < len(categories)
-    labels = pd.Index(list(cast(Categorical, own).predicted(categories).values()) if is_link else categories)
+    categories = categories_of_layers(response, layers)
+    is_free = response.label not in cells and not response.family.distribution.columns
+    column = "threshold" if categories is None else response.label if is_free else "category"
+    labels = pd.Index(categories or layers)
     cells = cells.iloc[np.tile(np.arange(len(cells)), len(labels))].reset_index(drop=True)
     cells[column] = pd.Categorical(labels.repeat(len(cells) // len(labels)), labels)
     return cells, [column]

@@ -18,7 +18,7 @@ from brmspy.design.encoded import KINDS
 from brmspy.design.factors import label_of, widened
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.families.censoring import is_truncated
-from brmspy.formula import Call, Expression, Name, names_in, walk
+from brmspy.formula import Call, Expression, Name, bind, names_in, walk
 from brmspy.model import Model, rebind
 from brmspy.posterior.options import listed
 from brmspy.prediction import Forecast
@@ -124,6 +124,8 @@ def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
             if isinstance(argument, Name) or call.function in ("trials", "vint"):
                 for name in names_in(argument):
                     calls.setdefault(name, set()).add(call.function)
+        if call.function == "thres" and isinstance(group := bind(call, ("x", "gr"), 0).get("gr"), Name):
+            calls.setdefault(group.name, set()).add("factor")
     data, types = model.design.data, model.design.recipe.types
     return {
         name: GridVariable(

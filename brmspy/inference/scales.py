@@ -20,7 +20,7 @@ from brmspy.inference.population import mean_through_curves, normal_rule, popula
 from brmspy.model import Response
 from brmspy.posterior.options import check_choice
 from brmspy.prediction import Chunk, Forecast, Output, category_values, linear
-from brmspy.prediction.outputs import has_categories
+from brmspy.prediction.outputs import has_categories, has_specific_effects
 
 SCALES = ("link", "response", "mean", "backtransformed")
 
@@ -141,6 +141,8 @@ def _parameter(rows: Forecast, response: Response, dpar: str, integrated: Sequen
     family, is_share = response.family, _is_share(response, dpar)
     if dpar not in response.predictors and not is_share:
         raise BrmspyError(f"Choose a dpar among {', '.join(response.predictors)}, or leave it out.")
+    if dpar == "mu" and has_specific_effects(response):
+        raise BrmspyError("With cs(), mu differs by threshold. Use scale='link', or leave out dpar.")
     link, position = response.family.link(dpar), rows.responses[0]
 
     def compute(piece: Chunk) -> FloatArray:

@@ -71,9 +71,13 @@ class RowLikelihood:
         self, point: Point, inputs: IntArray, scales: FloatArray, crossed: bool = True
     ) -> tuple[FloatArray, FloatArray]:
         """Rows x inputs, and rows x inputs x inputs. Zero where the density is not finite."""
-        n = len(inputs)
-        steps = STEP * scales[inputs]
-        axes = np.eye(self.n_inputs)[inputs] * steps[:, None]
+        return self.along(point, np.eye(self.n_inputs)[inputs], STEP * scales[inputs], crossed)
+
+    def along(
+        self, point: Point, directions: FloatArray, steps: FloatArray, crossed: bool = True
+    ) -> tuple[FloatArray, FloatArray]:
+        """The same in some directions, each of which may move several inputs."""
+        n, axes = len(steps), directions * steps[:, None]
         pairs = list(combinations(range(n), 2)) if crossed and n <= MOST_CROSSED else []
         moves = np.vstack([np.zeros(self.n_inputs), axes, -axes, *(axes[a] + axes[b] for a, b in pairs)])
         values = self.at(point, moves)

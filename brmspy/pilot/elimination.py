@@ -162,9 +162,9 @@ def _population_sensitivity(population: Population, estimate: Estimate) -> Float
         zip(population.of_predictor, estimate.design.fixed, strict=True)
     ):
         sensitivity[:, predictor, span] = columns
-    sensitivity[:, len(population.of_predictor) :, population.n_linear :] = np.eye(
-        len(population.scalar_priors)
-    )
+    inputs = np.arange(len(population.of_predictor), n_inputs)
+    scalars = np.arange(len(inputs)) if estimate.own_scalars is None else estimate.own_scalars
+    sensitivity[np.arange(n_rows)[:, None], inputs, population.n_linear + scalars] = 1
     return sensitivity
 
 

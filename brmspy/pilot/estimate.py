@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 from scipy.linalg import block_diag
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
@@ -58,6 +58,8 @@ class Estimate:
     """By block, levels x columns, from 0 to 1: how far a level's likelihood is like a normal curve."""
     residuals: Arrays
     """The parameters of the model's residual structure, by key."""
+    own_scalars: IntArray | None = None
+    """Rows x the inputs after the predictors: which scalars those are, if not all in their order."""
 
 
 class Estimator(ABC):
@@ -406,10 +408,10 @@ class GeneralEstimator(Estimator):
         places = np.array([*intercepts, *range(self.linear.stop, self.population.size)])
         point, ridge = self.point(), self.prior_precision()[intercepts]
         distance = self.values[intercepts] - self.prior_mean[intercepts]
-        score, information = self.likelihood.derivatives(point, inputs, self._units())
+        score, information = self.total_derivatives(point, inputs[: len(movable)])
         slope, bend = latent_prior_slopes(point.scalars, priors)
-        hessian = positive_definite(information.sum(axis=0) + np.diag(np.r_[ridge, bend]))
-        step = np.linalg.solve(hessian, score.sum(axis=0) + np.r_[-ridge * distance, slope])
+        hessian = positive_definite(information + np.diag(np.r_[ridge, bend]))
+        step = np.linalg.solve(hessian, score + np.r_[-ridge * distance, slope])
         step /= max(1, np.abs(step / self.scales[inputs]).max() / 1.5)
 
         steps = np.outer((*STEP_LENGTHS, 0.0), step)
@@ -419,6 +421,15 @@ class GeneralEstimator(Estimator):
             total += latent_log_prior(tried, prior)
         if np.isfinite(total).any():
             self.values[places] += steps[np.nanargmax(total)]
+
+    def row_derivatives(self, point: Point, predictors: IntArray) -> tuple[FloatArray, FloatArray]:
+        """In these predictors, and then the scalars."""
+        scalars = np.arange(self.likelihood.n_predictors, self.likelihood.n_inputs)
+        return self.likelihood.derivatives(point, np.r_[predictors, scalars], self._units())
+
+    def total_derivatives(self, point: Point, predictors: IntArray) -> tuple[FloatArray, FloatArray]:
+        score, information = self.row_derivatives(point, predictors)
+        return score.sum(axis=0), information.sum(axis=0)
 
     def _update_rescor(self) -> None:
         responses, point = self.model.responses, self.point()
@@ -435,9 +446,7 @@ class GeneralEstimator(Estimator):
 
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
         point = self.point()
-        score, information = self.likelihood.derivatives(
-            point, np.arange(self.likelihood.n_inputs), self._units()
-        )
+        score, information = self.row_derivatives(point, np.arange(self.likelihood.n_predictors))
         return score, information, self._level_weights(replace(point, variance=0 * point.variance))
 
     def _level_weights(self, point: Point) -> tuple[FloatArray, ...]:

@@ -14,7 +14,7 @@ from brmspy.model.model import Model
 from brmspy.model.names import bound_terms, is_centred, predictor_tag, scalar_key
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Normals, Scalars
-from brmspy.pilot.thresholds import ThresholdMap, intercept_prior, threshold_contrasts
+from brmspy.pilot.thresholds import ThresholdMap, first_group, intercept_prior, threshold_contrasts
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, inside, unconstrain
 
@@ -99,7 +99,7 @@ def lay_out(model: Model) -> Population:
     for position, predictor in enumerate(model.predictors):
         start = len(priors)
         if model.has_thresholds(predictor):
-            append([intercept_prior(model.responses[predictor.response].thresholds)])
+            append([intercept_prior(first_group(model, predictor.response))])
         if len(priors) > start or is_centred(predictor):
             intercepts[position] = start
         of_key[f"b_{predictor_tag(model, position)}"] = append(p.prior for p in predictor.coefficients)

@@ -27,6 +27,7 @@ from brmspy.pilot.rows import (
     scale_weights,
 )
 from brmspy.pilot.sweeps import Sweep, find_sweep
+from brmspy.pilot.threshold_groups import GroupedThresholdsEstimator
 from brmspy.priors import Density
 from brmspy.priors.density import unconstrain
 from brmspy.priors.scope import Correlation
@@ -119,7 +120,9 @@ class Problem:
         design = replace(design, effects=tuple(effects))
         if self.normal is not None:
             return NormalEstimator(model, population, replace(self.normal, design=design), guess, self.scales)
-        kind = CurveEstimator if model.has_curves else GeneralEstimator
+        is_grouped = len(model.responses) == 1 and model.responses[0].observations.threshold_group is not None
+        general = GroupedThresholdsEstimator if is_grouped and population.scalar_priors else GeneralEstimator
+        kind = CurveEstimator if model.has_curves else general
         return kind(model, population, design, guess, self.scales)
 
 

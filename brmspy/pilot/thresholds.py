@@ -6,7 +6,7 @@ further group's place beside the first, and the gaps within groups; an order is 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.model import Response
+from brmspy.model.model import Model, Response
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Arrays
 from brmspy.priors import Density
@@ -53,6 +53,13 @@ class ThresholdMap:
         return dict(zip(keys, np.split(matrix, len(keys)), strict=True))
 
     @property
+    def groups(self) -> IntArray:
+        """The group whose thresholds each scalar moves."""
+        own = self.thresholds
+        of_parameter = np.tile(np.repeat(np.arange(len(own.counts)), own.n_parameters), len(own.keys))
+        return of_parameter[np.abs(np.linalg.inv(self.contrasts)).argmax(axis=0)[int(self.has_intercept) :]]
+
+    @property
     def log_determinant(self) -> float:
         return -float(np.linalg.slogdet(self.contrasts)[1])
 
@@ -84,7 +91,7 @@ def threshold_contrasts(own: Thresholds, response: Response) -> tuple[FloatArray
         scalars = [*map(Contrast, -means, map(intercept_prior, map(list, groups))), *gaps]
         return np.array([each.weights for each in scalars]), [each.prior for each in scalars]
     scalars = [*(Contrast(row - centres[0], _DIFFERENCE) for row in centres[1:]), *gaps]
-    return np.array([-centres.mean(axis=0), *(s.weights for s in scalars)]), [s.prior for s in scalars]
+    return np.array([-centres[0], *(s.weights for s in scalars)]), [s.prior for s in scalars]
 
 
 def _anchors(frequencies: FloatArray) -> np.ndarray:
@@ -92,6 +99,12 @@ def _anchors(frequencies: FloatArray) -> np.ndarray:
     is_used = frequencies > 0
     is_anchor = (np.cumsum(is_used) > 0)[:-1] & (np.cumsum(is_used[::-1])[::-1] > 0)[1:]
     return is_anchor if is_anchor.any() else ~is_anchor
+
+
+def first_group(model: Model, position: int) -> Sequence[Parameter]:
+    """The thresholds whose place the intercept is."""
+    own = Thresholds.of(model, position)
+    return model.responses[position].thresholds[: own.n_parameters[0]] if own else ()
 
 
 def intercept_prior(thresholds: Sequence[Parameter]) -> Density:
@@ -103,3 +116,25 @@ def intercept_prior(thresholds: Sequence[Parameter]) -> Density:
     if all(p.prior.name in ("student_t", "cauchy", "flat") for p in thresholds):
         return Density("student_t", (3.0, centre, scale))
     return Density("normal", (centre, scale))
+
+
+def shared_inputs(maps: Iterable[ThresholdMap], n_scalars: int, model: Model) -> tuple[FloatArray, IntArray]:
+    """Directions that move one scalar of every group at once; and rows x directions, each row's own scalar.
+
+    A row depends on its own group's thresholds alone, so a few such directions give all its derivatives.
+    """
+    sets, alone = [], set(range(n_scalars))
+    for each, response in zip(maps, (r for r in model.responses if r.thresholds), strict=True):
+        if (of_row := response.observations.threshold_group) is None:
+            continue
+        by_group = [each.places[each.groups == group] for group in range(len(each.thresholds.counts))]
+        for k in range(max(map(len, by_group))):
+            members = [own[k] for own in by_group if k < len(own)]
+            # A row whose group has no such scalar has no derivative there, so any member will do.
+            sets.append(
+                (members, np.array([own[k] if k < len(own) else members[0] for own in by_group])[of_row])
+            )
+        alone -= set(each.places)
+    sets += [([place], np.full(model.n_rows, place)) for place in sorted(alone)]
+    directions = np.array([np.isin(np.arange(n_scalars), members) for members, _ in sets], dtype=float)
+    return directions, np.column_stack([own for _, own in sets])

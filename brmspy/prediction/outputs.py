@@ -10,8 +10,10 @@ from typing import cast
 import numpy as np
 
 from brmspy.arrays import FloatArray
+from brmspy.design.encoded import is_category_specific, specific_dpar
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.families import Mixture, expected_value
+from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.families.censoring import censored_rows
 from brmspy.families.evaluate import bind_parameters
@@ -50,6 +52,18 @@ def row_weights(response: Response) -> FloatArray:
 
 def probability_labels(response: Response) -> tuple[str, ...]:
     return tuple(f"P(Y = {category})" for category in response.observations.categories)
+
+
+def categories_of_layers(response: Response, layers: Sequence[str]) -> Sequence[str] | None:
+    """None unless each layer is of one category. Log odds leave out the reference."""
+    own, categories = response.family.distribution, response.observations.categories
+    if isinstance(own, Categorical) and len(layers) == len(categories) - 1:
+        return list(own.predicted(categories).values())
+    return categories if has_categories(response) and len(layers) == len(categories) else None
+
+
+def has_specific_effects(response: Response) -> bool:
+    return specific_dpar(0) in response.predictors
 
 
 def category_values(response: Response) -> FloatArray:
@@ -114,6 +128,8 @@ def linear(
         response = forecast.model.responses[position]
         if incl_thres and response.family.kind == "ordinal" and dpar in (None, "mu"):
             outputs.append(_with_thresholds(response, position, transform))
+        elif has_specific_effects(response) and dpar in (None, "mu"):
+            outputs.append(_by_threshold(response, transform))
         elif response.family.kind == "categorical" and dpar in (None, "mu"):
             outputs.append(mean_of(forecast, position) if transform else _log_odds(response))
         elif isinstance(family := response.family, Mixture) and dpar in (None, "mu"):
@@ -173,6 +189,20 @@ def _share(response: Response, position: int, dpar: str, transform: bool) -> Out
 def _log_odds(response: Response) -> Output:
     means = {dpar: at for dpar, at in response.predictors.items() if dpar.startswith("mu")}
     return Output(lambda piece: np.dstack([piece.predictor(at) for at in means.values()]), tuple(means))
+
+
+def _by_threshold(response: Response, transform: bool) -> Output:
+    """With `cs()`, mu differs by threshold. Each is named by the categories that it parts, as in `1|2`."""
+    specific = [at for dpar, at in response.predictors.items() if is_category_specific(dpar)]
+
+    def compute(piece: Chunk) -> FloatArray:
+        values = (
+            np.dstack(list(map(piece.predictor, specific)))
+            + piece.predictor(response.predictors["mu"])[..., None]
+        )
+        return response.family.link().inverse(values) if transform else values
+
+    return Output(compute, tuple(map("|".join, pairwise(response.observations.categories)))[-len(specific) :])
 
 
 def _with_thresholds(response: Response, position: int, transform: bool) -> Output:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,11 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.design import as_frame
 from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError
-from brmspy.families.catalogue.categories import Categorical
 from brmspy.model import Response
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import listed
 from brmspy.prediction import Forecast, Output
-from brmspy.prediction.outputs import check_dpar, has_labels, parameter_names
+from brmspy.prediction.outputs import categories_of_layers, check_dpar, has_labels, parameter_names
 from brmspy.tidy.frames import DRAW_COLUMNS, check_frame, draw_places, long_frame, own_column, own_labels
 
 
@@ -85,15 +84,10 @@ def _tags(
     """A row for each layer. As in tidybayes, among several responses one without categories is its own."""
     parts = []
     for response, own in zip(responses, layers, strict=True):
-        categories = response.observations.categories
-        if own:
-            if len(own) < len(categories):  # Log odds leave out the reference.
-                categories = tuple(
-                    cast(Categorical, response.family.distribution).predicted(categories).values()
-                )
+        if categories := categories_of_layers(response, own):
             parts.append(own_labels(posterior.model.design, source, response.label, categories))
         else:
-            parts.append(pd.Series([response.name]))
+            parts.append(pd.Series(list(own) or [response.name]))
     if len(responses) == 1:
         return pd.DataFrame({".category": parts[0]} if layers[0] else {}, index=parts[0].index)
     pairs = [(each.name, label_of(tag)) for each, part in zip(responses, parts, strict=True) for tag in part]
@@ -128,4 +122,6 @@ def _parameter(dpar: str, transform: bool, single: Forecast, width: int) -> Floa
     if dpar not in parameter_names(single.model.responses[single.responses[0]]):
         return np.full(shape, np.nan)
     values = prediction.collect_by_cell(single, prediction.linear(single, dpar, transform))
+    if values.ndim > 2:
+        raise BrmspyError(f"With cs(), {dpar} differs by threshold. Use linpred_draws() for it.")
     return np.array(np.broadcast_to(values[..., None], shape), order="F")

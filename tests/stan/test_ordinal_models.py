@@ -1,16 +1,22 @@
 """Ordinal models against their definitions, written out row by row from brms's names alone."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import special
 
 import brmspy as bp
 from brmspy.families import expected_value
 from brmspy.model import Draws, build_model, named_draws, outcome, pointwise_log_likelihood, specify
 from brmspy.model.draws import first_guess
 from brmspy.pilot import make_plan
+from brmspy.pilot.elimination import marginal_information
+from brmspy.pilot.estimate import GeneralEstimator
+from brmspy.pilot.problem import Problem
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
 from tests.families.cases import INVERSE_LINKS, ordinal_probabilities
+from tests.posterior.handmade import made_up_fit
 from tests.stan.probe import dimension, draws_at
 from tests.stan.structures import study
 from tests.stan.test_exactness import density_error, misled
@@ -116,3 +122,38 @@ def test_a_hurdle_is_zero_even_where_no_row_has_it():
     with pytest.warns(bp.BrmspyWarning, match="category '0'"):
         model = build_model(specify("rating ~ x", "hurdle_cumulative"), DATA)
     assert len(model.responses[0].thresholds) == 3
+
+
+def test_a_row_needs_only_its_own_groups_derivatives():
+    problem = Problem(model_of("ordered groups"))
+    pilot = problem.estimator()
+    general = GeneralEstimator(pilot.model, pilot.population, pilot.design, pilot.values, pilot.scales)
+    found = [each.total_derivatives(each.point(), np.zeros(1, int)) for each in (pilot, general)]
+    found += [
+        [marginal_information(pilot.model, pilot.population, each.estimate(*each.curvature()))]
+        for each in (pilot, general)
+    ]
+    assert pilot.curvature()[0].shape[1] < general.curvature()[0].shape[1]
+    for own, expected in zip([*found[0], *found[2]], [*found[1], *found[3]], strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-4)
+
+
+def test_results_of_specific_effects_are_by_threshold():
+    fit = made_up_fit("rating ~ x + cs(f) + (1 | g) + (0 + cs(x) || g)", DATA, family="cratio")
+    named, typical = fit.as_draws_df(), {"re_formula": "NA"}
+    specific = named.filter(regex="^bcs_fb").to_numpy()
+    np.testing.assert_allclose(np.abs(fit.emmeans("f").pairs().draws), np.abs(specific))
+    edges = fit.posterior_linpred(**typical) - named.filter(regex="^b_Intercept").to_numpy()[:, None]
+    np.testing.assert_allclose(fit.posterior_linpred(incl_thres=True, **typical), edges)
+    np.testing.assert_allclose(fit.posterior_epred(**typical)[..., 0], special.expit(-edges[..., 0]))
+    own = fit.posterior_linpred(re_formula="~ (0 + cs(x) | g)") - fit.posterior_linpred(**typical)
+    np.testing.assert_allclose(own[:, 0, 1], DATA.x.iloc[0] * named["r_g[0,x[2]]"])
+    by_level = fit.coef(summary=False)["g"]
+    np.testing.assert_allclose(np.asarray(by_level["x[2]"])[:, 0], named["b_x"] + named["r_g[0,x[2]]"])
+    assert list(fit.linpred_draws(DATA.iloc[:1], ndraws=1)[".category"]) == ["1|2", "2|3", "3|4"]
+
+
+def test_numbered_groups_of_thresholds_are_levels_in_a_grid():
+    fit = made_up_fit("rating | thres(3, gr = h) ~ x", DATA, family="acat")
+    rows = pd.DataFrame({"h": range(4), "x": DATA.x.mean()})
+    np.testing.assert_allclose(fit.emmeans(scale="response").draws, fit.posterior_epred(rows).mean(axis=1))
