@@ -38,6 +38,7 @@ LIMITS = {
     "Values in an array": "prediction.tables.MAX_VALUES",
     "Cells in a grid": "inference.grids.MAX_CELLS",
     "Means in one set": "inference.means.MAX_LEVELS",
+    "Cells in a [long frame": "tidy.frames.MAX_CELLS",
     "Effects of one held-out group": "criteria.integration.MOST_EFFECTS",
     "GiB in a file": "storage.archive.MAX_BYTES",
     "MiB of that": "storage.archive.MAX_JSON_BYTES",
