@@ -11,7 +11,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.families.definitions import Definition
-from brmspy.stan.custom import by_row
+from brmspy.stan.templates import macros
 
 BLOCK = 1024
 """Elements a call. stanli compiles a function for each size and each set of whole numbers that it meets
@@ -25,6 +25,7 @@ def call_function(
     definition: Definition, function: str, *arrays: FloatArray, strict: bool = False, whole: bool = False
 ) -> FloatArray:
     """The `Engine` of a custom family."""
+    _intermediate(definition.name, definition.code)  # A syntax error says more than a missing function.
     is_whole = [each.is_whole for each in definition.arguments(function) if each.value is None]
     arrays = tuple(map(np.asarray, arrays))
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
@@ -95,12 +96,8 @@ def _handle(form: str, name: str, whole_numbers: bytes | None) -> Any:
 
 @lru_cache(maxsize=64)
 def _compiled(definition: Definition, function: str, whole: bool) -> str:
-    check_syntax(definition.name, definition.code)
-    return _intermediate(definition.name, f"{definition.code}\n{by_row(definition, function, whole)}")
-
-
-def check_syntax(name: str, code: str) -> None:
-    _intermediate(name, code)
+    caller = macros("families/custom").for_arrays(definition, function, whole)
+    return _intermediate(definition.name, f"{definition.code}\n{caller}")
 
 
 @lru_cache(maxsize=64)

@@ -22,7 +22,7 @@ STEPS = (1 / 8, 1 / 16, 1 / 64, 1 / 512)
 GROWTHS = (1 / 64, 1 / 1024)
 """Of a discrete one, as a share of the value. So the first attempt has every count up to 128."""
 REACH, LARGEST_COUNT, PATIENCE = 5.0, 2e9, 100
-PROBED, MOST_ZOOMS = 4, 30
+PROBED, MOST_ZOOMS, FAR_BELOW = 4, 30, 100.0
 
 
 class Summary(NamedTuple):
@@ -71,6 +71,11 @@ class Law:
 
     def entries(self, chosen: BoolArray) -> Law:
         return self.map(lambda each: np.broadcast_to(each, chosen.shape)[chosen])
+
+    def a_few(self) -> Law:
+        chosen = np.zeros(self.shape, dtype=bool)
+        chosen.flat[np.linspace(0, chosen.size - 1, PROBED).astype(int)] = True
+        return self.entries(chosen)
 
 
 def moments(law: Law) -> Summary:
@@ -124,9 +129,7 @@ def _accumulate(law: Law, nodes: Iterator[_Node], rng: Generator | None) -> Summ
 
 def _within_support(law: Law) -> Law:
     """Stan is slow to reject values, so the nodes stop at any edge that is 0, 1 or one of the arguments."""
-    chosen = np.zeros(law.shape, dtype=bool)
-    chosen.flat[np.linspace(0, chosen.size - 1, PROBED).astype(int)] = True
-    probed, lower, upper = law.entries(chosen), law.lower, law.upper
+    probed, lower, upper = law.a_few(), law.lower, law.upper
     constants = [np.zeros(1), np.ones(1)]
     for edge, own in zip([*constants, *law.arguments], [*constants, *probed.arguments], strict=True):
         if law.is_discrete and np.any(own != np.floor(own)):
@@ -148,9 +151,10 @@ def _within_support(law: Law) -> Law:
 def _counts(law: Law, growth: float) -> Iterator[_Node]:
     """Outwards from zero. The same whole numbers serve every draw, which the engine needs to be quick."""
     least, most = law.lower + 1, law.upper
-    count, behind = 0, 1
+    count = origin = _first_count(law) if growth == GROWTHS[0] and least.min() >= 0 else 0
+    behind = 1
     while count < LARGEST_COUNT and (count <= most.max() or -count >= least.min()):
-        ahead = max(1, int(count * growth))
+        ahead = max(1, int((count - origin) * growth))
         for value in {count, -count}:
             if (is_inside := (least <= value) & (value <= most)).any():
                 density = np.exp(law.log_density(np.clip(value, least, most)))
@@ -163,6 +167,14 @@ def _counts(law: Law, growth: float) -> Iterator[_Node]:
 
                 yield _Node(value, is_inside * density * (behind + ahead) / 2, nearby)
         count, behind = count + ahead, ahead
+
+
+def _first_count(law: Law) -> int:
+    """Where the counts are large, one below which a few of the distributions have no mass."""
+    probed, grid = law.a_few(), np.floor(np.geomspace(1, LARGEST_COUNT, 100)) - 1
+    heights = probed.log_density(np.clip(grid[:, None], probed.lower + 1, probed.upper))
+    first = np.argmax(heights > heights.max(axis=0) - FAR_BELOW, axis=0).min()
+    return int(grid[max(first - 1, 0)])
 
 
 def _values(law: Law, step: float) -> Iterator[_Node]:

@@ -87,8 +87,10 @@ def explore(runner: Runner, programs: Sequence[Program]) -> Exploration:
 def _by_mode(runner: Runner, visits: Sequence[Run]) -> Exploration:
     main, first = visits[0], visits[0].program
     regions = find_regions([run.draws.variables for run in visits], first.landmarks)
-    if regions is None or len(regions) > MOST_WEIGHED:
-        return Exploration((main,), unweighed=len(regions or ()))
+    if regions is None or len(regions := regions.joined_by(main.draws.variables)) == 1:
+        return Exploration((main,))
+    if len(regions) > MOST_WEIGHED:
+        return Exploration((main,), unweighed=len(regions))
 
     sources = [_best_visit(visits, regions, mode) for mode in range(len(regions))]
     weighty = _may_matter(Exploration(tuple(sources), regions))

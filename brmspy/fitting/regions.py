@@ -16,7 +16,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 
 STRETCH = 50
 """Draws of one chain. A chain that changes its mode more often than this needs no help."""
-FEWEST_DRAWS = 20
+FEWEST_DRAWS, FEWEST_PASSAGES = 20, 200
 _ENDS, _NORMAL_WIDTH = (0.1, 0.9), 2.563
 VALLEY = 0.5
 """Between two modes, the density of some parameter falls below this share of the lower peak's."""
@@ -35,11 +35,13 @@ class Regions:
     is_positive: BoolArray
     """Such columns are compared on the log scale."""
     centres: FloatArray
-    """Modes x columns."""
+    """Curves x columns."""
     spreads: FloatArray
+    modes: IntArray
+    """Of each curve. A mode that is far from normal may have several."""
 
     def __len__(self) -> int:
-        return len(self.centres)
+        return int(self.modes.max()) + 1
 
     def of(self, variables: Variables) -> IntArray:
         """Each draw's region, as chains x draws."""
@@ -48,10 +50,23 @@ class Regions:
             (np.square((values - centre) / spread) / 2 + np.log(spread)).sum(axis=-1)
             for centre, spread in zip(self.centres, self.spreads, strict=True)
         ]
-        return np.argmin(costs, axis=0)
+        return self.modes[np.argmin(costs, axis=0)]
 
     def keeping(self, modes: Sequence[int]) -> Regions:
-        return replace(self, centres=self.centres[list(modes)], spreads=self.spreads[list(modes)])
+        kept = np.isin(self.modes, modes)
+        numbers = np.array([list(modes).index(mode) for mode in self.modes[kept]])
+        return replace(self, centres=self.centres[kept], spreads=self.spreads[kept], modes=numbers)
+
+    def joined_by(self, variables: Variables) -> Regions:
+        """Regions that these chains pass between freely are one mode."""
+        path, modes = self.of(variables), self.modes
+        for one, other in combinations(range(len(self)), 2):
+            is_inside = np.isin(path, (one, other))
+            passages = np.count_nonzero(is_inside[:, 1:] & is_inside[:, :-1] & (np.diff(path) != 0))
+            if passages > max(path.size / STRETCH, FEWEST_PASSAGES):
+                first, second = (modes[np.argmax(self.modes == each)] for each in (one, other))
+                modes = np.where(modes == second, first, modes)
+        return replace(self, modes=np.unique(modes, return_inverse=True)[1])
 
 
 @np.errstate(all="ignore")
@@ -91,7 +106,9 @@ def find_regions(runs: Sequence[Variables], names: Sequence[str]) -> Regions | N
                 kept.remove(other)
     chosen = sorted(telling)
     columns = varying[chosen]
-    regions = Regions(shared, columns, is_positive[columns], centres[:, chosen], spreads[:, chosen])
+    regions = Regions(
+        shared, columns, is_positive[columns], centres[:, chosen], spreads[:, chosen], np.arange(len(centres))
+    )
     return regions.keeping(kept) if len(kept) > 1 else None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import special
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.errors import BrmspyError
@@ -16,6 +17,7 @@ from brmspy.model.model import Model, Response
 SPIKE = 4.0
 """A density times the gap to the nearest other value. A normal has this when its SD is a tenth of the gap."""
 MOSTLY = 0.9
+NEIGHBOURS, CHANCE = 10, 1e-4
 
 
 class CollapseError(BrmspyError):
@@ -53,6 +55,16 @@ class Ties:
             return []
         found = [cls(model, position) for position, _, family in mixtures_of(model) if not family.is_discrete]
         return [each for each in found if each._counts.max() >= 2]
+
+    def heaps(self) -> list[str]:
+        """Values with far more ties than rounding explains. A component may collapse onto any of them."""
+        family, counts = self._response.family, self._counts
+        assert isinstance(family, Mixture)
+        around = np.convolve(np.pad(counts, NEIGHBOURS // 2, "reflect"), np.ones(NEIGHBOURS + 1), "valid")
+        expected = np.maximum((around - counts) / NEIGHBOURS, 1)
+        is_heap = special.gammainc(counts, expected) * len(counts) < CHANCE  # A Poisson's upper tail.
+        rows = np.unique(self._of_row, return_index=True)[1][is_heap & (counts >= 2)]
+        return [self._describe(row) for row in rows] if _can_shrink(self._response, family).any() else []
 
     @quietly
     def collapsed(self, values: DparValues) -> list[str]:

@@ -99,11 +99,11 @@ class MixtureSearch:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.model = problem, problem.counted
         self.orders = stated_orders(self.model, problem.population)
-        self.collapses: dict[str, None] = {}
-        """Where discarded pilots ended."""
         self._sizes = {position: len(family.components) for position, _, family in mixtures_of(self.model)}
         self._groups, self._ties = membership_groups(self.model), Ties.of(self.model)
         self._units = {position: self._units_of(position) for position in self._sizes}
+        self.collapses = dict.fromkeys(place for each in self._ties for place in each.heaps())
+        """Where discarded pilots ended, or would."""
         self.own = own_block(self.model)
         self._held: Arrays = {}
         self._ends: list[End] = []

@@ -9,19 +9,20 @@ from functools import lru_cache
 from typing import Any
 
 from brmspy.arrays import IntArray
+from brmspy.errors import BrmspyError
 from brmspy.families import Mixture
 from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.censoring import is_truncated
+from brmspy.families.custom import definitions_of
 from brmspy.model.baselines import baseline_keys
 from brmspy.model.model import Model, Response
 from brmspy.model.names import predicted_dpars, response_suffix, stan_dpar
 from brmspy.stan.category_data import CategoryUnits
-from brmspy.stan.custom import own_functions
 from brmspy.stan.likelihood_data import Request, Units, requested_data
 from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape
 from brmspy.stan.mixtures import mixture_likelihood
 from brmspy.stan.ordinal_data import OrdinalUnits
-from brmspy.stan.templates import macros
+from brmspy.stan.templates import definitions_for, macros
 
 _LINE_WIDTH = 104
 _UNITS: dict[str, type[Units]] = {"ordinal": OrdinalUnits, "categorical": CategoryUnits}
@@ -71,9 +72,16 @@ def render_likelihood(
         declarations.append(declared)
         statements.append(_wrap(stated))
         data |= own
-    body = "\n".join(statements).strip()
-    functions = own_functions([response.family for response in model.responses], body)
-    return Likelihood("\n".join(declarations).strip(), body, data, functions)
+    return Likelihood(
+        "\n".join(declarations).strip(), "\n".join(statements).strip(), data, _own_functions(model)
+    )
+
+
+def _own_functions(model: Model) -> str:
+    definitions = definitions_of([response.family for response in model.responses])
+    for name in (name for each in definitions for name in each.signatures if definitions_for(f"{name}()")):
+        raise BrmspyError(f"brmspy's programs have a Stan function {name} of their own. Rename yours.")
+    return "\n\n".join(dict.fromkeys(textwrap.dedent(each.code).strip() for each in definitions))
 
 
 def _weighted(model: Model, position: int) -> Response:

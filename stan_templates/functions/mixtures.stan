@@ -5,11 +5,6 @@ vector ascending(vector x, data vector weight, data vector bend) {
   return append_row(above_first + dot_product(weight, x - above_first), sum(log_inv_logit(gap)));
 }
 
-// log(exp(a) + exp(b)), row by row.
-vector log_add(vector a, vector b) {
-  return log_sum_exp(a, b);
-}
-
 // The log of the effects' prior over the density that equation 11 gives them when z is standard normal, as terms
 // for each level and column. The squared diagonal of C comes from Gaussian elimination.
 matrix log_prior_ratios(matrix z, matrix u, matrix F, data matrix H) {
