@@ -14,6 +14,7 @@ nav:
       - Formulas and data: formulas.md
       - Non-linear formulas: nonlinear.md
       - Families: families.md
+      - Ratings, choices and shares: categories.md
       - Priors: priors.md
       - Engines and sampler settings: engines.md
       - Several modes: modes.md

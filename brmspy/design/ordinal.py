@@ -1,4 +1,4 @@
-"""The ordered levels of a rating scale, for ordinal responses and monotonic predictors."""
+"""The ordered levels of a rating scale, for `mo()` and for ordinal responses with `thres()`."""
 
 from dataclasses import replace
 
@@ -80,11 +80,9 @@ def _categories(
 ) -> tuple[str, ...]:
     """Whole numbers start at 1, or at 0 with a hurdle, and go on as far as `thres()` says."""
     categories = scale_of(variables, node, f"The ordinal response {node}", lowest=1 - has_hurdle)
-    is_numbered = all(label.removeprefix("-").isdecimal() for label in categories)
+    is_numbered = not isinstance(variables.value(node), Factor) and categories[0] != "FALSE"
     if has_hurdle and is_numbered and categories[0] != "0":
-        if int(categories[0]) < 0:
-            raise BrmspyError(f"The response {node} has negative values. Code the hurdle as 0, the lowest.")
-        categories = ("0", *categories)
+        raise BrmspyError(f"The response {node} has negative values. Code the hurdle as 0, the lowest.")
     if stated is not None and (more := stated.max() - len(categories)) > 0:
         if not is_numbered:
             raise BrmspyError(

@@ -10,9 +10,7 @@ from brmspy.api.arguments import _ABSENT_FUNCTIONS
     ("name", "advice"),
     [
         ("add_criterion", "cached"),
-        ("lf", "inside bf"),
         ("LOO", r"loo\(\)"),
-        ("sratio", "cumulative"),
         ("hypotesis", "Did you mean 'hypothesis'"),
     ],
 )

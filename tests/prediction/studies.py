@@ -9,7 +9,7 @@ import brmspy as bp
 from brmspy.model import BlockDraws
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag
-from tests.families.cases import CASES, INVERSE_LINKS, LATENT, TRIALS, categories
+from tests.families.cases import CASES, INVERSE_LINKS, LATENT, TRIALS, categories, ordinal_probabilities
 from tests.posterior.handmade import made_up_fit, study
 
 
@@ -34,7 +34,7 @@ def with_block(fit, position=0, **fields):
 def family_fit(name, draws=8):
     """`y ~ x + (1 | g)`, with the family's other parameters near its test case's values."""
     case, data = CASES[name], study(groups=3, size=4)
-    data["y"] = np.resize(case.points, len(data)) + (name == "cumulative")
+    data["y"] = np.resize(case.points, len(data)) + (name in ("cumulative", "sratio", "cratio", "acat"))
     if name == "categorical":
         data["y"] = np.array(list("abcd"))[data["y"]]
     left = f"y | trials({TRIALS})" if "binomial" in name and "neg" not in name else "y"
@@ -55,8 +55,8 @@ def distribution(fit, named, row):
     if family.name == "categorical":
         return categories(special.softmax([0, *(predictor(named, row, f"mu{level}") for level in "bcd")]))
     eta, link = predictor(named, row), family.link("mu").name
-    if family.name == "cumulative":
-        below = LATENT[link].cdf([named[f"b_Intercept[{k}]"] - eta for k in (1, 2, 3)])
-        return categories(np.diff([0, *below, 1]))
+    if family.kind == "ordinal":
+        edges = named.filter(regex="^b_Intercept").to_numpy(float) - eta
+        return categories(ordinal_probabilities(family.name, LATENT[link].cdf, edges, named.get("hu")))
     others = {dpar: named[dpar] for dpar in CASES[family.name].values if dpar != "mu"}
     return CASES[family.name].truth(mu=INVERSE_LINKS[link](eta), **others)

@@ -9,7 +9,8 @@ from tests.families.cases import CASES, log_density
 from tests.posterior.handmade import made_up_fit, study
 from tests.prediction.studies import distribution, family_fit, predictor
 
-CATEGORIES = ("cumulative", "categorical")
+FROM_ONE = ("cumulative", "sratio", "cratio", "acat", "categorical")
+CATEGORIES = (*FROM_ONE, "hurdle_cumulative")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -31,7 +32,7 @@ def test_new_responses_follow_the_draws_distribution(name):
     fit, data = family_fit(name)
     row = next(data.itertuples())
     truth = distribution(fit, fit.as_draws_df().iloc[3], row)
-    values = fit.posterior_predict(data.iloc[[0] * 20], draw_ids=[3] * 500, seed=1) - (name in CATEGORIES)
+    values = fit.posterior_predict(data.iloc[[0] * 20], draw_ids=[3] * 500, seed=1) - (name in FROM_ONE)
     assert (values.dtype.kind == "i") == fit.family.is_discrete
     for point in CASES[name].points:
         assert abs((values <= point).mean() - truth.cdf(point)) < 4 * 0.5 / np.sqrt(values.size)

@@ -8,7 +8,7 @@ from scipy import special
 import brmspy as bp
 from brmspy.families import expected_value
 from brmspy.model import Draws, build_model, named_draws, outcome, pointwise_log_likelihood, specify
-from brmspy.model.draws import first_guess
+from brmspy.model.draws import first_guess, from_coordinates, to_coordinates
 from brmspy.pilot import make_plan
 from brmspy.pilot.elimination import marginal_information
 from brmspy.pilot.estimate import GeneralEstimator
@@ -76,7 +76,10 @@ def test_numpy_and_both_programs_follow_the_definition(name):
     wrong = program_for(model, misled(make_plan(model), np.random.default_rng(2)))
     for program in (wrong, translate(model, "plain")):
         assert density_error(program, 0) == pytest.approx(0, abs=1e-4)
-    named = assert_is_as_defined(model, draws_at(wrong, np.full((1, dimension(wrong)), 0.3)))
+    draws = draws_at(wrong, np.full((1, dimension(wrong)), 0.3))
+    named = assert_is_as_defined(model, draws)
+    moved, _ = from_coordinates(model, draws, to_coordinates(model, draws))
+    np.testing.assert_allclose(moved["thresholds"], draws["thresholds"])
     last = [value for key, value in named.items() if key.startswith("b_Intercept[")][-3:]
     if "equidistant" in name:
         np.testing.assert_allclose(np.diff(last), named.get("delta", named.get("delta_2")))
@@ -122,6 +125,8 @@ def test_a_hurdle_is_zero_even_where_no_row_has_it():
     with pytest.warns(bp.BrmspyWarning, match="category '0'"):
         model = build_model(specify("rating ~ x", "hurdle_cumulative"), DATA)
     assert len(model.responses[0].thresholds) == 3
+    listed = build_model(specify("ordered(rating, levels = c(4, 1, 2, 3)) ~ x", "hurdle_cumulative"), DATA)
+    assert listed.responses[0].observations.categories == ("4", "1", "2", "3")
 
 
 def test_a_row_needs_only_its_own_groups_derivatives():
