@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from brmspy.arrays import BoolArray, FloatArray
@@ -60,8 +61,9 @@ class Ties:
         """Values with far more ties than rounding explains. A component may collapse onto any of them."""
         family, counts = self._response.family, self._counts
         assert isinstance(family, Mixture)
-        around = np.convolve(np.pad(counts, NEIGHBOURS // 2, "reflect"), np.ones(NEIGHBOURS + 1), "valid")
-        expected = np.maximum((around - counts) / NEIGHBOURS, 1)
+        around = sliding_window_view(np.pad(counts, NEIGHBOURS // 2, constant_values=np.nan), NEIGHBOURS + 1)
+        others = np.maximum(np.isfinite(around).sum(axis=1) - 1, 1)
+        expected = np.maximum((np.nansum(around, axis=1) - counts) / others, 1)
         is_heap = special.gammainc(counts, expected) * len(counts) < CHANCE  # A Poisson's upper tail.
         rows = np.unique(self._of_row, return_index=True)[1][is_heap & (counts >= 2)]
         return [self._describe(row) for row in rows] if _can_shrink(self._response, family).any() else []
