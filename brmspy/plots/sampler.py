@@ -11,7 +11,6 @@ import arviz_plots
 import numpy as np
 import pandas as pd
 import xarray
-from matplotlib.lines import Line2D
 
 from brmspy.criteria.power_scaling import PriorSensitivity
 from brmspy.errors import BrmspyError
@@ -23,7 +22,6 @@ from brmspy.plots.figure import (
     TICK_SIZE,
     TITLE_SIZE,
     Plot,
-    add_legend,
     annotated,
     fitted_text,
     labels,
@@ -108,14 +106,11 @@ def sensitivity_plot(result: PriorSensitivity, variable: Names = None, regex: bo
         "ci_prob": 0.95,
         "ci_kind": "eti",
         "point_estimate": "mean",
-        "visuals": {"legend": False},
     }
     plot = _drawn(arviz_plots.plot_psense_dist, groups, table.loc[names], size, notes, **options)
     for place, axes in enumerate(plot.axes):
         name = labels(names, 36)[place // 2]
         axes.set_title(f"{name}: {('prior', 'likelihood')[place % 2]}", fontsize=TITLE_SIZE)
-    powers = ("Power 0.8", "As fitted", "Power 1.25")
-    add_legend(plot, {name: Line2D([], [], color=shade) for name, shade in zip(powers, shades, strict=True)})
     return plot
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 from brmspy import prediction
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design import as_frame
+from brmspy.design.encoded import is_category_specific
 from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError
 from brmspy.model import Response
@@ -106,7 +107,9 @@ def _dpar_columns(responses: list[Response], dpar: Any) -> dict[str, str]:
     """Each parameter's column."""
     known = [name for response in responses for name in parameter_names(response)]
     if dpar is None or isinstance(dpar, bool | np.bool_):
-        return {name: name for name in known if dpar}
+        # With cs(), mu is no one number.
+        has_one_mu = not any(map(is_category_specific, known))
+        return {name: name for name in known if dpar and (has_one_mu or name != "mu")}
     chosen = dict(dpar) if isinstance(dpar, Mapping) else {str(name): name for name in listed(dpar)}
     for name, column in chosen.items():
         if not isinstance(column, str):

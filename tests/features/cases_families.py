@@ -32,7 +32,15 @@ FEATURES = {
         "cox",
         prior,
         refused=dict.fromkeys(
-            ("new_rows", "new_levels", "plots", "predictive_check", "loo_predictions", "average_effects"),
+            (
+                "new_rows",
+                "new_levels",
+                "plots",
+                "predictive_check",
+                "loo_predictions",
+                "tidy_draws",
+                "average_effects",
+            ),
             "cox model",
         ),
     ),
