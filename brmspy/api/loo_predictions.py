@@ -15,7 +15,7 @@ from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.posterior.estimates import DEFAULT_PROBS, check_probs, tails
 from brmspy.posterior.extractors import TableOptions
-from brmspy.posterior.options import Names, thread_count
+from brmspy.posterior.options import Names, one_parameter, thread_count
 from brmspy.prediction import Forecast, Output
 from brmspy.prediction.outputs import side_by_side
 
@@ -88,6 +88,7 @@ class LooPredictionMethods(FitBase):
         probs: float | Sequence[float] = 0.5,
         *,
         dpar: str | None = None,
+        nlpar: str | None = None,
         resp: Names = None,
         **options: Any,
     ) -> pd.DataFrame:
@@ -100,7 +101,7 @@ class LooPredictionMethods(FitBase):
             >>> fit.loo_linpred()
         """
         rows, budget = _prepare(self, "loo_linpred", resp, 0, options)
-        return _table(self, rows, prediction.linear(rows, dpar), type, probs, budget)
+        return _table(self, rows, prediction.linear(rows, one_parameter(dpar, nlpar)), type, probs, budget)
 
     def loo_predictive_interval(
         self, prob: float = 0.9, *, resp: Names = None, seed: int | None = None, **options: Any

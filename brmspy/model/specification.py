@@ -54,16 +54,17 @@ class FormulaPart:
         lefts = (parse_formula(f"{parse_sides(self.texts[k])[0]} ~ 1") for k in self.contrasted if k)
         return ("mu",) * (0 in self.contrasted) + tuple(by_parameter(lefts))
 
-    def _written(self, place: int) -> str:
+    def _written(self, place: int, package: str) -> str:
         text = repr(self.texts[place])
         if place and place in self.contrasted:
-            return f"lf({text}, cmc=False)"
-        return f"nlf({text})" if place and place in self.nonlinear else text
+            return f"{package}lf({text}, cmc=False)"
+        return f"{package}nlf({text})" if place and place in self.nonlinear else text
 
-    def arguments(self) -> list[str]:
+    def arguments(self, package: str = "") -> list[str]:
+        """As code, with `package` before the name of any function."""
         options = {"family": self.family, "center": self.center, **dict(self.fixed)}
         return [
-            *map(self._written, range(len(self.texts))),
+            *(self._written(place, package) for place in range(len(self.texts))),
             *["cmc=False"] * (0 in self.contrasted),
             *["nl=True"] * (0 in self.nonlinear),
             *(f"{k}={value!r}" for k, value in options.items() if value is not None),

@@ -68,7 +68,7 @@ class Population:
 
     def noise_places(self, model: Model) -> dict[int, int]:
         """By predictor of a mean, the scalar that alone sets its noise, counted from the first scalar."""
-        places = {}
+        places: dict[int, int] = {}
         for position, response in enumerate(model.responses):
             for dpar, predictor in response.predictors.items():
                 family, name = response.family.owner(dpar)

@@ -54,7 +54,9 @@ def _paragraphs(*sentences: Iterable[str]) -> str:
 def _kind(fit: Any) -> str:
     model = fit.estimated.model
     if has_draws(fit):
-        return f"Bayesian {'multilevel ' * bool(model.blocks)}regression model"
+        return (
+            f"Bayesian {'non-linear ' * model.has_curves}{'multilevel ' * bool(model.blocks)}regression model"
+        )
     return f"{'generalised ' * (not fit.estimates.has_sigma)}linear {'mixed ' * bool(model.blocks)}model"
 
 

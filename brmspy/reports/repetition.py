@@ -151,7 +151,7 @@ def _formula(formula: BrmsFormula) -> str:
         "bp.bf("
         + ", ".join(
             [
-                *replace(part, family=None).arguments(),
+                *replace(part, family=None).arguments("bp."),
                 *[f"family=bp.{part.family!r}"] * (part.family is not None),
             ]
         )

@@ -66,6 +66,7 @@ def test_the_stated_formula_gives_the_model_back():
         bp.bf("y ~ a * x", bp.nlf("a ~ exp(b)"), "b ~ 1", nl=True) + bp.nlf("sigma ~ c * x") + bp.lf("c ~ 1")
     )
     assert specify(old.formula).responses == old.responses
+    assert eval(f"bp.bf({', '.join(old.formula.parts[0].arguments('bp.'))})") == old.formula
     assert (
         str(old.formula)
         == "bf('y ~ a * x', nlf('a ~ exp(b)'), 'b ~ 1', nlf('sigma ~ c * x'), 'c ~ 1', nl=True)"

@@ -45,7 +45,9 @@ def test_all_the_optional_parts_at_once(parameterization, unoptimised):
         'k ~ s(x, k=5) + mo(dose) + between + v + offset(w) + (1 + x |p| g) + (1 | gr(h, dist="student"))',
         family="poisson",
     ) + bp.bf('rating ~ f + (1 |p| g) + (0 + x | g) + (1 | gr(site, dist="lognormal"))', family="cumulative")
+    formula += bp.bf("y ~ a * (dose / 3)^exp(b) + step(v - b)", "a ~ f", "b ~ 1", nl=True)
     priors = [
+        P("normal(0, 1)", nlpar=["a", "b"], resp="y", ub=50),
         P("normal(0, 1)", class_="b", coef="v", resp="k", lb=0),
         P("constant(0.2)", class_="b", resp="rating"),
         P("log_uniform(-3, 1)", class_="sd", group="h", resp="k"),
