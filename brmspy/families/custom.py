@@ -53,6 +53,8 @@ class Custom(Distribution):
     )
 
     def __init__(self, definition: Definition, engine: Engine) -> None:
+        if definition.name in DISTRIBUTIONS:
+            raise BrmspyError(f"{definition.name} is a built-in family. Call yours {definition.name}2, say.")
         self.definition, self.engine, self.name = definition, engine, definition.name
         parts = zip(definition.dpars, definition.links, definition.lb, definition.ub, strict=True)
         self.dpars = tuple(sorted((_dpar(*each) for each in parts), key=lambda dpar: dpar.name != "mu"))

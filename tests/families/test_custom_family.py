@@ -227,6 +227,7 @@ LAST = "real last(real x) { return x; } real own_lpdf(real y, real mu) { return 
         ("t", lambda: own("0", links="logg"), "not a link"),
         ("t", lambda: own("0", dpars=["sigma"]), "one must be 'mu'"),
         ("t", lambda: own("0", log_lik=print), "computed by your Stan function"),
+        ("t", lambda: bp.custom_family("gamma"), "is a built-in family"),
         ("t", lambda: bp.custom_family("own"), "needs the Stan function own_lpdf"),
         ("t", lambda: bp.custom_family("own", code=SERIES), "independent rows"),
         ("t", lambda: bp.custom_family("own", code=LAST), "function last of their own"),
