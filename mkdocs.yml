@@ -15,6 +15,8 @@ nav:
       - Non-linear formulas: nonlinear.md
       - Families: families.md
       - Ratings, choices and shares: categories.md
+      - Mixtures: mixtures.md
+      - Families of your own: custom-families.md
       - Priors: priors.md
       - Engines and sampler settings: engines.md
       - Several modes: modes.md

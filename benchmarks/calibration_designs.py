@@ -128,6 +128,38 @@ def saturating_curve(rng):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, truth["sigma"])}), truth
 
 
+def ordered_means(rng):
+    while np.diff(means := rng.normal([0, 2], 0.7)) < 0:
+        pass
+    return means
+
+
+def mixture(rng):
+    """Components that often overlap, in shares that depend on x."""
+    x, truth = rng.normal(1, 1, 80), {}
+    means, sds = ordered_means(rng), rng.lognormal(-0.7, 0.3, 2)
+    second = rng.binomial(1, expit(coefficients(rng, truth, x, 0, 0.7, 0.7, "b_theta2_")))
+    for k in (1, 2):
+        truth |= {f"b_mu{k}_Intercept": means[k - 1], f"sigma{k}": sds[k - 1]}
+    return pd.DataFrame({"x": x, "y": rng.normal(means[second], sds[second])}), truth
+
+
+def mixture_by_group(rng):
+    """Each group is of one component, and has an effect of its own in it."""
+    g, truth = np.repeat(np.arange(16), 5), {"theta1": rng.beta(4, 4)}
+    means, sds = ordered_means(rng), rng.lognormal(-0.7, 0.3, 2)
+    spreads, second = np.abs(rng.normal(0, 0.4, 2)), rng.binomial(1, 1 - truth["theta1"], 16)
+    effects = rng.normal(0, spreads, (16, 2))
+    for k in (1, 2):
+        truth |= {f"b_mu{k}_Intercept": means[k - 1], f"sigma{k}": sds[k - 1]}
+        truth |= {f"sd_g__mu{k}_Intercept": spreads[k - 1], f"r_g__mu{k}[0,Intercept]": effects[0, k - 1]}
+    y = rng.normal(means[second[g]] + effects[g, second[g]], sds[second[g]])
+    return pd.DataFrame({"g": g, "y": y}), truth
+
+
+COMPONENTS = {"Intercept mu1": "normal(0, 0.7)", "Intercept mu2": "normal(2, 0.7)"}
+COMPONENTS |= dict.fromkeys(("sigma1", "sigma2"), "lognormal(-0.7, 0.3)")
+
 # Name: the simulator, how many values the response must show, formulas, family, priors by "class dpar".
 # The formulas and the priors may also be as `brm` takes them.
 DESIGNS = {
@@ -172,5 +204,13 @@ DESIGNS = {
         "gaussian",
         bp.prior("normal(3, 0.5)", nlpar="top") + bp.prior("normal(0, 1.5)", nlpar="half", lb=0)
         + bp.prior("normal(0, 0.5)", "sd", nlpar="top") + bp.prior("lognormal(-1, 0.3)", "sigma"),
+    ),
+    "mixture": (
+        mixture, 2, ["y ~ 1", "theta2 ~ x"], bp.mixture("gaussian", nmix=2),
+        COMPONENTS | {"Intercept theta2": "normal(0, 0.7)", "b theta2": "normal(0, 0.7)"},
+    ),
+    "mixture_by_group": (
+        mixture_by_group, 2, ["y ~ 1 + (1 | g)"], bp.mixture("gaussian", nmix=2, gr="g"),
+        COMPONENTS | {"theta": "dirichlet(4)", "sd mu1": "normal(0, 0.4)", "sd mu2": "normal(0, 0.4)"},
     ),
 }  # fmt: skip
