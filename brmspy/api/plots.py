@@ -512,7 +512,7 @@ def _pit_plot(fit: Any, seed: int, resp: str | None, prob: float, **others: Any)
     if given := [name for name, value in others.items() if value is not None]:
         raise BrmspyError(f"LOO-PIT uses every draw and every fitted row. Leave out {given[0]}=.")
     response = one_response(fit.estimated.model, resp)
-    return pit_plot(fit.loo_pit(resp=response.name, seed=seed), response.label)
+    return pit_plot(fit.loo_pit(resp=response.name, seed=seed), response.label, fit.ndraws)
 
 
 def _drawn(labels: Labels, draw: Callable[..., Plot], /, *args: Any, **options: Any) -> Plot:

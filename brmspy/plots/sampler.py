@@ -122,8 +122,12 @@ def _named(plot: Plot, shown: Sequence[str]) -> Plot:
     return plot
 
 
-def pit_plot(values: pd.Series, response: str) -> Plot:
-    groups = {"loo_pit": xarray.Dataset({"pit": ("row", values.dropna().to_numpy())})}
+def pit_plot(values: pd.Series, response: str, n_draws: int) -> Plot:
+    # A share of finitely many draws can be exactly 0 or 1, which ArviZ's test would take for proof of misfit.
+    # The row's rank among the draws, spread evenly over its own bin, is uniform.
+    shares = values.dropna().to_numpy()
+    ranks = (shares * n_draws + np.random.default_rng(0).uniform(size=len(shares))) / (n_draws + 1)
+    groups = {"loo_pit": xarray.Dataset({"pit": ("row", ranks)})}
     note = "If the predictions are calibrated, the curve stays near zero."
     options = {"group": "loo_pit", "sample_dims": ["row"], "visuals": {"ylabel": {}, "remove_axis": False}}
     plot = _drawn(arviz_plots.plot_ecdf_pit, groups, values.to_frame("pit"), (6.2, 4.0), [note], **options)
