@@ -88,7 +88,7 @@ def _link_name(response: Response, dpar: str | None) -> str:
     if isinstance(own := family.distribution, Categorical) and (dpar or "mu").startswith("mu"):
         if (reference := own.reference(categories := response.observations.categories)) is None:
             return f"log probability of each {response.label}, up to a constant"
-        return f"log odds against {response.label} = {categories[reference]}"
+        return "log odds against " + f"{response.label} = " * (not own.columns) + categories[reference]
     link = family.link(dpar or "mu").name
     if dpar in response.predictors and _is_share(response, dpar):
         return f"log odds of component {str(dpar).removeprefix('theta')} against the reference"

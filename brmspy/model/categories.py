@@ -29,7 +29,7 @@ def check_columns(formula: Formula, family: Family) -> None:
         return
     if not holds:
         raise BrmspyError(
-            f"The {family.name} family does not take {node}. Write successes | trials(n) for a binomial "
+            f"{node} does not suit this family. Write successes | trials(n) for a binomial "
             "response, or mvbind(y1, y2) for several responses. For counts or shares of categories, use the "
             "multinomial or dirichlet family."
         )

@@ -42,6 +42,12 @@ def arrange_terms(designs: Sequence[PredictorDesign]) -> dict[tuple[str, str], l
             linked[key].append(PlacedTerm(position, term))
     blocks: dict[tuple[str, str], list[LinkedTerms]] = defaultdict(list)
     for terms in linked.values():
+        # The effects of cs() go coefficient by coefficient, and not threshold by threshold.
+        terms.sort(
+            key=lambda each: (
+                designs[each.predictor].groups.index(each.term) if "[" in each.term.coefs[0] else -1
+            )
+        )
         blocks[terms[0].term.group, terms[0].term.dist].append(terms)
     return dict(blocks)
 

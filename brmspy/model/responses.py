@@ -41,10 +41,15 @@ def response_formula(formulas: Mapping[str, Formula], specified: ResponseSpecifi
 def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
     """By distributional parameter. A category with no formula of its own has the main one."""
     kind, center = specified.family.kind, specified.center
+    if SPECIFIC in design.predictors and kind != "ordinal":
+        raise BrmspyError(
+            "cs() gives a term a coefficient for each threshold, so it needs an ordinal family such as "
+            f"sratio or acat, not {specified.family.name}."
+        )
     if isinstance(family := specified.family, Mixture):
         designs = component_designs(family, design.predictors).items()
         return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in designs}
-    if isinstance(family.distribution, Categorical) and SPECIFIC not in design.predictors:
+    if isinstance(family.distribution, Categorical):
         designs = category_designs(family.distribution, specified, design).items()
         return {dpar: adapt_design(each, kind, dpar.startswith("mu"), center) for dpar, each in designs}
     center = center and allows_centring(family, design.observations)

@@ -221,11 +221,6 @@ def specific_designs(
     design: PredictorDesign, family: Family, observations: Observations
 ) -> dict[str, PredictorDesign]:
     """From the design of what `cs()` holds, a predictor for each threshold, which adds to `mu` there."""
-    if family.kind != "ordinal":
-        raise BrmspyError(
-            "cs() gives a term a coefficient for each threshold, so it needs an ordinal family such as "
-            f"sratio or acat, not {family.name}."
-        )
     if observations.threshold_group is not None:
         raise BrmspyError("cs() needs one set of thresholds. Remove it, or the gr of thres().")
     if design.terms or design.offset.any():
@@ -242,8 +237,11 @@ def specific_designs(
             centres=np.zeros(len(kept)),
             sources=tuple(design.sources[k] for k in kept),
             groups=tuple(
-                replace(term, coefs=tuple(f"{coef}[{number}]" for coef in term.coefs))
+                replace(
+                    term, matrix=term.matrix[:, [k]], coefs=(f"{coef}[{number}]",), sources=(term.sources[k],)
+                )
                 for term in design.groups
+                for k, coef in enumerate(term.coefs)
             ),
         )
 

@@ -85,7 +85,10 @@ def _outcomes(model: Model, kind: str) -> Iterator[str]:
         elif (reference := cast(Categorical, response.family.distribution).reference(categories)) is None:
             yield f"{response.label} has no reference category"
         else:
-            yield f"{response.label} = {categories[reference]} is the reference category"
+            yield (
+                f"{response.label} = " * (not response.family.distribution.columns)
+                + f"{categories[reference]} is the reference category"
+            )
 
 
 _FORMATS = {"Bulk_ESS": ".0f", "Tail_ESS": ".0f"}

@@ -44,6 +44,10 @@ def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArra
 
     model = posterior.model
     rows = {"__obs__": _row_labels(model)}
+    first = model.responses[0]
+    cells = rows | (
+        {"category": list(first.observations.categories)} if first.family.distribution.columns else {}
+    )
     groups: dict[str, Variables] = {
         "posterior": _parameters(posterior),
         "sample_stats": _statistics(posterior),
@@ -52,11 +56,13 @@ def arviz_tree(posterior: Posterior, by_row: Mapping[str, Mapping[str, FloatArra
         priors = posterior.prior_draws.items()
         groups["prior"] = {name.removeprefix("prior_"): (values.copy(), {}) for name, values in priors}
     for group, variables in by_row.items():
-        groups[group] = {name: (values, rows) for name, values in variables.items()}
+        groups[group] = {
+            name: (values, cells if values.ndim > 2 else rows) for name, values in variables.items()
+        }
     datasets = {group: _dataset(posterior, variables) for group, variables in groups.items()}
     safe = _safe_names(response.name for response in model.responses)
-    observed = {safe[each.name]: ("__obs__", prediction.observed(each).copy()) for each in model.responses}
-    datasets["observed_data"] = xarray.Dataset(observed, rows)
+    observed = {safe[each.name]: (tuple(cells), prediction.observed(each).copy()) for each in model.responses}
+    datasets["observed_data"] = xarray.Dataset(observed, cells)
     if version("arviz").startswith("0."):
         return import_module("arviz").InferenceData(**datasets)
     return xarray.DataTree.from_dict(datasets)
@@ -71,7 +77,8 @@ def log_likelihood_group(posterior: Posterior) -> dict[str, FloatArray]:
 
 def predictive_group(posterior: Posterior, seed: int) -> dict[str, FloatArray]:
     rows = prediction.forecast(posterior, seed=seed)
-    values = np.atleast_3d(prediction.collect(rows, prediction.simulated(rows)))
+    values = prediction.collect(rows, prediction.simulated(rows))
+    values = values if len(rows.responses) > 1 else values[..., None]
     return {response.name: values[..., at] for at, response in enumerate(posterior.model.responses)}
 
 

@@ -14,6 +14,7 @@ from brmspy.model.predictors import take_rows
 from brmspy.pilot import make_plan
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
+from tests.posterior.handmade import made_up_fit
 from tests.stan.probe import dimension, draws_at
 from tests.stan.structures import study
 from tests.stan.test_exactness import density_error, misled
@@ -137,6 +138,18 @@ def test_tiny_concentrations_still_give_shares():
 def test_what_makes_no_model_is_refused(formula, family, message):
     with pytest.raises(bp.BrmspyError, match=message):
         build_model(specify(formula, family), DATA)
+
+
+def test_results_have_an_axis_for_the_columns():
+    fit = made_up_fit(f"{COUNTS} ~ x", DATA, family=bp.multinomial(refcat="b"), chains=2, iter=20)
+    counts, new = DATA[list("abc")].to_numpy(), fit.posterior_predict(seed=1)
+    np.testing.assert_array_equal(new.sum(axis=2), np.tile(counts.sum(axis=1), (fit.ndraws, 1)))
+    errors = fit.residuals(method="posterior_epred", summary=False)
+    np.testing.assert_allclose(errors, counts - fit.posterior_epred())
+    assert list(fit.emmeans().table["category"]) == ["a", "c"]
+    tree = fit.to_arviz(posterior_predictive=True)
+    np.testing.assert_array_equal(tree.observed_data["cbindabc"].sel(category="c"), DATA.c)
+    assert tree.posterior_predictive["cbindabc"].shape == (2, fit.ndraws // 2, *counts.shape)
 
 
 def coefficients(formula, data):

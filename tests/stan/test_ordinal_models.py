@@ -106,6 +106,7 @@ def test_cumulative_thresholds_may_differ_by_row_but_not_cross():
         ("rating | thres(gr = f) ~ cs(x)", "acat", "one set of thresholds"),
         ("rating ~ cs(x):f", "acat", r"as in cs\(a \* b\)"),
         ("y ~ cs(x)", "gaussian", "needs an ordinal family"),
+        ("y ~ cs(x)", bp.mixture("gaussian", "gaussian"), "needs an ordinal family"),
         ("choice ~ cs(x)", "categorical", "needs an ordinal family"),
         (bp.bf("rating ~ 1", "disc ~ 0 + cs(x)"), "acat", "main formula"),
         ("k | thres(3) ~ x", "poisson", r"does not take thres\(\)"),
@@ -156,6 +157,14 @@ def test_results_of_specific_effects_are_by_threshold():
     by_level = fit.coef(summary=False)["g"]
     np.testing.assert_allclose(np.asarray(by_level["x[2]"])[:, 0], named["b_x"] + named["r_g[0,x[2]]"])
     assert list(fit.linpred_draws(DATA.iloc[:1], ndraws=1)[".category"]) == ["1|2", "2|3", "3|4"]
+
+
+def test_specific_group_effects_are_in_brmss_order():
+    (block,) = build_model(specify("rating ~ (cs(x) | g)", "acat"), DATA).blocks
+    assert block.coefs == tuple(f"{coef}[{k}]" for coef in ("Intercept", "x") for k in (1, 2, 3))
+    assert [each.members for each in block.correlations] == [tuple(range(6))]
+    np.testing.assert_array_equal(block.matrix[:, 3], DATA.x)
+    assert block.predictors == (1, 2, 3) * 2
 
 
 def test_numbered_groups_of_thresholds_are_levels_in_a_grid():
