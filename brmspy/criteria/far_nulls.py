@@ -22,7 +22,7 @@ from scipy.special import softmax
 from brmspy.arrays import FloatArray
 from brmspy.backends import SamplingError
 from brmspy.criteria.bayes_factors import Weighing, weighings
-from brmspy.families.special import log_normal_density
+from brmspy.families.special import LOG_ROOT_TWO_PI
 from brmspy.fitting import derive_seed
 from brmspy.inference.savage_dickey import Line, PriorMass, Ratio, Unresolved, density_ratio
 from brmspy.model import named_draws
@@ -79,7 +79,9 @@ class FarNulls:
                 *_, held = held, *longer
                 with suppress(Unresolved):
                     near = density_ratio(_mixed_values(held, line), prior_mass, SMOOTHING)
-                    return self._combined(held, near, log_normal_density(centre / width) - math.log(width))
+                    return self._combined(
+                        held, near, -((centre / width) ** 2) / 2 - math.log(width) - LOG_ROOT_TWO_PI
+                    )
             # The pull that balanced the posterior's slope at the mean should do so at zero too.
             centre, width = (centre - values.mean()) / NARROWING**2, width / NARROWING
         raise Unresolved(_FAILED)

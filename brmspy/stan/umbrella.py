@@ -64,7 +64,8 @@ def _held(program: Program, umbrella: Umbrella) -> Program:
 
 def _expressions(program: Program) -> Iterator[tuple[str, str]]:
     """Each parameter's name where its prior applies, and the Stan expression of its value."""
-    names, places = stan_names(program.model, program.block_order), {}
+    names = stan_names(program.model, program.block_order)
+    places: dict[str, np.ndarray] = {}
     for position, columns in zip(program.block_order, program.column_orders, strict=True):
         keys = BlockDraws.keys(position)
         places |= dict.fromkeys([keys.sds, keys.correlation], np.argsort(columns))
