@@ -24,6 +24,7 @@ from brmspy.criteria.scored import Scored, describe
 from brmspy.design.validation import sole_sources
 from brmspy.model import Model, pointwise_log_likelihood
 from brmspy.model.memberships import refuse_by_group, require_own_levels
+from brmspy.model.thresholds import threshold_columns
 from brmspy.posterior import Posterior
 
 
@@ -78,8 +79,7 @@ def sole_source_units(model: Model, members: Sequence[IntArray], responses: set[
     found = []
     for predictor in (each for each in model.predictors if each.response in responses):
         matrix, weights = predictor.free_columns, model.row_weights(predictor.response)
-        if model.has_thresholds(predictor):
-            matrix = np.column_stack([np.ones(model.n_rows), matrix])
+        matrix = np.column_stack([threshold_columns(model, predictor), matrix])
         found.append(sole_sources(matrix if weights is None else matrix * (weights > 0)[:, None], members))
     return np.logical_or.reduce(found)
 

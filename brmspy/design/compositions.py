@@ -28,7 +28,7 @@ def read_columns(variables: Variables, call: Call, holds: str, observed: bool) -
         return Observations(np.column_stack([variables.vector(node) for _, node in named]), categories)
     if holds == "counts":
         y = np.column_stack([variables.counts(node) for _, node in named])
-        is_wrong = ((y < 0) | (y != np.floor(y))).any(axis=1)
+        is_wrong = np.asarray(((y < 0) | (y != np.floor(y))).any(axis=1))
         variables.refuse(is_wrong, call, "has a count that is not a whole number of 0 or more")
         return Observations(y, categories)
     y = np.column_stack([variables.vector(node) for _, node in named])
@@ -39,7 +39,7 @@ def read_columns(variables: Variables, call: Call, holds: str, observed: bool) -
             f"those sums to {totals[is_wrong][0]:.6g}. If they are percentages or were rounded, divide each "
             "by its row's sum. For counts, use the multinomial family."
         )
-    if (is_wrong := (y <= 0).any(axis=1)).any():
+    if (is_wrong := y.min(axis=1) <= 0).any():
         raise BrmspyError(
             f"The shares {call} must be above zero, but one is not in {variables.table.name_rows(is_wrong)}. "
             "Merge rare categories, or model the counts with the dirichlet_multinomial family."

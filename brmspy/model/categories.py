@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from brmspy.design.encoded import PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError, did_you_mean, listing
@@ -40,7 +40,7 @@ def check_columns(formula: Formula, family: Family) -> None:
 
 def category_designs(
     distribution: Categorical, specified: ResponseSpecification, design: ResponseDesign
-) -> Mapping[str, PredictorDesign]:
+) -> dict[str, PredictorDesign]:
     """A category with no formula of its own has the main one."""
     categories, given = design.observations.categories, design.predictors
     own = [name for stem in distribution.by_category for name in distribution.names(stem, categories)]

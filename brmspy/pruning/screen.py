@@ -29,6 +29,7 @@ from brmspy.model import (
     take_rows,
 )
 from brmspy.model.residuals import Outcome
+from brmspy.model.thresholds import threshold_columns
 from brmspy.parameters.declarations import Scalars
 from brmspy.pilot.curves import direct_predictors, formula_slopes
 from brmspy.posterior import Posterior
@@ -211,7 +212,7 @@ def _population_columns(posterior: Posterior) -> tuple[FloatArray, list[int]]:
     """The directions that stay free, and each one's predictor. Thresholds act as an intercept."""
     model, matrices, owners = posterior.model, [], []
     for position, predictor in enumerate(model.predictors):
-        columns = [np.ones((model.n_rows, int(model.has_thresholds(predictor)))), predictor.design.matrix]
+        columns = [threshold_columns(model, predictor), predictor.design.matrix]
         for term in bound_terms(model, position):
             if isinstance(term.linear, Scalars):
                 columns.append(

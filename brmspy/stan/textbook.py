@@ -218,7 +218,7 @@ def textbook_start(
     for slot in (slot for slot in slots if slot.source is None):
         given, priors = values[slot.name], slot.free_priors
         if slot.summation is not None and slot.is_mixed:
-            given = np.linalg.solve(slot.summation, given)
+            given = np.asarray(np.linalg.solve(slot.summation, given))
         allowed = [inside(x, prior, abs(x) or 1e-3) for x, prior in zip(given.ravel(), priors, strict=True)]
         if slot.is_mixed:
             start[f"free_{slot.name}"] = np.array(list(map(unconstrain, allowed, priors)))

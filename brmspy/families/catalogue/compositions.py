@@ -122,7 +122,7 @@ class LogisticNormal(Categorical):
             [p[name] for name in self.names(k, p.observations.categories)] for k in self.by_category
         )
         factor = np.eye(len(means)) if p.correlation is None else np.linalg.cholesky(p.correlation)
-        return means, [np.where(sd > 0, sd, np.nan) for sd in sds], factor
+        return means, [np.where(sd > 0, sd, np.nan) for sd in sds], np.asarray(factor)
 
     def log_density(self, y: FloatArray, p: FamilyParameters) -> FloatArray:
         means, sds, factor = self._normal(p)

@@ -28,7 +28,7 @@ class Ranks(NamedTuple):
     passed: IntArray
     """How many of its group's thresholds lie below its category; -1 at a hurdle."""
     first: IntArray
-    count: IntArray
+    size: IntArray
     """Where its group's thresholds start, and how many they are."""
 
 
@@ -98,7 +98,7 @@ class Ordinal(Categories):
                 threshold = p.thresholds[..., [k]]
             else:
                 own = p.thresholds.take(ranks.first + k, axis=-1, mode="clip")
-                threshold = np.where(k < ranks.count, own, np.inf)
+                threshold = np.where(k < ranks.size, own, np.inf)
             found.append(disc * (threshold - p.values["mu"] - p.values.get(specific_dpar(k), 0.0)))
         return np.stack(found)
 
@@ -123,7 +123,7 @@ class Cumulative(Ordinal):
             return np.where(_is_crossed(edges), -np.inf, _log_mass(link, start, end))
         padded = np.concatenate([p.thresholds, np.full((*p.thresholds.shape[:-1], 2), [-np.inf, np.inf])], -1)
         below = np.where(passed > 0, ranks.first + passed - 1, -2)
-        above = np.where(passed < ranks.count, ranks.first + passed, -1)
+        above = np.where(passed < ranks.size, ranks.first + passed, -1)
         start, end = padded[..., below] - p.values["mu"], padded[..., above] - p.values["mu"]
         if "disc" in p.values:
             return _log_mass(link, p["disc"] * start, p["disc"] * end)
