@@ -15,7 +15,6 @@ _ADVICE = {
     "algorithm": "brmspy always samples by NUTS. For a quick approximation, use lmer() or glmer().",
     "autocor": "Autocorrelated residuals are not supported. Consider a lagged predictor, or s(time).",
     "cov_ranef": "Known covariances of group effects are not supported. Use a term such as (1 | g).",
-    "data2": "Put every variable in data. Covariance matrices and other objects beside it are not supported.",
     "draws": "Pass iter=, which counts the warm-up too, and warmup=.",
     "drop_unused_levels": "Leave it out: a predictor's levels that have no rows are always dropped.",
     "empty": "To see a model without fitting it, call stancode(), standata() or get_prior().",

@@ -35,6 +35,7 @@ def brm(
     functions: Functions | None = None,
     sample_prior: str | bool = "no",
     stanvars: Any = None,
+    data2: Mapping[str, Any] | None = None,
     chains: int = 4,
     iter: int | None = None,
     warmup: int | None = None,
@@ -87,13 +88,13 @@ def brm(
         backend=backend,
         progress=progress,
     )
-    specification = specify(stated_formula(formula), family, prior, contrasts, functions, sample_prior)
+    specification = specify(stated_formula(formula), family, prior, contrasts, functions, sample_prior, data2)
     specification, source = with_stanvars(specification, stanvars), snapshot(data)
     return obtain_fit(build_model(specification, source), settings, file, source)
 
 
 _ARGUMENTS = [name for name in signature(brm).parameters if name != "lacking"]
-_MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior", "stanvars")
+_MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior", "stanvars", "data2")
 _takes_fit_or_model = documented(
     formula="A formula, as for `brm`. Or a fit, and then no data, family or prior.",
     options="Any other arguments of `brm`, such as `contrasts` and `parameterization`.",

@@ -15,6 +15,7 @@ from brmspy.design.columns import as_frame, as_values, column_of, find_column, h
 from brmspy.design.compositions import check_totals, read_columns
 from brmspy.design.encoded import SPECIFIC, Observations, ResponseDesign, response_name
 from brmspy.design.hazards import read_baseline
+from brmspy.design.labelled import Matrices
 from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.design.newdata import read_newdata
 from brmspy.design.ordinal import read_ordinal
@@ -112,6 +113,7 @@ def build_design(
     functions: Functions | None = None,
     center: bool = True,
     earlier: Recipe | None = None,
+    data2: Matrices | None = None,
 ) -> Design:
     """Drop incomplete rows, learn the recipe from the rest, and encode them.
 
@@ -134,9 +136,8 @@ def build_design(
         name: ColumnType.of(column, precisions.get(name, precision_of(column_of(frame, name))))
         for name, column in table.columns.items()
     }
-    recipe = Recipe(
-        responses, center, types, lost, has_index=earlier.has_index if earlier else has_index(data)
-    )
+    is_indexed = earlier.has_index if earlier else has_index(data)
+    recipe = Recipe(responses, center, types, lost, has_index=is_indexed, data2=data2 or {})
     coder = Coder(Variables(table, recipe, functions, learning=True), requested)
     built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
     check_contrasts_used(coder, predictor_columns(responses))

@@ -64,6 +64,7 @@ def build_model(
         contrasts=specification.contrasts,
         functions=specification.functions,
         earlier=earlier,
+        data2=specification.data2,
     )
     for response, built in zip(specification.responses, design.responses, strict=True):
         response.family.check(built.observations, built.label)

@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 
 from brmspy.design.columns import as_frame, match_name
 from brmspy.design.encoded import response_name
+from brmspy.design.labelled import Matrices, read_data2
 from brmspy.design.recipe import nlpars_of
 from brmspy.design.validation import read_contrasts, read_functions
 from brmspy.display import Block, Displayable, Paragraph
@@ -163,6 +164,7 @@ class Specification:
     contrasts: Mapping[str, Any] = field(default_factory=dict)
     functions: Functions = field(default_factory=dict)
     sample_prior: SamplePrior = "no"
+    data2: Matrices = field(default_factory=dict)
 
     def formula_lines(self) -> list[str]:
         """As the head of a summary prints them."""
@@ -226,6 +228,7 @@ def specify(
     contrasts: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
     sample_prior: str | bool = "no",
+    data2: Mapping[str, Any] | None = None,
 ) -> Specification:
     """As in brms, a family given to `bf` wins over `family`, which may list one for each response."""
     stated = as_brms_formula(formula)
@@ -248,6 +251,7 @@ def specify(
         checked_contrasts(contrasts),
         read_functions(functions),
         checked_sample_prior(sample_prior),
+        read_data2(data2),
     )
 
 
@@ -389,8 +393,9 @@ def update_specification(
     contrasts: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
     sample_prior: str | bool | None = None,
+    data2: Mapping[str, Any] | None = None,
 ) -> Specification:
-    """Priors and contrasts replace the old ones; functions add to them."""
+    """Priors and contrasts replace the old ones; functions and matrices add to them."""
     responses, rescor = list(old.responses), old.rescor
     if formula is not None:
         responses = _with_formula(old.responses, formula, family)
@@ -406,6 +411,7 @@ def update_specification(
         old.contrasts if contrasts is None else checked_contrasts(contrasts),
         {**old.functions, **read_functions(functions)},
         old.sample_prior if sample_prior is None else checked_sample_prior(sample_prior),
+        {**old.data2, **read_data2(data2)},
     )
 
 

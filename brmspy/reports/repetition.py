@@ -140,8 +140,9 @@ def _model_arguments(model: Model) -> Iterator[str]:
         yield "prior=[\n" + "".join(f"        bp.{prior},\n" for prior in specification.priors) + "    ]"
     if specification.contrasts:
         yield f"contrasts={_literal(specification.contrasts)}"
-    if specification.functions:
-        yield "functions={" + ", ".join(f"{name!r}: {name}" for name in sorted(specification.functions)) + "}"
+    for argument, names in ("functions", specification.functions), ("data2", specification.data2):
+        if names:
+            yield f"{argument}={{" + ", ".join(f"{name!r}: {name}" for name in sorted(names)) + "}"
     if specification.sample_prior != "no":
         yield f"sample_prior={specification.sample_prior!r}"
 

@@ -8,6 +8,7 @@ from brmspy.backends.functions import call_function
 from brmspy.design import encoded
 from brmspy.design.contrasts import Contrast, Polynomials
 from brmspy.design.encoded import KINDS, EncodedTerm
+from brmspy.design.labelled import LabelledMatrix
 from brmspy.design.table import ColumnType
 from brmspy.families import DISTRIBUTIONS, Family, Mixture
 from brmspy.families.custom import Custom, CustomFamily
@@ -38,6 +39,7 @@ RECORDS: dict[str, type] = {
     "column_source": design.ColumnSource,
     "column_type": ColumnType,
     "contrast": Contrast,
+    "labelled_matrix": LabelledMatrix,
     "polynomials": Polynomials,
     "group_term": encoded.GroupTerm,
     "curve": encoded.Curve,
