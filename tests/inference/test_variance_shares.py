@@ -26,9 +26,9 @@ def test_r_squared_of_every_family_is_brmss(family):
     fit, data = family_fit(family)
     for re_formula in (None, "NA"):
         mu = fit.posterior_epred(re_formula=re_formula)
-        if family == "cumulative":
+        if fit.family.kind == "ordinal":
             with pytest.warns(bp.BrmspyWarning, match="categories of y as numbers"):
-                found, mu = r_squared(fit, re_formula=re_formula), mu @ [1, 2, 3, 4]
+                found, mu = r_squared(fit, re_formula=re_formula), mu @ np.unique(data.y)
         else:
             found = r_squared(fit, re_formula=re_formula)
         assert_allclose(found, residual_share(data.y, mu))

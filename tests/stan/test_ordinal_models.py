@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import brmspy as bp
 from brmspy.families import expected_value
@@ -165,6 +165,24 @@ def test_specific_group_effects_are_in_brmss_order():
     assert [each.members for each in block.correlations] == [tuple(range(6))]
     np.testing.assert_array_equal(block.matrix[:, 3], DATA.x)
     assert block.predictors == (1, 2, 3) * 2
+
+
+@pytest.mark.parametrize("family", ["sratio", "cumulative"])
+def test_the_marginal_likelihood_of_thresholds_by_group(family):
+    """With three categories and no predictor, each group is an integral over two thresholds."""
+    data, grid = DATA.assign(y=DATA.rating.clip(upper=3)), np.linspace(-6, 6, 601)
+    first, second = special.expit(np.meshgrid(grid, grid))
+    priors = np.outer(*[stats.norm.pdf(grid) * 0.02] * 2)
+    middle = (1 - first) * second if family == "sratio" else np.maximum(second - first, 0)
+    top = 1 - first - middle
+    expected = 0
+    for _, own in data.groupby("f"):
+        a, b, c = np.bincount(own.y)[1:]
+        # Half of the priors' mass has the thresholds in order.
+        expected += np.log(np.sum(first**a * middle**b * top**c * priors) * (1 + (family == "cumulative")))
+    prior = bp.set_prior("normal(0, 1)", class_="Intercept")
+    found = bp.brm("y | thres(gr = f) ~ 1", data, family=family, prior=prior, seed=1).bridge_sampler()
+    assert found.logml == pytest.approx(expected, abs=0.01 + 6 * found.error)
 
 
 def test_numbered_groups_of_thresholds_are_levels_in_a_grid():
