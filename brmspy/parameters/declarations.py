@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -232,6 +232,52 @@ class Normals(Declaration):
 
     def moved(self, move: Move) -> FloatArray:
         return move.scaled(move.old[self.key], move.old[self.sd.key], move.new[self.sd.key])
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledNormals(Declaration):
+    """Coefficients that are independent and normal around zero, each with an SD that other parameters set."""
+
+    given: Sequence[Scalars]
+    scales: Callable[..., FloatArray]
+    """Draws x coefficients, from the draws of each of `given`."""
+    entries: Sequence[Entry]
+    template: str
+    """With the macros `scale_data(tag)` and `scales(tag)`, which is one expression."""
+    tag: str
+    data: Mapping[str, Any]
+    """What `scale_data` declares, by name without the tag."""
+
+    is_latent = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.entries),)
+
+    def sds(self, draws: Arrays) -> FloatArray:
+        return self.scales(*(draws[each.key] for each in self.given))
+
+    def standardised(self, draws: Arrays) -> FloatArray:
+        sds = self.sds(draws)
+        return np.divide(draws[self.key], sds, out=np.zeros(sds.shape), where=sds > 0)
+
+    def quantities(self, draws: Arrays) -> Iterator[Quantity]:
+        return map(Entry.drawn, self.entries, draws[self.key].T)
+
+    def log_prior(self, draws: Arrays) -> FloatArray:
+        sds = self.sds(draws)  # A coefficient whose SD is zero is no parameter.
+        density = log_normal_density(self.standardised(draws)) - np.log(np.where(sds > 0, sds, 1))
+        return np.sum(density, axis=1, where=sds > 0)
+
+    def typical(self) -> FloatArray:
+        return np.zeros(self.shape)
+
+    def moved(self, move: Move) -> FloatArray:
+        is_free, sds = self.sds(move.old).any(axis=0), self.sds(move.new)
+        values = move.old[self.key].copy()
+        values[:, is_free] = move.exchange(self.standardised(move.old)[:, is_free]) * sds[:, is_free]
+        move.log_jacobian[:] += np.log(sds[:, is_free]).sum(axis=1)
+        return values
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.pilot.elimination import Conditional, Parents, eliminate, noise_sizes
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
+from brmspy.pilot.scaled import ScaledCoordinates, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
 from brmspy.priors import Density
 
@@ -87,6 +88,9 @@ class Coordinates:
     held: IntArray
     """The coefficients that nothing else may move: those, and the constants."""
     penalised: tuple[PenalisedCoordinates, ...]
+    scaled: tuple[ScaledCoordinates, ...]
+    free: IntArray
+    """The entries of the population that `root` moves."""
     blocks: tuple[BlockCoordinates, ...]
     prior_mean: FloatArray
     prior_precision: FloatArray | None
@@ -114,7 +118,8 @@ def choose_coordinates(
     information[scalars, scalars] += latent_prior_slopes(values[scalars], population.scalar_priors)[1]
 
     penalised = population.penalised_places
-    leading = np.concatenate([bounds.held, *penalised])
+    leading = np.concatenate([bounds.held, *penalised, *population.scaled_places])
+    free = np.setdiff1d(np.arange(population.size), leading)
     root, effect, log_determinant = _given_leading(information, leading)
     marginal = np.zeros(information.shape)
     marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
@@ -146,6 +151,18 @@ def choose_coordinates(
             )
             for places, sd, prior in zip(penalised, estimate.penalty_sds, sd_priors, strict=True)
         ),
+        scaled=tuple(
+            scaled_coordinates(
+                estimate.hyperparameters,
+                population.scaled_places,
+                np.concatenate([bounds.near, *penalised]),
+                marginal,
+                values,
+                effect[free],
+                [_noise_weights(model, population, places[0], root) for places in population.scaled_places],
+            )
+        ),
+        free=free,
         blocks=tuple(
             _block_coordinates(*parts, unswept, values, moves, sizes)
             for parts in zip(
@@ -156,6 +173,15 @@ def choose_coordinates(
         prior_precision=ridge if is_informative else None,
         rescor_map=_rescor_map(model, estimate),
     )
+
+
+def _noise_weights(model: Model, population: Population, place: int, root: FloatArray) -> FloatArray:
+    """How the log of a coefficient's information moves with the coordinates, through the noise."""
+    for predictor, scalar in population.noise_places(model).items():
+        span, prior = population.of_predictor[predictor], population.scalar_priors[scalar]
+        if span.start <= place < span.stop and (prior.lower, prior.upper) == (0, np.inf):
+            return -2 * root[population.n_linear + scalar]
+    return np.zeros(root.shape[1])
 
 
 def _rescor_map(model: Model, estimate: Estimate) -> FloatArray | None:

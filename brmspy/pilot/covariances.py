@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
@@ -99,9 +99,20 @@ def sd_map(prior: Density, guess: float, information: FloatArray, score: FloatAr
     log_mass = log_likelihood + prior.log_density(grid) + np.log(grid * _LOG_WIDTHS)
     allowed = np.isfinite(log_mass) & (grid > prior.lower) & (grid < prior.upper)
     allowed[allowed] = _basin((log_mass - np.log(_LOG_WIDTHS))[allowed], np.abs(_LOG_STEPS[allowed]).argmin())
-    mass = np.exp(log_mass[allowed] - log_mass[allowed].max())
+    return _quantile_map(unconstrain(grid[allowed], prior), log_mass[allowed])
+
+
+def latent_map(log_density: Callable[[FloatArray], FloatArray], peak: float) -> FloatArray:
+    """The three numbers of (6) for any density on the real line."""
+    heights = log_density(peak + _LOG_STEPS)
+    allowed = _basin(heights, len(heights) // 2)
+    return _quantile_map(peak + _LOG_STEPS[allowed], (heights + np.log(_LOG_WIDTHS))[allowed])
+
+
+def _quantile_map(grid: FloatArray, log_mass: FloatArray) -> FloatArray:
+    mass = np.exp(log_mass - log_mass.max())
     below = (np.cumsum(mass) - mass / 2) / mass.sum()
-    quantiles = np.interp(ndtr(_ANCHORS), below, unconstrain(grid[allowed], prior))
+    quantiles = np.interp(ndtr(_ANCHORS), below, grid)
     width = max((quantiles[2] - quantiles[0]) / np.ptp(_ANCHORS), 1e-3)
     a, b, c = np.linalg.solve(_MAP_TERMS, quantiles)
     c = np.clip(c, 0, 1)

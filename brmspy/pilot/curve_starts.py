@@ -62,7 +62,7 @@ class _Climb:
         self.mean, self.precision = problem.guess.copy(), np.full(population.size, SCALAR_PRECISION)
         self.lower, self.upper = np.full((2, population.size), [[-np.inf], [np.inf]])
         self.is_free = np.array([not prior.is_constant for prior in population.priors])
-        for places in population.penalised_places:
+        for places in (*population.penalised_places, *population.scaled_places):
             self.is_free[places] = False
         for i in np.flatnonzero(self.is_free[: population.n_linear]):
             prior = population.priors[i]

@@ -88,6 +88,8 @@ def marginal_information(model: Model, population: Population, estimate: Estimat
     ridge = np.r_[estimate.prior_precision, np.ones(len(population.scalar_priors))]
     for places, sd in zip(population.penalised_places, estimate.penalty_sds, strict=True):
         ridge[places] = sd**-2
+    for places, theta in zip(population.scaled_places, estimate.hyperparameters, strict=True):
+        ridge[places] = theta.scales**-2
     information = eliminate(model, population, estimate, sweeps, estimate.effects)[1]
     return positive_definite(information + np.diag(ridge))
 

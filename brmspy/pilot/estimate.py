@@ -16,6 +16,7 @@ from brmspy.pilot.covariances import level_covariances, under_prior, update_cova
 from brmspy.pilot.curvature import Point, RowLikelihood, latent_prior_slopes, positive_definite
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import NormalRows, RowDesign, columns_of, level_sums
+from brmspy.pilot.scaled import Evidence, Hyperparameters
 from brmspy.priors.density import constrain, inside, is_bounded, latent_log_prior, unconstrain
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.system import factorise
@@ -47,6 +48,7 @@ class Estimate:
     effects: tuple[FloatArray, ...]
     covariances: tuple[FloatArray, ...]
     penalty_sds: tuple[float, ...]
+    hyperparameters: tuple[Hyperparameters, ...]
     prior_mean: FloatArray
     prior_precision: FloatArray
     """Of the coefficients, as normal priors with the same pull at `values`."""
@@ -91,6 +93,7 @@ class Estimator(ABC):
             under_prior(float(sd), 1, prior) if prior.is_constant else float(sd)
             for sd, (_, prior) in zip(guesses, self.penalised, strict=True)
         ]
+        self.hyperparameters = list(map(Hyperparameters.first_guess, population.scaled))
         priors = population.priors[self.linear]
         approximations = np.array([prior.normal_approximation() for prior in priors]).reshape(-1, 2)
         self.prior_mean, self.peak_precision = (
@@ -121,6 +124,7 @@ class Estimator(ABC):
         """Start where the pilot of a variant of this model ended."""
         self.values = self.population.adopt(earlier.values, earlier.population)
         self.effects, self.covariances = earlier.effects, earlier.covariances
+        self.hyperparameters = list(earlier.hyperparameters)
         self.penalty_sds, self.variance, self.residuals = (
             earlier.penalty_sds,
             earlier.variance,
@@ -148,6 +152,7 @@ class Estimator(ABC):
             tuple(self.effects),
             tuple(self.covariances),
             tuple(self.penalty_sds),
+            tuple(self.hyperparameters),
             self.prior_mean,
             self.prior_precision(),
             score,
@@ -194,6 +199,7 @@ class Estimator(ABC):
 
     def _summary(self) -> FloatArray:
         log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]
+        log_sds += [each.latent for each in self.hyperparameters]
         return np.concatenate([*log_sds, np.log(self.penalty_sds), self.values[self.linear.stop :]])
 
     def _solve(self) -> CrossProducts:
@@ -216,6 +222,8 @@ class Estimator(ABC):
         ridge, mean = self.prior_precision(), self.prior_mean.copy()
         for (places, _), sd in zip(self.penalised, self.penalty_sds, strict=True):
             ridge[places] = sd**-2
+        for places, theta in zip(self.population.scaled_places, self.hyperparameters, strict=True):
+            ridge[places] = theta.scales**-2
         for place, value in self.pinned.items():
             ridge[place], mean[place] = PINNED * information[place], value
         ridge[information + ridge == 0] = 1
@@ -252,6 +260,10 @@ class Estimator(ABC):
             spent = np.sum(strength / (1 + strength))
             total = np.sum(self.values[places] ** 2) + (len(places) - spent) * self.penalty_sds[i] ** 2
             self.penalty_sds[i] = under_prior(np.sqrt(total / len(places)), len(places), prior)
+        for i, places in enumerate(self.population.scaled_places):
+            theta, information = self.hyperparameters[i], cross.fixed_information[np.ix_(places, places)]
+            evidence = Evidence.at_peak(information, self.values[places], theta.scales)
+            self.hyperparameters[i] = theta.improved(evidence)
         np.maximum(self.variance, 0, out=self.variance)
 
 
@@ -307,15 +319,25 @@ class NormalEstimator(Estimator):
         )
         return cross, weight * self.normal.y
 
+    def _spent(self) -> float:
+        """The degrees of freedom that the coefficients take. A scaled one takes only what the data decide."""
+        spent = float(self.population.n_linear)
+        for places, theta in zip(self.population.scaled_places, self.hyperparameters, strict=True):
+            information = self.unit_cross.fixed_information[np.ix_(places, places)] / self.sigma**2
+            spent -= np.trace(
+                np.linalg.inv(Evidence(information, self.values[places]).precision(theta.scales))
+            )
+        return spent
+
     def update_scalars(self) -> None:
         squares = np.sum((self.normal.y - self.eta()[0]) ** 2) + self.normal.leftover + self.variance.sum()
-        squares += min(self.population.n_linear, self.normal.count / 2) * self.sigma**2
+        squares += min(self._spent(), self.normal.count / 2) * self.sigma**2
         sigma = under_prior(np.sqrt(squares / self.normal.count), self.normal.count, self.sigma_prior)
         self.values[-1] = unconstrain(sigma, self.sigma_prior)
 
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
         n_rows, weight = self.design.size, self.sigma**-2
-        residual_df = max(self.normal.count - weight * self.variance.sum() - self.population.n_linear, 1)
+        residual_df = max(self.normal.count - weight * self.variance.sum() - self._spent(), 1)
         score = np.column_stack([weight * (self.normal.y - self.eta()[0]), np.zeros(n_rows)])
         of_sigma = 0 if self.sigma_prior.is_constant else 2 * residual_df / n_rows
         information = np.broadcast_to(np.diag([weight, of_sigma]), (n_rows, 2, 2))

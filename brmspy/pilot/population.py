@@ -13,7 +13,7 @@ from brmspy.model.declarations import family_simplexes
 from brmspy.model.model import Model
 from brmspy.model.names import bound_terms, is_centred, predictor_tag, scalar_key
 from brmspy.model.thresholds import Thresholds
-from brmspy.parameters.declarations import Normals, Scalars
+from brmspy.parameters.declarations import Normals, Scalars, ScaledNormals
 from brmspy.pilot.thresholds import ThresholdMap, first_group, intercept_prior, threshold_contrasts
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, inside, unconstrain
@@ -37,6 +37,8 @@ class Population:
     """Each predictor's coefficients, and the parameter in which each of its terms is linear."""
     penalised: tuple[Normals, ...]
     """Those of these whose prior has an SD to estimate."""
+    scaled: tuple[ScaledNormals, ...]
+    """And those whose prior gives each entry an SD of its own."""
     scalars: Mapping[tuple[int, str], int]
     """By response and name, counted from the first scalar."""
     thresholds: Mapping[int, ThresholdMap]
@@ -55,6 +57,10 @@ class Population:
     @property
     def penalised_places(self) -> list[IntArray]:
         return [self.of_key[each.key] for each in self.penalised]
+
+    @property
+    def scaled_places(self) -> list[IntArray]:
+        return [self.of_key[each.key] for each in self.scaled]
 
     @cached_property
     def threshold_weights(self) -> dict[str, FloatArray]:
@@ -95,7 +101,7 @@ def lay_out(model: Model) -> Population:
         priors.extend(more)
         return np.arange(start, len(priors))
 
-    spans, intercepts, of_key, penalised = [], {}, {}, []
+    spans, intercepts, of_key, latent = [], {}, {}, []
     for position, predictor in enumerate(model.predictors):
         start = len(priors)
         if model.has_thresholds(predictor):
@@ -104,8 +110,8 @@ def lay_out(model: Model) -> Population:
             intercepts[position] = start
         of_key[f"b_{predictor_tag(model, position)}"] = append(p.prior for p in predictor.coefficients)
         for linear in (each.linear for each in bound_terms(model, position)):
-            if isinstance(linear, Normals):
-                penalised.append(linear)
+            if isinstance(linear, Normals | ScaledNormals):
+                latent.append(linear)
                 of_key[linear.key] = append([_FLAT] * linear.shape[0])
             elif isinstance(linear, Scalars):
                 of_key[linear.key] = append(p.prior for p in linear.parameters)
@@ -131,7 +137,8 @@ def lay_out(model: Model) -> Population:
         tuple(spans),
         intercepts,
         of_key,
-        tuple(penalised),
+        tuple(each for each in latent if isinstance(each, Normals)),
+        tuple(each for each in latent if isinstance(each, ScaledNormals)),
         scalars,
         thresholds,
         sticks,

@@ -14,7 +14,7 @@ from brmspy import prediction
 from brmspy.arrays import FloatArray
 from brmspy.model import declarations, named_draws
 from brmspy.model.model import Model
-from brmspy.parameters.declarations import Normals
+from brmspy.parameters.declarations import Normals, ScaledNormals
 from brmspy.posterior.extractors import EffectDraws, group_effects
 from brmspy.posterior.posterior import Posterior
 
@@ -97,9 +97,10 @@ def _parameters(posterior: Posterior) -> Variables:
             f"{name.removeprefix('r_')}__coef": [effects.coef for effects in columns],
         }
         variables[name] = np.stack([effects.values for effects in columns], axis=-1), labels
-    for each in (each for each in declarations(model) if isinstance(each, Normals)):
+    for each in (each for each in declarations(model) if isinstance(each, Normals | ScaledNormals)):
         name = each.entries[0].name.rpartition("[")[0]
-        variables[name] = draws[each.key].copy(), {f"{name}__basis": np.arange(each.shape[0]) + 1}
+        values = np.column_stack([quantity.values for quantity in each.quantities(draws)])
+        variables[name] = values, {f"{name}__basis": np.arange(each.shape[0]) + 1}
     return variables
 
 

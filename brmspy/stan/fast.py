@@ -60,11 +60,13 @@ def program_for(original: Model, plan: Plan) -> Program:
     if may_integrate:
         blocks[-1]["can_integrate"] = True
     shares = list(plan.population.sticks)
-    whitened = [*(each.key for each in plan.population.penalised), *shares]
+    whitened = [*(each.key for each in (*plan.population.penalised, *plan.population.scaled)), *shares]
     code = render_program(
         "fast.stan.j2",
         **textbook_context(model, slots, likelihood, design.offsets, whitened, plan.normal is not None),
         penalised=plan.population.penalised,
+        scaled=plan.population.scaled,
+        has_sds="n_sds" in data,
         blocks=blocks,
         shares=shares,
         pseudo_priors=plan.pseudo_priors and plan.pseudo_priors.position + 1,
@@ -114,7 +116,7 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
     shapes = {"z_population": coordinates.root.shape[1:]}
     shapes |= {"z_near": coordinates.near_centre.shape} if has_bounds(plan) else {}
     shapes |= {"z_sds": (n_sds,)} if n_sds else {}
-    shapes |= {f"z_{each.key}": each.shape for each in plan.population.penalised}
+    shapes |= {f"z_{each.key}": each.shape for each in (*plan.population.penalised, *plan.population.scaled)}
     for number, block in enumerate(plan.sampled_blocks, start=1):
         shapes |= {f"z_pairs_{number}": block.pair_map.shape[1:], f"z_{number}": block.score.shape}
     if coordinates.rescor_map is not None:

@@ -153,6 +153,7 @@ def slot_sources(plan: Plan) -> dict[str, Source]:
 def _sd_keys(plan: Plan) -> list[str]:
     blocks = list(enumerate(plan.model.blocks))
     sds = [*(f"sd_{i + 1}" for i, _ in blocks), *(each.sd.key for each in plan.population.penalised)]
+    sds += [given.key for each in plan.population.scaled for given in each.given]
     return sds + [shape_key(block, i) for i, block in blocks if block.shape]
 
 
@@ -186,6 +187,7 @@ def _sd_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     maps = [
         *(block.sd_maps for block in plan.coordinates.blocks),
         *(each.sd_map for each in plan.coordinates.penalised),
+        *(each.sd_maps for each in plan.coordinates.scaled),
         *(sd_map(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
     ]
     return {"n_sds": len(priors), "sd_map": np.vstack(maps).T} | _bounds_data("sd_bounds", priors)
@@ -202,6 +204,11 @@ def _term_data(plan: Plan) -> dict[str, Any]:
     data: dict[str, Any] = {}
     for each, chosen in zip(population.penalised, plan.coordinates.penalised, strict=True):
         data |= {f"{name}_{each.key}": getattr(chosen, name) for name in ("information", "score", "effect")}
+    for normals, own in zip(population.scaled, plan.coordinates.scaled, strict=True):
+        names = ("information", "score", "coupling", "effect", "noise")
+        data |= {f"{name}_{normals.key}": getattr(own, name) for name in names}
+        data |= {f"rows_{normals.key}": [len(own.information), len(own.coupling)]}
+        data["free_place"] = plan.coordinates.free + 1
     for position in range(len(model.predictors)):
         intercept, terms = population.intercepts.get(position), bound_terms(model, position)
         for term in terms:

@@ -18,7 +18,7 @@ from brmspy.model.draws import first_guess
 from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
 from brmspy.model.thresholds import Thresholds
-from brmspy.parameters.declarations import Arrays, Correlations, Normals, Simplex
+from brmspy.parameters.declarations import Arrays, Correlations, Normals, ScaledNormals, Simplex
 from brmspy.priors.density import inside, unconstrain
 from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
 from brmspy.stan.likelihood import Likelihood, render_likelihood
@@ -112,6 +112,7 @@ def textbook_context(
         for position, offset in enumerate(offsets)
     ]
     declared = declarations(model)
+    scaled = [each for each in declared if isinstance(each, ScaledNormals)]
     matrix = residual_correlations(model)
     return {
         "responses": ["y ~ normal(eta_mu, sigma)"] if is_rotated else _response_lines(model),
@@ -128,6 +129,9 @@ def textbook_context(
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
         "whitened": whitened,
         "own_normals": [each for each in declared if isinstance(each, Normals) and each.key not in whitened],
+        "scales": {each.key: macros(each.template).scales(each.tag) for each in scaled},
+        "scale_data": [macros(each.template).scale_data(each.tag) for each in scaled],
+        "own_scaled": [each for each in scaled if each.key not in whitened],
         "rescor": matrix
         and {
             "kind": matrix.sets[0].prior.name,
@@ -175,7 +179,7 @@ def block_context(model: Model, block: GroupBlock, number: int) -> dict[str, Any
 
 
 def _sizes(model: Model, slots: Sequence[Slot]) -> dict[str, int]:
-    vectors = (each for each in declarations(model) if isinstance(each, Simplex | Normals))
+    vectors = (each for each in declarations(model) if isinstance(each, Simplex | Normals | ScaledNormals))
     sizes = {slot.size: len(slot.priors) for slot in slots if slot.size == f"n_{slot.name}"}
     return sizes | {f"n_{each.key}": each.shape[0] for each in vectors}
 
@@ -200,6 +204,8 @@ def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | 
     for each in declarations(model):
         if isinstance(each, Simplex):
             data[f"{each.key}_dirichlet"] = np.array(each.concentrations)
+        elif isinstance(each, ScaledNormals):
+            data |= {f"{name}_{each.tag}": value for name, value in each.data.items()}
     for i, block in enumerate(model.blocks, start=1):
         data |= {f"J_{i}": len(block.levels), f"M_{i}": len(block.coefs)}
     if matrix := residual_correlations(model):
@@ -229,6 +235,6 @@ def textbook_start(
     for each in declarations(model):
         if isinstance(each, Simplex) and each.key not in whitened:
             start[each.key] = values[each.key]
-        elif isinstance(each, Normals) and each.key not in whitened:
+        elif isinstance(each, Normals | ScaledNormals) and each.key not in whitened:
             start[f"z_{each.key}"] = np.zeros(each.shape)
     return start

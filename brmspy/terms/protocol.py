@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from brmspy.arrays import FloatArray
 from brmspy.design.encoded import KINDS, EncodedTerm
-from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars
+from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars, ScaledNormals
 from brmspy.parameters.naming import Owner, ParameterClass, Section
 from brmspy.priors.scope import Parameter, Scope
 
@@ -63,7 +63,7 @@ class SpecialTerm(EncodedTerm):
         return None
 
     linear_in: ClassVar[str | None] = None
-    """The `Scalars` or `Normals` in which its value is linear, given the others. The pilot whitens that."""
+    """The `Scalars`, `Normals` or `ScaledNormals` in which its value is linear. The pilot whitens that."""
     is_linear: ClassVar[bool] = False
     """Whether its value is `columns` times that role and no more, so that rows can be rotated."""
 
@@ -134,7 +134,8 @@ class BoundTerm:
         if self.term.linear_in is None and not self.term.is_linear:
             return None
         found = self.declared.get(self.term.linear_in or "")
-        if type(found) not in (Scalars, Normals):  # The pilot cannot keep an order or a sum.
+        # The pilot cannot keep an order or a sum.
+        if type(found) is not Scalars and not isinstance(found, Normals | ScaledNormals):
             raise TypeError(f"linear_in of {self.term.function}() must name one of its Scalars or Normals.")
         return found
 

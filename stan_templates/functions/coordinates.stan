@@ -126,6 +126,18 @@ vector whitened_penalised(vector z, real sd, data vector information, data vecto
   return append_row((z + sd * score ./ c) ./ c, -sum(log(c)));
 }
 
+// Equation 14: coefficients over their own SDs; then the log Jacobian. An information of one row is a diagonal.
+vector whitened_scaled(vector z, vector sds, data matrix information, vector score) {
+  int n = rows(z);
+  if (rows(information) == 1) {
+    vector[n] c = sqrt(1 + square(sds) .* information[1]');
+    return append_row((z + sds .* score ./ c) ./ c, -sum(log(c)));
+  }
+  matrix[n, n] C = cholesky_decompose(add_diag(information .* (sds * sds'), 1.0));
+  vector[n] shifted = z + mdivide_left_tri_low(C, sds .* score);
+  return append_row(mdivide_right_tri_low(shifted', C)', -sum(log(diagonal(C))));
+}
+
 // Equation 15: m = G' u, in the directions that each column gives up.
 matrix swept_part(matrix u, data matrix basis, data matrix mask) {
   return (basis' * u) .* mask;

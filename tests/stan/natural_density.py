@@ -6,7 +6,7 @@ from scipy import special, stats
 from brmspy.model import bound_terms, pointwise_log_likelihood
 from brmspy.model.baselines import declare_baselines
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
-from brmspy.parameters.declarations import Normals, Scalars, Simplex
+from brmspy.parameters.declarations import Normals, Scalars, ScaledNormals, Simplex
 
 IN_SCIPY = {
     "normal": stats.norm,
@@ -79,7 +79,7 @@ def natural_vector(model, draws):
         matrix[:, *np.tril_indices(matrix.shape[1], -1)] for _, matrix, _ in correlation_sets(model, draws)
     ]
     parts += [values.effects.reshape(len(values.effects), -1) for values in draws.blocks]
-    parts += [draws[each.key] for each in of_terms(model, Normals)]
+    parts += [draws[each.key] for each in of_terms(model, Normals | ScaledNormals)]
     return np.column_stack([*parts, *(draws[each.key][:, 1:] for each in simplexes(model))])
 
 
@@ -101,6 +101,8 @@ def log_joint(model, draws):
         total += stats.dirichlet(each.concentrations).logpdf(draws[each.key][0] / draws[each.key][0].sum())
     for each in of_terms(model, Normals):
         total += stats.norm(0, draws[each.sd.key][0]).logpdf(draws[each.key][0]).sum()
+    for each in of_terms(model, ScaledNormals):
+        total += stats.norm(0, each.sds(draws)[0]).logpdf(draws[each.key][0]).sum()
     return total
 
 

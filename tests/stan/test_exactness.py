@@ -44,6 +44,14 @@ def misled(plan, rng):
         replace(s, information=wrong(s.information), score=wrong(s.score)) for s in chosen.penalised
     )
     changes = {"centre": wrong(chosen.centre), "prior_precision": wrong(np.ones(len(chosen.centre)))}
+    changes["scaled"] = tuple(
+        replace(
+            s,
+            information=s.information * wrong(1.0),
+            **{name: wrong(getattr(s, name)) for name in ("score", "coupling", "effect", "noise")},
+        )
+        for s in chosen.scaled
+    )
     changes["centre"][chosen.held] = chosen.centre[chosen.held]  # The constants' own values.
     changes["far"] = replace(chosen.far, softness=wrong(20 * chosen.far.softness))
     if plan.model.blocks:

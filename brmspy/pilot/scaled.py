@@ -1,0 +1,201 @@
+"""Normal coefficients whose prior scales `s(θ)` depend on other parameters, as in (14).
+
+Given the likelihood as a normal curve, the coefficients integrate out, which leaves a density of θ alone.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from brmspy.arrays import FloatArray, IntArray
+from brmspy.parameters.declarations import ScaledNormals
+from brmspy.pilot.covariances import latent_map, missing_curvature
+from brmspy.priors import Density
+from brmspy.priors.density import constrain, latent_log_prior, latent_mode
+
+ALWAYS_DENSE, NEVER_DENSE = 60, 300
+"""Numbers of coefficients. Between them, a Cholesky factor in each gradient may or may not pay."""
+FEW_HYPERPARAMETERS = 8
+"""More are mostly one to a coefficient, which the evidence on that coefficient alone describes exactly."""
+MOST_COUPLED = 50_000
+"""Entries of the matrix through which a term's score follows the earlier terms."""
+REACH, STEP = 5.0, 1e-4
+"""On the real line: how far θ may move in one round, and for finite differences."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The log-likelihood `g' b - b' H b / 2`."""
+
+    information: FloatArray
+    """`H`, or its diagonal if that is all of it."""
+    score: FloatArray
+
+    @classmethod
+    def at_peak(cls, information: FloatArray, values: FloatArray, scales: FloatArray) -> Evidence:
+        """Such that the `values` are the shrunken coefficients."""
+        slope = values / scales**2
+        information = information + np.diag(missing_curvature(information.diagonal(), slope))
+        return cls(information, information @ values + slope)
+
+    def log_marginal(self, scales: FloatArray) -> FloatArray:
+        """For each row of scales, `|C^-1 S g|² / 2 - log det C`, where `C C' = I + S H S`."""
+        if self.information.ndim == 1:
+            widening = 1 + scales**2 * self.information
+            return np.sum((scales * self.score) ** 2 / widening - np.log(widening), axis=1) / 2
+        precision, pull = self.precision(scales), scales * self.score
+        means = np.linalg.solve(precision, pull[:, :, None])[:, :, 0]
+        return (np.sum(pull * means, axis=1) - np.linalg.slogdet(precision)[1]) / 2
+
+    def precision(self, scales: FloatArray) -> FloatArray:
+        """Of the coefficients over their scales."""
+        return np.eye(len(self.score)) + scales[..., :, None] * self.information * scales[..., None, :]
+
+    def separated(self, scales: FloatArray) -> Evidence:
+        """On each coefficient alone, with the others integrated out under these scales."""
+        covariance = np.linalg.inv(self.precision(scales))
+        variances = covariance.diagonal()
+        information = np.einsum("kj,j,jk->k", self.information, scales, covariance) / scales / variances
+        score = covariance @ (scales * self.score) / scales / variances
+        return Evidence(np.maximum(information, 0), score)
+
+    def needs_all(self, scales: FloatArray) -> bool:
+        """Whether the coefficients are so correlated that the longer trajectories would cost more."""
+        if not ALWAYS_DENSE < len(scales) <= NEVER_DENSE:
+            return len(scales) <= ALWAYS_DENSE
+        precision = self.precision(scales)
+        sizes = np.sqrt(precision.diagonal())
+        return bool(np.linalg.cond(precision / np.outer(sizes, sizes)) > len(scales))
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters:
+    """One value of θ, on the real line."""
+
+    normals: ScaledNormals
+    latent: FloatArray
+
+    @classmethod
+    def first_guess(cls, normals: ScaledNormals) -> Hyperparameters:
+        priors = [parameter.prior for each in normals.given for parameter in each.parameters]
+        modes = {prior: latent_mode(prior) if prior.is_proper else 0.0 for prior in set(priors)}
+        return cls(normals, np.array([modes[prior] for prior in priors]))
+
+    @cached_property
+    def _places(self) -> dict[Density, list[int]]:
+        places = defaultdict(list)
+        for place, parameter in enumerate(p for each in self.normals.given for p in each.parameters):
+            places[parameter.prior].append(place)
+        return places
+
+    def _scales_at(self, latent: FloatArray) -> FloatArray:
+        values = np.empty(latent.shape)
+        for prior, places in self._places.items():
+            values[:, places] = constrain(latent[:, places], prior)
+        parts = np.split(
+            values, np.cumsum([len(each.parameters) for each in self.normals.given])[:-1], axis=1
+        )
+        pairs = zip(self.normals.given, parts, strict=True)
+        return self.normals.scales(*(part.reshape(-1, *each.shape) for each, part in pairs))
+
+    @cached_property
+    def scales(self) -> FloatArray:
+        """Raised where they would underflow."""
+        scales = self._scales_at(self.latent[None])[0]
+        return np.maximum(scales, 1e-9 * scales.max() + 1e-60)
+
+    def _log_density(self, latent: FloatArray, evidence: Evidence) -> FloatArray:
+        total = evidence.log_marginal(self._scales_at(latent))
+        for prior, places in self._places.items():
+            total += latent_log_prior(latent[:, places], prior).sum(axis=1)
+        return np.asarray(np.nan_to_num(total, nan=-1e300, neginf=-1e300))
+
+    def _affordable(self, evidence: Evidence) -> Evidence:
+        is_small = len(self.latent) <= FEW_HYPERPARAMETERS and len(self.scales) <= 2 * ALWAYS_DENSE
+        return evidence if is_small or evidence.information.ndim == 1 else evidence.separated(self.scales)
+
+    def improved(self, evidence: Evidence) -> Hyperparameters:
+        """Towards the mode of θ's marginal posterior."""
+        from scipy.optimize import minimize
+
+        evidence = self._affordable(evidence)
+        steps = STEP * np.eye(len(self.latent) + 1, len(self.latent), -1)
+
+        def loss(latent: FloatArray) -> tuple[float, FloatArray]:
+            losses = -self._log_density(latent + steps, evidence)
+            return losses[0], (losses[1:] - losses[0]) / STEP
+
+        bounds = np.add.outer(self.latent, [-REACH, REACH])
+        options = {"maxiter": 12, "gtol": 0.02}
+        found = minimize(loss, self.latent, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        return replace(self, latent=found.x)
+
+    def maps(self, evidence: Evidence) -> FloatArray:
+        """The three numbers of (6) for each, given the others."""
+        evidence, maps = self._affordable(evidence), np.tile([0.0, 1.0, 0.0], (len(self.latent), 1))
+        for prior, places in self._places.items():
+            for place in places * (not prior.is_constant):
+
+                def along(grid: FloatArray, place: int = place) -> FloatArray:
+                    latent = np.tile(self.latent, (len(grid), 1))
+                    latent[:, place] = grid
+                    return self._log_density(latent, evidence)
+
+                maps[place] = latent_map(along, self.latent[place])
+        return maps
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledCoordinates:
+    """The numbers of (14) for one term."""
+
+    information: FloatArray
+    """`H`, or one row with its diagonal."""
+    score: FloatArray
+    """With the earlier terms at zero, if it is coupled to them."""
+    coupling: FloatArray
+    """Coefficients x population, or no rows."""
+    effect: FloatArray
+    """The free entries of the population x coefficients."""
+    noise: FloatArray
+    """The log of the factor on `H` and `g`, as weights on the population's coordinates."""
+    sd_maps: FloatArray
+
+
+def scaled_coordinates(
+    hyperparameters: Sequence[Hyperparameters],
+    places: Sequence[IntArray],
+    earlier: IntArray,
+    information: FloatArray,
+    values: FloatArray,
+    effect: FloatArray,
+    noises: Sequence[FloatArray],
+) -> Iterator[ScaledCoordinates]:
+    """Each term given the `earlier` entries and the terms before it, with those after it integrated out."""
+    for k, (theta, own, noise) in enumerate(zip(hyperparameters, places, noises, strict=True)):
+        rows = information[own]
+        if k + 1 < len(places):
+            later = np.concatenate(places[k + 1 :])
+            scales = np.concatenate([each.scales for each in hyperparameters[k + 1 :]])
+            precision = Evidence(information[np.ix_(later, later)], values[later]).precision(scales)
+            rows -= rows[:, later] * scales @ np.linalg.solve(precision, scales[:, None] * information[later])
+        block = rows[:, own]
+        if len(own) <= NEVER_DENSE:  # A likelihood that is not log-concave may bend the wrong way.
+            strengths, vectors = np.linalg.eigh(block)
+            block = vectors * np.maximum(strengths, 1e-13 * strengths[-1].clip(0)) @ vectors.T
+        evidence = Evidence.at_peak((block + block.T) / 2, values[own], theta.scales)
+        theta = theta.improved(evidence)
+        maps, coupling = theta.maps(evidence), np.zeros((0, len(values)))
+        if not evidence.needs_all(theta.scales):
+            evidence = evidence.separated(theta.scales)
+        elif len(earlier) and rows.size <= MOST_COUPLED:
+            coupling = rows * np.isin(np.arange(len(values)), earlier)
+            evidence = replace(evidence, score=evidence.score + coupling @ values)
+        matrix = np.atleast_2d(evidence.information)
+        yield ScaledCoordinates(matrix, evidence.score, coupling, effect[:, own], noise, maps)
+        earlier = np.r_[earlier, own]
