@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -253,7 +253,7 @@ def _simulate(family: Mixture, observations: Observations, values: DparValues, r
     full = replace(
         values, predicted={name: np.broadcast_to(x, shape) for name, x in values.predicted.items()}
     )
-    parts = np.stack([*family.each(lambda *given: simulate(*given, rng), observations, full)])
+    parts = np.stack([*family.each(partial(simulate, rng=rng), observations, full)])
     return np.take_along_axis(parts, pick(log_shares, rng.random(shape))[None], axis=0)[0]
 
 
@@ -282,7 +282,9 @@ def mixture(
         >>> bp.mixture("gaussian", nmix=3, gr="Subject")
     """
     counts: Any = np.atleast_1d(np.array(nmix, dtype=object)).tolist()
-    if len(counts) not in (1, len(families)) or not all(isinstance(n, Integral) and n > 0 for n in counts):
+    if len(counts) not in (1, len(families)) or not all(
+        isinstance(n, Integral) and int(n) > 0 for n in counts
+    ):
         raise BrmspyError(f"nmix must be a whole number above 0, or one for each family, not {nmix!r}.")
     repeats = zip(families, np.broadcast_to(counts, len(families)), strict=True)
     components = tuple(each for family, count in repeats for each in [resolve_family(family)] * count)

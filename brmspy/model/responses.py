@@ -47,8 +47,8 @@ def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) 
             f"sratio or acat, not {specified.family.name}."
         )
     if isinstance(family := specified.family, Mixture):
-        designs = component_designs(family, design.predictors).items()
-        return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in designs}
+        own = component_designs(family, design.predictors).items()
+        return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in own}
     if isinstance(family.distribution, Categorical):
         designs = category_designs(family.distribution, specified, design).items()
         return {dpar: adapt_design(each, kind, dpar.startswith("mu"), center) for dpar, each in designs}

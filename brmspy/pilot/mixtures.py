@@ -80,7 +80,9 @@ class End:
 
     @cached_property
     def covariance(self) -> FloatArray:
-        return np.linalg.inv(marginal_information(self.pilot.model, self.pilot.population, self.estimate))
+        return np.linalg.inv(
+            marginal_information(self.pilot.model, self.pilot.population, self.estimate)
+        ).astype(float)
 
 
 class _Units(NamedTuple):
@@ -143,7 +145,9 @@ class MixtureSearch:
         weights = np.ones(size) if stated is None else stated
         if self._groups is None:
             return _Units(np.arange(size), np.ones(size), weights)
-        return _Units(self._groups.index, weights, 1.0 * (np.bincount(self._groups.index, weights) > 0))
+        return _Units(
+            self._groups.index, weights, (np.bincount(self._groups.index, weights) > 0).astype(float)
+        )
 
     def _rounded(self, memberships: Memberships) -> Memberships:
         """A level's own effects would follow its rows as far for a small membership as for a large one."""

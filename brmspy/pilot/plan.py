@@ -178,7 +178,7 @@ class _Pilots:
         for i in [*scales, *([own.position] if own else [])]:
             sweeps[i] = no_sweep(model.blocks[i], population)
         plan = replace(
-            _plan(problem, held, estimate, sweeps, bounds, self.mixtures and self.mixtures.orders),
+            _plan(problem, held, estimate, sweeps, bounds, self.mixtures.orders if self.mixtures else ()),
             level_scales=scales,
         )
         if self.mixtures and own:
@@ -201,13 +201,13 @@ def _plan(
     estimate: Estimate,
     sweeps: Sequence[Sweep],
     bounds: Bounds,
-    orders: Sequence[Order] | None = None,
+    orders: Sequence[Order] = (),
 ) -> Plan:
     model, population = problem.model, problem.population
     coordinates = choose_coordinates(model, population, estimate, sweeps, bounds)
     plan = Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
     if orders := orders or stated_orders(model, population):
-        covariance = np.linalg.inv(marginal_information(model, population, estimate))
+        covariance = np.linalg.inv(marginal_information(model, population, estimate)).astype(float)
         return replace(plan, orders=tuple(each.scaled(covariance) for each in orders))
     return plan
 

@@ -13,7 +13,7 @@ from brmspy.backends.protocol import SamplerSettings
 from brmspy.display import Block, Displayable, Fields, Paragraph
 from brmspy.model import Quantity, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
-from brmspy.posterior.modes import collapse_notes, mode_notes
+from brmspy.posterior.modes import mixture_notes, mode_notes
 from brmspy.posterior.posterior import Posterior
 from brmspy.posterior.uncertainty import Estimated
 
@@ -88,7 +88,7 @@ def diagnose(posterior: Posterior) -> Diagnostics:
         problems=[],
         notes=(
             *mode_notes(modes, posterior.conflicts, has_own_priors, printed),
-            *collapse_notes(posterior.collapses),
+            *mixture_notes(posterior.model, modes, posterior.collapses),
         ),
     )
     problems = [

@@ -9,7 +9,8 @@ from itertools import islice
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model import Quantity
+from brmspy.model import Model, Quantity
+from brmspy.model.mixtures import ordered_predictors
 from brmspy.posterior.convergence import Convergence, convergence
 
 NOTABLE_SHARE = 0.01
@@ -76,7 +77,13 @@ def mode_notes(
         )
 
 
-def collapse_notes(places: Sequence[str]) -> Iterator[str]:
+def mixture_notes(model: Model, modes: Modes | None, places: Sequence[str]) -> Iterator[str]:
+    """`places` are the tied values onto which a component collapsed."""
+    if modes is not None and modes.matter and ordered_predictors(model):
+        yield (
+            "If those modes only swap the mixture's components, their intercepts are too close to tell them "
+            'apart. With mixture(..., order="none"), a spread or a slope does so.'
+        )
     if places:
         yield (
             f"A component of the mixture can collapse onto {' or '.join(places[:_PARAMETERS_SHOWN])}, where "

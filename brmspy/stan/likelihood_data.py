@@ -177,4 +177,6 @@ def requested_data(
     requests: Mapping[str, Request], response: Response, cells: IntArray | None, kind: type[Units] = Units
 ) -> dict[str, Any]:
     units = {request.subset: kind(response, cells, request.subset) for request in requests.values()}
-    return {name: units[subset].summarise(*what) for name, (subset, *what) in requests.items()}
+    return {
+        name: units[each.subset].summarise(each.summary, each.statistic) for name, each in requests.items()
+    }
