@@ -115,6 +115,8 @@ def describable(x: Any) -> Describable:
             "emmeans() or hypothesis(), or a frame or array of draws."
         )
     labels, draws, name, chains = tidy.by_group(x)
+    # compare_levels marks its ratios. The mark outlives a change to the column, such as taking logs.
+    is_ratio = getattr(x, "attrs", {}).get("ratio") == name and (draws > 0).all()
     if list(labels) == ["Parameter"]:
         labels, name = pd.DataFrame(index=labels["Parameter"].tolist()), ""
-    return PlainDraws(Estimands(labels, draws, quantity=name), chains)
+    return PlainDraws(Estimands(labels, draws, 1.0 if is_ratio else None, quantity=name), chains)

@@ -66,18 +66,20 @@ def _sources(model: Model) -> list[ColumnSource]:
 
 
 def _comparison(contrast: Contrast, k: int) -> str:
-    """What the coefficient of a contrast's column compares."""
+    """What the coefficient of a contrast's column compares, with any factor that scales the difference."""
     levels = contrast.levels
     match contrast.scheme:
         case "treatment":
             return f"{levels[k + 1]} vs {levels[0]}"
         case "deviation" if len(levels) == 2:
             return f"{levels[0]} vs {levels[1]}"
-        case "sum" | "deviation":
+        case "sum":
             return f"{levels[k]} vs mean"
-        case "helmert" if k:
-            return f"{levels[k + 1]} vs earlier levels"
-        case "helmert" | "sdif":
+        case "deviation":
+            return f"({levels[k]} vs mean) × 2"
+        case "helmert":
+            return f"({levels[k + 1]} vs {'earlier levels' if k else levels[0]}) / {k + 2}"
+        case "sdif":
             return f"{levels[k + 1]} vs {levels[k]}"
         case "poly":
             return ("linear", "quadratic", "cubic")[k] if k < 3 else f"degree {k + 1}"

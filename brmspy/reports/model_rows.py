@@ -193,13 +193,17 @@ def _section(entry: Entry, labels: Labels, is_apart: bool) -> tuple[int, str]:
 
 
 def _label(model: Model, entry: Entry, labels: Labels, names: ReadableNames | None) -> str:
-    """A label for `x` also serves `x:z`, `sd(x)` and `sigma_x`."""
+    """A label for `x` also serves `x:z`, `sd(x)`, `sigma_x` and `x[b vs a]`."""
+
+    def of_factor(contrast: str) -> str | None:
+        factor, bracket, compared = contrast.partition("[")
+        return f"{label}[{compared}" if names and bracket and (label := labels.get(factor)) else None
 
     def coefficient(prefix: str, text: str) -> str:
         whole, parts = labels.get(prefix + text, text), text.split(":")
         usual = names.coefficient(prefix + text, entry.group).removeprefix(prefix) if names else text
         usuals = usual.split(":") if usual.count(":") == len(parts) - 1 else parts
-        own = [labels.get(part) for part in parts]
+        own = [labels.get(part) or of_factor(each) for part, each in zip(parts, usuals, strict=True)]
         if whole is not None or not any(own):
             return usual if whole is None else whole
         return " × ".join(label or part for label, part in zip(own, usuals, strict=True))

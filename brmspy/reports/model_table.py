@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from brmspy.criteria.alignment import align
+from brmspy.criteria.scored import describe
 from brmspy.display import Table, fixed_format, joined, p_text
 from brmspy.errors import BrmspyError, BrmspyWarning
 from brmspy.model import Model, Response
@@ -146,8 +148,8 @@ def _note(
     is_stacked: bool,
     settings: TableSettings,
 ) -> Iterator[str]:
-    def each(describe: Callable[[Any], str]) -> Iterator[str]:
-        owners = by_text({name: describe(fit) for name, fit in fits.items()})
+    def each(phrase: Callable[[Any], str]) -> Iterator[str]:
+        owners = by_text({name: phrase(fit) for name, fit in fits.items()})
         for text, names in owners.items():
             if text:
                 yield f"{text[0].upper()}{text[1:]}." if len(owners) == 1 else f"{joined(names)}: {text}."
@@ -165,12 +167,12 @@ def _note(
 
 
 def _responses(model: Model, labels: Labels) -> str:
-    def describe(response: Response) -> str:
+    def phrase(response: Response) -> str:
         family, categories = response.family, response.observations.categories
         event = f" = {categories[1]}" if family.kind == "binary" and categories else ""
         return f"{labels(response.label)}{event} ({family.name.replace('_', ' ')}, {family.links[0]} link)"
 
-    described = map(describe, model.responses)
+    described = map(phrase, model.responses)
     return f"the response{'s are' if len(model.responses) > 1 else ' is'} {joined(described)}"
 
 
@@ -196,15 +198,34 @@ def _incomparable(fits: Fits, measures: pd.DataFrame) -> Iterator[str]:
     scores = measures.loc[[not name.startswith(COUNTS + SHARES) for name in measures.index]]
     groups = {tuple(row.dropna().index) for _, row in scores.iterrows()}
     for names in sorted(groups):
-        own = [fits[name] for name in names]
-        models = [fit.estimated.model for fit in own]
-        data = {(model.n_rows, *(each.label for each in model.responses)) for model in models}
-        likelihoods = (fit for fit in own if not has_draws(fit))
-        restrictions = {fit.REML and fit.model.predictors[0].design.matrix.tobytes() for fit in likelihoods}
-        if len(data) > 1:
-            yield f"{joined(names)} differ in their rows or responses, so their criteria cannot be compared."
-        elif len(restrictions) > 1:
+        sets: list[list[str]] = []
+        for name in names:
+            if alike := [each for each in sets if _score_alike(fits[each[0]], fits[name])]:
+                alike[0].append(name)
+            else:
+                sets.append([name])
+        shared = [each for each in sets if len(each) > 1]
+        if len(sets) > 1:
+            but = f", except among {', and among '.join(map(joined, shared))}" if shared else ""
+            yield (
+                f"{joined(names)} differ in their rows, responses or kinds of likelihood, so their criteria "
+                f"cannot be compared{but}."
+            )
+        if any(len({_restriction(fits[name]) for name in each}) > 1 for each in shared):
             yield "Criteria from REML compare only REML fits with the same population-level terms."
+
+
+def _score_alike(first: Any, second: Any) -> bool:
+    """By the rules of `loo_compare`, but the table adds no Jacobian."""
+    try:
+        found = align({"first": describe(first.estimated.model), "second": describe(second.estimated.model)})
+    except BrmspyError:
+        return False
+    return np.allclose(*found.log_jacobians.values())
+
+
+def _restriction(fit: Any) -> bytes:
+    return b"" if has_draws(fit) or not fit.REML else fit.model.predictors[0].design.matrix.tobytes()
 
 
 def _caveat(fit: Any, settings: TableSettings) -> str:

@@ -282,7 +282,10 @@ def compared_levels(data: Any, value: Any, by: Any, comparison: Any, fun: Any, w
     labels = groups.labels[others].iloc[left[is_there]].reset_index(drop=True)
     labels[factor] = titles.iloc[np.nonzero(is_there)[1]].array
     sides = (draws.T[side[is_there]].ravel() for side in (left, right))
-    return long_frame(labels, places, {name: (fun if callable(fun) else _OPERATORS[fun])(*sides)})
+    compared = long_frame(labels, places, {name: (fun if callable(fun) else _OPERATORS[fun])(*sides)})
+    if fun in ("/", operator.truediv, np.divide):
+        compared.attrs["ratio"] = str(name)
+    return compared
 
 
 def _follows(column: pd.Series, codes: IntArray) -> bool:

@@ -16,7 +16,8 @@ NAMED = pd.DataFrame({"r vs p+q": [-1, -1, 2], "q-p": [-1, 1, 0]}, ["p", "q", "r
     [
         ("treatment", ["q vs p", "r vs p"]),
         ("sum", ["p vs mean", "q vs mean"]),
-        ("helmert", ["q vs p", "r vs earlier levels"]),
+        ("helmert", ["(q vs p) / 2", "(r vs earlier levels) / 3"]),
+        ("deviation", ["(p vs mean) × 2", "(q vs mean) × 2"]),
         ("sdif", ["q vs p", "r vs q"]),
         ("poly", ["linear", "quadratic"]),
         (NAMED, ["r vs p+q", "q-p"]),

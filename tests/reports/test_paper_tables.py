@@ -206,3 +206,29 @@ def test_a_posterior_probability_is_never_shown_as_zero_or_one():
     (shown,) = bp.result_table(small_fit("y ~ f").emmeans("f").contrast({"all": [1, 1, 1]})).blocks()
     assert shown.frame[["P(>0)", "Tail.Prob"]].iloc[0].tolist() == ["> .999", "< .001"]
     assert "95% CrI" in shown.frame
+
+
+def test_criteria_compare_only_on_the_same_rows_and_kind_of_likelihood():
+    data = table()
+
+    def note(**fits):
+        return bp.model_table(fits).blocks()[0].note
+
+    counts, normal = bp.glmer("count ~ x", data, "poisson"), bp.lmer("count ~ x", data, REML=False)
+    shuffled = bp.glmer("count ~ z", data.sample(frac=1, random_state=1), "poisson")
+    assert "compared" not in note(a=counts, b=shuffled)
+    assert "cannot be compared, except among a and c." in note(a=counts, b=normal, c=shuffled)
+    halves = [bp.lmer("y ~ x", data.iloc[start::2].head(len(data) // 2), REML=False) for start in (0, 1)]
+    assert "cannot be compared." in note(a=halves[0], b=halves[1])
+
+
+@pytest.mark.parametrize("coding", ["treatment", "sum", "deviation", "helmert", "sdif"])
+def test_a_readable_name_is_the_arithmetic_of_its_coefficient(coding):
+    data = pd.DataFrame({"f": [*"pqr"] * 4, "y": np.random.default_rng(1).normal(size=12)})
+    means = dict(data.groupby("f").y.mean())
+    means |= {"mean": data.y.mean(), "earlier": (means["p"] + means["q"]) / 2}
+    fit = bp.lmer("y ~ f", data, contrasts={"f": coding})
+    rows = bp.model_table(fit, readable=True, labels={"f": "Form"}).table.iloc[1:3]
+    for label, estimate in zip(rows["label"], rows["Estimate"], strict=True):
+        text = re.fullmatch(r"Form\[(.*)\]", label)[1].replace(" levels", "")
+        assert eval(text.replace("vs", "-").replace("×", "*"), means) == pytest.approx(estimate)

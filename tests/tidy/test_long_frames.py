@@ -226,3 +226,11 @@ def test_levels_are_compared_within_the_other_columns_and_draw_by_draw(fit):
 def test_a_mistake_is_named(fit, call, message):
     with pytest.raises(bp.BrmspyError, match=message):
         call(fit)
+
+
+def test_ratios_of_levels_have_a_direction_about_one():
+    top = np.exp(np.random.default_rng(1).normal(0.1, 0.2, 200))
+    frame = pd.DataFrame({"f": np.repeat(["a", "b"], 200), ".draw": [*range(200)] * 2, "v": [*top**0, *top]})
+    ratios = bp.compare_levels(frame, "v", by="f", fun="/")
+    for each in ratios, ratios.assign(v=np.log(ratios.v)), bp.compare_levels(frame, "v", by="f"):
+        assert bp.p_direction(each).table["pd"].item() == (top > 1).mean()
