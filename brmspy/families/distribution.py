@@ -129,6 +129,10 @@ class Distribution:
     def upper_bound(self, dpar: Dpar, observations: Observations) -> float:
         return dpar.upper
 
+    def prior_units(self, observations: Observations) -> dict[str, float]:
+        """For parameters whose size depends on the data's units: what their default priors take for 1."""
+        return {}
+
     def require(self, summary: str) -> None:
         if reason := dict(self.meaningless).get(summary):
             raise BrmspyError(reason)

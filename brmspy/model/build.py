@@ -129,7 +129,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
             matcher,
             built.name if len(design.responses) > 1 else "",
             "mu",
-            ResponseDefaults(family, observations.y),
+            ResponseDefaults(family, observations),
         )
         designs = predictor_designs(specified, built)
         positions = {dpar: len(predictors) + k for k, dpar in enumerate(designs)}

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.design.encoded import is_category_specific
+from brmspy.design.encoded import Observations, is_category_specific
 from brmspy.errors import BrmspyError
 from brmspy.families import LINKS, Dpar, Family
 from brmspy.formula.evaluation import round_as_r
@@ -30,8 +30,8 @@ GROUP_SDLOG = "normal(0, 1)"
 class ResponseDefaults:
     """The default priors of one response, as text."""
 
-    def __init__(self, family: Family, y: FloatArray) -> None:
-        self._family, self._y = family, y
+    def __init__(self, family: Family, observations: Observations) -> None:
+        self._family, self._observations = family, observations
         self._mu_link = _mu_link(family)
         self._by_link: dict[str | None, tuple[float, float]] = {}
 
@@ -40,10 +40,15 @@ class ResponseDefaults:
         return _student(0.0, own._location_and_scale(own._mu_link)[1])
 
     def scalar(self, dpar: Dpar) -> str:
-        return self._of(self._family.owner(dpar.name)[0])._or_scaled(dpar.default_prior, "identity")
+        family, name = self._family.owner(dpar.name)
+        own = self._of(family)
+        return _in_units(own._or_scaled(dpar.default_prior, "identity"), own._unit(name))
+
+    def _unit(self, name: str) -> float:
+        return self._family.distribution.prior_units(self._observations).get(name, 1)
 
     def _of(self, family: Family) -> ResponseDefaults:
-        return self if family is self._family else ResponseDefaults(family, self._y)
+        return self if family is self._family else ResponseDefaults(family, self._observations)
 
     def intercept(self, name: str, offset: FloatArray) -> str:
         family, name = self._family.owner(name)
@@ -51,7 +56,8 @@ class ResponseDefaults:
             return self._of(family).intercept(name, offset)
         dpar = next((each for each in self._family.dpars if each.name == name), None)
         if dpar is not None and (name != "mu" or dpar.default_intercept_prior):
-            return self._or_scaled(dpar.default_intercept_prior, self._family.link(name).name)
+            link = self._family.link(name).name
+            return _in_units(self._or_scaled(dpar.default_intercept_prior, link), self._unit(name), link)
         location, scale = self._location_and_scale(self._mu_link)
         return _student(location - (float(offset.mean()) if self._mu_link else 0.0), scale)
 
@@ -64,7 +70,7 @@ class ResponseDefaults:
 
     def _location_and_scale(self, link: str | None) -> tuple[float, float]:
         if link not in self._by_link:
-            self._by_link[link] = location_and_scale(self._y, link)
+            self._by_link[link] = location_and_scale(self._observations.y, link)
         return self._by_link[link]
 
 
@@ -86,6 +92,22 @@ def _mu_link(family: Family) -> str | None:
         return "log"
     scales = family.links[0] in _LINKS_THAT_SCALE and family.kind in ("real", "count", "binary")
     return family.links[0] if scales else None
+
+
+def _in_units(prior: str, unit: float, link: str = "identity") -> str:
+    """The prior of a parameter, or of its value under a link, once it is multiplied by `unit`."""
+    if unit == 1:
+        return prior
+    name, _, listed = prior.removesuffix(")").partition("(")
+    *first, location, scale = map(float, listed.split(","))
+    if link == "log":
+        location = round(location + math.log(unit), 1)
+    elif name.endswith("gamma"):
+        scale *= unit if name == "inv_gamma" else 1 / unit
+    else:
+        # The other positive links are like the identity above 1, and like the log below it.
+        location, scale = location * max(unit, 1), scale * max(unit, 1)
+    return f"{name}({', '.join(f'{x:.6g}' for x in (*first, location, scale))})"
 
 
 def _student(location: float, scale: float) -> str:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from brmspy.design.encoded import Observations
 from brmspy.families import brmsfamily
 from brmspy.priors.scope import ResponseDefaults
 
@@ -18,5 +19,5 @@ from brmspy.priors.scope import ResponseDefaults
     ],
 )
 def test_the_intercepts_prior_follows_the_response_on_the_links_scale(name, link, expected):
-    defaults = ResponseDefaults(brmsfamily(name, link), np.array([0.0, 100.0, 10_000.0]))
+    defaults = ResponseDefaults(brmsfamily(name, link), Observations(np.array([0.0, 100.0, 10_000.0])))
     assert defaults.intercept("mu", np.zeros(3)) == expected

@@ -151,6 +151,13 @@ class NegativeBinomial(Events):
         excess = max(centre_and_spread(observations.y)[1] ** 2 - mean, mean**2 / 10)
         return {"mu": mu, "shape": max(mean**2 / excess, 0.1) * mu / mean}
 
+    def prior_units(self, observations: Observations) -> dict[str, float]:
+        """The shape, or its reciprocal sigma, is that of one unit of exposure."""
+        if observations.exposure is None:
+            return {}
+        exposure = 10 ** np.round(np.log10(np.median(observations.exposure)))
+        return {"shape": 1 / exposure, "sigma": exposure}
+
 
 class NegativeBinomial2(NegativeBinomial):
     """sigma is 1 / shape, so that the Poisson lies at zero."""

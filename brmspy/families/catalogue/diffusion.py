@@ -141,6 +141,10 @@ class Wiener(Distribution):
         bs = float(np.sqrt((observations.y.mean() - ndt) * 2 * drift / np.tanh(drift / 2)))
         return {"mu": drift / bs, "bs": bs, "ndt": ndt, "bias": 0.5}
 
+    def prior_units(self, observations: Observations) -> dict[str, float]:
+        """bs grows with the root of the times, so it is about 30 times as large in milliseconds."""
+        return {"bs": 30 ** max(np.round(np.log10(np.median(observations.y)) / 3), 0)}
+
     def scale_of_mu(self, start: Mapping[str, float]) -> float:
         return 1 / start["bs"]
 

@@ -257,6 +257,10 @@ class InverseGaussian(Distribution):
         mu = float(y.mean())
         return {"mu": mu, "shape": mu / max(float(np.mean(mu / y)) - 1, 1e-4)}
 
+    def prior_units(self, observations: Observations) -> dict[str, float]:
+        """The shape is in the units of y."""
+        return {"shape": max(10 ** np.ceil(np.log10(self.start(observations)["shape"])), 1)}
+
 
 def sample_passage_time(rng: Generator, drift: FloatArray, shape: tuple[int, ...]) -> FloatArray:
     """When Brownian motion first reaches 1 (Michael, Schucany and Haas, 1976). The drift may be zero."""
