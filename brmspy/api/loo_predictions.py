@@ -126,7 +126,7 @@ class LooPredictionMethods(FitBase):
             resp: Which response, if there are several.
 
         Returns:
-            A value from 0 to 1 for each row, on the data's index.
+            A value between 0 and 1 for each row, on the data's index.
 
         Examples:
             >>> fit.loo_pit(seed=1)
@@ -138,7 +138,9 @@ class LooPredictionMethods(FitBase):
             raise BrmspyError("The model has several responses. Choose one with resp=.")
         bounds = _table(self, rows, pit_bounds(rows, prediction.simulated(rows)), "mean", (), budget)
         below, within = bounds.to_numpy().T
-        values = np.clip(below + np.random.default_rng(rows.seed).random(len(below)) * (within - below), 0, 1)
+        # The response counts as one more draw, and takes a random place among its ties: never quite 0 or 1.
+        own, place = 1 / (rows.n_draws + 1), np.random.default_rng(rows.seed).random(len(below))
+        values = (1 - own) * (below + place * (within - below)) + own * place
         pit = pd.Series(values, bounds.index, name="loo_pit")
         pit.attrs = bounds.attrs
         return pit

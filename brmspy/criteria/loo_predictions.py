@@ -80,8 +80,13 @@ def loo_values(
     statistic: Statistic,
     response: int | None,
     budget: Budget,
+    copies: FloatArray | None = None,
 ) -> LooValues:
-    """A statistic of each fitted row's `output`, with the row left out, or its value of `response`."""
+    """A statistic of each fitted row's `output`, with the row left out, or its value of `response`.
+
+    Of a row that stands for several `copies`, only one is left out, unless its Pareto k is then high.
+    """
+    copies = np.ones(posterior.model.n_rows) if copies is None else copies
     model, scored = posterior.model, describe(posterior.model, response)
     kinds = Pointwise(posterior).kinds
 
@@ -96,6 +101,7 @@ def loo_values(
         )
         piece = replace(piece, draws=with_left_out_lots(model, piece.draws, kinds.first[where], piece.rng))
         require_possible(model, kinds.first[where], scores)
+        scores /= copies[kinds.first[where], None]
         log_weights, pareto_k = smooth(-scores, likelihood_efficiency(scores, posterior.n_chains))
         return measure(piece, log_weights), pareto_k
 
@@ -103,11 +109,14 @@ def loo_values(
         parts = list(replace(rows, model=take_rows(model, kinds.first)).map(smoothed))
     values, pareto_k = (np.concatenate(each)[kinds.of_row] for each in zip(*parts, strict=True))
     rescoring, narrow = Rescoring(posterior, scored, pareto_k, response, budget), with_one_level(model)
+    limit = k_threshold(posterior.n_draws)
     for same, found in rescoring:
+        if copies[same[0]] > 1 and pareto_k[same[0]] <= limit:
+            rescoring.pareto_k[same] = pareto_k[same]
+            continue
         rng = np.random.default_rng([rows.seed, row := int(same[0])])
         piece = Chunk(narrow, found.draws, slice(row, row + 1), rows.include, rng)
         values[same] = measure(piece, found.log_weights[None])
-    limit = k_threshold(posterior.n_draws)
     high = scored.series(rescoring.pareto_k, "pareto_k")[rescoring.pareto_k > limit]
     doubt = (
         f"Pareto k is above {limit:.2g} for {len(high)} of {model.n_rows} rows ({listing(high.index, 5)}), "
@@ -155,9 +164,11 @@ def loo_r_squared(posterior: Posterior, rows: Forecast, budget: Budget) -> tuple
         warn(f"R-squared takes the categories of {response.label} as numbers.")
     if censored_count(response):
         warn(f"R-squared takes the censored values of {response.label} as if they had been observed.")
-    found = loo_values(
-        posterior, rows, means, weighted_mean, position if len(model.responses) > 1 else None, budget
-    )
+    # In a table of counts, leaving out all of a cell would take away much of its own outcome.
+    stated = model.row_weights(position)
+    copies = None if stated is None or (stated % 1).any() else np.maximum(stated, 1)
+    scored = position if len(model.responses) > 1 else None
+    found = loo_values(posterior, rows, means, weighted_mean, scored, budget, copies)
     pairs = np.column_stack([y, y - found.values[:, 0, 0]])
     # Equal rows share one gamma weight, which is the sum of their exponential ones.
     kinds, rng = distinct_rows(pairs.T, len(y)), np.random.default_rng(rows.seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, permutations
 from numbers import Real
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import one_response, with_categories
 from brmspy.inference.grids import GridVariable, by_variable, term_nodes, variables_of
 from brmspy.inference.means import MAX_LEVELS, Link, MarginalMeans
+from brmspy.inference.scales import back_transform, composed
 from brmspy.posterior.options import check_choice, listed
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction.tables import check_output_size
@@ -68,7 +70,8 @@ def average_predictions(
     rows = Averaging(source, data, options, names, counterfactual=values)
     found = rows.averages({})
     grid, category = _labels(rows, found)
-    about = [("Set in every row", ", ".join(values))] if values else []
+    shown = (name + " (averaged over its values)" * (name not in names) for name in values)
+    about = [("Set in every row", ", ".join(shown))] if values else []
     return _result(rows, grid, found, found.measure.name, category if names else [], None, transform, about)
 
 
@@ -88,10 +91,11 @@ def average_comparisons(
     if chosen.combine is _log_odds_ratio and options.per_trial is None:
         options = replace(options, per_trial=True)
     rows, asked = _setting(source, data, variables, by, options)
+    if comparison in ("ratio", "lnratio", "lift"):
+        _warn_of_logs(rows)
     found = [row for name, given in asked.items() for row in _compared(rows, name, given, chosen)]
     if comparison == "oddsratio":
-        outer = transform or np.positive
-        transform = np.exp if transform is None else lambda values: outer(np.exp(values))
+        transform = np.exp if transform is None else composed(np.exp, transform)
     return _contrast_result(rows, found, chosen.name, chosen.null, transform)
 
 
@@ -102,6 +106,8 @@ def average_slopes(
     if isinstance(variables, Mapping):
         raise BrmspyError("avg_slopes() takes names. To choose the values to compare, use avg_comparisons().")
     rows, asked = _setting(source, data, variables, by, options)
+    if slope.startswith("e"):
+        _warn_of_logs(rows)
     found: list[Row] = []
     for name in asked:
         if rows.variables[name].is_discrete or is_binary(rows.variables[name]):
@@ -111,6 +117,16 @@ def average_slopes(
     has_slope = [row.contrast == SLOPES[slope] for row in found]
     kind = "slope" if all(has_slope) else "slope or difference" if any(has_slope) else "difference"
     return _contrast_result(rows, found, kind, 0.0, None)
+
+
+def _warn_of_logs(rows: Averaging) -> None:
+    model, options = rows.source.model, rows.options
+    undo = back_transform(model.design, rows.position)
+    if undo and "log" in undo.kinds and options.scale != "mean" and options.dpar is None:
+        warn(
+            f"This is a relative change in {model.responses[rows.position].label}, which depends on the "
+            f"units of {undo.column}. For one in {undo.column} itself, pass scale='mean'."
+        )
 
 
 def _asked(known: Mapping[str, GridVariable], variables: Any) -> dict[str, Any]:
@@ -316,7 +332,7 @@ def _result(
             raise BrmspyError("transform takes a function of each number in an array, such as np.exp.")
         if not rows.uncertainty.has_draws:
             shift = null or 0.0
-            link = Link(found.values - shift, (lambda x: transform(x + shift)) if shift else transform)
+            link = Link(found.values - shift, composed(partial(np.add, shift), transform))
         null = None if null is None else float(transform(np.array([null]))[0])
         quantity += "" if quantity.startswith("odds") and transform is np.exp else ", transformed"
     own, probed = np.split(values, [found.n_points])

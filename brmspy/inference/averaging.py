@@ -15,6 +15,7 @@ from brmspy import prediction
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import as_frame, grouping_columns, read_as_numbers, row_values, source_column
 from brmspy.design.columns import find_column
+from brmspy.display import counted, joined
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import averaged, one_response
@@ -294,12 +295,22 @@ class Averaging:
             )
         return Averages(chosen, np.vstack(parts), rows.n_draws)
 
+    def _new_levels(self) -> list[str]:
+        if not self.options.allow_new_levels:
+            return []
+        blocks = zip(self.source.model.blocks, self._forecast({}).model.blocks, self._effects[0], strict=True)
+        counts = {old.group: len(new.levels) - len(old.levels) for old, new, kept in blocks if kept.any()}
+        new = [f"{counted(count, 'new level')} of {group}" for group, count in counts.items() if count > 0]
+        how = "drawn" if self.source.uncertainty.has_draws else "zero"
+        return [f"the effects of {joined(new)} are {how}"] * bool(new)
+
     def describe(self) -> list[tuple[str, str]]:
         options, count = self.options, len(self._given)
         kept, rest = (", ".join(self._group_names(masks)) for masks in self._effects)
         groups = [f"with each row's own effects of {kept}"] if kept else []
         if kept and not self.source.uncertainty.has_draws and not self._is_about_levels:
             groups[0] += ", which the errors take as known"
+        groups += self._new_levels()
         if rest and options.average == "population":
             groups.append(f"averaged over the distribution of the {'other ' * bool(kept)}effects of {rest}")
         elif rest:

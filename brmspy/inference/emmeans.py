@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from brmspy.inference.reference_grid import (
     reference_grid,
     with_parents,
 )
-from brmspy.inference.scales import Measure, measure
+from brmspy.inference.scales import Measure, from_link, measure
 from brmspy.model import Model, Response
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
@@ -94,7 +95,7 @@ def marginal_means(
         step = _slope_step(find(variables, var))
         shifted = (frame.assign(**{var: frame[var] + h}) for h in (step, -step))
         (chosen, above), (_, below) = (means(source, each) for each in shifted)
-        return replace(chosen, finish=np.positive), (chosen.finish(above) - chosen.finish(below)) / (2 * step)
+        return Measure(chosen.cell, chosen.name), (chosen.finish(above) - chosen.finish(below)) / (2 * step)
 
     chosen, linear = results(posterior)
     probed = None if (probe := probe_of(posterior)) is None else chosen.finish(results(probe)[1])
@@ -117,8 +118,15 @@ def marginal_means(
         tuple(about),
         None if var is None else 0.0,
         probed,
-        None if uncertainty.has_draws else Link(linear, chosen.finish),
+        None if uncertainty.has_draws else _wald_scale(chosen, linear),
     )
+
+
+@np.errstate(divide="ignore")
+def _wald_scale(chosen: Measure, averages: FloatArray) -> Link:
+    if chosen.link is None:
+        return Link(averages, chosen.finish)
+    return Link(chosen.link.apply(averages), partial(from_link, chosen.link))
 
 
 def one_response(model: Model, resp: str | None) -> int:

@@ -10,10 +10,11 @@ from functools import cached_property
 from itertools import combinations
 from math import gcd, isfinite, lcm
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.columns import match_name
@@ -39,6 +40,8 @@ from brmspy.posterior.options import Names, check_choice, check_flags, listed
 from brmspy.posterior.uncertainty import Uncertainty, Wald
 from brmspy.prediction.tables import check_output_size
 
+Ratio = bool | Literal["odds"]
+
 
 class Link(NamedTuple):
     values: FloatArray
@@ -50,7 +53,7 @@ class Link(NamedTuple):
     adjust="""For `lmer` and `glmer`, how intervals and p-values allow for several contrasts: `"none"`,
         `"tukey"`, `"mvt"`, `"sidak"`, `"bonferroni"`, `"holm"` or `"fdr"`. By default as in R's emmeans.""",
     by="Compare within each combination of these columns; by default, of `emmeans`'s. `[]` means none.",
-    ratio="Divide in place of subtracting. Every draw must be positive.",
+    ratio='Divide in place of subtracting; every draw must be positive. `"odds"` gives odds ratios.',
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalMeans(Result, Displayable):
@@ -180,7 +183,7 @@ class MarginalMeans(Result, Displayable):
         ]
 
     def pairs(
-        self, *, by: Names = None, reverse: bool = False, ratio: bool = False, adjust: str | None = None
+        self, *, by: Names = None, reverse: bool = False, ratio: Ratio = False, adjust: str | None = None
     ) -> MarginalMeans:
         """Compare every pair of rows: each row less each later one.
 
@@ -203,7 +206,7 @@ class MarginalMeans(Result, Displayable):
         by: Names = None,
         ref: Any = None,
         interaction: bool = False,
-        ratio: bool = False,
+        ratio: Ratio = False,
         adjust: str | None = None,
     ) -> MarginalMeans:
         """Compare the rows by weighted sums.
@@ -223,19 +226,22 @@ class MarginalMeans(Result, Displayable):
             >>> means.contrast("consec")
             >>> means.contrast({"last - others": [-0.5, -0.5, 1]})
         """
-        check_flags(interaction=interaction, ratio=ratio)
+        is_odds = isinstance(ratio, str) and ratio == "odds"
+        check_flags(interaction=interaction, ratio=is_odds or ratio)
         within = self.by if by is None else tuple(map(self._column, listed(by)))
         primary = [name for name in self.grid.columns if name not in within]
+        if is_odds and not (self.null is None and np.all((self.values > 0) & (self.values < 1))):
+            raise BrmspyError("Odds ratios need probabilities. Use scale='response' or 'backtransformed'.")
         if ratio and not np.all(self.values > 0):
             raise BrmspyError("Ratios need positive values. Use scale='response', or take differences.")
         values = self.values if self.probed is None else np.vstack([self.values, self.probed])
-        result = replace(self, values=np.log(values) if ratio else values)
+        result = replace(self, values=(special.logit if is_odds else np.log)(values) if ratio else values)
         for names in [[name] for name in reversed(primary)] if interaction else [primary]:
             label = (
                 f"{names[0]}_{method if isinstance(method, str) else 'custom'}" if interaction else "contrast"
             )
             result = result._contrasted(names, label, method, ref, "/" if ratio else "-")
-        kind = "ratio" if ratio else "difference"
+        kind = "odds ratio" if is_odds else "ratio" if ratio else "difference"
         about = [*(line for line in self.about if line[0] != "Adjustment")]
         about.append(("Contrasts", f"{kind}s over {', '.join(primary)}"))
         adjustment = Adjustment(
@@ -248,10 +254,10 @@ class MarginalMeans(Result, Displayable):
             result.grid[[*(name for name in result.grid if name not in within), *within]],
             values,
             self.uncertainty,
-            f"{kind} in the {self.quantity}",
+            f"{kind} {'of' if ratio else 'in'} the {self.quantity}",
             within,
             tuple(about),
-            float(ratio),
+            1.0 if ratio else 0.0,
             probed if len(probed) else None,
             Link(result.values, np.exp) if ratio and self.draws is None else None,
             adjustment,

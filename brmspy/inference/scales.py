@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -15,6 +16,7 @@ from brmspy.families import DparValues, Mixture, expected_value
 from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
+from brmspy.families.links import Link
 from brmspy.formula import Call, Chain, Expression, Name, Unary, bind, evaluate, names_in, unwrap, walk
 from brmspy.inference.population import mean_through_curves, normal_rule, population_mean
 from brmspy.model import Response
@@ -31,6 +33,8 @@ class Measure:
     name: str
     finish: Undo = np.positive
     """Applied to the averages."""
+    link: Link | None = None
+    """Wald limits on its scale stay in the range of the averages, as a probability's must."""
 
 
 def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[BoolArray]) -> Measure:
@@ -126,10 +130,7 @@ def _inverse_link(response: Response, predictor: Output, dpar: str | None, undo:
         is_median = family.normal_scale is not None and not is_truncated(response.observations)
         name = f"geometric mean (median) of {response.label}" if is_median else f"exp(mu) of {response.label}"
 
-    def finish(values: FloatArray) -> FloatArray:
-        values = np.exp(link.inverse(values)) if is_log else link.inverse(values)
-        return values if undo is None else undo(values)
-
+    finish = composed(partial(from_link, link), np.exp if is_log else np.positive, undo or np.positive)
     return Measure(predictor, name if undo is None else f"{name}, in the column's own units", finish)
 
 
@@ -154,7 +155,7 @@ def _parameter(rows: Forecast, response: Response, dpar: str, integrated: Sequen
         values = piece.arguments(position)[2]
         return population_mean(piece, position, values, mean, integrated, is_share or link.upper < np.inf)
 
-    return Measure(Output(compute), dpar)
+    return Measure(Output(compute), dpar, link=link)
 
 
 def _mean(
@@ -189,12 +190,11 @@ def _mean(
         return Measure(Output(compute), name, undo)
     if has_categories(response) and not as_rating:
         return Measure(Output(compute, response.observations.categories), _of_each(response))
-    trials = response.observations.trials
+    trials, link = response.observations.trials, family.link("mu") if "mu" in response.predictors else None
     if trials is not None and np.all(trials == 1):
-        return Measure(Output(compute), f"probability of {response.label}, per trial")
-    return Measure(
-        Output(compute), f"{'probability' if family.kind == 'binary' else 'mean'} of {_outcome(response)}"
-    )
+        return Measure(Output(compute), f"probability of {response.label}, per trial", link=link)
+    name = f"{'probability' if family.kind == 'binary' else 'mean'} of {_outcome(response)}"
+    return Measure(Output(compute), name, link=link if trials is None else None)
 
 
 def _of_each(response: Response) -> str:
@@ -235,13 +235,38 @@ Undo = Callable[[FloatArray], FloatArray]
 # What kind of step it is (`linear`, `scale`, `log`, `reciprocal` or `curve`), and its inverse.
 Step = tuple[str, Undo]
 
+
+def composed(*steps: Undo) -> Undo:
+    """The first step first. Unlike a closure, it can be pickled with the result that holds it."""
+    return partial(_in_turn, steps)
+
+
+def _in_turn(steps: Sequence[Undo], values: FloatArray) -> FloatArray:
+    for step in steps:
+        values = step(values)
+    return values
+
+
+def from_link(link: Link, values: FloatArray) -> FloatArray:
+    """A link is pickled by its name, but its own `inverse` may be a lambda."""
+    return link.inverse(values)
+
+
+def _over(divisor: float, values: FloatArray) -> FloatArray:
+    return values / divisor
+
+
+def _power(exponent: float, values: FloatArray) -> FloatArray:
+    return np.maximum(values, 0) ** exponent
+
+
 _INVERSES: dict[str, Step] = {
     "I": ("linear", np.positive),
     "log2": ("log", np.exp2),
-    "log10": ("log", lambda y: 10.0**y),
+    "log10": ("log", partial(np.power, 10.0)),
     "log1p": ("curve", np.expm1),
-    "sqrt": ("curve", lambda y: np.maximum(y, 0) ** 2),
-    "asin": ("curve", lambda y: np.sin(np.clip(y, -np.pi / 2, np.pi / 2))),
+    "sqrt": ("curve", partial(_power, 2)),
+    "asin": ("curve", composed(partial(np.maximum, -np.pi / 2), partial(np.minimum, np.pi / 2), np.sin)),
     "asinh": ("curve", np.sinh),
     "atanh": ("curve", np.tanh),
     "logit": ("curve", special.expit),
@@ -257,9 +282,7 @@ class BackTransform:
     """From the outside in."""
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        for _, undo in self.steps:
-            values = undo(values)
-        return values
+        return _in_turn([undo for _, undo in self.steps], values)
 
     @property
     def kinds(self) -> list[str]:
@@ -304,12 +327,13 @@ def _peel(design: Design, node: Expression) -> tuple[Expression, list[Step]] | N
         return bind(node, ("x",))["x"], [_INVERSES[node.function]]
     if node.function in ("scale", "center"):
         centre, scale = design.recipe.learned[str(node)]
-        return bind(node, ("x", "center", "scale"))["x"], [("scale", lambda y: centre + scale * y)]
+        undo = composed(partial(np.multiply, scale), partial(np.add, centre))
+        return bind(node, ("x", "center", "scale"))["x"], [("scale", undo)]
     if node.function != "log":
         return None
     arguments = bind(node, ("x", "base"))
     base = _constant(arguments["base"]) if "base" in arguments else np.e
-    return None if base is None else (arguments["x"], [("log", lambda y: np.exp(y * np.log(base)))])
+    return None if base is None else (arguments["x"], [("log", partial(np.power, base))])
 
 
 def _constant(node: Expression) -> float | None:
@@ -321,24 +345,22 @@ def _peel_arithmetic(node: Chain) -> tuple[Expression, list[Step]] | None:
     left = Chain(node.operands[:-1], node.operators[:-1]) if len(node.operators) > 1 else node.operands[0]
     operator, right = node.operators[-1], node.operands[-1]
     if (c := _constant(right)) is not None:
-        number = c
         on_right: dict[str, Step] = {
-            "+": ("linear", lambda y: y - number),
-            "-": ("linear", lambda y: y + number),
-            "*": ("linear", lambda y: y / number),
-            "/": ("linear", lambda y: y * number),
+            "+": ("linear", partial(np.add, -c)),
+            "-": ("linear", partial(np.add, c)),
+            "*": ("linear", partial(_over, c)),
+            "/": ("linear", partial(np.multiply, c)),
         }
         if operator == "^" and (c == -1 or 0 < c < 1):
-            root: Step = ("curve", lambda y: np.maximum(y, 0) ** (1 / number))
+            root: Step = ("curve", partial(_power, 1 / c))
             return left, [("reciprocal", np.reciprocal) if c == -1 else root]
         return (left, [on_right[operator]]) if operator in on_right else None
     if (c := _constant(left)) is None:
         return None
-    number = c
     on_left: dict[str, Step] = {
-        "+": ("linear", lambda y: y - number),
-        "-": ("linear", lambda y: number - y),
-        "*": ("linear", lambda y: y / number),
-        "/": ("reciprocal", lambda y: number / y),
+        "+": ("linear", partial(np.add, -c)),
+        "-": ("linear", partial(np.subtract, c)),
+        "*": ("linear", partial(_over, c)),
+        "/": ("reciprocal", partial(np.divide, c)),
     }
     return (right, [on_left[operator]]) if operator in on_left else None

@@ -223,3 +223,19 @@ def test_monte_carlo_errors_hold_where_the_weights_have_no_variance(seed):
     errors = found.elpd - stats.norm(0, share**-0.5).logpdf(y)[:, 0]
     ratios = errors / np.sqrt(found.variance * heavy_tail_factor(found.pareto_k))
     assert 0.6 < np.sqrt(np.mean(ratios[(found.pareto_k > 0.5) & (found.pareto_k < 0.7)] ** 2)) < 1.6
+
+
+def test_r_squared_of_a_table_of_counts_is_that_of_its_people():
+    table = pd.DataFrame({"f": [*"aabb"], "y": [0, 1, 0, 1], "n": [70, 30, 30, 70]})
+    prior = bp.set_prior("normal(0, 10)", class_="b")
+    fit = bp.brm("y | weights(n) ~ 0 + f", table, family="bernoulli", prior=prior, seed=1, progress=False)
+    # Without one person, the share in that person's group is 69 or 29 of 99.
+    exact = 1 - (0.7 * (30 / 99) ** 2 + 0.3 * (70 / 99) ** 2) / 0.25
+    assert fit.loo_R2(seed=1)["Estimate"].item() == pytest.approx(exact, abs=0.02)
+
+
+@quiet
+def test_an_outliers_pit_value_has_a_finite_normal_score():
+    frame = study().assign(y=lambda each: each.y + 1e3 * np.resize([1, -1], len(each)))
+    pit = made_up_fit("y ~ x", frame, iter=200).loo_pit(method="psis", seed=1)
+    assert np.isfinite(special.ndtri(pit)).all() and np.minimum(pit, 1 - pit).max() < 0.01

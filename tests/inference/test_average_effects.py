@@ -152,6 +152,7 @@ def test_a_new_level_has_the_same_effects_on_both_sides():
     fit = made_up_fit("y ~ x + (1 | g)")
     new = {"newdata": study().assign(g="unseen"), "allow_new_levels": True}
     assert_allclose(fit.avg_comparisons("x", **new).draws[:, 0], fit.as_draws_df()["b_x"])
+    assert "the effects of 1 new level of g are drawn" in str(fit.avg_predictions(**new))
     added = fit.avg_predictions(**new).draws - fit.avg_predictions(average="typical").draws
     assert (added[:, 0] / fit.as_draws_df()["sd_g__Intercept"]).std() == pytest.approx(1, abs=0.12)
 
@@ -182,6 +183,9 @@ def test_scales_of_a_transformed_response_and_of_ratings_and_trials():
     assert_allclose(
         fit.avg_predictions(scale="mean").draws[:, 0], np.exp(logs + sigma**2 / 2).mean(axis=1), 1e-5
     )
+    with pytest.warns(bp.BrmspyWarning) as caught:
+        fit.avg_comparisons(comparison="ratio")
+    assert "depends on the units of rt" in str(caught[0].message)
     ratings, trials = fit_of("ordinal"), fit_of("trials")
     assert_allclose(
         ratings.avg_predictions(scale="mean").draws[:, 0], ratings.avg_predictions().draws @ [1, 2, 3, 4]

@@ -38,6 +38,7 @@ CALLS = {
     "backtransformed": lambda: COUNTED.emmeans("a", scale="backtransformed"),
     "probabilities": lambda: COUNTED.emmeans("a", scale="response"),
     "logit_pairs": lambda: COUNTED.emmeans("a").pairs(),
+    "odds_ratios": lambda: COUNTED.emmeans("a", scale="backtransformed").pairs(ratio="odds"),
     "risk_ratios": lambda: COUNTED.emmeans("a", scale="response").pairs(ratio=True),
 }
 
@@ -219,3 +220,20 @@ def test_pruning_a_likelihood_fit_keeps_its_weights_and_tests_as_anova_does(tmp_
 def test_what_needs_the_other_kind_of_fit_is_refused(call, message):
     with pytest.raises(bp.BrmspyError, match=message):
         call()
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_rare_outcomes_limits_are_probabilities_and_results_can_be_pickled(link):
+    data = pd.DataFrame({"f": [*"ab"] * 20, "y": [1, 1, 0, 1] + [0] * 36})
+    fit = bp.glmer("y ~ f", data, bp.bernoulli(link))
+    direct, back = (fit.emmeans("f", scale=scale) for scale in ("response", "backtransformed"))
+    assert_allclose(direct.table.iloc[:, 1:], back.table.iloc[:, 1:], rtol=1e-4)
+    odds = fit.avg_comparisons(comparison="oddsratio", transform=np.sqrt)
+    for result in direct, back, direct.pairs(ratio="odds"), odds:
+        assert pickle.loads(pickle.dumps(result)).summary(0.9).equals(result.summary(0.9))
+
+
+@pytest.mark.parametrize("left", ["log10(x + 1)", "-1000 / x", "scale(sqrt(x))", "asin(x / 1000)"])
+def test_back_transformed_means_can_be_pickled(left):
+    result = bp.lmer(f"{left} ~ a", DATA).emmeans("a", scale="response")
+    assert pickle.loads(pickle.dumps(result)).table.equals(result.table)

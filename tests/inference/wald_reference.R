@@ -17,7 +17,8 @@ marginal <- alist(
   bonferroni = pairs(means("a"), adjust = "bonferroni"), consec = contrast(means(~ a * b), "consec"),
   control = contrast(means("a"), "trt.vs.ctrl", adjust = "mvt"),
   logits = emmeans(counted, "a"), backtransformed = emmeans(counted, "a", type = "response"),
-  probabilities = emmeans(counted, "a", regrid = "response"), logit_pairs = pairs(emmeans(counted, "a")),
+  probabilities = update(regrid(emmeans(counted, "a", regrid = "response"), "logit"), type = "response"),
+  logit_pairs = pairs(emmeans(counted, "a")), odds_ratios = pairs(emmeans(counted, "a", type = "response")),
   risk_ratios = pairs(regrid(emmeans(counted, "a", regrid = "response"), "log"), type = "response")
 )
 tested <- function(call) {
