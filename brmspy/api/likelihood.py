@@ -22,6 +22,7 @@ from brmspy.fitting.blas import single_threaded_blas
 from brmspy.formula import Functions
 from brmspy.likelihood import tables
 from brmspy.likelihood.anova import Anova, anova_of_terms, compare_fits
+from brmspy.likelihood.bootstrap import bootstrap_limits
 from brmspy.likelihood.estimates import Solution
 from brmspy.likelihood.fitted import FittedModel
 from brmspy.likelihood.linearised import Linearised
@@ -34,12 +35,14 @@ from brmspy.likelihood.problems import (
     require_supported,
     two_valued_without_trials,
 )
+from brmspy.likelihood.profiles import Place, places, profile_limits
 from brmspy.likelihood.summary import LikelihoodSummary, summarise_estimates
 from brmspy.model import Model, build_model, specify
 from brmspy.model.build import updated_model
-from brmspy.posterior.estimates import DEFAULT_PROBS, tails
+from brmspy.posterior.estimates import DEFAULT_PROBS, check_probs, estimate_names, tails
 from brmspy.posterior.extractors import Tables
-from brmspy.posterior.options import Names, check_flag
+from brmspy.posterior.options import Names, check_choice, check_flag, select
+from brmspy.prediction.forecast import entropy_of
 from brmspy.storage import Saveable
 from brmspy.storage.registry import Converter, register
 
@@ -249,8 +252,11 @@ class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Dis
         """
         return tables.coef_tables(self.model, self.estimates, probs, groups)
 
-    def VarCorr(self, *, probs: Sequence[float] = DEFAULT_PROBS) -> Tables:
+    def VarCorr(self, *, probs: Sequence[float] | None = None) -> Tables:
         """Give the SDs and correlations of the group effects, and any residual SD.
+
+        Args:
+            probs: The probabilities of profile limits, which take many refits. By default the limits are NaN.
 
         Returns:
             A dict by grouping factor and `"residual__"`. Each has the table `"sd"`, and where effects are
@@ -259,8 +265,14 @@ class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Dis
         Examples:
             >>> reml.VarCorr()["Subject"]["sd"]
         """
+        wanted = check_probs(DEFAULT_PROBS if probs is None else probs)
+        limits = tables.no_limits(self.estimates, len(wanted))
         with single_threaded_blas():
-            return tables.varcorr_tables(self.model, self.estimates, probs)
+            if probs is not None:
+                chosen = [each for each in self._places.values() if each.factor is not None]
+                for (factor, i, k), own in zip(chosen, profile_limits(self, chosen, wanted), strict=True):
+                    limits[factor or 0][i, k] = limits[factor or 0][k, i] = own
+            return tables.varcorr_tables(self.model, self.estimates, wanted, limits)
 
     def vcov(self) -> pd.DataFrame:
         """Give the covariance matrix of the population-level coefficients.
@@ -277,19 +289,53 @@ class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Dis
             np.where(np.outer(unknown, unknown), np.nan, self.estimates.covariance), names, names
         )
 
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Give Wald intervals for the population-level coefficients.
+    def confint(
+        self,
+        level: float = 0.95,
+        *,
+        parm: Names = None,
+        method: str = "profile",
+        nsim: int = 500,
+        seed: int = 1,
+    ) -> pd.DataFrame:
+        """Give confidence intervals for the SDs, correlations and coefficients.
 
         Args:
             level: The confidence level.
+            parm: The parameters to keep, by the names of the table's rows. `"beta_"` is every coefficient,
+                and `"theta_"` all the rest. By default all.
+            method: `"profile"` for the profile likelihood; `"boot"` for percentiles of a parametric
+                bootstrap; or `"Wald"`, which is instant but covers only the coefficients.
+            nsim: The number of bootstrap simulations.
+            seed: For those simulations.
 
         Returns:
-            A table with each coefficient's lower and upper limit.
+            A table with each parameter's lower and upper limit.
 
         Examples:
             >>> reml.confint(level=0.9)
+            >>> reml.confint(parm="Days", method="boot", nsim=50)
         """
-        return self.fixef(probs=tails(level)).iloc[:, 2:]
+        method = "Wald" if method == "wald" else method
+        check_choice("method", method, ("profile", "boot", "Wald"))
+        probs, known = tails(level), self._places
+        if isinstance(parm, str) and parm in ("beta_", "theta_"):
+            parm = [name for name, each in known.items() if (each.factor is None) == (parm == "beta_")]
+        if method == "Wald":
+            return self.fixef(probs=probs, pars=parm).iloc[:, 2:]
+        if not self.converged:
+            raise BrmspyError("This fit did not converge, so it has no profile and cannot be simulated from.")
+        chosen = select(known, parm, "parameter")
+        with single_threaded_blas():
+            if method == "profile":
+                limits = profile_limits(self, [*chosen.values()], probs)
+            else:
+                limits = bootstrap_limits(self, [*chosen.values()], probs, nsim, entropy_of(seed))
+        return pd.DataFrame(limits, list(chosen), estimate_names(probs)[2:])
+
+    @property
+    def _places(self) -> dict[str, Place]:
+        return places(self.model, self.estimates.has_sigma)
 
     def fitted(
         self,
@@ -443,7 +489,9 @@ def checked_fit(
     return fit
 
 
-def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
+def anova(
+    *fits: Any, refit: bool | None = None, type: int | str = 3, nsim: int | None = None, seed: int = 1
+) -> Anova:
     """Compare likelihood fits by likelihood-ratio tests, or test the terms of a single one.
 
     Args:
@@ -452,6 +500,8 @@ def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
             their population-level terms differ, or another fit is not by REML.
         type: For a single fit. 1 tests a term after those before it, 2 after all that do not contain it, and
             3 averaged equally over the other factors' levels.
+        nsim: Also test by the parametric bootstrap, with this many simulations from each smaller model.
+        seed: For those simulations.
 
     Returns:
         A result whose `.table` has a row for each model, smallest first, or for each term.
@@ -462,10 +512,14 @@ def anova(*fits: Any, refit: bool | None = None, type: int | str = 3) -> Anova:
     """
     named = _named(fits)
     if len(named) == 1:
+        if nsim is not None:
+            raise BrmspyError("A bootstrap test compares two fits, as in anova(smaller, larger, nsim=1000).")
         (only,) = named.values()
         return anova_of_terms(only, only.formula, type)
     formulas = {name: fit.formula for name, fit in named.items()}
-    return compare_fits(named, formulas, None if refit is None else check_flag("refit", refit))
+    return compare_fits(
+        named, formulas, None if refit is None else check_flag("refit", refit), nsim, entropy_of(seed)
+    )
 
 
 def _named(fits: Sequence[Any]) -> dict[str, LikelihoodFit]:

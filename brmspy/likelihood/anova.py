@@ -16,7 +16,9 @@ from brmspy.design import ColumnSource, build_design
 from brmspy.design.contrasts import Contrast
 from brmspy.display import Block, Displayable, Fields, Paragraph, Table
 from brmspy.errors import BrmspyError
+from brmspy.fitting.blas import single_threaded_blas
 from brmspy.inference.wald_tests import P_FORMAT
+from brmspy.likelihood.bootstrap import bootstrap_p_value
 from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.fitted import FittedModel
 from brmspy.likelihood.linear import LinearEstimates
@@ -33,7 +35,11 @@ from brmspy.likelihood.summary import identification_problems
 from brmspy.model import Model
 
 _TESTS = ("Chisq", "Df", "Pr(>Chisq)", "Pr(boundary)")
-_FORMATS = {"Df": ".0f", "DenDF": ".1f", **dict.fromkeys(("Pr(>Chisq)", "Pr(boundary)", "Pr(>F)"), P_FORMAT)}
+_FORMATS = {
+    "Df": ".0f",
+    "DenDF": ".1f",
+    **dict.fromkeys(("Pr(>Chisq)", "Pr(boundary)", "Pr(boot)", "Pr(>F)"), P_FORMAT),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +60,13 @@ class Anova(Displayable):
         return [Fields(list(self.formulas.items())), body, Paragraph("\n".join(self.notes))]
 
 
-def compare_fits(named: Mapping[str, FittedModel], formulas: Mapping[str, str], refit: bool | None) -> Anova:
+def compare_fits(
+    named: Mapping[str, FittedModel],
+    formulas: Mapping[str, str],
+    refit: bool | None,
+    nsim: int | None,
+    seed: int,
+) -> Anova:
     require_same_data(named)
     named, notes = _comparable(named, refit)
     ordered = dict(sorted(named.items(), key=lambda item: item[1].npar))
@@ -67,6 +79,17 @@ def compare_fits(named: Mapping[str, FittedModel], formulas: Mapping[str, str], 
         index=list(ordered),
         columns=["npar", "AIC", "BIC", "logLik", "deviance", *_TESTS],
     )
+    if nsim is not None:
+        pairs = zip(pairwise(ordered.values()), table["Pr(>Chisq)"].notna().iloc[1:], strict=True)
+        with single_threaded_blas():
+            found = [
+                bootstrap_p_value(*pair, nsim, seed) if is_tested else np.nan for pair, is_tested in pairs
+            ]
+        table["Pr(boot)"] = [np.nan, *found]
+        notes.append(
+            f"Pr(boot) is from {nsim:,} data sets simulated from the smaller model. Near 0.05, its "
+            f"Monte Carlo error is {(0.05 * 0.95 / nsim) ** 0.5:.3f}."
+        )
     if table["Pr(boundary)"].notna().any():
         notes.append("Pr(boundary) allows for testing a variance at zero, where Pr(>Chisq) is too large.")
     notes += [f"Warning: {name} did not converge." for name, fit in ordered.items() if not fit.converged]

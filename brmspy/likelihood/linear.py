@@ -94,6 +94,12 @@ class Profiled:
             gradient -= point.space.join(blocks) / point.solver_sds / point.solver_sds[:, None]
         return Gradient.of(cross, gradient, point.coefficients, traces)
 
+    def given_variance(self, variance: float) -> tuple[float, FloatArray, float]:
+        """The deviance where the residual variance is not at its best; its G; and its slope in log sigma."""
+        ratio, freedom = self.variance / variance, self.objective.freedom
+        gradient = self.gradient.covariance + (1 - ratio) * self._score_products
+        return self.deviance + freedom * (ratio - 1 - math.log(ratio)), gradient, 2 * freedom * (1 - ratio)
+
     @cached_property
     def information(self) -> FloatArray:
         information, _ = average_information(self.objective.cross, self.system, self.point, self._scores)

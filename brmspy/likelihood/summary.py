@@ -15,7 +15,7 @@ from brmspy.errors import listing
 from brmspy.inference.wald_tests import TEST_FORMATS
 from brmspy.likelihood.estimates import Estimates
 from brmspy.likelihood.linear import LinearEstimates
-from brmspy.likelihood.tables import correlation_limits, normal_limits, sd_limits
+from brmspy.likelihood.tables import correlation_table, no_limits, normal_limits, sd_table
 from brmspy.model import GroupBlock, Model
 from brmspy.posterior.estimates import percent, tails
 from brmspy.posterior.options import check_digits
@@ -47,16 +47,17 @@ class LikelihoodSummary(Displayable):
         if self.random:
             blocks.append(Heading("Multilevel Hyperparameters"))
         for group, table in self.random.items():
-            blocks.append(self._table(table, f"~{group} (Number of levels: {self.ngrps[group]})"))
+            blocks.append(self._table(table.iloc[:, :2], f"~{group} (Number of levels: {self.ngrps[group]})"))
         has_t = "t value" in self.fixed
         if len(self.fixed):
             shown = self.fixed.drop(columns="z value") if has_t else self.fixed
             blocks += [Heading("Regression Coefficients"), self._table(shown)]
         if len(self.spec_pars):
-            blocks += [Heading("Further Distributional Parameters"), self._table(self.spec_pars)]
+            blocks += [Heading("Further Distributional Parameters"), self._table(self.spec_pars.iloc[:, :2])]
         tests = "\nt tests use Satterthwaite's df; Pr(>|z|) reads the same ratio as a Wald z." * has_t
         notes = [
-            f"Est.Error is the standard error, and CI the Wald interval.{tests}",
+            f"Est.Error is the standard error, and CI the Wald interval."
+            f"{' confint() has limits for the SDs.' * bool(self.random)}{tests}",
             *[_SINGULAR] * (self.is_singular and self.is_identified),
         ]
         return [*blocks, *map(Paragraph, notes), *(Paragraph(f"Warning: {each}") for each in self.problems)]
@@ -81,8 +82,9 @@ def summarise_estimates(
 
     fixed = normal_limits(estimates.coefficients, estimates.standard_errors, probs)
     *shifts, residual_shifts = estimates.covariance_shifts
-    groups = zip(model.blocks, estimates.group_covariances, shifts, strict=True)
-    sigma = sd_limits(np.array([[estimates.sigma**2]]), residual_shifts, probs)[0]
+    *limits, residual_limits = no_limits(estimates, 2)
+    groups = zip(model.blocks, estimates.group_covariances, shifts, limits, strict=True)
+    sigma = sd_table(np.array([[estimates.sigma**2]]), residual_shifts, residual_limits)[0]
     values = "; ".join(
         f"{name} = {value:{fixed_format(digits) or '.2f'}}" for name, value in criteria.items()
     )
@@ -93,9 +95,7 @@ def summarise_estimates(
         fixed=table(dict(zip(model.predictors[0].design.coefs, fixed, strict=True))).assign(
             **_tests(estimates)
         ),
-        random={
-            block.group: table(_hyperparameters(block, matrix, own, probs)) for block, matrix, own in groups
-        },
+        random={block.group: table(_hyperparameters(block, *own)) for block, *own in groups},
         spec_pars=table({"sigma": sigma} if estimates.has_sigma else {}),
         ngrps=model.level_counts,
         nobs=model.n_rows,
@@ -165,9 +165,9 @@ def _tests(estimates: Estimates) -> dict[str, FloatArray]:
 
 
 def _hyperparameters(
-    block: GroupBlock, matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]
+    block: GroupBlock, matrix: FloatArray, shifts: FloatArray, limits: FloatArray
 ) -> dict[str, FloatArray]:
-    sds, correlations = sd_limits(matrix, shifts, probs), correlation_limits(matrix, shifts, probs)
+    sds, correlations = sd_table(matrix, shifts, limits), correlation_table(matrix, shifts, limits)
     return {name: sds[i] if i == k else correlations[i, k] for name, (i, k) in _entries(block).items()}
 
 

@@ -1,4 +1,4 @@
-"""fixef, ranef, coef and VarCorr of a likelihood fit, with Wald limits, in the shapes of a Bayesian fit's."""
+"""fixef, ranef, coef and VarCorr of a likelihood fit, in the shapes of a Bayesian fit's."""
 
 from __future__ import annotations
 
@@ -21,31 +21,32 @@ def normal_limits(values: FloatArray, errors: FloatArray, probs: Sequence[float]
     return _stacked(values, errors, _around(values, errors, probs))
 
 
-def sd_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
-    """The limits are cut off at zero. On the log scale, a small SD's upper limit would be astronomical."""
-    sds = np.sqrt(matrix.diagonal())
+def sd_table(matrix: FloatArray, shifts: FloatArray, limits: FloatArray) -> FloatArray:
+    """`limits` has those of each SD on its diagonal, and of each correlation off it. Wald's are too short."""
     errors = np.sqrt(_varying(matrix)) * _error(_log_sd_shifts(matrix, shifts))
-    return np.maximum(normal_limits(sds, errors, probs), 0)
+    return _stacked(np.sqrt(matrix.diagonal()), errors, limits.diagonal().T)
 
 
-def correlation_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
-    """The limits are symmetric in Fisher's z. A correlation with a coefficient that does not vary is NaN."""
+def correlation_table(matrix: FloatArray, shifts: FloatArray, limits: FloatArray) -> FloatArray:
+    """A correlation with a coefficient that does not vary is NaN."""
     sds, log_shifts = np.sqrt(_varying(matrix)), _log_sd_shifts(matrix, shifts)
     values = np.clip(matrix / np.outer(sds, sds), -1, 1)
     changes = shifts / np.outer(sds, sds) - values * (log_shifts[:, None] + log_shifts[..., None])
-    inner = np.where(abs(values) < 1 - 1e-12, values, np.nan)
-    errors = _error(changes) + 0 * inner
-    result = _stacked(values, errors, np.tanh(_around(np.arctanh(inner), errors / (1 - inner**2), probs)))
-    result[np.diag_indices(len(matrix))] = [1, 0, *[1] * len(probs)]
+    result = _stacked(values, np.where(abs(values) < 1 - 1e-12, _error(changes), np.nan), limits)
+    result[np.diag_indices(len(matrix))] = [1, 0, *[1] * limits.shape[-1]]
     return result
 
 
-def covariance_limits(matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> FloatArray:
-    """A variance's limits are the squares of its SD's."""
-    variances, diagonal = _varying(matrix), np.arange(len(matrix))
-    result = normal_limits(matrix, _error(shifts) + 0 * np.outer(variances, variances), probs)
-    result[diagonal, diagonal, 2:] = sd_limits(matrix, shifts, probs)[:, 2:] ** 2
-    return result
+def covariance_table(matrix: FloatArray, shifts: FloatArray, limits: FloatArray) -> FloatArray:
+    """A variance's limits are the squares of its SD's, and a covariance has none."""
+    variances, is_variance = _varying(matrix), np.eye(len(matrix), dtype=bool)[..., None]
+    errors = _error(shifts) + 0 * np.outer(variances, variances)
+    return _stacked(matrix, errors, np.where(is_variance, limits**2, np.nan))
+
+
+def no_limits(estimates: Estimates, count: int) -> list[FloatArray]:
+    """For each factor's matrix, then the residual's."""
+    return [np.full((width, width, count), np.nan) for width in (*map(len, estimates.relative_factors), 1)]
 
 
 def _varying(matrix: FloatArray) -> FloatArray:
@@ -107,26 +108,30 @@ def coef_tables(model: Model, estimates: Estimates, probs: Sequence[float], grou
     return tables
 
 
-def varcorr_tables(model: Model, estimates: Estimates, probs: Sequence[float]) -> Tables:
-    probs, tables = check_probs(probs), Tables()
-    for block, matrix, shifts in zip(
-        model.blocks, estimates.group_covariances, estimates.covariance_shifts, strict=False
+def varcorr_tables(
+    model: Model, estimates: Estimates, probs: Sequence[float], limits: Sequence[FloatArray]
+) -> Tables:
+    tables = Tables()
+    for block, *own in zip(
+        model.blocks, estimates.group_covariances, estimates.covariance_shifts, limits, strict=False
     ):
-        tables[block.group] = _components(block, matrix, shifts, probs)
+        tables[block.group] = _components(block, probs, *own)
     if estimates.has_sigma:
-        values = sd_limits(np.array([[estimates.sigma**2]]), estimates.covariance_shifts[-1], probs)
+        values = sd_table(np.array([[estimates.sigma**2]]), estimates.covariance_shifts[-1], limits[-1])
         tables["residual__"] = Tables(sd=flat_table(values, [model.responses[0].name], probs))
     return tables
 
 
-def _components(block: GroupBlock, matrix: FloatArray, shifts: FloatArray, probs: Sequence[float]) -> Tables:
-    tables = Tables(sd=flat_table(sd_limits(matrix, shifts, probs), block.coefs, probs))
+def _components(
+    block: GroupBlock, probs: Sequence[float], matrix: FloatArray, shifts: FloatArray, limits: FloatArray
+) -> Tables:
+    tables = Tables(sd=flat_table(sd_table(matrix, shifts, limits), block.coefs, probs))
     if block.correlations:
         is_free = np.eye(len(matrix), dtype=bool)
         for correlation in block.correlations:
             is_free[np.ix_(correlation.members, correlation.members)] = True
-        for name, limits in ("cor", correlation_limits), ("cov", covariance_limits):
-            values = np.where(is_free[..., None], limits(matrix, shifts, probs), 0)
+        for name, table in ("cor", correlation_table), ("cov", covariance_table):
+            values = np.where(is_free[..., None], table(matrix, shifts, limits), 0)
             tables[name] = _nested(dict(zip(block.coefs, values, strict=True)), block.coefs, probs)
     return tables
 

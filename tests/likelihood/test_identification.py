@@ -37,7 +37,11 @@ def test_nothing_is_tested_against_a_variance_that_the_treatments_absorb(fitted)
         fit = fitted("treatment + x + (1 | site)", sites())
     assert "valid maximum" not in repr(fit)
     assert "does not identify" in repr(fit) and "does not identify" in repr(fit.rePCA())
-    for table in (fit.summary().fixed.drop(columns="Estimate"), fit.confint(), fit.vcov()[["treatmentq"]]):
+    for table in (
+        fit.summary().fixed.drop(columns="Estimate"),
+        fit.confint(parm="beta_"),
+        fit.vcov()[["treatmentq"]],
+    ):
         assert table.drop(index="x").isna().all(axis=None)
         assert table.loc["x"].notna().all()
     for type_ in (2, 3):

@@ -80,7 +80,7 @@ def test_without_group_terms_it_is_least_squares(data):
     fit, truth = bp.lmer("y ~ x", data), stats.linregress(data["x"], data["y"])
     row = fit.summary().fixed.loc["x", ["Estimate", "Est.Error", "df", "Pr(>|t|)"]]
     assert list(row) == pytest.approx([truth.slope, truth.stderr, 148, truth.pvalue])
-    assert list(fit.confint(0.9).loc["x"]) == pytest.approx(
+    assert list(fit.confint(0.9, method="Wald").loc["x"]) == pytest.approx(
         stats.norm(truth.slope, truth.stderr).interval(0.9)
     )
     assert not fit.is_singular

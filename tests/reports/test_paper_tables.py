@@ -114,7 +114,7 @@ def test_many_models_are_stacked_and_what_cannot_be_compared_is_told():
     fits = {name: bp.lmer(f"{formula} + (1 | g)", table()) for name, formula in formulas.items()}
     (shown,) = bp.model_table(fits, pars=["z", "b_x"], group_level=False).blocks()
     assert list(shown.frame.index[:4]) == ["z", "", "x", ""]
-    lower, upper = fits["c"].confint().loc["z"]
+    lower, upper = fits["c"].confint(method="Wald").loc["z"]
     np.testing.assert_allclose(eval(shown.frame["c"].iloc[1]), [lower, upper], atol=0.005)
     assert not any("SD" in name for name in shown.frame.index)
     assert "REML fits with the same population-level terms" in shown.note
