@@ -84,7 +84,7 @@ def _independent_priors(model: Model) -> dict[str, Density]:
     return {
         each.name: each.prior
         for each in members
-        if each.prior.is_proper and not _is_ordered(model, each.name)
+        if each.prior.is_proper and not (each.prior.is_shrunk or _is_ordered(model, each.name))
     }
 
 
@@ -142,8 +142,10 @@ def _prior_draws(
     if priors.keys() >= set(names):
         return {name: priors[name].sample(rng, _GENERAL_DRAWS) for name in names}
     available = parameter_prior_draws(model, rng, 0)
-    stated = {each.name for _, each in stated_parameters(model)}
+    stated = {each.name: each.prior for _, each in stated_parameters(model)}
     for name in names:
+        if name in stated and stated[name].is_shrunk:
+            raise NoRatio(f"{name} has a shrinkage prior, whose density has a spike at zero")
         if name in stated and name not in available:
             raise NoRatio(f"the prior of {name} is flat. Refit with a proper one, from set_prior()")
         if name not in available or _is_ordered(model, name):

@@ -26,6 +26,7 @@ from brmspy.model.names import (
     predictor_tag,
     scalar_key,
 )
+from brmspy.model.shrinkage import declare_shrinkage
 from brmspy.model.thresholds import declare_thresholds
 from brmspy.parameters.declarations import (
     Arrays,
@@ -65,6 +66,7 @@ def declarations(model: Model) -> tuple[Declaration, ...]:
         _DECLARED[model] = (
             *(each for position in range(len(model.predictors)) for each in _predictor(model, position)),
             *scalars,
+            *declare_shrinkage(model, {each.key: each for each in scalars}),
             *family_simplexes(model),
             *declare_correlations(model),
             *(each for position in range(len(model.blocks)) for each in _block(model, position)),

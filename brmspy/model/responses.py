@@ -17,6 +17,7 @@ from brmspy.formula import Formula
 from brmspy.model.categories import category_designs, check_columns
 from brmspy.model.mixtures import component_designs
 from brmspy.model.model import Predictor
+from brmspy.model.shrinkage import with_global_scale
 from brmspy.model.specification import ResponseSpecification
 from brmspy.model.thresholds import allows_centring, specific_designs
 from brmspy.parameters.naming import Owner
@@ -163,4 +164,4 @@ def build_predictor(
         scope.matcher.note(CENTRING_NOTE)
     terms = tuple(tuple(cast(SpecialTerm, term).priors(scope)) for term in design.terms)
     dpar = "" if scope.nlpar else scope.dpar
-    return Predictor(response, dpar, prefix, design, coefficients, terms, scope.nlpar)
+    return with_global_scale(Predictor(response, dpar, prefix, design, coefficients, terms, scope.nlpar))

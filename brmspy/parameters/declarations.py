@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, solve_triangular
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.special import log_normal_density
@@ -136,7 +136,8 @@ class Scalars(Declaration):
         return np.reshape([inside(0.0, each.prior, 1.0) for each in self.parameters], self.shape)
 
     def prior_draws(self, rng: np.random.Generator, size: int) -> dict[str, FloatArray]:
-        return {each.name: each.prior.sample(rng, size) for _, each in self.stated() if each.prior.is_proper}
+        drawable = (each for _, each in self.stated() if each.prior.is_proper and not each.prior.is_shrunk)
+        return {each.name: each.prior.sample(rng, size) for each in drawable}
 
     def moved(self, move: Move) -> FloatArray:
         values = self._exchanged(self.centred(move.old), move).reshape(move.old[self.key].shape)
@@ -247,6 +248,15 @@ class ScaledNormals(Declaration):
     tag: str
     data: Mapping[str, Any]
     """What `scale_data` declares, by name without the tag."""
+    _: KW_ONLY
+    known: Sequence[Scalars] = ()
+    """The family's parameters that `scales` takes last. The macro gets their keys after the tag."""
+    starts: Mapping[str, float] = field(default_factory=dict)
+    """By key, where the pilot starts any of the `given`, if not at its prior's mode."""
+    shows_standardised: bool = False
+    """Whether the `entries` name the coefficients over their SDs."""
+    within: str = ""
+    """The key of the vector of which these are some entries, if they are."""
 
     is_latent = True
 
@@ -254,30 +264,64 @@ class ScaledNormals(Declaration):
     def shape(self) -> tuple[int, ...]:
         return (len(self.entries),)
 
-    def sds(self, draws: Arrays) -> FloatArray:
-        return self.scales(*(draws[each.key] for each in self.given))
+    def coefficients(self, draws: Arrays) -> FloatArray:
+        return draws[self.key]
 
-    def standardised(self, draws: Arrays) -> FloatArray:
+    def sds(self, draws: Arrays) -> FloatArray:
+        return self.scales(*(draws[each.key] for each in (*self.given, *self.known)))
+
+    def standardised(self, draws: Arrays) -> tuple[FloatArray, FloatArray]:
+        """As independent standard normals; and the SD that each was divided by."""
         sds = self.sds(draws)
-        return np.divide(draws[self.key], sds, out=np.zeros(sds.shape), where=sds > 0)
+        return np.divide(self.coefficients(draws), sds, out=np.zeros(sds.shape), where=sds > 0), sds
+
+    def unstandardised(self, standard: FloatArray, draws: Arrays) -> tuple[FloatArray, FloatArray]:
+        sds = self.sds(draws)
+        return standard * sds, sds
 
     def quantities(self, draws: Arrays) -> Iterator[Quantity]:
-        return map(Entry.drawn, self.entries, draws[self.key].T)
+        values = self.standardised(draws)[0] if self.shows_standardised else self.coefficients(draws)
+        return map(Entry.drawn, self.entries, values.T)
 
     def log_prior(self, draws: Arrays) -> FloatArray:
-        sds = self.sds(draws)  # A coefficient whose SD is zero is no parameter.
-        density = log_normal_density(self.standardised(draws)) - np.log(np.where(sds > 0, sds, 1))
+        standard, sds = self.standardised(draws)  # A coefficient whose SD is zero is no parameter.
+        density = log_normal_density(standard) - np.log(np.where(sds > 0, sds, 1))
         return np.sum(density, axis=1, where=sds > 0)
 
     def typical(self) -> FloatArray:
         return np.zeros(self.shape)
 
     def moved(self, move: Move) -> FloatArray:
-        is_free, sds = self.sds(move.old).any(axis=0), self.sds(move.new)
-        values = move.old[self.key].copy()
-        values[:, is_free] = move.exchange(self.standardised(move.old)[:, is_free]) * sds[:, is_free]
+        standard, sds = self.standardised(move.old)
+        is_free = sds.any(axis=0)
+        standard[:, is_free] = move.exchange(standard[:, is_free])
+        values, sds = self.unstandardised(standard, move.new)
         move.log_jacobian[:] += np.log(sds[:, is_free]).sum(axis=1)
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelatedNormals(ScaledNormals):
+    """Its `scales` are the Cholesky factors of a covariance, for which the template has a macro too."""
+
+    def _factors(self, draws: Arrays) -> Iterator[FloatArray]:
+        """One at a time, since they may be large."""
+        for given in zip(*(draws[each.key] for each in self.given), strict=True):
+            yield self.scales(*(each[None] for each in given))[0]
+
+    def standardised(self, draws: Arrays) -> tuple[FloatArray, FloatArray]:
+        standard, sds = np.zeros((2, *draws[self.key].shape))
+        for at, factor in enumerate(self._factors(draws)):
+            if factor[0, 0] > 0:
+                standard[at] = solve_triangular(factor, draws[self.key][at], lower=True, check_finite=False)
+                sds[at] = factor.diagonal()
+        return standard, sds
+
+    def unstandardised(self, standard: FloatArray, draws: Arrays) -> tuple[FloatArray, FloatArray]:
+        values, sds = np.empty((2, *standard.shape))
+        for at, factor in enumerate(self._factors(draws)):
+            values[at], sds[at] = factor @ standard[at], factor.diagonal()
+        return values, sds
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,7 +42,7 @@ def lifted_priors(problem: Problem) -> dict[Place, Density]:
     return {
         place: _lifted(problem, place)
         for place, prior in problem.priors.items()
-        if prior.is_proper and not prior.is_constant and place not in defaults
+        if prior.is_proper and not (prior.is_constant or prior.is_shrunk) and place not in defaults
     }
 
 
@@ -83,7 +83,7 @@ def contradicted(problem: Problem, free: Mapping[Place, float]) -> list[Place]:
 
 def _fall(prior: Density, value: float) -> float:
     """How far the log prior is below its peak, whether on the parameter's own scale or on the real line."""
-    if not prior.is_proper or prior.is_constant:
+    if not prior.is_proper or prior.is_constant or prior.is_shrunk:
         return 0.0
     _, height, latent_height = _peak(prior)
     if (fall := height - float(prior.log_density(value))) <= ORDINARY:

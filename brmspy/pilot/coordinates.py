@@ -20,7 +20,7 @@ from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
 from brmspy.pilot.elimination import Conditional, Parents, eliminate, noise_sizes
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
-from brmspy.pilot.scaled import ScaledCoordinates, scaled_coordinates
+from brmspy.pilot.scaled import ScaledCoordinates, integrated_out, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
 from brmspy.priors import Density
 
@@ -89,6 +89,8 @@ class Coordinates:
     """The coefficients that nothing else may move: those, and the constants."""
     penalised: tuple[PenalisedCoordinates, ...]
     scaled: tuple[ScaledCoordinates, ...]
+    integrates_terms: bool
+    """Whether the scaled coefficients are integrated out, and so stay at zero in the population."""
     free: IntArray
     """The entries of the population that `root` moves."""
     blocks: tuple[BlockCoordinates, ...]
@@ -100,7 +102,12 @@ class Coordinates:
 
 
 def choose_coordinates(
-    model: Model, population: Population, estimate: Estimate, sweeps: Sequence[Sweep], bounds: Bounds
+    model: Model,
+    population: Population,
+    estimate: Estimate,
+    sweeps: Sequence[Sweep],
+    bounds: Bounds,
+    integrates_terms: bool = False,
 ) -> Coordinates:
     """`R` of (8), from `Q` of (9) with the priors added; then the numbers of each other step."""
     unswept, absorbed, values = _split_swept(estimate, sweeps)
@@ -120,9 +127,17 @@ def choose_coordinates(
     penalised = population.penalised_places
     leading = np.concatenate([bounds.held, *penalised, *population.scaled_places])
     free = np.setdiff1d(np.arange(population.size), leading)
-    root, effect, log_determinant = _given_leading(information, leading)
-    marginal = np.zeros(information.shape)
-    marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
+    root, effect, marginal, log_determinant = _given_leading(information, leading)
+    if any(each.known for each in population.scaled):  # The scalars then come before the scaled coefficients.
+        effect[np.ix_(scalars, np.concatenate(population.scaled_places))] = 0
+    noises = [_noise_weights(model, population, places[0], root) for places in population.scaled_places]
+    earlier, thetas = np.concatenate([bounds.near, *penalised]), estimate.hyperparameters
+    scaled = tuple(
+        scaled_coordinates(thetas, population.scaled_places, earlier, marginal, values, effect[free], noises)
+    )
+    if integrates_terms:
+        information = integrated_out(information, np.concatenate(population.scaled_places), thetas)
+        root, effect, marginal, log_determinant = _given_leading(information, leading)
     near, near_centre, near_root = near_map(
         population, estimate, bounds.near, marginal[np.ix_(bounds.near, bounds.near)]
     )
@@ -151,17 +166,8 @@ def choose_coordinates(
             )
             for places, sd, prior in zip(penalised, estimate.penalty_sds, sd_priors, strict=True)
         ),
-        scaled=tuple(
-            scaled_coordinates(
-                estimate.hyperparameters,
-                population.scaled_places,
-                np.concatenate([bounds.near, *penalised]),
-                marginal,
-                values,
-                effect[free],
-                [_noise_weights(model, population, places[0], root) for places in population.scaled_places],
-            )
-        ),
+        scaled=scaled,
+        integrates_terms=integrates_terms,
         free=free,
         blocks=tuple(
             _block_coordinates(*parts, unswept, values, moves, sizes)
@@ -228,15 +234,19 @@ def _swept_evidence(
         yield evidence[:, end - sweep.mask.size : end].reshape(2, *sweep.mask.shape) / [[sd**2], [sd]]
 
 
-def _given_leading(information: FloatArray, leading: IntArray) -> tuple[FloatArray, FloatArray, float]:
-    """`R` of (8) given the leading entries; the population's regression on those; and `log det R`."""
+def _given_leading(
+    information: FloatArray, leading: IntArray
+) -> tuple[FloatArray, FloatArray, FloatArray, float]:
+    """`R` of (8) given the leading entries; the regression on those; their information; `log det R`."""
     size = len(information)
     free = np.setdiff1d(np.arange(size), leading)
     lower = np.linalg.cholesky(positive_definite(information[np.ix_(free, free)]))
     root, effect = np.zeros((size, len(free))), np.zeros((size, size))
     root[free] = solve_triangular(lower, np.eye(len(free)), lower=True).T
     effect[:, leading] = np.eye(size)[:, leading] - root @ (root.T @ information[:, leading])
-    return root, effect, -float(np.log(lower.diagonal()).sum())
+    marginal = np.zeros(information.shape)
+    marginal[np.ix_(leading, leading)] = effect[:, leading].T @ information @ effect[:, leading]
+    return root, effect, marginal, -float(np.log(lower.diagonal()).sum())
 
 
 def _penalised_coordinates(

@@ -18,6 +18,7 @@ from brmspy.pilot.curvature import positive_definite, positive_part
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import level_sums
+from brmspy.pilot.scaled import with_precisions
 from brmspy.pilot.sweeps import Sweep, no_sweep
 from brmspy.priors.density import constrain
 from brmspy.solver.crossproducts import Effects
@@ -88,10 +89,10 @@ def marginal_information(model: Model, population: Population, estimate: Estimat
     ridge = np.r_[estimate.prior_precision, np.ones(len(population.scalar_priors))]
     for places, sd in zip(population.penalised_places, estimate.penalty_sds, strict=True):
         ridge[places] = sd**-2
-    for places, theta in zip(population.scaled_places, estimate.hyperparameters, strict=True):
-        ridge[places] = theta.scales**-2
     information = eliminate(model, population, estimate, sweeps, estimate.effects)[1]
-    return positive_definite(information + np.diag(ridge))
+    return positive_definite(
+        with_precisions(information + np.diag(ridge), population, estimate.hyperparameters)
+    )
 
 
 class _Elimination:

@@ -11,12 +11,12 @@ from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import Model
-from brmspy.parameters.declarations import Arrays
+from brmspy.parameters.declarations import Arrays, ScaledNormals
 from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
 from brmspy.pilot.curvature import Point, RowLikelihood, latent_prior_slopes, positive_definite
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import NormalRows, RowDesign, columns_of, level_sums
-from brmspy.pilot.scaled import Evidence, Hyperparameters
+from brmspy.pilot.scaled import Hyperparameters, with_precisions
 from brmspy.priors.density import constrain, inside, is_bounded, latent_log_prior, unconstrain
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.system import factorise
@@ -93,7 +93,9 @@ class Estimator(ABC):
             under_prior(float(sd), 1, prior) if prior.is_constant else float(sd)
             for sd, (_, prior) in zip(guesses, self.penalised, strict=True)
         ]
-        self.hyperparameters = list(map(Hyperparameters.first_guess, population.scaled))
+        self.hyperparameters = [
+            Hyperparameters.first_guess(each, self._known(each)) for each in population.scaled
+        ]
         priors = population.priors[self.linear]
         approximations = np.array([prior.normal_approximation() for prior in priors]).reshape(-1, 2)
         self.prior_mean, self.peak_precision = (
@@ -197,6 +199,12 @@ class Estimator(ABC):
                 precision[place] = np.clip(pull, precision[place], self.peak_precision[place])
         return precision
 
+    def _known(self, normals: ScaledNormals) -> tuple[float, ...]:
+        places = (
+            self.linear.stop + self.population.scalar_places(self.model)[each.key] for each in normals.known
+        )
+        return tuple(float(constrain(self.values[place], self.population.priors[place])) for place in places)
+
     def _summary(self) -> FloatArray:
         log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]
         log_sds += [each.latent for each in self.hyperparameters]
@@ -208,11 +216,12 @@ class Estimator(ABC):
         factors = [np.linalg.cholesky(covariance).astype(float) for covariance in self.covariances]
         fixed_score = self.rows.fixed.T @ response
         effect_scores = self.rows.layout.split(self.rows.effect_scores(response))
+        information = with_precisions(cross.fixed_information, self.population, self.hyperparameters)
         for attempt in count():
-            ridge, mean = self._penalty(cross.fixed_information.diagonal())
-            coefficients, effects = factorise(cross, factors, ridge).solve(
-                fixed_score + ridge * mean, effect_scores
-            )
+            ridge, mean = self._penalty(information.diagonal())
+            coefficients, effects = factorise(
+                replace(cross, fixed_information=information), factors, ridge
+            ).solve(fixed_score + ridge * mean, effect_scores)
             if not self._pin_strays(coefficients, may_release=attempt < RELEASES):
                 break
         self.move(coefficients, effects, ridge, mean)
@@ -222,8 +231,6 @@ class Estimator(ABC):
         ridge, mean = self.prior_precision(), self.prior_mean.copy()
         for (places, _), sd in zip(self.penalised, self.penalty_sds, strict=True):
             ridge[places] = sd**-2
-        for places, theta in zip(self.population.scaled_places, self.hyperparameters, strict=True):
-            ridge[places] = theta.scales**-2
         for place, value in self.pinned.items():
             ridge[place], mean[place] = PINNED * information[place], value
         ridge[information + ridge == 0] = 1
@@ -262,8 +269,8 @@ class Estimator(ABC):
             self.penalty_sds[i] = under_prior(np.sqrt(total / len(places)), len(places), prior)
         for i, places in enumerate(self.population.scaled_places):
             theta, information = self.hyperparameters[i], cross.fixed_information[np.ix_(places, places)]
-            evidence = Evidence.at_peak(information, self.values[places], theta.scales)
-            self.hyperparameters[i] = theta.improved(evidence)
+            evidence = theta.evidence(information, self.values[places])
+            self.hyperparameters[i] = theta.given(self._known(theta.normals)).improved(evidence)
         np.maximum(self.variance, 0, out=self.variance)
 
 
@@ -324,9 +331,7 @@ class NormalEstimator(Estimator):
         spent = float(self.population.n_linear)
         for places, theta in zip(self.population.scaled_places, self.hyperparameters, strict=True):
             information = self.unit_cross.fixed_information[np.ix_(places, places)] / self.sigma**2
-            spent -= np.trace(
-                np.linalg.inv(Evidence(information, self.values[places]).precision(theta.scales))
-            )
+            spent += theta.spent(information) - len(places)
         return spent
 
     def update_scalars(self) -> None:
@@ -407,6 +412,8 @@ class GeneralEstimator(Estimator):
 
     def _objective(self, ridge: FloatArray, mean: FloatArray) -> float:
         penalty = ridge @ (self.values[self.linear] - mean) ** 2
+        for places, theta in zip(self.population.scaled_places, self.hyperparameters, strict=True):
+            penalty += self.values[places] @ theta.precision @ self.values[places]
         for effects, covariance in zip(self.effects, self.covariances, strict=True):
             penalty += np.trace(np.linalg.solve(covariance, effects.T @ effects))
         return float(

@@ -13,7 +13,7 @@ from brmspy.model import Model, bound_terms
 from brmspy.model.collapse import CollapseError
 from brmspy.model.memberships import OwnBlock
 from brmspy.model.mixtures import mixtures_of
-from brmspy.parameters.declarations import Arrays
+from brmspy.parameters.declarations import Arrays, ScaledNormals
 from brmspy.pilot.bounds import Bounds, Confined, sort_bounds
 from brmspy.pilot.conflicts import (
     clear_conflicts,
@@ -40,6 +40,7 @@ from brmspy.pilot.population import Population
 from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.rows import NormalRows
+from brmspy.pilot.scaled import can_integrate_terms
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
 from brmspy.priors.density import latent_mode
 
@@ -64,6 +65,10 @@ class Plan:
     orders: tuple[Order, ...] = ()
     pseudo_priors: OwnBlock | None = None
     """The block of a mixture by group that has them."""
+
+    @property
+    def sampled_scaled(self) -> tuple[ScaledNormals, ...]:
+        return () if self.coordinates.integrates_terms else self.population.scaled
 
     @property
     def sampled_blocks(self) -> tuple[BlockCoordinates, ...]:
@@ -204,7 +209,8 @@ def _plan(
     orders: Sequence[Order] = (),
 ) -> Plan:
     model, population = problem.model, problem.population
-    coordinates = choose_coordinates(model, population, estimate, sweeps, bounds)
+    integrates = can_integrate_terms(population, problem.normal)
+    coordinates = choose_coordinates(model, population, estimate, sweeps, bounds, integrates)
     plan = Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
     if orders := orders or stated_orders(model, population):
         covariance = np.linalg.inv(marginal_information(model, population, estimate)).astype(float)

@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model.declarations import family_simplexes
+from brmspy.model.declarations import declarations, family_simplexes
 from brmspy.model.model import Model
 from brmspy.model.names import bound_terms, is_centred, predictor_tag, scalar_key
+from brmspy.model.shrinkage import Shrunk
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Normals, Scalars, ScaledNormals
 from brmspy.pilot.thresholds import ThresholdMap, first_group, intercept_prior, threshold_contrasts
@@ -101,7 +102,7 @@ def lay_out(model: Model) -> Population:
         priors.extend(more)
         return np.arange(start, len(priors))
 
-    spans, intercepts, of_key, latent = [], {}, {}, []
+    spans, intercepts, of_key, latent = [], {}, dict[str, IntArray](), list[Normals | ScaledNormals]()
     for position, predictor in enumerate(model.predictors):
         start = len(priors)
         if model.has_thresholds(predictor):
@@ -109,6 +110,10 @@ def lay_out(model: Model) -> Population:
         if len(priors) > start or is_centred(predictor):
             intercepts[position] = start
         of_key[f"b_{predictor_tag(model, position)}"] = append(p.prior for p in predictor.coefficients)
+        for shrunk in (each for each in declarations(model) if isinstance(each, Shrunk)):
+            if shrunk.tag == predictor_tag(model, position):
+                latent.append(shrunk)
+                of_key[shrunk.key] = of_key[shrunk.within][list(shrunk.at)]
         for linear in (each.linear for each in bound_terms(model, position)):
             if isinstance(linear, Normals | ScaledNormals):
                 latent.append(linear)

@@ -11,12 +11,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag, solve_triangular
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.parameters.declarations import ScaledNormals
+from brmspy.parameters.declarations import CorrelatedNormals, ScaledNormals
 from brmspy.pilot.covariances import latent_map, missing_curvature
+from brmspy.pilot.population import Population
+from brmspy.pilot.rows import NormalRows
 from brmspy.priors import Density
-from brmspy.priors.density import constrain, latent_log_prior, latent_mode
+from brmspy.priors.density import constrain, latent_log_prior, latent_mode, unconstrain
 
 ALWAYS_DENSE, NEVER_DENSE = 60, 300
 """Numbers of coefficients. Between them, a Cholesky factor in each gradient may or may not pay."""
@@ -24,6 +27,7 @@ FEW_HYPERPARAMETERS = 8
 """More are mostly one to a coefficient, which the evidence on that coefficient alone describes exactly."""
 MOST_COUPLED = 50_000
 """Entries of the matrix through which a term's score follows the earlier terms."""
+BATCH = 2**18
 REACH, STEP = 5.0, 1e-4
 """On the real line: how far θ may move in one round, and for finite differences."""
 
@@ -35,13 +39,6 @@ class Evidence:
     information: FloatArray
     """`H`, or its diagonal if that is all of it."""
     score: FloatArray
-
-    @classmethod
-    def at_peak(cls, information: FloatArray, values: FloatArray, scales: FloatArray) -> Evidence:
-        """Such that the `values` are the shrunken coefficients."""
-        slope = values / scales**2
-        information = information + np.diag(missing_curvature(information.diagonal(), slope))
-        return cls(information, information @ values + slope)
 
     def log_marginal(self, scales: FloatArray) -> FloatArray:
         """For each row of scales, `|C^-1 S g|² / 2 - log det C`, where `C C' = I + S H S`."""
@@ -73,18 +70,42 @@ class Evidence:
         return bool(np.linalg.cond(precision / np.outer(sizes, sizes)) > len(scales))
 
 
+class CorrelatedEvidence(Evidence):
+    """Where `S` is the Cholesky factor of a covariance, and `C C' = I + S' H S`."""
+
+    def log_marginal(self, scales: FloatArray) -> FloatArray:
+        factors = np.linalg.cholesky(self.precision(scales))
+        pulls = zip(factors, self.score @ scales, strict=True)
+        squares = np.array(
+            [np.sum(solve_triangular(*pair, lower=True, check_finite=False) ** 2) for pair in pulls]
+        )
+        return np.asarray(squares / 2 - np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1))
+
+    def precision(self, scales: FloatArray) -> FloatArray:
+        return np.eye(len(self.score)) + scales.mT @ self.information @ scales
+
+    def needs_all(self, scales: FloatArray) -> bool:
+        return True
+
+
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
-    """One value of θ, on the real line."""
+    """One value of θ, on the real line, and of the family's parameters on which the scales depend."""
 
     normals: ScaledNormals
     latent: FloatArray
+    known: tuple[float, ...]
 
     @classmethod
-    def first_guess(cls, normals: ScaledNormals) -> Hyperparameters:
-        priors = [parameter.prior for each in normals.given for parameter in each.parameters]
-        modes = {prior: latent_mode(prior) if prior.is_proper else 0.0 for prior in set(priors)}
-        return cls(normals, np.array([modes[prior] for prior in priors]))
+    def first_guess(cls, normals: ScaledNormals, known: tuple[float, ...]) -> Hyperparameters:
+        pairs = [(each.key, parameter.prior) for each in normals.given for parameter in each.parameters]
+        modes = {prior: latent_mode(prior) if prior.is_proper else 0.0 for _, prior in set(pairs)}
+        starts = normals.starts
+        latent = [unconstrain(starts[key], prior) if key in starts else modes[prior] for key, prior in pairs]
+        return cls(normals, np.array(latent), known)
+
+    def given(self, known: tuple[float, ...]) -> Hyperparameters:
+        return self if known == self.known else replace(self, known=known)
 
     @cached_property
     def _places(self) -> dict[Density, list[int]]:
@@ -94,30 +115,54 @@ class Hyperparameters:
         return places
 
     def _scales_at(self, latent: FloatArray) -> FloatArray:
-        values = np.empty(latent.shape)
+        values, given = np.empty(latent.shape), self.normals.given
         for prior, places in self._places.items():
             values[:, places] = constrain(latent[:, places], prior)
-        parts = np.split(
-            values, np.cumsum([len(each.parameters) for each in self.normals.given])[:-1], axis=1
-        )
-        pairs = zip(self.normals.given, parts, strict=True)
-        return self.normals.scales(*(part.reshape(-1, *each.shape) for each, part in pairs))
+        parts = np.split(values, np.cumsum([len(each.parameters) for each in given])[:-1], axis=1)
+        shaped = (part.reshape(-1, *each.shape) for each, part in zip(given, parts, strict=True))
+        return self.normals.scales(*shaped, *(np.full(len(latent), each) for each in self.known))
 
     @cached_property
     def scales(self) -> FloatArray:
         """Raised where they would underflow."""
         scales = self._scales_at(self.latent[None])[0]
+        if scales.ndim == 2:
+            return scales + 1e-60 * np.eye(len(scales))
         return np.maximum(scales, 1e-9 * scales.max() + 1e-60)
 
+    @cached_property
+    def precision(self) -> FloatArray:
+        """Of the coefficients' prior."""
+        if self.scales.ndim == 1:
+            return np.diag(self.scales**-2)
+        inverse = solve_triangular(self.scales, np.eye(len(self.scales)), lower=True)
+        return np.asarray(inverse.T @ inverse)
+
+    def evidence(self, information: FloatArray, values: FloatArray) -> Evidence:
+        """Such that the `values` are the shrunken coefficients."""
+        slope = self.precision @ values
+        if self.scales.ndim == 2:
+            return CorrelatedEvidence(information, information @ values + slope)
+        information = information + np.diag(missing_curvature(information.diagonal(), slope))
+        return Evidence(information, information @ values + slope)
+
+    def spent(self, information: FloatArray) -> float:
+        """The degrees of freedom that the coefficients take."""
+        precision = self.evidence(information, np.zeros(len(information))).precision(self.scales)
+        return float(len(precision) - np.trace(np.linalg.inv(precision)))
+
     def _log_density(self, latent: FloatArray, evidence: Evidence) -> FloatArray:
-        total = evidence.log_marginal(self._scales_at(latent))
+        batches = np.array_split(
+            latent, min(len(latent), 1 + len(latent) * evidence.information.size // BATCH)
+        )
+        total = np.concatenate([evidence.log_marginal(self._scales_at(each)) for each in batches])
         for prior, places in self._places.items():
             total += latent_log_prior(latent[:, places], prior).sum(axis=1)
         return np.asarray(np.nan_to_num(total, nan=-1e300, neginf=-1e300))
 
     def _affordable(self, evidence: Evidence) -> Evidence:
         is_small = len(self.latent) <= FEW_HYPERPARAMETERS and len(self.scales) <= 2 * ALWAYS_DENSE
-        return evidence if is_small or evidence.information.ndim == 1 else evidence.separated(self.scales)
+        return evidence if is_small or self.scales.ndim == 2 else evidence.separated(self.scales)
 
     def improved(self, evidence: Evidence) -> Hyperparameters:
         """Towards the mode of θ's marginal posterior."""
@@ -148,6 +193,40 @@ class Hyperparameters:
 
                 maps[place] = latent_map(along, self.latent[place])
         return maps
+
+
+def with_precisions(
+    information: FloatArray, population: Population, thetas: Sequence[Hyperparameters]
+) -> FloatArray:
+    """With that of the scaled coefficients' priors added."""
+    total = information.copy() if thetas else information
+    for places, theta in zip(population.scaled_places, thetas, strict=True):
+        total[np.ix_(places, places)] += theta.precision
+    return total
+
+
+def integrated_out(
+    information: FloatArray, places: IntArray, thetas: Sequence[Hyperparameters]
+) -> FloatArray:
+    """What is left for the other entries, once the terms at these places follow them."""
+    precision = information[np.ix_(places, places)] + block_diag(*(each.precision for each in thetas))
+    sizes = np.sqrt(np.abs(precision.diagonal()))
+    coupling = information[places] / sizes[:, None]
+    left = information - coupling.T @ np.linalg.solve(precision / np.outer(sizes, sizes), coupling)
+    left[places], left[:, places] = 0, 0
+    return left
+
+
+def can_integrate_terms(population: Population, normal: NormalRows | None) -> bool:
+    """Exact Gaussian processes on separate rows of a normal model, if it has no other latent values."""
+    if normal is None or normal.design.effects or population.penalised or not population.scaled:
+        return False
+    if not all(isinstance(each, CorrelatedNormals) for each in population.scaled):
+        return False
+    columns = normal.design.fixed[0][:, np.concatenate(population.scaled_places)]
+    products = columns.T @ columns
+    sizes = np.sqrt(products.diagonal())
+    return bool(np.all(np.abs(products - np.diag(sizes**2)) <= 1e-10 * np.outer(sizes, sizes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,14 +260,14 @@ def scaled_coordinates(
         rows = information[own]
         if k + 1 < len(places):
             later = np.concatenate(places[k + 1 :])
-            scales = np.concatenate([each.scales for each in hyperparameters[k + 1 :]])
-            precision = Evidence(information[np.ix_(later, later)], values[later]).precision(scales)
-            rows -= rows[:, later] * scales @ np.linalg.solve(precision, scales[:, None] * information[later])
+            rows = integrated_out(information, later, hyperparameters[k + 1 :])[own]
         block = rows[:, own]
-        if len(own) <= NEVER_DENSE:  # A likelihood that is not log-concave may bend the wrong way.
+        if (
+            len(own) <= NEVER_DENSE or theta.scales.ndim == 2
+        ):  # A likelihood that is not log-concave may bend the wrong way.
             strengths, vectors = np.linalg.eigh(block)
             block = vectors * np.maximum(strengths, 1e-13 * strengths[-1].clip(0)) @ vectors.T
-        evidence = Evidence.at_peak((block + block.T) / 2, values[own], theta.scales)
+        evidence = theta.evidence((block + block.T) / 2, values[own])
         theta = theta.improved(evidence)
         maps, coupling = theta.maps(evidence), np.zeros((0, len(values)))
         if not evidence.needs_all(theta.scales):

@@ -110,7 +110,8 @@ class _Absorber:
             span.start, span.start + model.has_thresholds(model.predictors[predictor]) + len(own)
         )
         self.size = population.size
-        free = [i for i in ordinary if not (population.priors[i].is_constant or i in held)]
+        priors = population.priors
+        free = [i for i in ordinary if not (priors[i].is_constant or priors[i].is_shrunk or i in held)]
         self.places = np.array(free, dtype=np.int64)
         columns = cells.fixed[predictor][:, self.places - span.start]
         self.lengths = np.linalg.norm(columns, axis=0)

@@ -11,7 +11,7 @@ import pandas as pd
 from brmspy.arrays import FloatArray
 from brmspy.backends.protocol import SamplerSettings
 from brmspy.display import Block, Displayable, Fields, Paragraph
-from brmspy.model import Quantity, quantities
+from brmspy.model import Quantity, bound_terms, quantities
 from brmspy.posterior.convergence import MINIMUM_DRAWS, Convergence, convergence
 from brmspy.posterior.modes import mixture_notes, mode_notes
 from brmspy.posterior.posterior import Posterior
@@ -88,6 +88,7 @@ def diagnose(posterior: Posterior) -> Diagnostics:
         problems=[],
         notes=(
             *mode_notes(modes, posterior.conflicts, has_own_priors, printed),
+            *_term_notes(posterior),
             *mixture_notes(posterior.model, modes, posterior.collapses),
         ),
     )
@@ -97,6 +98,11 @@ def diagnose(posterior: Posterior) -> Diagnostics:
         *_mixing_problems(found, posterior),
     ]
     return replace(found, problems=problems)
+
+
+def _term_notes(posterior: Posterior) -> Iterator[str]:
+    for each in bound_terms(posterior.model):
+        yield from each.term.cautions(each.by_role(posterior.draws.values), each.owner)
 
 
 def _energy_fraction(energy: FloatArray) -> float:

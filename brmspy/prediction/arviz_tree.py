@@ -98,7 +98,7 @@ def _parameters(posterior: Posterior) -> Variables:
         }
         variables[name] = np.stack([effects.values for effects in columns], axis=-1), labels
     for each in (each for each in declarations(model) if isinstance(each, Normals | ScaledNormals)):
-        name = each.entries[0].name.rpartition("[")[0]
+        name = each.entries[0].name.rpartition("[")[0] or each.entries[0].stem
         values = np.column_stack([quantity.values for quantity in each.quantities(draws)])
         variables[name] = values, {f"{name}__basis": np.arange(each.shape[0]) + 1}
     return variables

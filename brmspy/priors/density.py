@@ -14,6 +14,7 @@ from scipy.special import expit, log_expit
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.priors.distributions import DISTRIBUTIONS, INF, Pair
+from brmspy.priors.shrinkage import ARGUMENTS as SHRINKAGE
 
 NORMAL_INTERQUARTILE_RANGE = 1.349
 
@@ -35,10 +36,15 @@ class Density:
     def is_constant(self) -> bool:
         return self.name == "constant"
 
+    @property
+    def is_shrunk(self) -> bool:
+        """Whether it is one coefficient's share of a joint prior. On its own it then adds nothing."""
+        return self.name in SHRINKAGE
+
     @cached_property
     def log_mass(self) -> float:
         """The log of the untruncated density's mass within the bounds."""
-        if self.name in ("flat", "constant"):
+        if self.name in ("flat", "constant", *SHRINKAGE):
             return 0.0
         if self.name == "log_uniform":
             mass = math.log(self.upper) - math.log(self.lower)
@@ -60,6 +66,8 @@ class Density:
     def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> FloatArray:
         if self.name == "flat":
             raise BrmspyError("A flat prior has no draws. Set a proper one with set_prior().")
+        if self.is_shrunk:
+            raise BrmspyError(f"Under {self.name}(), a coefficient has no prior of its own to draw from.")
         if self.is_constant:
             return np.full(size, self.args[0])
         if self.name == "log_uniform":
@@ -74,7 +82,7 @@ class Density:
         if self.is_constant:
             return self.args[0], INF
         uninformative = min(max(0.0, self.lower), self.upper), 0.0
-        if self.name in ("flat", "log_uniform"):
+        if self.name in ("flat", "log_uniform", *SHRINKAGE):
             return uninformative
         with np.errstate(all="ignore"):
             closed_form = DISTRIBUTIONS[self.name].as_normal
@@ -86,7 +94,7 @@ class Density:
         return median, (NORMAL_INTERQUARTILE_RANGE / (third - first)) ** 2
 
     def _untruncated(self, x: FloatArray) -> FloatArray:
-        if self.name == "flat":
+        if self.name in ("flat", *SHRINKAGE):
             return np.zeros(x.shape)
         if self.name == "log_uniform":
             return -np.log(x)

@@ -17,7 +17,7 @@ _JOINT_CLASSES = {
     "dirichlet": "simo or theta",
 }
 # brms lists these only under their own group or coefficient.
-_NO_CLASS_ROW = ("simo", "df", "sdlog")
+_NO_CLASS_ROW = ("simo", "df", "sdlog", "lscale")
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class PriorMatcher:
                 lower = _bound(stated, stated.lb, lower, limits)
                 upper = _bound(stated, stated.ub, upper, limits)
             density = _scalar_density(text, level, lower, upper, limits)
+            if density.is_shrunk and level.coef and stated and stated.text:
+                raise BrmspyError(
+                    f"Cannot use {stated}: it is a prior of all the coefficients, so omit coef."
+                )
             self._rows[level] = PriorRow(text, level, source, density.lower, density.upper)
         if density.name == "log_uniform":
             self.note("The arguments of log_uniform are the limits of the parameter's natural logarithm.")
@@ -120,6 +124,12 @@ def _bound(prior: Prior, bound: Bound, inherited: float, limits: Limits) -> floa
 
 def _scalar_density(text: str, target: Target, lower: float, upper: float, limits: Limits) -> Density:
     parsed = parse_prior(text, limits.least_response)
+    if (shrunk := Density(parsed.name, parsed.args)).is_shrunk:
+        if target.class_ != "b" or (lower, upper) != (-math.inf, math.inf):
+            raise BrmspyError(
+                f"The prior {text!r} cannot apply to {target}: it is for class b, without bounds."
+            )
+        return shrunk
     if parsed.name == "inv_wishart" and target.class_ in ("sd", "sigma"):
         if parsed.scale:
             raise BrmspyError(

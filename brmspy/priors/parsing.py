@@ -13,6 +13,8 @@ import numpy as np
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.formula import evaluate, parse_expression
 from brmspy.priors.distributions import DISTRIBUTIONS, SPECIAL_CASES
+from brmspy.priors.shrinkage import ARGUMENTS as SHRINKAGE
+from brmspy.priors.shrinkage import shrinkage_arguments
 
 FLAT = "(flat)"
 LEAST_RESPONSE = "min_Y"
@@ -26,8 +28,9 @@ _REPEAT = re.compile(r"rep\s*\((.*),\s*([0-9]{1,4})\s*\)", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _SYNONYMS = {"lkj_corr": "lkj", "lkj_corr_cholesky": "lkj"}
 _OTHER_ARGUMENTS = {"constant": ("value",), "log_uniform": ("lower", "upper"), "lkj": ("eta",)}
-_NAMES = (*DISTRIBUTIONS, *SPECIAL_CASES, *_OTHER_ARGUMENTS, "dirichlet")
+_NAMES = (*DISTRIBUTIONS, *SPECIAL_CASES, *_OTHER_ARGUMENTS, *SHRINKAGE, "dirichlet")
 _ELSEWHERE = {
+    "r2d2": "R2D2",
     "laplace": "double_exponential",
     "t": "student_t",
     "gaussian": "normal",
@@ -97,6 +100,8 @@ def _parse_call(text: str, least_response: float | None) -> ParsedPrior:
     if name not in _NAMES:
         hint = did_you_mean(_ELSEWHERE.get(name.lower(), name), _NAMES)
         raise BrmspyError(f"{name!r} is not a known distribution.{hint} Known: {', '.join(sorted(_NAMES))}.")
+    if name in SHRINKAGE:
+        return ParsedPrior(name, shrinkage_arguments(text.strip()))
     parts = _split(call[2])
     if name == "dirichlet":
         return _dirichlet(parts)

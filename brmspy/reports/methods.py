@@ -26,6 +26,7 @@ from brmspy.posterior.diagnostics import Diagnostics
 from brmspy.posterior.summary import model_fields
 from brmspy.priors import Density
 from brmspy.priors.distributions import DISTRIBUTIONS
+from brmspy.priors.shrinkage import shrinkage_text
 from brmspy.pruning import Pruning
 from brmspy.pruning.wording import FINAL, MAXIMAL
 from brmspy.reports.document import by_text, has_draws
@@ -329,6 +330,8 @@ def prior_sentence(model: Model) -> str:
 def density_text(density: Density) -> str:
     if density.is_constant:
         return f"a fixed value of {density.args[0]:.6g}"
+    if density.is_shrunk:
+        return shrinkage_text(density.name, density.args)
     text, least, most = _call(density.name, density.args), density.lower, density.upper
     if not density.is_proper:
         text, least, most = "flat", -math.inf, math.inf

@@ -65,7 +65,8 @@ def program_for(original: Model, plan: Plan) -> Program:
         "fast.stan.j2",
         **textbook_context(model, slots, likelihood, design.offsets, whitened, plan.normal is not None),
         penalised=plan.population.penalised,
-        scaled=plan.population.scaled,
+        scaled=plan.sampled_scaled,
+        integrated_terms=() if plan.sampled_scaled else plan.population.scaled,
         has_sds="n_sds" in data,
         blocks=blocks,
         shares=shares,
@@ -116,7 +117,7 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
     shapes = {"z_population": coordinates.root.shape[1:]}
     shapes |= {"z_near": coordinates.near_centre.shape} if has_bounds(plan) else {}
     shapes |= {"z_sds": (n_sds,)} if n_sds else {}
-    shapes |= {f"z_{each.key}": each.shape for each in (*plan.population.penalised, *plan.population.scaled)}
+    shapes |= {f"z_{each.key}": each.shape for each in (*plan.population.penalised, *plan.sampled_scaled)}
     for number, block in enumerate(plan.sampled_blocks, start=1):
         shapes |= {f"z_pairs_{number}": block.pair_map.shape[1:], f"z_{number}": block.score.shape}
     if coordinates.rescor_map is not None:

@@ -15,6 +15,7 @@ from brmspy.arrays import FloatArray
 from brmspy.model import GroupBlock, bound_terms
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key
+from brmspy.parameters.declarations import CorrelatedNormals
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import BlockCoordinates
 from brmspy.pilot.covariances import sd_map
@@ -205,6 +206,12 @@ def _term_data(plan: Plan) -> dict[str, Any]:
     for each, chosen in zip(population.penalised, plan.coordinates.penalised, strict=True):
         data |= {f"{name}_{each.key}": getattr(chosen, name) for name in ("information", "score", "effect")}
     for normals, own in zip(population.scaled, plan.coordinates.scaled, strict=True):
+        if plan.normal and plan.coordinates.integrates_terms:
+            columns = plan.normal.design.fixed[0][:, population.of_key[normals.key]]
+            data[f"lengths_{normals.key}"] = np.linalg.norm(columns, axis=0)
+            continue
+        if isinstance(normals, CorrelatedNormals):
+            own = replace(own, information=_root(own.information))
         names = ("information", "score", "coupling", "effect", "noise")
         data |= {f"{name}_{normals.key}": getattr(own, name) for name in names}
         data |= {f"rows_{normals.key}": [len(own.information), len(own.coupling)]}

@@ -12,7 +12,7 @@ from brmspy.arrays import FloatArray, IntArray
 from brmspy.model import BlockDraws, Draws, Model, declarations
 from brmspy.model.declarations import shape_key
 from brmspy.model.memberships import LOG_MEMBERSHIPS, own_block
-from brmspy.parameters.declarations import Arrays, Correlations, Scalars
+from brmspy.parameters.declarations import Arrays, CorrelatedNormals, Correlations, Scalars
 
 STAN_WARMUP, STAN_ADAPT_DELTA = 1000, 0.8
 DRAWN_AFTERWARDS = "integrated_"
@@ -49,7 +49,8 @@ class Program:
         return [
             name
             for name in self.outputs
-            if not name.startswith(DRAWN_AFTERWARDS) and name not in (LOG_MEMBERSHIPS, *effects)
+            if not name.startswith(DRAWN_AFTERWARDS)
+            and name not in (LOG_MEMBERSHIPS, *effects, *_processes(self.model))
         ]
 
     @property
@@ -77,7 +78,12 @@ class Program:
 def output_names(model: Model, order: Sequence[int]) -> list[str]:
     """The variables that reading needs. `order` has the model's position of each of the program's blocks."""
     names = stan_names(model, order).values()
-    return [*names, *(f"{DRAWN_AFTERWARDS}r_{number + 1}" for number in range(len(order)))]
+    latent = [*(f"r_{number + 1}" for number in range(len(order))), *_processes(model)]
+    return [*names, *(DRAWN_AFTERWARDS + name for name in latent)]
+
+
+def _processes(model: Model) -> list[str]:
+    return [each.key for each in declarations(model) if isinstance(each, CorrelatedNormals)]
 
 
 def stan_names(model: Model, order: Sequence[int]) -> dict[str, str]:

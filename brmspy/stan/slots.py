@@ -18,6 +18,8 @@ from brmspy.parameters.declarations import Ordered, Scalars
 from brmspy.priors import Density
 
 Source = Literal["population", "scalars", "sds", "thresholds"]
+_STANDARDISED = Density("constant", (0.0,), 0.0, 0.0)
+"""A constant's coordinate is standard normal, so it serves a shrunk coefficient as its value over its SD."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ def model_slots(model: Model, sources: Mapping[str, Source]) -> list[Slot]:
             each.key,
             sizes.get(each.key, f"n_{each.key}") if each.is_vector else None,
             each.meaning,
-            tuple(parameter.prior for parameter in each.parameters),
+            tuple(_STANDARDISED if p.prior.is_shrunk else p.prior for p in each.parameters),
             sources.get(each.key),
             each.summation if isinstance(each, Ordered) and set(each.runs) != {1} else None,
             above.get(each.key),

@@ -8,7 +8,16 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-_FILES = ("effects", "likelihood", "distributions", "coordinates", "integration", "mixtures", "algebra")
+_FILES = (
+    "effects",
+    "likelihood",
+    "distributions",
+    "coordinates",
+    "integration",
+    "mixtures",
+    "processes",
+    "algebra",
+)
 _DEFINITION = re.compile(r"^\w+ (\w+)\(", re.MULTILINE)
 _CALL, _COMMENT = re.compile(r"(\w+)\("), re.compile(r"//.*")
 

@@ -17,8 +17,16 @@ from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
 from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
+from brmspy.model.shrinkage import Shrunk
 from brmspy.model.thresholds import Thresholds
-from brmspy.parameters.declarations import Arrays, Correlations, Normals, ScaledNormals, Simplex
+from brmspy.parameters.declarations import (
+    Arrays,
+    CorrelatedNormals,
+    Correlations,
+    Normals,
+    ScaledNormals,
+    Simplex,
+)
 from brmspy.priors.density import inside, unconstrain
 from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
 from brmspy.stan.likelihood import Likelihood, render_likelihood
@@ -129,7 +137,14 @@ def textbook_context(
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
         "whitened": whitened,
         "own_normals": [each for each in declared if isinstance(each, Normals) and each.key not in whitened],
-        "scales": {each.key: macros(each.template).scales(each.tag) for each in scaled},
+        "scales": {
+            each.key: macros(each.template).scales(each.tag, *(k.key for k in each.known)) for each in scaled
+        },
+        "covariances": {
+            each.key: macros(each.template).covariance(each.tag)
+            for each in scaled
+            if isinstance(each, CorrelatedNormals)
+        },
         "scale_data": [macros(each.template).scale_data(each.tag) for each in scaled],
         "own_scaled": [each for each in scaled if each.key not in whitened],
         "rescor": matrix
@@ -235,6 +250,10 @@ def textbook_start(
     for each in declarations(model):
         if isinstance(each, Simplex) and each.key not in whitened:
             start[each.key] = values[each.key]
-        elif isinstance(each, Normals | ScaledNormals) and each.key not in whitened:
+        elif (
+            isinstance(each, Normals | ScaledNormals)
+            and each.key not in whitened
+            and not isinstance(each, Shrunk)
+        ):
             start[f"z_{each.key}"] = np.zeros(each.shape)
     return start

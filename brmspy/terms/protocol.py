@@ -58,6 +58,10 @@ class SpecialTerm(EncodedTerm):
         """
         return None
 
+    def cautions(self, draws: Arrays, owner: Owner) -> Iterable[str]:
+        """What the user should be told about its posterior, from draws by role."""
+        return ()
+
     def row_keys(self) -> Iterable[NDArray[Any]] | None:
         """Vectors such that rows which agree in all of them have the same value, and so can be merged."""
         return None

@@ -138,6 +138,13 @@ vector whitened_scaled(vector z, vector sds, data matrix information, vector sco
   return append_row(mdivide_right_tri_low(shifted', C)', -sum(log(diagonal(C))));
 }
 
+// Equation 14, where the prior's covariance is L L' and the information is root' root.
+vector whitened_correlated(vector z, matrix L, data matrix root, vector score) {
+  matrix[rows(z), rows(z)] C = gram_factor(root * L, 1.0);
+  vector[rows(z)] shifted = z + mdivide_left_tri_low(C, (score' * L)');
+  return append_row(mdivide_right_tri_low(shifted', C)', -sum(log(diagonal(C))));
+}
+
 // Equation 15: m = G' u, in the directions that each column gives up.
 matrix swept_part(matrix u, data matrix basis, data matrix mask) {
   return (basis' * u) .* mask;
