@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,11 @@ import numpy as np
 from brmspy.api.arguments import refuse_extras, refuse_unknown
 from brmspy.api.base import FitBase, forward
 from brmspy.api.descriptions import describable
-from brmspy.arrays import map_arrays
+from brmspy.arrays import FloatArray, map_arrays
 from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
-from brmspy.model import Draws, Model
+from brmspy.model import Draws, Model, rebind
+from brmspy.model.names import scalar_key
 from brmspy.posterior.descriptions import Describable, Description, Result
 from brmspy.posterior.estimates import Interval, Point, check_prob, check_widths
 from brmspy.posterior.options import Names, check_choice, check_flags
@@ -68,7 +69,7 @@ class SharedPlots:
         own = self.estimated.sampler.seed if self.estimated.uncertainty.has_draws else 0
         return own if seed is None else seed
 
-    def _simulator(self) -> Estimated:
+    def _simulator(self, newdata: Any) -> Estimated:
         """What new data sets are simulated from."""
         return self.estimated
 
@@ -149,7 +150,7 @@ class SharedPlots:
         if isinstance(type, str) and type in ("loo_pit", "loo_pit_ecdf", "loo_pit_overlay", "loo_pit_qq"):
             return _drawn(labels, _pit_plot, self, self._seed(seed), ndraws=ndraws, **options)
         options |= {"source": self._source, "seed": self._seed(seed)}
-        return _drawn(labels, predictive_check, self._simulator(), type, ndraws, **options)
+        return _drawn(labels, predictive_check, self._simulator(newdata), type, ndraws, **options)
 
     @documented(*_EFFECT_OPTIONS, seed=_SEED, prob=_WIDTHS)
     def conditional_effects(
@@ -424,6 +425,14 @@ class _AtEstimate:
         )
         return cls(estimated.model, draws)
 
+    def weighted(self, precisions: FloatArray) -> _AtEstimate:
+        """A row's variance, sigma^2 / precision, as the least of them plus the square of a known `se()`."""
+        key, design = scalar_key(self.model, 0, "sigma"), self.model.design
+        least, (response,) = self.draws.values[key] / np.sqrt(precisions.max()), design.responses
+        seen = replace(response.observations, se=least[0] * np.sqrt(precisions.max() / precisions - 1))
+        model = rebind(self.model, replace(design, responses=(replace(response, observations=seen),)))
+        return _AtEstimate(model, self.draws.replacing({key: least}))
+
     @property
     def n_draws(self) -> int:
         return len(self.draws)
@@ -438,12 +447,11 @@ class LikelihoodPlots(SharedPlots):
     fitted: Callable[..., Any]
     residuals: Callable[..., Any]
 
-    def _simulator(self) -> Estimated:
-        if self.precisions is not None:
-            raise BrmspyError(
-                "pp_check() does not simulate a fit with weights=. Use plot(), for its residuals."
-            )
-        return _AtEstimate.of(self.estimated, 1000)
+    def _simulator(self, newdata: Any) -> Estimated:
+        simulator = _AtEstimate.of(self.estimated, 1000)
+        if self.precisions is not None and newdata is not None:
+            raise BrmspyError("With weights=, pp_check() simulates only the fitted rows. Leave out newdata.")
+        return simulator if self.precisions is None else simulator.weighted(self.precisions)
 
     def plot(self, *, labels: Labels = None) -> Plot:
         """Plot the Pearson residuals against the fitted values, and after `lmer` against normal quantiles.

@@ -185,7 +185,7 @@ class Loo(Criterion):
             return "Refitting did not settle it."
         refit = f"loo(reloo=True), which refits the model up to {counted(count, 'time')}"
         if grouping := self.scored.grouping:
-            return f"Use {refit}, or kfold(K=10, group={grouping.name!r})."
+            return f"Use {refit}, or kfold(K={min(10, len(grouping.levels))}, group={grouping.name!r})."
         if not self.mended:
             return f"This is plain importance sampling. Leave out any method='psis', or use {refit}."
         if high.max() <= k_threshold(10**6):

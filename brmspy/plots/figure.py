@@ -194,9 +194,9 @@ def name_axes(axes: Axes, title: object = "", x: object = "", y: object = "") ->
     )
     width = max(16, int(0.85 * _LETTERS_AN_INCH * inches(axes)) - max(map(len, names), default=0))
     axes.set_title(label(title, width), fontsize=TITLE_SIZE)
-    axes.set_xlabel(label(x, width), fontsize=TITLE_SIZE)
+    axes.set_xlabel(label(x, width, 4), fontsize=TITLE_SIZE)
     if y:
-        axes.set_ylabel(label(y, min(width, 36)), fontsize=TITLE_SIZE)
+        axes.set_ylabel(label(y, min(width, 36), 3), fontsize=TITLE_SIZE)
 
 
 def name_grid(grid: Sequence[Axes], titles: Sequence[object], x: object, y: object) -> None:

@@ -188,3 +188,20 @@ def test_a_mistake_is_named_and_leaves_no_figure(fit, reml, call, message):
     with pytest.raises(bp.BrmspyError, match=message):
         call(fit, reml)
     assert not pyplot.get_fignums()
+
+
+def test_a_weighted_likelihood_fit_simulates_each_row_with_its_own_variance():
+    data = table().assign(w=lambda frame: np.resize([0.25, 1, 16], len(frame)))
+    fit = bp.lmer("y ~ x + (1 | g)", data, weights="w")
+    found = fit.pp_check("intervals", seed=1).table
+    widths = (found["upper"] - found["lower"]).to_numpy() * np.sqrt(data.w.to_numpy())
+    # A 90% range from 1,000 draws has a relative error of 0.03.
+    assert_allclose(widths, 2 * 1.645 * fit.sigma, rtol=0.15)
+    with pytest.raises(bp.BrmspyError, match="only the fitted rows"):
+        fit.pp_check(newdata=data)
+
+
+def test_a_long_quantity_is_whole_under_a_narrow_panel():
+    plot = small_fit("rating ~ f", family="cumulative").avg_comparisons().plot()
+    names = [axes.get_xlabel().replace("\n", " ") for axes in plot.axes]
+    assert set(names) - {""} == {"Difference in the probability of each rating"}
