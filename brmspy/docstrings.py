@@ -12,6 +12,7 @@ _SHARED = """
     prior: The results of `set_prior`. Parameters without one get brms's default; `get_prior` lists them.
     contrasts: Each factor's coding, as in `{"condition": "sum"}`. Treatment coding by default.
     functions: Your own functions, by the names that the formula calls them.
+    knots: The knots of smooths, by variable, as in `{"hour": [0, 24]}` for the ends of a cycle.
     data2: The matrices that the formula names, as in `{"A": relatedness}`. Each is a DataFrame whose index
         and columns are labels, or a pair of a matrix, which may be sparse, and its labels.
 

@@ -24,7 +24,6 @@ _ADVICE = {
     "fit": "Call fit.update(...). Compiled programs are cached and reused in any case.",
     "future": "Pass cores= to run chains in parallel. kfold() and prune() take executor=.",
     "inits": "Pass init=.",
-    "knots": "Set the size of a smooth's basis in the formula, as in s(x, k=5).",
     "link": "Give the link with the family, as in family=brmsfamily('bernoulli', link='probit').",
     "max_treedepth": "Pass control={'max_treedepth': 12}.",
     "na_action": "Leave it out: rows with missing values are always dropped, and the summary counts them.",

@@ -36,6 +36,7 @@ def brm(
     sample_prior: str | bool = "no",
     stanvars: Any = None,
     data2: Mapping[str, Any] | None = None,
+    knots: Mapping[str, Any] | None = None,
     chains: int = 4,
     iter: int | None = None,
     warmup: int | None = None,
@@ -88,13 +89,15 @@ def brm(
         backend=backend,
         progress=progress,
     )
-    specification = specify(stated_formula(formula), family, prior, contrasts, functions, sample_prior, data2)
+    specification = specify(
+        stated_formula(formula), family, prior, contrasts, functions, sample_prior, data2, knots
+    )
     specification, source = with_stanvars(specification, stanvars), snapshot(data)
     return obtain_fit(build_model(specification, source), settings, file, source)
 
 
 _ARGUMENTS = [name for name in signature(brm).parameters if name != "lacking"]
-_MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior", "stanvars", "data2")
+_MODEL_ARGUMENTS = ("contrasts", "functions", "sample_prior", "stanvars", "data2", "knots")
 _takes_fit_or_model = documented(
     formula="A formula, as for `brm`. Or a fit, and then no data, family or prior.",
     options="Any other arguments of `brm`, such as `contrasts` and `parameterization`.",

@@ -147,6 +147,7 @@ class Fit(
         functions: Functions | None = None,
         sample_prior: str | bool | None = None,
         data2: Mapping[str, Any] | None = None,
+        knots: Mapping[str, Any] | None = None,
         file: FileName | None = None,
         **settings: Any,
     ) -> Fit:
@@ -162,6 +163,7 @@ class Fit(
             contrasts: Codings of factors, which are merged with the old ones.
             functions: Your own functions, which are merged with the old ones.
             sample_prior: `"no"`, `"yes"` or `"only"`, as for `brm`.
+            knots: The knots of smooths, in place of the old ones.
             data2: Labelled matrices, which are merged with the old ones.
             file: Where to keep the new fit. It is not inherited.
             **settings: The sampler's, as for `brm`, such as `iter`, `seed` and `control`. A new `iter` resets
@@ -185,6 +187,7 @@ class Fit(
             "functions": functions,
             "sample_prior": sample_prior,
             "data2": data2,
+            "knots": knots,
         }
         changes = {name: value for name, value in given.items() if value is not None}
         model, same_model = self.posterior.model, data is None and not changes

@@ -31,6 +31,7 @@ from brmspy.design.recipe import (
     required_columns,
 )
 from brmspy.design.response import add_term, log_jacobian, read_response, untransformed_reach
+from brmspy.design.splines import Knots, check_knots_used
 from brmspy.design.table import ColumnType, Dropped, complete_rows
 from brmspy.design.validation import (
     check_contrasts_used,
@@ -114,6 +115,7 @@ def build_design(
     center: bool = True,
     earlier: Recipe | None = None,
     data2: Matrices | None = None,
+    knots: Knots | None = None,
 ) -> Design:
     """Drop incomplete rows, learn the recipe from the rest, and encode them.
 
@@ -137,10 +139,14 @@ def build_design(
         for name, column in table.columns.items()
     }
     is_indexed = earlier.has_index if earlier else has_index(data)
-    recipe = Recipe(responses, center, types, lost, has_index=is_indexed, data2=data2 or {})
+    recipe = Recipe(
+        responses, center, types, lost, has_index=is_indexed, data2=data2 or {}, knots=knots or {}
+    )
     coder = Coder(Variables(table, recipe, functions, learning=True), requested)
     built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
     check_contrasts_used(coder, predictor_columns(responses))
+    if earlier is None:  # An update may drop the smooth that they served.
+        check_knots_used(recipe.knots, coder.knotted)
     check_structure(built)
     for factor, place in _uses_by_level(built):
         coder.by_level[factor].append(place)

@@ -92,6 +92,8 @@ class Coder:
         self.by_level: defaultdict[str, list[str]] = defaultdict(list)
         """The terms in which each factor has a coefficient for each level, in words."""
         self.used_requests: set[str] = set()
+        self.knotted: set[str] = set()
+        """The variables of splines, for which `knots=` may have an entry."""
         self.remarks: defaultdict[str, set[str]] = defaultdict(set)
         """What to add to each factor's description."""
         self._coded: dict[tuple[Expression, bool], CodedVariable] = {}

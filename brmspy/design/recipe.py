@@ -9,6 +9,7 @@ from typing import Any
 from brmspy.design.contrasts import Contrast
 from brmspy.design.encoded import KINDS, ResponseKind
 from brmspy.design.labelled import Matrices
+from brmspy.design.splines import Knots
 from brmspy.design.table import ColumnType
 from brmspy.formula import RESPONSE_TERMS, Expression, Formula, Name, Terms, bind, names_in
 
@@ -42,6 +43,7 @@ class Recipe:
     has_index: bool = True
     """Whether the user's data labelled their rows. A fit saved without this is taken for one of pandas's."""
     data2: Matrices = field(default_factory=dict)
+    knots: Knots = field(default_factory=dict)
 
     def describe_terms(self) -> tuple[str, ...]:
         return tuple(line for kind in KINDS.values() for line in kind.describe(self.learned))

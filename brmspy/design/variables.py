@@ -18,6 +18,7 @@ from brmspy.design.encoded import KINDS, MAX_MAGNITUDE
 from brmspy.design.factors import Column, Factor, as_factor, label_of
 from brmspy.design.newdata import known_codes, refuse_respelled
 from brmspy.design.recipe import Recipe
+from brmspy.design.regression_splines import spline_columns
 from brmspy.design.table import DataTable, with_gaps
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import (
@@ -44,9 +45,8 @@ _CONDITIONS = (*_COMPARISONS, "&", "|")
 _TWINS = {"TRUE": "1", "1": "TRUE", "FALSE": "0", "0": "FALSE"}
 _WHOLE_TERMS = ("col", "offset")
 _UNSUPPORTED = {
-    **dict.fromkeys(
-        ("t2", "te", "ti", "gp", "bs", "ns"), "For a smooth of one predictor use s(x) or s(x, by = f)."
-    ),
+    **dict.fromkeys(("te", "ti"), "As in brms, write t2(x, z) for a tensor product."),
+    "gp": "",
     **dict.fromkeys(("me", "mi", "mm", "mmc", "ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
     **dict.fromkeys(RESPONSE_TERMS, "It goes before the '~', as in y | se(s) ~ x."),
     "cs": "It goes in the main formula of an ordinal response, as in y ~ cs(x).",
@@ -348,6 +348,7 @@ def _if_else(variables: Variables, call: Call) -> Any:
 TRANSFORMS: dict[str, Callable[[Variables, Call], Any]] = {
     "scale": _scale, "center": _scale, "poly": _poly, "ifelse": _if_else, "as.numeric": _as_numeric,
     "factor": _factor, "as.factor": _factor, "ordered": _factor, "relevel": _relevel,
+    "bs": spline_columns, "ns": spline_columns,
     "mean": partial(_statistic, np.mean), "median": partial(_statistic, np.median),
     "sd": partial(_statistic, _sd), "min": partial(_statistic, np.min), "max": partial(_statistic, np.max),
 }  # fmt: skip

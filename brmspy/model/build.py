@@ -65,6 +65,7 @@ def build_model(
         functions=specification.functions,
         earlier=earlier,
         data2=specification.data2,
+        knots=specification.knots,
     )
     for response, built in zip(specification.responses, design.responses, strict=True):
         response.family.check(built.observations, built.label)

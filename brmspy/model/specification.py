@@ -12,6 +12,7 @@ from brmspy.design.columns import as_frame, match_name
 from brmspy.design.encoded import response_name
 from brmspy.design.labelled import Matrices, read_data2
 from brmspy.design.recipe import nlpars_of
+from brmspy.design.splines import Knots, read_knots
 from brmspy.design.validation import read_contrasts, read_functions
 from brmspy.display import Block, Displayable, Paragraph
 from brmspy.errors import BrmspyError
@@ -165,6 +166,7 @@ class Specification:
     functions: Functions = field(default_factory=dict)
     sample_prior: SamplePrior = "no"
     data2: Matrices = field(default_factory=dict)
+    knots: Knots = field(default_factory=dict)
 
     def formula_lines(self) -> list[str]:
         """As the head of a summary prints them."""
@@ -229,6 +231,7 @@ def specify(
     functions: Functions | None = None,
     sample_prior: str | bool = "no",
     data2: Mapping[str, Any] | None = None,
+    knots: Mapping[str, Any] | None = None,
 ) -> Specification:
     """As in brms, a family given to `bf` wins over `family`, which may list one for each response."""
     stated = as_brms_formula(formula)
@@ -252,6 +255,7 @@ def specify(
         read_functions(functions),
         checked_sample_prior(sample_prior),
         read_data2(data2),
+        read_knots(knots),
     )
 
 
@@ -394,8 +398,9 @@ def update_specification(
     functions: Functions | None = None,
     sample_prior: str | bool | None = None,
     data2: Mapping[str, Any] | None = None,
+    knots: Mapping[str, Any] | None = None,
 ) -> Specification:
-    """Priors and contrasts replace the old ones; functions and matrices add to them."""
+    """Priors, contrasts and knots replace the old ones; functions and matrices add to them."""
     responses, rescor = list(old.responses), old.rescor
     if formula is not None:
         responses = _with_formula(old.responses, formula, family)
@@ -412,6 +417,7 @@ def update_specification(
         {**old.functions, **read_functions(functions)},
         old.sample_prior if sample_prior is None else checked_sample_prior(sample_prior),
         {**old.data2, **read_data2(data2)},
+        old.knots if knots is None else read_knots(knots),
     )
 
 

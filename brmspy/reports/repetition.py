@@ -140,6 +140,8 @@ def _model_arguments(model: Model) -> Iterator[str]:
         yield "prior=[\n" + "".join(f"        bp.{prior},\n" for prior in specification.priors) + "    ]"
     if specification.contrasts:
         yield f"contrasts={_literal(specification.contrasts)}"
+    if specification.knots:
+        yield f"knots={dict(specification.knots)!r}"
     for argument, names in ("functions", specification.functions), ("data2", specification.data2):
         if names:
             yield f"{argument}={{" + ", ".join(f"{name!r}: {name}" for name in sorted(names)) + "}"

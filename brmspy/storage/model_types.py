@@ -9,6 +9,7 @@ from brmspy.design import encoded
 from brmspy.design.contrasts import Contrast, Polynomials
 from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.design.labelled import LabelledMatrix
+from brmspy.design.splines import Piecewise, Radial
 from brmspy.design.table import ColumnType
 from brmspy.families import DISTRIBUTIONS, Family, Mixture
 from brmspy.families.custom import Custom, CustomFamily
@@ -41,6 +42,8 @@ RECORDS: dict[str, type] = {
     "contrast": Contrast,
     "labelled_matrix": LabelledMatrix,
     "polynomials": Polynomials,
+    "piecewise_spline": Piecewise,
+    "radial_spline": Radial,
     "group_term": encoded.GroupTerm,
     "curve": encoded.Curve,
     "predictor_design": encoded.PredictorDesign,

@@ -215,6 +215,7 @@ def _model_inputs(model: Model) -> dict[str, Any]:
             design.dropped,
         ),
         **{f"the data in column {name!r}": _content(column) for name, column in design.data.items()},
+        **{f"the knots of {name!r}": knots for name, knots in specification.knots.items()},
         **{f"the matrix {name!r} in data2": matrix for name, matrix in specification.data2.items()},
         "the result of a function in the formula, or brmspy's default priors or coding": Derived(
             (model.responses, model.predictors, model.blocks, model.residuals)

@@ -64,7 +64,18 @@ def test_a_result_gives_the_same_numbers_also_when_saved_again(folder, name):
     assert repr(load(folder, "again")) == repr(result)
 
 
-@pytest.mark.parametrize("name", REUSABLE)
+WITH_SMOOTHS = ("smooth", "smooth_by", "smooth_by_ordered", "two_families", "prior_draws")
+"""These were saved with another basis, and so another prior, than the same call now gives."""
+
+
+def test_a_smooth_with_another_basis_is_refitted(folder):
+    call = {**saved_results.SHORT, **FITS["smooth"], "data": saved_results.DATA, "file": folder / "smooth"}
+    with warnings.catch_warnings(), pytest.raises(bp.BrmspyWarning, match="default priors or coding"):
+        warnings.filterwarnings("error", "Refitting")
+        bp.brm(**call)
+
+
+@pytest.mark.parametrize("name", [name for name in REUSABLE if name not in WITH_SMOOTHS])
 def test_the_same_call_reuses_its_file(folder, name):
     path = folder / f"{name}.brmspy"
     before = path.read_bytes()

@@ -103,7 +103,6 @@ def test_contrasts_reach_a_column_through_factor():
         ("mo(y)", None, "whole number"),
         ("mo(o):mo(x)", None, "two mo"),
         ("s(k)", None, "k = 3"),
-        ("s(x, z)", None, "one predictor"),
         ("log(mo(o))", None, "must be a term"),
         ("log(z)", None, "not a finite number"),
         ("log(c)", None, "numeric"),

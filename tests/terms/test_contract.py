@@ -11,7 +11,13 @@ from brmspy.stan import translate
 from tests.model.examples import random_draws
 from tests.stan.test_exactness import density_error
 
-CASES = {"mo": "mo(dose) * f", "s": "s(time, k = 4, by = f)", "decay": "decay(time)"}
+CASES = {
+    "mo": "mo(dose) * f",
+    "s": "s(time, k = 4, by = f)",
+    "t2": "t2(time, dose, k = 3)",
+    "s by level": 's(time, f, bs = "fs", k = 4)',
+    "decay": "decay(time)",
+}
 SETTINGS = {
     "gaussian": ("y ~ f + {} + (1 | g)", "gaussian"),
     "counts": ("count ~ f + {} + (1 | g)", "poisson"),
@@ -40,7 +46,7 @@ def model_of(kind, setting):
 
 
 def test_every_kind_has_a_case():
-    assert KINDS.keys() == CASES.keys()
+    assert KINDS.keys() <= CASES.keys()
 
 
 @every_kind
