@@ -41,6 +41,7 @@ def brm(
     iter: int | None = None,
     warmup: int | None = None,
     thin: int = 1,
+    until: Mapping[str, int] | None = None,
     cores: int | None = None,
     seed: int | None = None,
     init: Init = None,
@@ -60,6 +61,8 @@ def brm(
         iter: Iterations a chain, warm-up included. By default a chain keeps 1,000 draws.
         warmup: Half of `iter` if that is given; otherwise the library chooses.
         thin: Keep one draw in this many.
+        until: With `{"ess": 1000}`, sample only until each parameter of the summary has that bulk ESS, and
+            half that tail ESS. `iter` is then only a limit.
         cores: How many chains run at once. By default, as many as there are cores.
         seed: The same seed gives the same draws. If none is given, one is drawn and recorded.
         init: `"random"`, 0, or values for the Stan program's parameters: one dict, or one a chain.
@@ -81,6 +84,7 @@ def brm(
         iter=iter,
         warmup=warmup,
         thin=thin,
+        until={} if until is None else until,
         cores=cores,
         seed=seed,
         init=init,

@@ -45,6 +45,7 @@ class EmbeddedBackend:
             statistics=dict(
                 zip(stanli.SAMPLER_COLUMNS, np.moveaxis(run.statistics, 2, 0).copy(), strict=True)
             ),
+            inverse_metric=run.inverse_metric,
         )
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:

@@ -123,6 +123,8 @@ class NativeRun:
         self._table = np.empty((*size, len(self.columns)))
         self._statistics = np.empty((*size, len(stanli.SAMPLER_COLUMNS)))
         self.table, self.statistics = self._table[:-1], self._statistics[:-1]
+        self._metrics = np.ones((settings.chains + 1, model.n_unconstrained))
+        self.inverse_metric = self._metrics[:-1]
         self.iterations = [0] * settings.chains
         self._stopped = False
 
@@ -150,6 +152,10 @@ class NativeRun:
         metric = stanli._MetricOpts()
         _lib.stanli_metric_opts_init(ctypes.byref(metric))
         metric.adapt_engaged = self._settings.warmup > 0
+        metric.adapted_inv_metric = _dptr(self._metrics[first:])
+        metric.step_size = self._settings.step_size or metric.step_size
+        if (given := np.tile(self._settings.inverse_metric, (chains, 1))).size:
+            metric.inv_metric = _dptr(given)
         unconstrained = np.empty((chains, self.table.shape[1], self._model.n_unconstrained))
         message = ctypes.create_string_buffer(4096)
         failed = _lib.stanli_sample_multi_metric(

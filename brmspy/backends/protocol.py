@@ -25,6 +25,9 @@ class SamplerSettings:
     max_treedepth: int
     cores: int
     progress: bool
+    step_size: float | None = None
+    inverse_metric: tuple[float, ...] = ()
+    """With `step_size`, what an earlier warm-up found, for a run that goes on from it."""
 
     @property
     def iterations(self) -> int:
@@ -38,6 +41,8 @@ class EngineDraws:
     """Chains x draws x the declared shape. A variable of size zero is absent."""
     statistics: Mapping[str, FloatArray]
     """Chains x draws, under Stan's names: `lp__`, `divergent__` and the rest."""
+    inverse_metric: FloatArray | None = None
+    """Chains x unconstrained values, after a warm-up."""
 
 
 class Backend(Protocol):

@@ -25,6 +25,7 @@ MAX_SEED = 2**32 - 1
 MAX_ITER = 10**8
 MAX_DRAWS = 10**7
 MAX_DRAWN_BYTES = 2**35
+MOST_DRAWS_AN_EFFECTIVE = 50
 CONTROLS = ("adapt_delta", "max_treedepth")
 _COUNT_RANGES = {
     "chains": (1, 1000),
@@ -56,12 +57,15 @@ class FitSettings:
     parameterization: Parameterization = "auto"
     backend: str | None = None
     progress: bool = True
+    until: Mapping[str, int] = field(default_factory=dict)
+    """The effective size at which to stop. The length of a chain is then only its limit."""
 
     def __post_init__(self) -> None:
         for name, (lowest, highest) in _COUNT_RANGES.items():
             if getattr(self, name) is not None or name in ("chains", "thin"):
                 object.__setattr__(self, name, _whole(name, getattr(self, name), lowest, highest))
         object.__setattr__(self, "control", _checked_control(self.control))
+        object.__setattr__(self, "until", _checked_until(self.until))
         object.__setattr__(self, "init", _checked_init(self.init, self.chains))
         if not isinstance(self.progress, bool | np.bool_):
             raise BrmspyError(f"progress must be True or False, not {self.progress!r}.")
@@ -86,6 +90,9 @@ class FitSettings:
 
     def lengths(self, default_warmup: int) -> tuple[int, int]:
         """The iterations of each chain in warm-up and after it, before thinning."""
+        if self.iter is None and self.until:
+            most = max(DEFAULT_DRAWS, MOST_DRAWS_AN_EFFECTIVE * self.until["ess"] // self.chains)
+            return default_warmup if self.warmup is None else self.warmup, most * self.thin
         if self.iter is None and self.warmup is None:
             return default_warmup, DEFAULT_DRAWS * self.thin
         total = BRMS_ITER if self.iter is None else self.iter
@@ -95,6 +102,7 @@ class FitSettings:
     def check_size(self, n_parameters: int) -> None:
         """Refuse, before sampling, a run that would keep too many draws."""
         draws = self.chains * (self.lengths(default_warmup=0)[1] // self.thin)
+        draws = min(draws, self.until.get("ess", draws))
         if draws > (most := min(MAX_DRAWS, MAX_DRAWN_BYTES // (8 * max(n_parameters, 1)))):
             raise BrmspyError(
                 f"{draws:,} draws of {n_parameters:,} parameters would take too much memory; the limit is "
@@ -131,6 +139,12 @@ def _whole(name: str, value: Any, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not is_whole or not lowest <= value <= highest:
         raise BrmspyError(f"{name} must be a whole number from {lowest} to {highest:,}, not {value!r}.")
     return int(value)
+
+
+def _checked_until(until: Any) -> dict[str, int]:
+    if not isinstance(until, Mapping | None) or not set(until or ()) <= {"ess"}:
+        raise BrmspyError(f"until takes an effective size, as in {{'ess': 1000}}, not {until!r}.")
+    return {name: _whole("until's ess", value, 1, MAX_DRAWS) for name, value in (until or {}).items()}
 
 
 def _checked_control(control: Any) -> dict[str, Any]:

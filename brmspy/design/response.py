@@ -259,7 +259,8 @@ def untransformed_reach(variables: Variables, node: Expression, reach: FloatArra
     if not is_interval.any():
         return reach * np.sign(slope)
     widths = np.where(is_interval, reach, 0)
-    return np.where(is_interval, _climb(transform, x, widths, widths / slope) - x, reach * np.sign(slope))
+    ends = _climb(lambda at: np.sign(widths) * transform(at), x, abs(widths), widths / slope)
+    return np.where(is_interval, ends - x, reach * np.sign(slope))
 
 
 def _climb(

@@ -37,7 +37,9 @@ def sound_chains(
         {name: np.concatenate([each[name] for each in parts])[kept] for name in parts[0]}
         for parts in ([run.variables for run in runs], [run.statistics for run in runs])
     )
-    return EngineDraws(variables, statistics), tuple(dict.fromkeys(filter(None, places)))
+    metrics = [run.inverse_metric for run in runs if run.inverse_metric is not None]
+    metric = np.concatenate(metrics)[kept] if metrics else None
+    return EngineDraws(variables, statistics, metric), tuple(dict.fromkeys(filter(None, places)))
 
 
 def _collapses(program: Program, ties: list[Ties], draws: EngineDraws) -> list[str]:

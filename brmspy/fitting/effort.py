@@ -47,14 +47,14 @@ def was_easy(posterior: Posterior) -> bool:
 def brisk_settings(settings: FitSettings) -> FitSettings:
     control = {**settings.control, "adapt_delta": BRISK_ADAPT_DELTA}
     total = BRISK_WARMUP + BRISK_DRAWS * settings.thin
-    return replace(settings, iter=total, warmup=BRISK_WARMUP, control=control)
+    return replace(settings, iter=total, warmup=BRISK_WARMUP, control=control, until={})
 
 
 def careful_settings(settings: FitSettings, failed: SamplerSettings) -> FitSettings:
     warmup = max(CAREFUL_ITERATIONS, failed.warmup)
     draws = max(CAREFUL_ITERATIONS * failed.thin, 2 * failed.draws)
     control = {**settings.control, "adapt_delta": max(CAREFUL_ADAPT_DELTA, failed.adapt_delta)}
-    return replace(settings, iter=warmup + draws, warmup=warmup, control=control)
+    return replace(settings, iter=warmup + draws, warmup=warmup, control=control, until={})
 
 
 def _are_steps_ours(settings: FitSettings) -> bool:

@@ -174,7 +174,7 @@ def _run_within(runner: Runner, main: Run, source: Run, regions: Regions, mode: 
     places = np.argwhere(inside)
 
     def starts(chains: int) -> list[dict[str, FloatArray]]:
-        return _parameter_values(source, places[_spaced(len(places), chains)])
+        return parameter_values(source, places[_spaced(len(places), chains)])
 
     def stay(run: Run) -> float:
         return float(np.mean(regions.of(run.draws.variables) == mode))
@@ -191,7 +191,7 @@ def _spaced(size: int, count: int) -> np.ndarray:
     return np.arange(count) * size // max(count, 1)
 
 
-def _parameter_values(run: Run, places: np.ndarray) -> list[dict[str, FloatArray]]:
+def parameter_values(run: Run, places: np.ndarray) -> list[dict[str, FloatArray]]:
     # A parameter of size zero has no draws, yet must be named.
     start = run.program.initial_values(np.random.default_rng(0), 1)[0]
     drawn = {name: values for name, values in run.draws.variables.items() if name in start}
@@ -209,7 +209,7 @@ def _log_mass(found: Exploration, mode: int, most_draws: float = math.inf) -> tu
     code, data, chains = run.program.code, run.program.data, min(run.sampler.chains, CHAINS)
     places = np.argwhere(found.inside(mode, run))
     taken = _spaced(len(places), int(min(len(places), most_draws)) // chains * chains)
-    points = engine.unconstrain(code, data, _parameter_values(run, places[taken]))
+    points = engine.unconstrain(code, data, parameter_values(run, places[taken]))
 
     def log_density(points: FloatArray) -> FloatArray:
         density = engine.evaluate(code, data, points)

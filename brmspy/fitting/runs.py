@@ -38,9 +38,12 @@ class Runner:
     """With a seed."""
     keeps_parameters: bool
     """Whether to keep the variables of the parameters block, as well as those that a fit needs."""
+    kept: int | None = None
+    """The draws that each chain keeps, if not those of the settings."""
 
     def sampler_for(self, program: Program) -> SamplerSettings:
-        return within_job(self.settings.for_sampler(program.warmup, program.adapt_delta))
+        sampler = within_job(self.settings.for_sampler(program.warmup, program.adapt_delta))
+        return sampler if self.kept is None else replace(sampler, draws=self.kept * sampler.thin)
 
     def run(self, program: Program, sampler: SamplerSettings, inits: Inits | None = None) -> Run:
         first = self.run_once(program, sampler, inits)

@@ -10,6 +10,7 @@ from brmspy.backends import FitSettings, get_backend
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.fitting.effort import brisk_settings, shortfall
 from brmspy.fitting.modes import Exploration, explore, mixed_posterior
+from brmspy.fitting.rounds import Goal, in_rounds
 from brmspy.fitting.runs import Runner
 from brmspy.posterior.diagnostics import diagnose
 from brmspy.posterior.posterior import Posterior
@@ -18,12 +19,15 @@ if TYPE_CHECKING:
     from brmspy.model.model import Model
 
 
-def fit_model(model: Model, settings: FitSettings) -> Posterior:
-    backend = get_backend(settings.backend)
+def fit_model(model: Model, settings: FitSettings, goal: Goal | None = None) -> Posterior:
+    backend, goal = get_backend(settings.backend), goal or Goal.of(settings)
     with single_threaded_blas():
         candidates = stan.candidates(model, settings.parameterization)
         runner = Runner(backend, settings.seeded(), keeps_parameters=candidates.may_have_modes)
-        posterior = mixed_posterior(runner, found := _sample(runner, candidates))
+        if goal is None:
+            posterior = mixed_posterior(runner, found := _sample(runner, candidates))
+        else:
+            posterior, found = in_rounds(runner, lambda each: _sample(each, candidates), goal)
     collapses = [
         *candidates.collapses,
         *found.collapses,
@@ -43,7 +47,9 @@ def refit_model(model: Model, settings: FitSettings, is_easy: bool) -> tuple[Pos
 
 def sample_model(model: Model, settings: FitSettings, programs: stan.Candidates | None = None) -> Exploration:
     """The runs behind `fit_model`, with the variables of the parameters block too."""
-    runner = Runner(get_backend(settings.backend), settings.seeded(), keeps_parameters=True)
+    runner = Runner(
+        get_backend(settings.backend), replace(settings, until={}).seeded(), keeps_parameters=True
+    )
     with single_threaded_blas():
         return _sample(runner, programs or stan.candidates(model, settings.parameterization))
 

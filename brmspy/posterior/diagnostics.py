@@ -160,7 +160,15 @@ def _transition_problems(found: Diagnostics, posterior: Posterior) -> Iterator[s
 
 
 def _mixing_problems(found: Diagnostics, posterior: Posterior) -> Iterator[str]:
-    longer = _longer(posterior.sampler)
+    longer, goal = _longer(posterior.sampler), posterior.settings.until.get("ess", 0)
+    if is_short := found.min_ess_bulk < goal or found.min_ess_tail < goal / 2:
+        yield (
+            f"Sampling stopped at its limit of {posterior.sampler.draws:,} iterations after warm-up, "
+            f"short of until's ESS of {goal:,}: the smallest bulk ESS is {found.min_ess_bulk:.0f}, and the "
+            f"smallest tail ESS {found.min_ess_tail:.0f}. To go on for longer, refit with {longer}."
+        )
+    if goal and not is_short:
+        longer = f"until={{'ess': {max(2 * goal, 2 * EFFECTIVE_DRAWS_A_CHAIN * posterior.n_chains)}}}"
     if posterior.modes is not None and not posterior.modes.are_weighed:
         yield (
             f"The chains found {len(posterior.modes.shares)} separate modes, which could not be weighed, "

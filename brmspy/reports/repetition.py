@@ -41,7 +41,7 @@ _PACKAGES = {
     "matplotlib": "matplotlib",
 }
 _HASHED = 'fit.data.sort_index(axis=1).to_csv(index=False, lineterminator="\\n")'
-_SETTINGS = ("chains", "iter", "warmup", "thin", "init", "control", "parameterization", "backend", "seed")
+_SETTINGS = ("chains", "iter", "warmup", "thin", "until", "init", "control", "parameterization", "backend", "seed")
 
 
 def data_hash(model: Model) -> str:

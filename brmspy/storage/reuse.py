@@ -239,6 +239,7 @@ def _sampler_inputs(settings: FitSettings) -> dict[str, Any]:
         "iter": None if is_default_length else warmup + draws,
         "warmup": None if is_default_length else warmup,
         "thin": settings.thin,
+        **({"until's ESS": settings.until["ess"]} if settings.until else {}),
         "the seed": ANY if settings.seed is None else settings.seed,
         "init": settings.init,
         "adapt_delta": settings.control.get("adapt_delta"),

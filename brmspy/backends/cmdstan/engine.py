@@ -43,13 +43,14 @@ class CmdStanBackend:
     ) -> EngineDraws:
         with self._workspace(code, data) as (model, folder):
             run = run_interruptibly(partial(_sample, model, folder, inits, settings), folder)
-            table = run.draws().swapaxes(0, 1)
+            table, inverse_metric = run.draws().swapaxes(0, 1), run.inv_metric if settings.warmup else None
         variables, statistics = run.metadata.stan_vars, run.metadata.method_vars
         return EngineDraws(
             variables={
                 name: variables[name].extract_reshape(table).copy() for name in keep if name in variables
             },
             statistics={name: column.extract_reshape(table).copy() for name, column in statistics.items()},
+            inverse_metric=inverse_metric,
         )
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
@@ -100,6 +101,8 @@ def _sample(
             max_treedepth=settings.max_treedepth,
             adapt_engaged=adapts,
             adapt_delta=settings.adapt_delta if adapts else None,
+            step_size=settings.step_size,
+            inv_metric=np.array(settings.inverse_metric) if settings.inverse_metric else None,
             output_dir=folder,
             sig_figs=SIGNIFICANT_DIGITS,
             show_progress=settings.progress and watched_stream() is not None,
