@@ -30,6 +30,7 @@ nav:
       - Pruning: pruning.md
       - Plots: plots.md
       - Tables and reports: reports.md
+      - Multiple imputation: imputation.md
       - Saving: saving.md
   - Reference:
       - Limits: limits.md

@@ -5,6 +5,7 @@ from .api.brm import default_prior as default_prior
 from .api.brm import get_prior as get_prior
 from .api.brm import stancode as stancode
 from .api.brm import standata as standata
+from .api.combining import brm_multiple as brm_multiple
 from .api.combining import combine_models as combine_models
 from .api.criteria import bayes_factor as bayes_factor
 from .api.criteria import dic as dic

@@ -126,7 +126,6 @@ _ABSENT_FUNCTIONS = {
     "ranova": "Compare fits with and without a group term by anova(m1, m2), or use prune().",
     "normal": "Use gaussian().",
     "set_nl nlmer": "For a non-linear formula, pass bf(..., nl=True) to brm.",
-    "brm_multiple": "It is not supported.",
 }
 
 

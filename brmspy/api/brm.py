@@ -120,7 +120,7 @@ def get_prior(
     Examples:
         >>> bp.get_prior("Reaction ~ Days + (Days | Subject)", sleep)
     """
-    return PriorFrame.of(_model("get_prior", formula, data, family, prior, options).priors)
+    return PriorFrame.of(model_of_call("get_prior", formula, data, family, prior, options).priors)
 
 
 default_prior = get_prior
@@ -138,7 +138,7 @@ def stancode(
     Examples:
         >>> print(bp.stancode(fit, parameterization="plain"))
     """
-    model = _model("stancode", formula, data, family, prior, options)
+    model = model_of_call("stancode", formula, data, family, prior, options)
     if isinstance(formula, Fit) and not options:
         return formula.posterior.code
     return stan.translate(model, _parameterization(formula, options)).code
@@ -156,7 +156,7 @@ def standata(
     Examples:
         >>> bp.standata("Reaction ~ Days", sleep)
     """
-    model = _model("standata", formula, data, family, prior, options)
+    model = model_of_call("standata", formula, data, family, prior, options)
     program = stan.translate(model, _parameterization(formula, options))
     if isinstance(formula, Fit) and not options and program.code != formula.posterior.code:
         warn(
@@ -166,7 +166,7 @@ def standata(
     return deepcopy(dict(program.data))
 
 
-def _model(
+def model_of_call(
     caller: str, formula: Any, data: Any, family: Any, prior: Any, options: Mapping[str, Any]
 ) -> Model:
     """The sampler's arguments are let through, so that renaming a call of `brm` inspects it."""

@@ -32,6 +32,7 @@ from brmspy.formula import Functions
 from brmspy.model import Model
 from brmspy.model.build import updated_model
 from brmspy.model.draws import count_parameters
+from brmspy.model.imputations import require_one_frame
 from brmspy.posterior import Posterior
 from brmspy.storage import FileName, Saveable, digest, fit_inputs, resolve, reuse_or_compute, revise
 from brmspy.storage.registry import Converter, register
@@ -176,6 +177,7 @@ class Fit(
             >>> fit.update(". ~ Days + (1 | Subject)", chains=2)
         """
         refuse_extras(self.update, settings, SETTINGS)
+        require_one_frame(self.posterior.model)
         if data is not None and newdata is not None:
             raise BrmspyError("data and newdata are two names for one argument. Pass only one.")
         data = snapshot(newdata if data is None else data)

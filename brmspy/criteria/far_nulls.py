@@ -55,6 +55,8 @@ class FarNulls:
         )
 
     def __call__(self, line: Line, prior_mass: PriorMass) -> Ratio:
+        if self._posterior.model.imputations:
+            raise Unresolved("it lies beyond the draws, and a fit to several frames cannot be sampled again")
         try:
             return self._ratio(line, prior_mass)
         except SamplingError:

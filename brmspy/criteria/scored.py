@@ -13,6 +13,7 @@ from brmspy.design.encoded import INTERVAL_CENSORED, OBSERVED, Observations
 from brmspy.errors import BrmspyError
 from brmspy.formula import names_in
 from brmspy.model import Model
+from brmspy.model.imputations import require_one_frame
 from brmspy.storage import storable
 
 
@@ -82,6 +83,7 @@ def formula_of(model: Model) -> str:
 
 
 def require_data(model: Model) -> None:
+    require_one_frame(model)
     if model.sample_prior == "only":
         raise BrmspyError(
             'This fit has sample_prior="only", so it never saw the data and cannot be judged on them. '

@@ -108,6 +108,8 @@ class Model:
     residuals: Residuals
     priors: PriorTable
     sample_prior: SamplePrior = "no"
+    imputations: int = 0
+    """How many frames the draws are pooled over, if several. The rows here are those of the first."""
 
     @property
     def n_rows(self) -> int:

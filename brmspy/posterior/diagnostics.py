@@ -79,14 +79,16 @@ def diagnose(posterior: Posterior) -> Diagnostics:
     printed, statistics = printed_quantities(posterior), posterior.statistics
     series = np.array([each.values for each in printed]).reshape(len(printed), *statistics["lp__"].shape)
     modes, has_own_priors = posterior.modes, bool(posterior.model.priors.stated)
+    frames = posterior.model.imputations
     found = Diagnostics(
         names=tuple(each.name for each in printed),
-        measures=convergence(series) if modes is None else modes.convergence(series),
+        measures=_within_frames(series, frames) if frames or not modes else modes.convergence(series),
         divergences=int(np.sum(statistics.get("divergent__", 0))),
         treedepth_hits=int(np.sum(statistics.get("treedepth__", 0) >= posterior.sampler.max_treedepth)),
         min_ebfmi=_energy_fraction(statistics["energy__"]) if "energy__" in statistics else np.nan,
         problems=[],
         notes=(
+            *_imputation_notes(series, frames, printed),
             *mode_notes(modes, posterior.conflicts, has_own_priors, printed),
             *_term_notes(posterior),
             *mixture_notes(posterior.model, modes, posterior.collapses),
@@ -103,6 +105,26 @@ def diagnose(posterior: Posterior) -> Diagnostics:
 def _term_notes(posterior: Posterior) -> Iterator[str]:
     for each in bound_terms(posterior.model):
         yield from each.term.cautions(each.by_role(posterior.draws.values), each.owner)
+
+
+def _within_frames(series: FloatArray, frames: int) -> Convergence:
+    """Imputations differ by design, so only the chains of one frame should agree."""
+    rhat, *sizes = np.stack([convergence(each) for each in np.split(series, frames or 1, axis=1)], axis=1)
+    return Convergence(rhat.max(axis=0), *np.sum(sizes, axis=1))
+
+
+def _imputation_notes(series: FloatArray, frames: int, printed: Sequence[Quantity]) -> Iterator[str]:
+    """White, Royston and Wood (2011) advise as many imputations as the percentage of missing information."""
+    if frames > 1 and (varies := np.ptp(series, axis=(1, 2)) > 0).any():
+        by_frame = series.reshape(len(series), frames, -1)
+        between = by_frame.mean(axis=2).var(axis=1, ddof=1)
+        shares = between / np.where(varies, between + by_frame.var(axis=2).mean(axis=1), np.inf)
+        if 100 * (share := shares.max()) > frames:
+            yield (
+                f"The frames differ enough to make {share:.0%} of the variance of "
+                f"{printed[shares.argmax()].name}. About {np.ceil(100 * share):.0f} imputations, not "
+                f"{frames}, would make its estimate repeatable."
+            )
 
 
 def _energy_fraction(energy: FloatArray) -> float:

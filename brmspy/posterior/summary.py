@@ -32,6 +32,8 @@ def heading_fields(posterior: Posterior) -> list[tuple[str, str]]:
             f"warmup = {sampler.warmup}; thin = {sampler.thin};\n"
             f"total post-warmup draws = {posterior.n_draws}"
         ),
+        "Imputed": f"{model.imputations} frames, pooled; Rhat and ESS are within frames"
+        * bool(model.imputations),
         "Engine": f"{posterior.engine} ({posterior.engine_version}), NUTS; seed = {sampler.seed}",
         "Note": "These draws are from the prior alone." if model.sample_prior == "only" else "",
     }

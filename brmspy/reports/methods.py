@@ -131,12 +131,20 @@ def _priors(fits: Fits) -> Iterator[str]:
     )
 
 
+def _pooling(posterior: Posterior) -> str:
+    frames = posterior.model.imputations
+    sentence = (
+        f"These chains were pooled from {frames} imputed data sets, and convergence was judged within each."
+    )
+    return sentence * bool(frames)
+
+
 def _estimation(fits: Fits) -> Iterator[str]:
     if not all(map(has_draws, fits.values())):
         for describe in (_likelihood, _tests, _faults):
             yield from _once_or_each({name: describe(fit) for name, fit in fits.items()})
         return
-    for told in (_software, _sampling, _acceptance):
+    for told in (_software, _sampling, _pooling, _acceptance):
         yield from _once_or_each({name: told(fit.posterior) for name, fit in fits.items()})
     yield from _convergence({name: fit.diagnostics for name, fit in fits.items()})
     yield from _once_or_each({name: _modes(fit) for name, fit in fits.items()})

@@ -41,7 +41,18 @@ _PACKAGES = {
     "matplotlib": "matplotlib",
 }
 _HASHED = 'fit.data.sort_index(axis=1).to_csv(index=False, lineterminator="\\n")'
-_SETTINGS = ("chains", "iter", "warmup", "thin", "until", "init", "control", "parameterization", "backend", "seed")
+_SETTINGS = (
+    "chains",
+    "iter",
+    "warmup",
+    "thin",
+    "until",
+    "init",
+    "control",
+    "parameterization",
+    "backend",
+    "seed",
+)
 
 
 def data_hash(model: Model) -> str:
@@ -111,7 +122,8 @@ def brm_call(posterior: Posterior, variable: str) -> str:
         for name in _SETTINGS
         if getattr(settings, name) != getattr(defaults, name)
     ]
-    return _call(variable, "brm", [*_model_arguments(posterior.model), ", ".join(options)])
+    function = "brm_multiple" if posterior.model.imputations else "brm"
+    return _call(variable, function, [*_model_arguments(posterior.model), ", ".join(options)])
 
 
 def fit_call(fit: Any, variable: str) -> str:
