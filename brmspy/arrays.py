@@ -67,3 +67,15 @@ def distinct_rows(columns: Iterable[NDArray[Any]], n_rows: int) -> Distinct:
     first = np.empty(count, dtype=np.int64)
     first[codes[::-1]] = np.arange(n_rows - 1, -1, -1)
     return Distinct(codes, first)
+
+
+def by_member(effects: Any) -> list[tuple[IntArray, FloatArray]]:
+    """A group term's `index` and `matrix`, once for each of the levels that a row has."""
+    if effects.index.ndim == 1:
+        return [(effects.index, effects.matrix)]
+    return list(zip(effects.index.T, effects.matrix.swapaxes(0, 1), strict=True))
+
+
+def over_members(effects: Any) -> FloatArray:
+    """Rows x columns: what multiplies an effect that all levels of a group term share."""
+    return effects.matrix if effects.index.ndim == 1 else effects.matrix.sum(axis=1)

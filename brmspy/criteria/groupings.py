@@ -44,7 +44,7 @@ def grouping_of(model: Model, name: str) -> Grouping | None:
     """One of the model's grouping factors, or else one of its columns."""
     parts = [match_name(part, model.design.data.columns) or part for part in name.split(":")]
     for block in model.blocks:
-        if sorted(block.group.split(":")) == sorted(parts):
+        if sorted(block.group.split(":")) == sorted(parts) and block.index.ndim == 1:
             return Grouping(block.group, block.levels, block.index)
     column = find_column(model.design.data, name)
     return None if column is None else read_grouping(name, column)

@@ -193,9 +193,9 @@ def own_levels(model: Model, grouping: Grouping) -> list[BoolArray]:
     found = []
     for block in model.blocks:
         owner = np.zeros(len(block.levels), np.int64)
-        owner[block.index] = grouping.index
-        strays = owner[block.index] != grouping.index
-        found.append(np.bincount(block.index[strays], minlength=len(block.levels)) == 0)
+        owner[block.index.T] = grouping.index
+        strays = owner[block.index.T] != grouping.index
+        found.append(np.bincount(block.index.T[strays], minlength=len(block.levels)) == 0)
     return found
 
 
@@ -205,6 +205,8 @@ def conditioning(model: Model, grouping: Grouping) -> str:
     text = f"The rows of each level of {grouping.name} are scored jointly, as those of a new level."
     if integrated := [group for group, mask in is_own.items() if mask.all()]:
         text += f" The effects of {joined(integrated)} are integrated out."
+    if related := [block.group for block in model.blocks if block.covariance and block.group in integrated]:
+        text += f" A level of {joined(related)} is predicted from its relatives."
     if given := [group for group, mask in is_own.items() if not mask.all()]:
         text += f" The scores are conditional on the effects of {joined(given)}, whose levels are known."
     return text

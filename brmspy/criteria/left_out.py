@@ -8,7 +8,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.criteria.psis import heavy_tail_factor, weighted_log_mean
-from brmspy.model import BlockDraws, Draws, Model
+from brmspy.model import BlockDraws, Draws, GroupBlock, Model
 
 PSIS, INTEGRATION, MATCHING, REFIT = METHODS = ("psis", "integration", "moment matching", "refit")
 
@@ -42,10 +42,10 @@ class LeftOut:
 
 
 def with_own_levels(model: Model, draws: Draws, row: int) -> Draws:
-    """With the effects of only that row's level in each block: all that predicting the row needs."""
+    """With the effects of only that row's levels in each block: all that predicting the row needs."""
     return draws.replacing(
         {
-            BlockDraws.keys(position).effects: draws.blocks[position].effects[:, [block.index[row]]]
+            BlockDraws.keys(position).effects: draws.blocks[position].effects[:, np.ravel(block.index[row])]
             for position, block in enumerate(model.blocks)
         }
     )
@@ -53,6 +53,10 @@ def with_own_levels(model: Model, draws: Draws, row: int) -> Draws:
 
 def with_one_level(model: Model) -> Model:
     """The model in which any row can be predicted from its draws `with_own_levels`."""
-    index = np.zeros(model.n_rows, np.int64)
-    blocks = tuple(replace(block, levels=block.levels[:1], index=index) for block in model.blocks)
-    return replace(model, blocks=blocks)
+
+    def narrowed(block: GroupBlock) -> GroupBlock:
+        members = np.arange(block.index[0].size)
+        index = np.broadcast_to(members, block.index.shape)
+        return replace(block, levels=("",) * len(members), index=index)
+
+    return replace(model, blocks=tuple(map(narrowed, model.blocks)))

@@ -12,11 +12,11 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
 from brmspy.model import Draws, GroupBlock, Model, linear_predictor, log_effect_density, take_observations
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
-from brmspy.prediction.forecast import covariance_factor
+from brmspy.prediction.new_levels import covariance_factor
 
 # Lognormal effects have a long right tail, for which a t with these degrees of freedom stands in.
 _LOGNORMAL_FREEDOM = 4.0
@@ -45,10 +45,25 @@ class BlockShare:
         correlation = values.correlation[:, columns[:, None], columns]
         return covariance_factor(replace(values, sds=values.sds[:, columns], correlation=correlation))
 
+    @cached_property
+    def given_others(self) -> tuple[FloatArray, FloatArray] | None:
+        """Of related levels: the weights that give their mean, and a root of their covariance."""
+        return None if self.block.related is None else self.block.related.given_others(self.levels)
+
+    def centre(self, draws: Draws) -> FloatArray | float:
+        """Draws x levels x columns: the mean of the effects, given those of all other levels."""
+        if self.given_others is None:
+            return 0.0
+        effects = draws.blocks[self.position].effects
+        return np.stack([effects[:, :, k] @ self.given_others[0].T for k in self.columns], axis=2)
+
 
 @dataclass(frozen=True, eq=False)
 class OwnEffects:
-    """The effects are `factor(draws) @ u`. They shift the linear predictors, draws x rows x `predictors`."""
+    """The effects, less their parts' centres, are `factor(draws) @ u`.
+
+    They shift the linear predictors, draws x rows x `predictors`.
+    """
 
     parts: tuple[BlockShare, ...]
     rows: IntArray
@@ -69,13 +84,12 @@ class OwnEffects:
     def _entries(self) -> tuple[IntArray, FloatArray, IntArray]:
         """Rows x columns of places in the vector and of design values; and each column's predictor."""
         places, values, targets = [], [], []
-        for part in self.parts:
-            index, width = part.block.index[self.rows], len(part.columns)
+        members = [(part, *each) for part in self.parts for each in by_member(part.block)]
+        for part, levels, matrix in members:
+            index, width = levels[self.rows], len(part.columns)
             level = np.searchsorted(part.levels, index).clip(max=len(part.levels) - 1)
             places.append(part.start + level[:, None] * width + np.arange(width))
-            values.append(
-                part.block.matrix[self.rows][:, part.columns] * (part.levels[level] == index)[:, None]
-            )
+            values.append(matrix[self.rows][:, part.columns] * (part.levels[level] == index)[:, None])
             targets += [self.predictors.index(part.block.predictors[column]) for column in part.columns]
         return np.hstack(places), np.hstack(values), np.array(targets)
 
@@ -84,7 +98,7 @@ class OwnEffects:
         """(Rows x predictors) x effects."""
         places, values, targets = self._entries
         design = np.zeros((len(self.rows), len(self.predictors), self.size))
-        design[np.arange(len(self.rows))[:, None], targets, places] = values
+        np.add.at(design, (np.arange(len(self.rows))[:, None], targets, places), values)
         return design.reshape(-1, self.size)
 
     @cached_property
@@ -105,15 +119,19 @@ class OwnEffects:
         return (self._pairs @ curvature.reshape(len(curvature), -1).T).T.reshape(-1, self.size, self.size)
 
     def effects(self, draws: Draws) -> FloatArray:
-        """The draws' own values."""
+        """The draws' own values, less their centres."""
         own = [
-            draws.blocks[part.position].effects[:, part.levels[:, None], part.columns] for part in self.parts
+            draws.blocks[part.position].effects[:, part.levels[:, None], part.columns] - part.centre(draws)
+            for part in self.parts
         ]
         return np.hstack([each.reshape(len(each), -1) for each in own])
 
     def factor(self, draws: Draws) -> FloatArray:
         whole = np.zeros((len(draws.log_prior), self.size, self.size))
         for part in self.parts:
+            if part.given_others:
+                whole[:, part.span, part.span] = np.kron(part.given_others[1][None], part.factor(draws))
+                continue
             places = np.arange(self.size)[part.span].reshape(len(part.levels), -1)
             whole[:, places[:, :, None], places[:, None, :]] = part.factor(draws)[:, None]
         return whole

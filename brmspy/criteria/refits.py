@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
+from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member, distinct_rows
 from brmspy.backends import FitSettings
 from brmspy.criteria.groupings import members_of
 from brmspy.criteria.integration import Integrator, require_few_effects
@@ -49,7 +49,9 @@ class HeldOut:
     def unseen(self, model: Model) -> list[BoolArray]:
         """In each block, the levels that are left with no row."""
         kept = self.kept(model)
-        return [np.bincount(block.index[kept], minlength=len(block.levels)) == 0 for block in model.blocks]
+        return [
+            np.bincount(block.index[kept].ravel(), minlength=len(block.levels)) == 0 for block in model.blocks
+        ]
 
 
 def hold_out(scored: Scored, units: Mapping[str, IntArray]) -> dict[str, HeldOut]:
@@ -82,8 +84,11 @@ def score_held_out(
 
 def _batches(model: Model, rows: IntArray, unseen: Sequence[BoolArray], n_draws: int) -> Iterator[IntArray]:
     """Places among `rows`, a few at a time that have the same new levels."""
-    levels = (block.index[rows] for block in model.blocks)
-    new_levels = (np.where(is_new[each], each, -1) for is_new, each in zip(unseen, levels, strict=True))
+    new_levels = (
+        np.where(is_new[index[rows]], index[rows], -1)
+        for is_new, block in zip(unseen, model.blocks, strict=True)
+        for index, _ in by_member(block)
+    )
     for places in members_of(distinct_rows(new_levels, len(rows)).of_row):
         yield from (places[some] for some in row_chunks(len(places), n_draws))
 

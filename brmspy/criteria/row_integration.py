@@ -42,7 +42,7 @@ _SCALE = 1.6
 def rows_sharing_effects(model: Model, row: int) -> IntArray:
     is_shared = np.zeros(model.n_rows, bool)
     for block in model.blocks:
-        is_shared |= block.index == block.index[row]
+        is_shared |= np.isin(block.index, block.index[row]).reshape(model.n_rows, -1).any(axis=1)
     return np.flatnonzero(is_shared)
 
 
@@ -57,7 +57,7 @@ class RowIntegrator:
     def __call__(self, row: int) -> LeftOut | None:
         """None if no group effect reaches the row."""
         model, draws, rows = self._model, self._posterior.draws, rows_sharing_effects(self._model, row)
-        is_own = [np.arange(len(block.levels)) == block.index[row] for block in model.blocks]
+        is_own = [np.isin(np.arange(len(block.levels)), block.index[row]) for block in model.blocks]
         latent = own_effects_of(model, rows, is_own)
         omitted = Omitted(int(np.searchsorted(rows, row)), self._response)
         if not (latent.size and len(loadings := self._loadings(latent, omitted.place))):
@@ -78,7 +78,9 @@ class RowIntegrator:
             return None
         own = with_own_levels(model, draws, row)
         for part in latent.parts:
-            own[BlockDraws.keys(part.position).effects][:, :, part.columns] = part.of(effects)
+            members = np.searchsorted(part.levels, np.ravel(part.block.index[row]))
+            drawn = part.centre(draws) + part.of(effects)
+            own[BlockDraws.keys(part.position).effects][:, :, part.columns] = drawn[:, members]
         efficiency = likelihood_efficiency(log_likelihood[None], self._posterior.n_chains)
         smoothed = smooth(-log_likelihood[None], efficiency)
         return LeftOut.weighted(INTEGRATION, own, log_likelihood, smoothed, efficiency)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.design.labelled import LabelledMatrix
 from brmspy.formula import Call, Expression, Formula, Term
 
 MAX_MAGNITUDE = 1e150
@@ -47,8 +48,33 @@ class ColumnSource:
 
 
 @dataclass(frozen=True, eq=False)
+class Strata:
+    """Of `gr(by=)`. Each has its own copy of the columns, and a level's rows use only one copy."""
+
+    labels: tuple[str, ...]
+    """They end the names of their columns, as in `Intercept:armb`."""
+    of_level: IntArray
+
+    def split(self, coef: str) -> tuple[str, int]:
+        """A column's name without its stratum's; and that stratum."""
+        label = max((each for each in self.labels if coef.endswith(f":{each}")), key=len)
+        return coef.removesuffix(f":{label}"), self.labels.index(label)
+
+    def parts(self, coefs: Sequence[str]) -> list[tuple[IntArray, IntArray]]:
+        """Each stratum's levels and columns."""
+        of_column = np.array([self.split(coef)[1] for coef in coefs])
+        return [
+            (np.flatnonzero(self.of_level == k), np.flatnonzero(of_column == k))
+            for k in range(len(self.labels))
+        ]
+
+
+@dataclass(frozen=True, eq=False)
 class GroupTerm:
-    """One bar term for one grouping factor: `(1 + x | a + b)` makes two."""
+    """One bar term for one grouping factor: `(1 + x | a + b)` makes two.
+
+    Of `mm()`, `index` and `matrix` have the members on their second axis. `by_member` serves both shapes.
+    """
 
     group: str
     levels: tuple[str, ...]
@@ -62,6 +88,17 @@ class GroupTerm:
     dist: GroupDistribution = "gaussian"
     sources: tuple[ColumnSource, ...] = ()
     """One a column. A predictor's terms are in the order of its `Formula.groups`."""
+    covariance: LabelledMatrix | None = None
+    strata: Strata | None = None
+
+    whole = ("covariance", "strata")
+
+    @property
+    def plain_coefs(self) -> tuple[str, ...]:
+        """Once each, without their strata."""
+        if self.strata is None:
+            return self.coefs
+        return tuple(dict.fromkeys(self.strata.split(coef)[0] for coef in self.coefs))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,10 @@ class LabelledMatrix:
             return self.values[np.ix_(rows, columns)]
         return self.sparse()[rows][:, columns].toarray()
 
+    @cached_property
+    def mean_diagonal(self) -> float:
+        return float((self.values if self.places is None else self.sparse()).diagonal().mean())
+
     def require_symmetric(self) -> None:
         matrix: Any = self.values if self.places is None else self.sparse()
         gaps = abs(matrix - matrix.T)
@@ -80,13 +85,13 @@ def read_data2(given: Any) -> dict[str, LabelledMatrix]:
     return {name: _read(name, value) for name, value in given.items()}
 
 
-def named_matrix(data2: Matrices, node: Expression, call: Expression) -> LabelledMatrix:
+def named_matrix(data2: Matrices, node: Expression, call: object) -> LabelledMatrix:
     """The matrix that `node`, an argument of `call`, names."""
     if not isinstance(node, Name):
         raise BrmspyError(f"In {call}, {node} must be the name of a matrix in data2=. Compute it beforehand.")
     if node.name not in data2:
         raise BrmspyError(
-            f"{call} needs the matrix {node.name}. Pass data2={{{node.name!r}: ...}}, with {_FORMS}."
+            f"{call} needs the matrix {node.name}. Give brm() data2={{{node.name!r}: ...}}, with {_FORMS}."
             + did_you_mean(node.name, list(data2))
         )
     return data2[node.name]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -23,6 +24,8 @@ from brmspy.design.encoded import (
     special_call,
 )
 from brmspy.design.factors import Factor
+from brmspy.design.group_options import by_stratum, member_columns, merge_repeats, stacked, strata_of
+from brmspy.design.labelled import LabelledMatrix, named_matrix
 from brmspy.design.matrices import MatrixBuilder
 from brmspy.design.newdata import refuse_respelled, why_unknown
 from brmspy.design.recipe import INTERCEPT
@@ -51,7 +54,7 @@ class PredictorBuilder:
     ) -> None:
         self.builder, self.variables = builder, builder.coder.variables
         self.groups, self.allow_new_levels = groups, allow_new_levels
-        self._indices: dict[str, tuple[tuple[str, ...], IntArray]] = {}
+        self._indices: dict[Hashable, tuple[tuple[str, ...], IntArray]] = {}
 
     def build(self, formula: Formula, cell_means: bool = True) -> PredictorDesign:
         """Without `cell_means`, a factor keeps its contrasts even where there is no intercept."""
@@ -110,15 +113,15 @@ class PredictorBuilder:
 
     def _group_term(self, formula: Formula, bar: Bar, cell_means: bool) -> GroupTerm:
         key = f"columns of {bar} in {formula.right}" + _CONTRASTED * (not cell_means)
+        covariance = named_matrix(self.variables.recipe.data2, bar.cov, bar) if bar.cov else None
         if self.groups is None or bar.group in self.groups:
-            terms = _with_reserved_intercept(formula.group_terms(bar))
-            columns = self._columns(terms.terms, terms.intercept, cell_means)
+            columns, levels, index = self._group_columns(formula, bar, cell_means, covariance)
             self.variables.remember(key, lambda: (columns.coefs, columns.sources))
-            levels, index = self._index(bar)
         else:
             coefs, sources = self.variables.recipe.learned[key]
-            columns = Columns(np.zeros((self.builder.rows, len(coefs))), coefs, sources)
-            levels, index = trained_levels(self.variables, bar), np.zeros(self.builder.rows, dtype=np.int64)
+            shape = (self.builder.rows, *[len(bar.factors)] * bar.has_members)
+            columns = Columns(np.zeros((*shape, len(coefs))), coefs, sources)
+            levels, index = trained_levels(self.variables, bar), np.zeros(shape, dtype=np.int64)
         dist = cast(GroupDistribution, bar.dist)
         return GroupTerm(
             bar.group,
@@ -130,16 +133,32 @@ class PredictorBuilder:
             bar.link_id,
             dist,
             columns.sources,
+            covariance,
+            strata_of(self.variables, bar),
         )
 
-    def _index(self, bar: Bar) -> tuple[tuple[str, ...], IntArray]:
-        if bar.group not in self._indices:
-            self._indices[bar.group] = (
+    def _group_columns(
+        self, formula: Formula, bar: Bar, cell_means: bool, covariance: LabelledMatrix | None
+    ) -> tuple[Columns, tuple[str, ...], IntArray]:
+        terms = _with_reserved_intercept(formula.group_terms(bar))
+        build = partial(self._columns, terms.terms, terms.intercept, cell_means)
+        columns = member_columns(self.variables, bar, build) if bar.has_members else build()
+        levels, index = self._index(bar, covariance.labels if covariance else ())
+        if bar.by:
+            columns = by_stratum(self.variables, bar, columns, levels, index)
+        if bar.has_members:
+            merge_repeats(index, columns.matrix)
+        return columns, levels, index
+
+    def _index(self, bar: Bar, relatives: tuple[str, ...]) -> tuple[tuple[str, ...], IntArray]:
+        if (key := (bar.group, bar.cov)) not in self._indices:
+            levels, index = (
                 learn_groups(self.variables, bar)
                 if self.variables.learning
-                else match_groups(self.variables, bar, self.allow_new_levels)
+                else match_groups(self.variables, bar, self.allow_new_levels, relatives)
             )
-        return self._indices[bar.group]
+            self._indices[key] = levels, index.reshape(len(bar.factors), -1).T if bar.has_members else index
+        return self._indices[key]
 
 
 def _check_special_terms(formula: Formula) -> None:
@@ -177,7 +196,7 @@ _UNNAMED = "NA"
 
 
 def learn_groups(variables: Variables, bar: Bar) -> tuple[tuple[str, ...], IntArray]:
-    keys, index = _combine([variables.factor(_column(node)) for node in bar.factors])
+    keys, index = _combine(_factors(variables, bar))
     return variables.remember(f"levels of {bar.group}", lambda: (keys, _labels(keys)))[1], index
 
 
@@ -185,28 +204,38 @@ def trained_levels(variables: Variables, bar: Bar) -> tuple[str, ...]:
     return variables.recipe.learned[f"levels of {bar.group}"][1]
 
 
-def match_groups(variables: Variables, bar: Bar, allow_new_levels: bool) -> tuple[tuple[str, ...], IntArray]:
+def match_groups(
+    variables: Variables, bar: Bar, allow_new_levels: bool, relatives: tuple[str, ...] = ()
+) -> tuple[tuple[str, ...], IntArray]:
+    """`relatives` are the labels of a known covariance, which the model knows of even without their rows."""
     known, levels = variables.recipe.learned[f"levels of {bar.group}"]
-    keys, index = _combine([variables.factor(_column(node)) for node in bar.factors])
+    keys, index = _combine(_factors(variables, bar))
     position = {key: i for i, key in enumerate(zip(*known, strict=True))}
     found = list(zip(*keys, strict=True))
     unseen = [key for key in found if key not in position]
-    for node, labels, own in zip(bar.factors, keys, known, strict=True) if unseen else ():
-        refuse_respelled(variables.table, node, labels, own)
-    if unseen and not allow_new_levels:
+    related = set(relatives if unseen else ())
+    strangers = [key for key in unseen if "_".join(key) not in related]
+    for node, labels, own in zip(bar.factors, keys, known, strict=False) if strangers else ():
+        refuse_respelled(variables.table, node, labels, own + relatives)
+    if strangers and not allow_new_levels:
         reasons = (
             why_unknown(variables.recipe, node, label, own)
-            for node, label, own in zip(bar.factors, unseen[0], known, strict=True)
+            for node, label, own in zip(bar.factors, strangers[0], known, strict=False)
             if label not in own
         )
         raise BrmspyError(
-            f"The grouping factor {bar.group} has the level {listing(map('_'.join, unseen))}, "
+            f"The grouping factor {bar.group} has the level {listing(map('_'.join, strangers))}, "
             f"which the model has not seen.{next(reasons, '')} The known levels are {listing(levels)}. "
             "Pass allow_new_levels=True to predict for new groups."
         )
     position.update({key: len(levels) + i for i, key in enumerate(unseen)})
     added = _distinct(["_".join(part or _UNNAMED for part in key) for key in unseen], set(levels))
     return levels + added, np.array([position[key] for key in found])[index]
+
+
+def _factors(variables: Variables, bar: Bar) -> list[Factor]:
+    factors = [variables.factor(_column(node)) for node in bar.factors]
+    return [stacked(factors)] if bar.has_members else factors
 
 
 def _column(node: Expression) -> Expression:

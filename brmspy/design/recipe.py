@@ -76,7 +76,8 @@ def predictor_columns(
     for formula in formulas_of(responses):
         nodes += _variables(formula.population)
         for bar in formula.groups:
-            nodes += _variables(bar.terms) if groups is None or bar.group in groups else ()
+            if groups is None or bar.group in groups:
+                nodes += [*(node for node in bar.variables if node != INTERCEPT), *bar.terms.offsets]
     return names_in(*dict.fromkeys(nodes))
 
 

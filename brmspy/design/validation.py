@@ -169,7 +169,7 @@ def check_coefficient_names(predictor: PredictorDesign) -> None:
 def check_duplicated_group_coefficients(terms: Sequence[GroupTerm]) -> None:
     seen: set[tuple[frozenset[str], str]] = set()
     for term in terms:
-        for coef in term.coefs:
+        for coef in term.plain_coefs:
             if (key := (frozenset(term.group.split(":")), coef)) in seen:
                 raise BrmspyError(
                     f"The group effect {coef!r} of {term.group} is duplicated: it is in two group terms. "
@@ -267,6 +267,7 @@ def groups_confounded_with_residual(
 ) -> list[str]:
     """The grouping factors of one predictor whose terms, taken together, are confounded with the residual."""
     confounded, rows = [], slice(None) if weights is None else weights > 0
+    terms = [term for term in terms if term.covariance is None and term.index.ndim == 1]
     for group in dict.fromkeys(term.group for term in terms):
         own = [term for term in terms if term.group == group]
         index = own[0].index[rows]

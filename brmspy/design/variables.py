@@ -47,10 +47,12 @@ _WHOLE_TERMS = ("col", "offset")
 _UNSUPPORTED = {
     **dict.fromkeys(("te", "ti"), "As in brms, write t2(x, z) for a tensor product."),
     "gp": "",
-    **dict.fromkeys(("me", "mi", "mm", "mmc", "ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
+    **dict.fromkeys(("me", "mi", "ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
     **dict.fromkeys(RESPONSE_TERMS, "It goes before the '~', as in y | se(s) ~ x."),
     "cs": "It goes in the main formula of an ordinal response, as in y ~ cs(x).",
     "C": "Write factor(x), and choose its coding with contrasts=.",
+    "mm": "It goes after the bar of a group term, as in (1 | mm(g1, g2)).",
+    "mmc": "It goes before the bar of a term with mm(), as in (1 + mmc(x1, x2) | mm(g1, g2)).",
     "gr": "It goes after the bar of a group term, as in (1 | gr(g)).",
 }
 
@@ -65,6 +67,9 @@ class Variables(Evaluator):
         if self.learning and key not in self.recipe.learned:
             self.recipe.learned[key] = learn()
         return self.recipe.learned[key]
+
+    def assume(self, call: Call, values: FloatArray) -> None:
+        self._computed[str(call)] = values
 
     def value(self, node: Expression) -> Any:
         """Calls and conditions are kept: their checks read an operand several times, at every depth."""

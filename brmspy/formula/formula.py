@@ -23,7 +23,17 @@ from brmspy.formula.nodes import (
     walk,
 )
 from brmspy.formula.parser import RScanner, parse_expression, parse_sides
-from brmspy.formula.terms import MAX_GROUP_TERMS, Bar, Term, Terms, expand, is_bar, read_bars, term_text
+from brmspy.formula.terms import (
+    MAX_GROUP_TERMS,
+    Bar,
+    Term,
+    Terms,
+    expand,
+    is_bar,
+    read_bars,
+    term_text,
+    with_twins_marked,
+)
 
 RESPONSE_TERMS = {
     "trials": ("x",),
@@ -81,7 +91,7 @@ class Formula:
                 bars = bars + read_bars(node) if sign == "+" else _without(bars, node)
             if len(bars) > MAX_GROUP_TERMS:
                 raise BrmspyError(f"The formula has more than the limit of {MAX_GROUP_TERMS} group terms.")
-        return tuple(bars)
+        return with_twins_marked(bars)
 
     @property
     def left(self) -> str:

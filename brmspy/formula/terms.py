@@ -205,6 +205,7 @@ def _check_count(count: int) -> None:
 
 
 DISTRIBUTIONS = ("gaussian", "student", "lognormal")
+_OPTIONS = ("cor", "id", "dist", "cov", "by")
 
 
 @dataclass(frozen=True)
@@ -217,24 +218,74 @@ class Bar:
     correlated: bool = True
     link_id: str | None = None
     dist: str = "gaussian"
+    cov: Expression | None = None
+    by: tuple[Expression, ...] = ()
+    """What the SDs differ by. Of `mm()`, one for each member."""
+    has_members: bool = False
+    """Whether it is `mm()`, whose `factors` are a row's several levels of one grouping."""
+    weights: tuple[Expression, ...] = ()
+    has_raw_weights: bool = False
+    is_twin: bool = field(default=False, compare=False)
+    """Whether another term gives its groups the same effect. Its matrix's name then joins the group's."""
 
     @property
     def group(self) -> str:
-        return ":".join(factor.name if isinstance(factor, Name) else str(factor) for factor in self.factors)
+        names = [factor.name if isinstance(factor, Name) else str(factor) for factor in self.factors]
+        group = "".join(["mm", *names]) if self.has_members else ":".join(names)
+        return f"{group}_{_label(self.cov)}" if self.is_twin and self.cov else group
+
+    @property
+    def is_ordinary(self) -> bool:
+        return not (self.cov or self.by or self.has_members)
+
+    @property
+    def variables(self) -> list[Expression]:
+        """All that it reads of a row but its levels."""
+        by = (Call("factor", (node,)) for node in self.by)
+        return [*(variable for term in self.terms.terms for variable in term), *self.weights, *by]
+
+    @property
+    def member_covariates(self) -> list[Call]:
+        return [
+            part
+            for part in dict.fromkeys(self.variables)
+            if isinstance(part, Call) and part.function == "mmc"
+        ]
 
     @cached_property
     def terms(self) -> Terms:
         return expand(self.effects, as_written=True)
 
     def __str__(self) -> str:
-        group = ":".join(map(str, self.factors))
+        group = (", " if self.has_members else ":").join(map(str, self.factors))
         bar = "|" if self.correlated else "||"
-        options = [] if self.dist == "gaussian" else [f"dist = {Constant(self.dist)}"]
+        options = [f"weights = {Call('cbind', self.weights)}"] if self.weights else []
+        options += ["scale = FALSE"] * self.has_raw_weights
+        options += [f"by = {Call('cbind', self.by) if self.has_members else self.by[0]}"] if self.by else []
+        options += [f"cov = {self.cov}"] if self.cov else []
+        options += [] if self.dist == "gaussian" else [f"dist = {Constant(self.dist)}"]
         if self.link_id is not None and self.correlated and self.link_id.isidentifier():
             bar = f"|{Name(self.link_id)}|"
         elif self.link_id is not None:
             options.append(f"id = {Constant(self.link_id)}")
-        return f"({self.effects} {bar} {f'gr({group}, ' + ', '.join(options) + ')' if options else group})"
+        if options or self.has_members:
+            group = f"{'mm' if self.has_members else 'gr'}({', '.join([group, *options])})"
+        return f"({self.effects} {bar} {group})"
+
+
+def with_twins_marked(bars: Sequence[Bar]) -> tuple[Bar, ...]:
+    """As in `(1 | gr(g, cov = A)) + (1 | g)`, whose two SDs need two names."""
+
+    def is_twin(bar: Bar, other: Bar) -> bool:
+        own, theirs = (
+            {*map(frozenset, each.terms.terms), *[()] * each.terms.intercept} for each in (bar, other)
+        )
+        return bar.group == other.group and bar.cov != other.cov and bool(own & theirs)
+
+    return tuple(
+        replace(bar, is_twin=True) if bar.cov and any(is_twin(bar, other) for other in bars) else bar
+        for bar in bars
+    )
 
 
 def is_bar(node: Expression) -> bool:
@@ -250,7 +301,25 @@ def read_bars(node: Expression) -> list[Bar]:
         raise BrmspyError(f"Cannot read the group term {node}. Write (x | g), (x || g) or (x |p| g).")
     template = Bar(effects, (), chain.operators[0] == "|", _label(middle[0]) if middle else None)
     _check_effects(template, node)
-    return _for_each_factor(template, grouping, node)
+    bars = _for_each_factor(template, grouping, node)
+    for bar in bars:
+        _check_options(bar, node)
+    return bars
+
+
+def _check_options(bar: Bar, node: Expression) -> None:
+    for call in (part for part in walk(bar.effects) if isinstance(part, Call) and part.function == "mmc"):
+        is_whole = call in bar.member_covariates and not call.keywords
+        if not (bar.has_members and is_whole and len(call.arguments) == len(bar.factors)):
+            raise BrmspyError(
+                f"In {node}, {call} must be a term with one column for each member of an mm(), as in "
+                "(1 + mmc(x1, x2) | mm(g1, g2))."
+            )
+    if bar.cov and (bar.by or bar.dist != "gaussian"):
+        raise BrmspyError(
+            f"In {node}, cov cannot go with {'by' if bar.by else 'dist'}: the matrix is the covariance of "
+            "normal effects that share their SDs. Remove one of the two."
+        )
 
 
 def _label(node: Expression) -> str:
@@ -272,8 +341,10 @@ def _for_each_factor(template: Bar, grouping: Expression, node: Expression) -> l
     bars = []
     for term in groups.terms:
         if len(term) == 1 and isinstance(call := term[0], Call) and call.function == "gr":
-            arguments = bind(call, ("group", "cor", "id", "dist"))
+            arguments = bind(call, ("group", *_OPTIONS))
             bars += _for_each_factor(_with_options(template, call, arguments), arguments["group"], node)
+        elif len(term) == 1 and isinstance(call := term[0], Call) and call.function == "mm":
+            bars.append(_with_members(template, call))
         elif all(isinstance(part, Name) or is_call(part, "factor", "as.factor") for part in term):
             bars.append(replace(template, factors=term))
         else:
@@ -289,4 +360,30 @@ def _with_options(bar: Bar, call: Call, arguments: dict[str, Expression]) -> Bar
     if bar.link_id not in (None, link_id):
         raise BrmspyError(f"{call} has another id than the |{bar.link_id}| before it. Give only one.")
     correlated = bar.correlated and option(call, arguments, "cor", True)
-    return replace(bar, correlated=correlated, link_id=link_id, dist=dist)
+    by, cov = (arguments["by"],) if "by" in arguments else bar.by, arguments.get("cov", bar.cov)
+    return replace(bar, correlated=correlated, link_id=link_id, dist=dist, cov=cov, by=by)
+
+
+def _with_members(bar: Bar, call: Call) -> Bar:
+    members = call.arguments
+    if len(members) < 2 or not all(isinstance(each, Name) for each in members):
+        raise BrmspyError(f"{call} must begin with two or more columns, as in mm(school1, school2).")
+    arguments = bind(replace(call, arguments=()), ("weights", "scale", *_OPTIONS), 0)
+    bar = _with_options(bar, call, arguments)
+
+    def columns(name: str, node: Expression | None) -> tuple[Expression, ...]:
+        if node is None:
+            return ()
+        if not (isinstance(node, Call) and node.function == "cbind" and len(node.arguments) == len(members)):
+            example = ", ".join(f"{name[0]}{k + 1}" for k in range(len(members)))
+            raise BrmspyError(f"In {call}, give a column for each member, as in {name} = cbind({example}).")
+        return node.arguments
+
+    return replace(
+        bar,
+        factors=members,
+        has_members=True,
+        weights=columns("weights", arguments.get("weights")),
+        has_raw_weights=not option(call, arguments, "scale", True),
+        by=columns("by", next(iter(bar.by), None)),
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import BoolArray, FloatArray, by_member
 from brmspy.design.encoded import Observations, is_category_specific
 from brmspy.errors import BrmspyError, warn
 from brmspy.families import DparValues, Family, expected_value, response_variance
@@ -175,8 +175,8 @@ def _shares(variances: dict[str, FloatArray], residual: FloatArray) -> dict[str,
 
 def _variance(block: GroupBlock, values: BlockDraws, predictor: int, weights: FloatArray) -> FloatArray:
     """The variance that the block adds to a row's linear predictor, averaged over the rows."""
-    matrix = block.matrix * np.equal(block.predictors, predictor)
-    moments = matrix.T * weights @ matrix / weights.sum()
+    matrices = (matrix * np.equal(block.predictors, predictor) for _, matrix in by_member(block))
+    moments = sum(matrix.T * weights @ matrix for matrix in matrices) * block.level_variance / weights.sum()
     variance = np.einsum("si,sij,sj->s", values.sds, values.correlation * moments, values.sds)
     if block.dist != "student" or values.shape is None:
         return variance

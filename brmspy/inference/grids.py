@@ -143,8 +143,8 @@ def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
 def term_nodes(model: Model, response: int) -> Iterator[Expression]:
     for formula in model.design.recipe.responses[response].formulas.values():
         yield from formula.additions
-        for terms in (formula.population, *(bar.terms for bar in formula.groups)):
-            yield from (variable for term in terms.terms for variable in term)
+        yield from (variable for term in formula.population.terms for variable in term)
+        yield from (variable for bar in formula.groups for variable in bar.variables)
 
 
 def find(variables: Mapping[str, GridVariable], name: Any) -> GridVariable:

@@ -9,13 +9,13 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from brmspy.arrays import BoolArray, FloatArray, IntArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues
 from brmspy.families.quadrature import normal_rule
 from brmspy.model.predictors import distributional
 from brmspy.prediction import Chunk
-from brmspy.prediction.forecast import covariance_factor, standard_lognormal
+from brmspy.prediction.new_levels import new_level_factor, standard_lognormal
 
 Mean = Callable[[DparValues], FloatArray]
 # From a node's standard normal coordinates to what they add: draws x rows x parameters.
@@ -154,12 +154,15 @@ def _parts(
         owners = np.equal.outer(predictors, block.predictors) & mask
         if not owners.any():
             continue
-        loadings = np.einsum("nk,dk,skj->sndj", block.matrix[piece.rows], owners, covariance_factor(values))
-        spread = float(np.hypot(spread, np.sqrt((loadings**2).sum(axis=-1).max())))
-        if values.shape is None:
-            normal.append(loadings)
-        else:
-            parts.append((_student if block.dist == "student" else _lognormal)(loadings, values.shape))
+        for _, matrix in by_member(block):
+            loadings = np.einsum(
+                "nk,dk,skj->sndj", matrix[piece.rows], owners, new_level_factor(block, values)
+            )
+            spread = float(np.hypot(spread, np.sqrt((loadings**2).sum(axis=-1).max())))
+            if values.shape is None:
+                normal.append(loadings)
+            else:
+                parts.append((_student if block.dist == "student" else _lognormal)(loadings, values.shape))
     root = _narrowed(np.concatenate(normal, axis=-1)) if normal else np.zeros(0)
     return [(root.shape[-1], lambda node: _apply(root, node)), *parts], spread
 

@@ -64,6 +64,9 @@ def _unsupported(model: Model) -> Iterator[str]:
     yield from (
         f'dist="{block.dist}" for {block.group}' for block in model.blocks if block.dist != "gaussian"
     )
+    yield from (
+        str(bar) for bar in model.specification.responses[0].formulas["mu"].groups if not bar.is_ordinary
+    )
     present = {
         **{f"{term.function}()": True for term in design.terms},
         "se()": observations.se is not None,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, by_member
 from brmspy.design.encoded import OBSERVED, is_category_specific, specific_dpar
 from brmspy.design.validation import aliased_columns, fits_every_row, groups_confounded_with_residual
 from brmspy.errors import BrmspyError, listing, warn
@@ -228,5 +228,5 @@ def _effects_fit(model: Model, response: Response, rows: IntArray) -> bool:
             for predictor, sd in zip(block.predictors, block.sds, strict=True)
         ]
         if any(varies):
-            effects.append((block.index[rows], block.matrix[rows][:, varies]))
+            effects += [(index[rows], matrix[rows][:, varies]) for index, matrix in by_member(block)]
     return fits_every_row(model.predictors[own].free_columns[rows], effects)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from brmspy.design.encoded import GroupTerm, PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError
 from brmspy.families.censoring import is_truncated
 from brmspy.model.model import GroupBlock
+from brmspy.model.relatedness import check_covariance
 from brmspy.model.specification import Specification
 from brmspy.priors import Density, Target
 from brmspy.priors.matching import POSITIVE, Limits, PriorMatcher
@@ -33,14 +34,19 @@ class PlacedTerm(NamedTuple):
 LinkedTerms = list[PlacedTerm]
 
 
-def arrange_terms(designs: Sequence[PredictorDesign]) -> dict[tuple[str, str], list[LinkedTerms]]:
-    """Each block's terms, by group and distribution. brms's order: by formula, then by group name."""
+def block_key(part: GroupTerm | GroupBlock) -> Hashable:
+    """What the terms of one block have in common."""
+    return part.group, part.dist, part.covariance and part.covariance.name, part.strata and part.strata.labels
+
+
+def arrange_terms(designs: Sequence[PredictorDesign]) -> dict[Hashable, list[LinkedTerms]]:
+    """Each block's terms, by its `block_key`. brms's order: by formula, then by group name."""
     linked: dict[object, LinkedTerms] = defaultdict(list)
     for position, design in enumerate(designs):
         for term in sorted(design.groups, key=lambda term: (term.group.casefold(), term.group)):
             key = len(linked) if term.link_id is None else (term.group, term.link_id)
             linked[key].append(PlacedTerm(position, term))
-    blocks: dict[tuple[str, str], list[LinkedTerms]] = defaultdict(list)
+    blocks: dict[Hashable, list[LinkedTerms]] = defaultdict(list)
     for terms in linked.values():
         # The effects of cs() go coefficient by coefficient, and not threshold by threshold.
         terms.sort(
@@ -48,13 +54,13 @@ def arrange_terms(designs: Sequence[PredictorDesign]) -> dict[tuple[str, str], l
                 designs[each.predictor].groups.index(each.term) if "[" in each.term.coefs[0] else -1
             )
         )
-        blocks[terms[0].term.group, terms[0].term.dist].append(terms)
+        blocks[block_key(terms[0].term)].append(terms)
     return dict(blocks)
 
 
 def block_matrix(sets: Sequence[LinkedTerms]) -> FloatArray:
     matrices = [placed.term.matrix for terms in sets for placed in terms]
-    return matrices[0] if len(matrices) == 1 else np.hstack(matrices)
+    return matrices[0] if len(matrices) == 1 else np.concatenate(matrices, axis=-1)
 
 
 def build_blocks(designs: Sequence[PredictorDesign], scopes: Sequence[Scope]) -> tuple[GroupBlock, ...]:
@@ -67,13 +73,17 @@ def _block(sets: Sequence[LinkedTerms], scopes: Sequence[Scope]) -> GroupBlock:
     first, matcher = sets[0][0].term, scopes[0].matcher
     columns: list[tuple[int, str]] = []
     correlations = []
+    if first.covariance:
+        check_covariance(first.covariance, first.levels, first.group)
     for terms in sets:
         start = len(columns)
         columns += [(placed.predictor, coef) for placed in terms for coef in placed.term.coefs]
-        members = tuple(range(start, len(columns)))
-        if len(members) > 1 and terms[0].term.correlated:
-            prior = matrix_prior(matcher, Target("cor", group=first.group), len(members))
-            correlations.append(Correlation(members, prior))
+        added = [coef for _, coef in columns[start:]]
+        parts = [own for _, own in first.strata.parts(added)] if first.strata else [np.arange(len(added))]
+        for members in (tuple((start + own).tolist()) for own in parts):
+            if len(members) > 1 and terms[0].term.correlated:
+                prior = matrix_prior(matcher, Target("cor", group=first.group), len(members))
+                correlations.append(Correlation(members, prior))
     covered = {column for each in correlations if each.prior.name == "inv_wishart" for column in each.members}
     return GroupBlock(
         first.group,
@@ -83,17 +93,20 @@ def _block(sets: Sequence[LinkedTerms], scopes: Sequence[Scope]) -> GroupBlock:
         coefs=tuple(coef for _, coef in columns),
         predictors=tuple(predictor for predictor, _ in columns),
         sds=tuple(
-            _sd(scopes[predictor], first.group, coef, column in covered)
+            _sd(scopes[predictor], first, coef, column in covered)
             for column, (predictor, coef) in enumerate(columns)
         ),
         correlations=tuple(correlations),
         dist=first.dist,
         shape=_shape(matcher, first),
+        covariance=first.covariance,
+        strata=first.strata,
     )
 
 
-def _sd(scope: Scope, group: str, coef: str, is_covered: bool) -> Parameter:
-    name = f"sd_{group}__{scope.prefix}{coef}"
+def _sd(scope: Scope, term: GroupTerm, coef: str, is_covered: bool) -> Parameter:
+    group, name = term.group, f"sd_{term.group}__{scope.prefix}{coef}"
+    coef = term.strata.split(coef)[0] if term.strata else coef  # As in brms, the strata share their priors.
     if is_covered:
         return Parameter(name, COVERED_SD)
     return scope.parameter(name, scope.target("sd", coef, group), scope.defaults.sd(scope.dpar), POSITIVE)
@@ -113,10 +126,10 @@ def _check_links(sets: Sequence[LinkedTerms]) -> None:
     by_id = defaultdict(list)
     for terms in sets:
         first = terms[0].term
-        if len({(placed.term.dist, placed.term.correlated) for placed in terms}) > 1:
+        if len({(block_key(placed.term), placed.term.correlated) for placed in terms}) > 1:
             raise BrmspyError(
-                f"The terms of {first.group!r} joined by |{first.link_id}| differ in dist or cor. "
-                "Make them alike, or give them different ids."
+                f"The terms of {first.group!r} joined by |{first.link_id}| differ in dist or cor, or in "
+                "cov or by. Make them alike, or give them different ids."
             )
         if first.link_id is not None:
             by_id[first.link_id].append(terms)

@@ -200,9 +200,10 @@ class GroupEffects(Declaration):
 
     def quantities(self, draws: Arrays) -> Iterator[Quantity]:
         group, levels = self.block.group, level_names(self.block.levels)
-        for coef, owner, columns in zip(self.block.coefs, self.owners, draws[self.key].T, strict=True):
+        for k, coef, columns in self.block.named_effects(draws[self.key]):
+            owner = self.owners[k]
             stem = f"r_{group}{'_' * bool(owner.suffix)}{owner.suffix}"
-            for level, column in zip(levels, columns, strict=True):
+            for level, column in zip(levels, columns.T, strict=True):
                 name = f"{stem}[{level},{coef}]"
                 yield Quantity(name, R, name, "", group, coef, owner.dpar, owner.resp, values=column)
 
@@ -224,6 +225,9 @@ def log_effect_density(block: GroupBlock, values: BlockDraws) -> FloatArray:
     root = values.sds[:, free, None] * cholesky_factors(values.correlation, free)
     standard = values.effects[:, :, free] @ np.linalg.inv(root).mT
     log_determinant = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1, keepdims=True)
+    if related := block.related:  # Each level is then given those before it.
+        standard = related.whitened(standard)
+        log_determinant = log_determinant + len(free) * np.log(related.root.diagonal())
     if values.shape is None:
         return log_normal_density(standard).sum(axis=2) - log_determinant
     density = _standard_student if block.dist == "student" else _standard_lognormal

@@ -90,7 +90,7 @@ def own_block(model: Model) -> OwnBlock | None:
     """None also where correlations or non-linear parameters tie the components' effects together."""
     groups, response = membership_groups(model), model.responses[0]
     for position, block in enumerate(model.blocks):
-        if groups and (block.group, block.dist) == (groups.group, "gaussian"):
+        if groups and (block.group, block.dist) == (groups.group, "gaussian") and block.is_simple:
             assert isinstance(response.family, Mixture)
             places = (response.family.places.get(model.predictors[at].dpar, (-1,)) for at in block.predictors)
             owners = np.array([place[0] for place in places])

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.design.encoded import GroupDistribution, Observations, PredictorDesign
+from brmspy.design.encoded import GroupDistribution, Observations, PredictorDesign, Strata
+from brmspy.design.labelled import LabelledMatrix
 from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.model.relatedness import Relatedness, relatedness
 from brmspy.model.specification import SamplePrior
 from brmspy.priors.scope import Correlation, Parameter
 
@@ -54,7 +59,8 @@ class GroupBlock:
 
     A level's effects are `diag(sd) L u`, with `L L'` zero outside `correlations`. `u` is standard normal;
     or multivariate t with `shape` degrees of freedom; or, for `lognormal`, independent lognormals with
-    log-scale SD `shape`, standardised to mean 0 and variance 1.
+    log-scale SD `shape`, standardised to mean 0 and variance 1. With a `covariance`, `u` is correlated
+    between levels. `index` and `matrix` are as in a `GroupTerm`.
     """
 
     group: str
@@ -70,6 +76,40 @@ class GroupBlock:
     """Disjoint sets of two or more columns."""
     dist: GroupDistribution = "gaussian"
     shape: Parameter | None = None
+    covariance: LabelledMatrix | None = None
+    strata: Strata | None = None
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether its levels are independent and each row has one. A shortcut that needs that must ask."""
+        return self.covariance is None and self.index.ndim == 1
+
+    @property
+    def related(self) -> Relatedness | None:
+        """Only of a block whose levels are the fitted ones."""
+        return None if self.covariance is None else relatedness(self.covariance, self.levels)
+
+    @property
+    def level_variance(self) -> float:
+        """Of a typical level, in units of the SDs' squares."""
+        return 1.0 if self.covariance is None else self.covariance.mean_diagonal
+
+    def own_effects(self, effects: FloatArray) -> FloatArray:
+        """Draws x levels x columns, with a level's effects in its own stratum repeated in the others."""
+        if self.strata is None:
+            return effects
+        own, parts = np.empty_like(effects), self.strata.parts(self.coefs)
+        for (levels, source), (_, columns) in product(parts, parts):
+            own[:, levels[:, None], columns] = effects[:, levels[:, None], source]
+        return own
+
+    def named_effects(self, effects: FloatArray) -> Iterator[tuple[int, str, FloatArray]]:
+        """As users see them, once whatever the strata: a column, its name, and draws x levels."""
+        own = self.own_effects(effects)
+        for k, name in enumerate(self.coefs):
+            coef, stratum = self.strata.split(name) if self.strata else (name, 0)
+            if not stratum:
+                yield k, coef, own[..., k]
 
 
 @dataclass(frozen=True, eq=False)

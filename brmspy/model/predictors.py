@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import itemgetter
@@ -10,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from brmspy.arrays import BoolArray, Distinct, FloatArray, IntArray, distinct_rows, map_arrays
+from brmspy.arrays import BoolArray, Distinct, FloatArray, IntArray, by_member, distinct_rows, map_arrays
 from brmspy.design import Design
 from brmspy.design.encoded import Observations
 from brmspy.families import DparValues
 from brmspy.model.baselines import drawn_baselines
 from brmspy.model.categories import correlation_key
-from brmspy.model.covariances import LinkedTerms, arrange_terms, block_matrix
+from brmspy.model.covariances import LinkedTerms, arrange_terms, block_key, block_matrix
 from brmspy.model.draws import Draws
 from brmspy.model.memberships import drawn_lots, membership_groups
 from brmspy.model.mixtures import drawn_shares
@@ -122,16 +123,17 @@ def _columns(block: GroupBlock, predictor: int, chosen: BoolArray | Sequence[int
 
 def _group_part(block: GroupBlock, effects: FloatArray, rows: RowSelection, columns: IntArray) -> FloatArray:
     """The rows' sparse design, over only the levels that they have, times those levels' effects."""
-    levels, index = np.unique(block.index[rows], return_inverse=True)
-    width = len(columns)
+    of_row = block.index[rows]
+    levels, index = np.unique(of_row.ravel(), return_inverse=True)
+    width, members = len(columns), math.prod(of_row.shape[1:])
     used = effects.transpose(1, 2, 0)[levels[:, None], columns].reshape(len(levels) * width, len(effects))
     design = sparse.csr_array(
         (
-            block.matrix[rows][:, columns].ravel(),
+            block.matrix[rows][..., columns].ravel(),
             (index[:, None] * width + np.arange(width)).ravel(),
-            np.arange(len(index) + 1) * width,
+            np.arange(len(of_row) + 1) * members * width,
         ),
-        shape=(len(index), len(used)),
+        shape=(len(of_row), len(used)),
     )
     return (design @ used).T
 
@@ -159,7 +161,7 @@ def rebind(model: Model, design: Design) -> Model:
         predictors=tuple(
             replace(old, design=new) for old, new in zip(model.predictors, designs, strict=True)
         ),
-        blocks=tuple(_with_terms(block, arranged[block.group, block.dist]) for block in model.blocks),
+        blocks=tuple(_with_terms(block, arranged[block_key(block)]) for block in model.blocks),
     )
 
 
@@ -174,16 +176,16 @@ def take_observations(observations: Observations, rows: slice | IntArray) -> Obs
 
 def design_cells(model: Model) -> Distinct:
     """Rows with the same linear predictors, whatever the parameters. A silent term keeps all apart."""
-    columns: list[Any] = [each.index for each in (*model.blocks, membership_groups(model)) if each]
+    columns: list[Any] = [groups.index] if (groups := membership_groups(model)) else []
+    members = [member for block in model.blocks for member in by_member(block)]
+    columns += [index for index, _ in members]
     for position, predictor in enumerate(model.predictors):
         columns += [*predictor.design.matrix.T, predictor.design.offset]
         columns += [] if predictor.design.curve is None else [*predictor.design.curve.covariates.T]
         for each in bound_terms(model, position):
             keys = each.term.row_keys()
             columns.extend([np.arange(model.n_rows)] if keys is None else keys)
-    return distinct_rows(
-        [*columns, *(column for block in model.blocks for column in block.matrix.T)], model.n_rows
-    )
+    return distinct_rows([*columns, *(column for _, matrix in members for column in matrix.T)], model.n_rows)
 
 
 def identical_rows(model: Model, cells: Distinct) -> Distinct:

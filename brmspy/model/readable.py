@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from brmspy.design import ColumnSource
 from brmspy.design.contrasts import Contrast
@@ -21,7 +22,10 @@ class ReadableNames:
                 if class_ == "b":  # A smooth's columns, for one, share their text.
                     self._add("", predictor.prefix, [coef], [source])
             for term in design.groups:
-                self._add(term.group, predictor.prefix, term.coefs, term.sources)
+                self._add(term.group, predictor.prefix, term.plain_coefs, term.sources)
+                for coef, plain in zip(term.coefs, cycle(term.plain_coefs)):
+                    name = self.coefficient(predictor.prefix + plain, term.group) + coef.removeprefix(plain)
+                    self._coefficients[term.group, predictor.prefix + coef] = name
         self._columns = {
             str(node): name
             for source in _sources(model)

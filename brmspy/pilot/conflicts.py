@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, over_members
 from brmspy.model import declarations
 from brmspy.parameters.declarations import Scalars
 from brmspy.pilot.elimination import marginal_information
@@ -145,7 +145,9 @@ def _is_placed(problem: Problem, estimate: Estimate, place: Place, value: float,
         coefficients = problem.population.penalised_places[k]
         return bool(errors[coefficients].min() < value / 3)
     rows, predictor = estimate.design.effects[i], problem.model.blocks[i].predictors[k]
-    information = estimate.information[:, predictor, predictor] @ rows.matrix[:, k] ** 2 / rows.n_levels
+    information = (
+        estimate.information[:, predictor, predictor] @ over_members(rows)[:, k] ** 2 / rows.n_levels
+    )
     return bool(value**2 * information > 1)
 
 

@@ -23,6 +23,7 @@ from brmspy.pilot.population import Population
 from brmspy.pilot.scaled import ScaledCoordinates, integrated_out, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
 from brmspy.priors import Density
+from brmspy.solver.structured import spread
 
 INFORMATIVE = 0.02
 """The priors' precision along a swept direction, relative to the effects' own, from which (17) applies."""
@@ -78,7 +79,7 @@ class Coordinates:
     root: FloatArray
     log_determinant: float
     population_variance: FloatArray | None
-    """The weights of (10): coordinates x (one, the squares of the last block's SDs)."""
+    """The weights of (10): coordinates x (one, the squares of the SDs of the `scaling_block`)."""
     far: Confined
     near: Confined
     near_centre: FloatArray
@@ -170,7 +171,7 @@ def choose_coordinates(
         integrates_terms=integrates_terms,
         free=free,
         blocks=tuple(
-            _block_coordinates(*parts, unswept, values, moves, sizes)
+            _block_coordinates(*parts, [*map(spread, estimate.design.effects, unswept)], values, moves, sizes)
             for parts in zip(
                 model.blocks, conditionals, estimate.covariances, sweeps, from_priors, strict=True
             )
@@ -310,6 +311,11 @@ def _shared_if_balanced(
     return (mean, reweight) if imbalance < IMBALANCE_PER_COLUMN * width else (information, np.eye(width))
 
 
+def scaling_block(model: Model) -> int:
+    """Related levels leave the intercept as uncertain as their SD makes it, however many they are."""
+    return max((i for i, block in enumerate(model.blocks) if block.covariance), default=len(model.blocks) - 1)
+
+
 def _population_variance(
     model: Model,
     conditionals: Sequence[Conditional],
@@ -317,10 +323,12 @@ def _population_variance(
     sweeps: Sequence[Sweep],
     root: FloatArray,
 ) -> FloatArray | None:
-    """The weights of (10), if the last block has few levels and is not swept."""
-    if not sweeps or sweeps[-1].counts.any() or len(model.blocks[-1].levels) >= MANY_LEVELS:
+    """The weights of (10), if the `scaling_block` is not swept, and has few levels or related ones."""
+    if not sweeps or sweeps[at := scaling_block(model)].counts.any():
         return None
-    last, covariance = conditionals[-1], estimate.covariances[-1]
+    if len(model.blocks[at].levels) >= MANY_LEVELS and not model.blocks[at].covariance:
+        return None
+    last, covariance = conditionals[at], estimate.covariances[at]
     responses = level_covariances(last.information, covariance) @ last.coupling @ root
     # The slope of each coordinate's variance in each of the block's variances.
     slopes = np.square(np.linalg.solve(covariance, responses)).sum(axis=0).T

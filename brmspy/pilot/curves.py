@@ -10,14 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, by_member
 from brmspy.model import Model, predictor_value
 from brmspy.pilot.covariances import level_covariances
 from brmspy.pilot.curvature import Point
 from brmspy.pilot.estimate import GeneralEstimator, working_weights
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import RowDesign
-from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
+from brmspy.solver.crossproducts import CrossProducts, MixedDesign
+from brmspy.solver.structured import design_of, spread
 
 SLOPE_STEP = 1e-5
 """Of a finite difference of a formula, in units of the parameter's scale."""
@@ -114,14 +115,16 @@ class CurveEstimator(GeneralEstimator):
             np.tile(columns, (copies, 1)) * slopes[p, :, None] for p, columns in enumerate(self.design.fixed)
         ]
         effects = [
-            Effects(
-                np.tile(rows.index, copies),
-                np.tile(rows.matrix, (copies, 1)) * slopes[list(block.predictors)].T,
-                rows.n_levels,
+            replace(
+                rows,
+                index=np.concatenate([rows.index] * copies),
+                matrix=np.einsum(
+                    "n...k,kn->n...k", np.vstack([rows.matrix] * copies), slopes[list(block.predictors)]
+                ),
             )
             for block, rows in zip(self.model.blocks, self.design.effects, strict=True)
         ]
-        return MixedDesign(np.hstack(fixed), effects)
+        return design_of(np.hstack(fixed), effects)
 
     def move(
         self, coefficients: FloatArray, effects: list[FloatArray], ridge: FloatArray, mean: FloatArray
@@ -140,9 +143,10 @@ class CurveEstimator(GeneralEstimator):
         for block, rows, information, covariance in zip(
             self.model.blocks, self.design.effects, cross.level_information, self.covariances, strict=True
         ):
-            moves = self.slopes[:, list(block.predictors)] * rows.matrix.T
-            conditional = level_covariances(information, covariance)[rows.index]
-            joint += np.einsum("dan,nab,dbn->dn", moves, conditional, moves)
+            conditional = spread(rows, level_covariances(information, covariance), squared=True)
+            for index, matrix in by_member(rows):
+                moves = self.slopes[:, list(block.predictors)] * matrix.T
+                joint += np.einsum("dan,nab,dbn->dn", moves, conditional[index], moves)
         super()._update_sds(cross)
         apart = np.einsum("dpn,pn->dn", self.slopes**2, self.variance)
         shares = np.divide(joint, apart, out=np.ones(joint.shape), where=apart > 0)

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray, distinct_rows
+from brmspy.arrays import FloatArray, IntArray, by_member, distinct_rows
 from brmspy.model.model import GroupBlock, Model
 from brmspy.pilot.covariances import level_covariances, missing_curvature
 from brmspy.pilot.curvature import positive_definite, positive_part
@@ -22,6 +24,7 @@ from brmspy.pilot.scaled import with_precisions
 from brmspy.pilot.sweeps import Sweep, no_sweep
 from brmspy.priors.density import constrain
 from brmspy.solver.crossproducts import Effects
+from brmspy.solver.structured import StructuredEffects, conjugate_gradients, gathered, spread
 
 MOST_PARENTS = 4
 LEAST_LEVELS_A_PARENT = 5
@@ -40,6 +43,8 @@ class Parents:
 
 def _find_parents(rows: Effects, earlier: Effects) -> tuple[IntArray, IntArray] | None:
     """The parents of (12), and each row's position among them once flattened; None if there are many."""
+    if isinstance(rows, StructuredEffects) or earlier.index.ndim > 1:
+        return None
     pairs = distinct_rows([rows.index, earlier.index], len(rows.index))
     levels = rows.index[pairs.first]
     counts = np.bincount(levels, minlength=rows.n_levels)
@@ -113,7 +118,9 @@ class _Elimination:
         """`H` and `g` of (3) and `K` for block `i`, whose term then leaves `Q` as in (9)."""
         covariance = self.estimate.covariances[i]
         score = self._couple(i, self.estimate.score[:, :, None])[:, :, 0]
-        information = self._couple(i, self.weights @ self.block_sensitivities[i])
+        own = zip(by_member(self.rows[i]), self.block_sensitivities[i], strict=True)
+        information = reduce(add, (self._level_sums(i, self.weights @ each, *member) for member, each in own))
+        information = gathered(self.rows[i], information, squared=True)
         information = positive_part((information + information.mT) / 2, np.sqrt(covariance.diagonal()))
         missing = missing_curvature(information.diagonal(axis1=1, axis2=2), score)
         information += missing[:, :, None] * np.eye(len(covariance))
@@ -121,36 +128,71 @@ class _Elimination:
 
         coupling = self._couple(i, self.weights @ self.sensitivity)
         coupling[:, :, self.shares.noise_places] = 0  # The program rescales the information itself.
-        coupling = _within(_constraints(sweep, covariance), conditional, coupling)
-        response = conditional @ coupling
+        constraints = _constraints(sweep, covariance)
+        coupling = _within(constraints, conditional, coupling)
+        is_exact = not isinstance(self.rows[i], StructuredEffects)
+        response = (
+            conditional @ coupling
+            if is_exact
+            else self._response(i, coupling, conditional, constraints, missing)
+        )
         self.marginal -= np.tensordot(coupling, response, axes=([0, 1], [0, 1]))
-        self.sensitivity -= self.block_sensitivities[i] @ response[self.rows[i].index]
+        self.sensitivity -= self._moves(i, response)
+        if not is_exact:  # The `K` with which the program's diagonal `H` gives that response.
+            coupling = (information + np.linalg.inv(covariance)) @ response
 
         parents = {earlier: own for earlier in range(i) if (own := self._parents(i, earlier, conditional))}
         score += (information @ unswept[:, :, None])[:, :, 0]
         return Conditional(information, score, coupling, parents, self.shares.table[i])
 
+    def _moves(self, i: int, effects: FloatArray) -> FloatArray:
+        """What a block's levels x columns x anything do to the rows' inputs."""
+        by_level = spread(self.rows[i], effects)
+        own = zip(by_member(self.rows[i]), self.block_sensitivities[i], strict=True)
+        return reduce(add, (each @ by_level[index] for (index, _), each in own))
+
+    def _response(
+        self,
+        i: int,
+        coupling: FloatArray,
+        conditional: FloatArray,
+        constraints: FloatArray,
+        missing: FloatArray,
+    ) -> FloatArray:
+        """`(Z'WZ + Σ^-1)^-1 K` in full. `Q` is a small difference, which the diagonal alone would ruin."""
+        prior = np.linalg.inv(self.estimate.covariances[i]) + missing[:, :, None] * np.eye(missing.shape[1])
+
+        def apply(effects: FloatArray) -> FloatArray:
+            pull = self._couple(i, self.weights @ self._moves(i, effects)) + prior @ effects
+            return _within(constraints, conditional, pull)
+
+        return conjugate_gradients(apply, lambda pull: conditional @ pull, coupling)
+
     def _parents(self, i: int, earlier: int, conditional: FloatArray) -> Parents | None:
         """`K` of (12) for an earlier block, whose effects are from now on marginal over block `i`'s."""
         if (found := _find_parents(self.rows[i], self.rows[earlier])) is None:
             return None
-        (parents, of_row), before = found, self.block_sensitivities[earlier]
-        coupling = self._couple(i, self.weights @ before, of_row, len(parents))
+        (parents, of_row), (before,), (own,) = found, *(self.block_sensitivities[k] for k in (earlier, i))
+        coupling = self._level_sums(i, self.weights @ before, of_row, self.rows[i].matrix, len(parents))
         coupling = coupling.reshape(*parents.shape, *coupling.shape[1:])
         response = (conditional @ coupling).reshape(-1, *coupling.shape[2:])
-        self.block_sensitivities[earlier] = before - self.block_sensitivities[i] @ response[of_row]
-        self.shares.pass_up(i, earlier, before, self.block_sensitivities[earlier])
+        self.block_sensitivities[earlier] = [after := before - own @ response[of_row]]
+        self.shares.pass_up(i, earlier, before, after)
         return Parents(parents, coupling)
 
-    def _couple(
-        self, i: int, weighted: FloatArray, index: IntArray | None = None, places: int = 1
+    def _couple(self, i: int, weighted: FloatArray) -> FloatArray:
+        """The sums of (3) and (9): Z' times rows x inputs x anything."""
+        sums = (self._level_sums(i, weighted, *member) for member in by_member(self.rows[i]))
+        return gathered(self.rows[i], reduce(add, sums))
+
+    def _level_sums(
+        self, i: int, weighted: FloatArray, groups: IntArray, matrix: FloatArray, places: int = 1
     ) -> FloatArray:
-        """The sums of (3) and (9): Z' times rows x inputs x anything, by level, or by place and level."""
+        """One member's part of those, by level, or by place and level."""
         block, rows = self.blocks[i], self.rows[i]
-        groups = rows.index if index is None else index
         sums = [
             level_sums(groups, weighted[:, predictor] * values[:, None], places * rows.n_levels)
-            for predictor, values in zip(block.predictors, rows.matrix.T, strict=True)
+            for predictor, values in zip(block.predictors, matrix.T, strict=True)
         ]
         # Lognormal effects are far from linear in their coordinates, so they stay as in the textbook.
         level_weights = self.estimate.level_weights[i] * (block.dist != "lognormal")
@@ -171,9 +213,10 @@ def _population_sensitivity(population: Population, estimate: Estimate) -> Float
     return sensitivity
 
 
-def _block_sensitivity(block: GroupBlock, rows: Effects, n_inputs: int) -> FloatArray:
-    """`Z` of (3): rows x inputs x columns."""
-    return rows.matrix[:, None, :] * np.equal.outer(np.arange(n_inputs), block.predictors)
+def _block_sensitivity(block: GroupBlock, rows: Effects, n_inputs: int) -> list[FloatArray]:
+    """`Z` of (3): for each member, rows x inputs x columns."""
+    is_own = np.equal.outer(np.arange(n_inputs), block.predictors)
+    return [matrix[:, None, :] * is_own for _, matrix in by_member(rows)]
 
 
 def _constraints(sweep: Sweep, covariance: FloatArray) -> FloatArray:

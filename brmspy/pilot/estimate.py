@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, by_member, over_members
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Arrays, ScaledNormals
 from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
@@ -18,8 +18,8 @@ from brmspy.pilot.population import Population
 from brmspy.pilot.rows import NormalRows, RowDesign, columns_of, level_sums
 from brmspy.pilot.scaled import Hyperparameters, with_precisions
 from brmspy.priors.density import constrain, inside, is_bounded, latent_log_prior, unconstrain
-from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
-from brmspy.solver.system import factorise
+from brmspy.solver.crossproducts import CrossProducts, MixedDesign
+from brmspy.solver.structured import design_of, solve, spread
 
 SETTLED, CREEPING = 0.02, 0.1
 """The largest change of a log SD or a scalar at which the rounds stop; and after the usual rounds."""
@@ -76,9 +76,9 @@ class Estimator(ABC):
         self.linear = slice(population.n_linear)
         self.rows = _stack_predictors(model, design)
         self.offsets = np.array(design.offsets)
-        self.effects = [np.zeros((e.n_levels, e.matrix.shape[1])) for e in design.effects]
+        self.effects = [np.zeros((e.n_levels, e.matrix.shape[-1])) for e in design.effects]
         self.covariances = [
-            np.diag((scales[list(block.predictors)] / _root_mean_squares(block.matrix)) ** 2 / 2)
+            np.diag((scales[list(block.predictors)] / _root_mean_squares(over_members(block))) ** 2 / 2)
             for block in model.blocks
         ]
         self.penalised = [
@@ -219,9 +219,10 @@ class Estimator(ABC):
         information = with_precisions(cross.fixed_information, self.population, self.hyperparameters)
         for attempt in count():
             ridge, mean = self._penalty(information.diagonal())
-            coefficients, effects = factorise(
-                replace(cross, fixed_information=information), factors, ridge
-            ).solve(fixed_score + ridge * mean, effect_scores)
+            penalised = replace(cross, fixed_information=information)
+            coefficients, effects = solve(
+                penalised, factors, ridge, fixed_score + ridge * mean, effect_scores
+            )
             if not self._pin_strays(coefficients, may_release=attempt < RELEASES):
                 break
         self.move(coefficients, effects, ridge, mean)
@@ -251,12 +252,12 @@ class Estimator(ABC):
         self.variance = np.zeros(self.offsets.shape)
         for i, (block, rows) in enumerate(zip(self.model.blocks, self.design.effects, strict=True)):
             information = cross.level_information[i]
-            conditional = level_covariances(information, self.covariances[i])
-            for predictor in set(block.predictors):
+            conditional = spread(rows, level_covariances(information, self.covariances[i]), squared=True)
+            for predictor, (index, matrix) in product(set(block.predictors), by_member(rows)):
                 own = columns_of(block.predictors, predictor)
                 for k in own:
-                    products = np.einsum("nl,nl->n", conditional[:, k, own][rows.index], rows.matrix[:, own])
-                    self.variance[predictor] += rows.matrix[:, k] * products
+                    products = np.einsum("nl,nl->n", conditional[:, k, own][index], matrix[:, own])
+                    self.variance[predictor] += matrix[:, k] * products
             self.covariances[i] = update_covariance(block, self.covariances[i], information, self.effects[i])
         for i, (places, prior) in enumerate(self.penalised):
             if prior.is_constant:  # The stand-in for zero would shrink in every round, until it underflowed.
@@ -278,16 +279,16 @@ def _stack_predictors(model: Model, design: RowDesign) -> MixedDesign:
     """One least-squares problem, with a copy of the rows for each predictor."""
     n = len(model.predictors)
     if n == 1:
-        return MixedDesign(design.fixed[0], design.effects)
+        return design_of(design.fixed[0], design.effects)
     effects = [
-        Effects(
-            np.tile(rows.index, n),
-            np.vstack([rows.matrix * np.equal(block.predictors, predictor) for predictor in range(n)]),
-            rows.n_levels,
+        replace(
+            rows,
+            index=np.concatenate([rows.index] * n),
+            matrix=np.vstack([rows.matrix * np.equal(block.predictors, predictor) for predictor in range(n)]),
         )
         for block, rows in zip(model.blocks, design.effects, strict=True)
     ]
-    return MixedDesign(block_diag(*design.fixed), effects)
+    return design_of(block_diag(*design.fixed), effects)
 
 
 def _root_mean_squares(matrix: FloatArray) -> FloatArray:
@@ -316,15 +317,7 @@ class NormalEstimator(Estimator):
         return float(constrain(self.values[-1], self.sigma_prior))
 
     def weighted_response(self) -> tuple[CrossProducts, FloatArray]:
-        weight, unit = self.sigma**-2, self.unit_cross
-        cross = replace(
-            unit,
-            fixed_information=weight * unit.fixed_information,
-            mixed_information=weight * unit.mixed_information,
-            level_information=[weight * blocks for blocks in unit.level_information],
-            pair_information={pair: weight * blocks for pair, blocks in unit.pair_information.items()},
-        )
-        return cross, weight * self.normal.y
+        return self.unit_cross.times(self.sigma**-2), self.sigma**-2 * self.normal.y
 
     def _spent(self) -> float:
         """The degrees of freedom that the coefficients take. A scaled one takes only what the data decide."""
@@ -488,6 +481,8 @@ class GeneralEstimator(Estimator):
             for block, rows, weights in zip(
                 self.model.blocks, self.design.effects, level_weights, strict=True
             ):
+                if not block.is_simple:
+                    continue
                 is_peaked = level_sums(rows.index, resists, rows.n_levels).all(axis=1)
                 weights[:, columns_of(block.predictors, predictor)] = np.where(is_peaked, 1, ONE_SIDED)[
                     :, None

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, over_members
 from brmspy.model import Model
 from brmspy.pilot.estimate import Estimate, NormalEstimator
 from brmspy.pilot.rows import NormalRows, RowDesign
-from brmspy.solver.system import factorise
+from brmspy.solver.structured import solve
 
 FREE_DIMENSIONS = 60
 """Below about this many, a trajectory gets no shorter."""
@@ -20,7 +20,9 @@ STRONGEST_SIGNAL = 1e9
 
 def can_integrate(model: Model, normal: NormalRows | None) -> bool:
     """Whether (18) is exact for the last block."""
-    return normal is not None and bool(model.blocks) and model.blocks[-1].dist == "gaussian"
+    if normal is None or not model.blocks:
+        return False
+    return model.blocks[-1].dist == "gaussian" and (model.blocks[-1].is_simple or normal.is_diagonal)
 
 
 def pays_to_integrate(estimate: Estimate) -> bool:
@@ -44,7 +46,7 @@ def outlasts_rounding(pilot: NormalEstimator) -> bool:
     Effects that can fit every row do not: the posterior then reaches down to a sigma of zero.
     """
     normal, variance = pilot.normal, pilot.sigma**2
-    squares = [np.einsum("nk,nk->k", rows.matrix, rows.matrix) for rows in normal.design.effects]
+    squares = [np.square(over_members(rows)).sum(axis=0) for rows in normal.design.effects]
     # An SD that the pilot puts near zero may still take sigma's place.
     covariances = [
         covariance + np.diag(normal.count * variance / np.where(sums > 0, sums, 1))
@@ -63,8 +65,9 @@ def _unexplained(pilot: NormalEstimator, relative_covariances: list[FloatArray])
     rows, cross, y = pilot.rows, pilot.unit_cross, pilot.normal.y
     ridge = (cross.fixed_information.diagonal() == 0).astype(float)
     factors = [np.linalg.cholesky(covariance).astype(float) for covariance in relative_covariances]
-    system = factorise(cross, factors, ridge)
-    coefficients, effects = system.solve(y @ rows.fixed, rows.layout.split(rows.effect_scores(y)))
+    coefficients, effects = solve(
+        cross, factors, ridge, y @ rows.fixed, rows.layout.split(rows.effect_scores(y))
+    )
     residuals = y - rows.fixed @ coefficients - rows.effect_sum(rows.layout.stack(effects))
     return float(residuals @ residuals)
 

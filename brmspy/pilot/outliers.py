@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import BoolArray, FloatArray, over_members
 from brmspy.model import bound_terms
 from brmspy.parameters.declarations import Scalars
 from brmspy.pilot.conflicts import constant, lifted_priors
@@ -69,7 +69,7 @@ def _leverage_sets(problem: Problem, usual: Estimate, limit: float) -> Iterator[
     model = problem.counted
     terms = (each.columns({}) for each in bound_terms(model) if isinstance(each.linear, Scalars))
     fixed = np.hstack([*(each.design.matrix for each in model.predictors), *terms])
-    columns = [*fixed.T, *(column for rows in usual.design.effects for column in rows.matrix.T)]
+    columns = [*fixed.T, *(column for rows in usual.design.effects for column in over_members(rows).T)]
     distances = np.array([*map(_robust_distances, columns), np.zeros(usual.design.size)])
     furthest = distances.max(axis=0)
     if (outlying := furthest > limit).any():
@@ -107,7 +107,7 @@ def _freed_levels(problem: Problem, usual: Estimate) -> dict[int, FloatArray]:
     """By block of Student-t effects, a wide scale for levels with outlying effects or stray predictors."""
     scales: dict[int, FloatArray] = {}
     for i, block in enumerate(problem.model.blocks):
-        if block.dist == "student":
+        if block.dist == "student" and block.is_simple:
             columns = (
                 column
                 for p in set(block.predictors)

@@ -38,6 +38,7 @@ from brmspy.pilot.orders import Order, stated_orders
 from brmspy.pilot.outliers import outlier_detours
 from brmspy.pilot.population import Population
 from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem
+from brmspy.pilot.related_levels import Bases
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.rows import NormalRows
 from brmspy.pilot.scaled import can_integrate_terms
@@ -65,6 +66,7 @@ class Plan:
     orders: tuple[Order, ...] = ()
     pseudo_priors: OwnBlock | None = None
     """The block of a mixture by group that has them."""
+    bases: Bases = field(default_factory=dict)
 
     @property
     def sampled_scaled(self) -> tuple[ScaledNormals, ...]:
@@ -212,6 +214,7 @@ def _plan(
     integrates = can_integrate_terms(population, problem.normal)
     coordinates = choose_coordinates(model, population, estimate, sweeps, bounds, integrates)
     plan = Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
+    plan = replace(plan, bases=problem.bases)
     if orders := orders or stated_orders(model, population):
         covariance = np.linalg.inv(marginal_information(model, population, estimate)).astype(float)
         return replace(plan, orders=tuple(each.scaled(covariance) for each in orders))
@@ -219,10 +222,10 @@ def _plan(
 
 
 def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:
-    return (
-        isinstance(pilot, NormalEstimator)
-        and can_integrate(pilot.model, pilot.normal)
-        and len(pilot.model.blocks[-1].levels) >= MANY_LEVELS
+    if not (isinstance(pilot, NormalEstimator) and can_integrate(pilot.model, pilot.normal)):
+        return False
+    return pilot.normal.is_diagonal or (
+        len(pilot.model.blocks[-1].levels) >= MANY_LEVELS
         and pays_to_integrate(estimate)
         and outlasts_rounding(pilot)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from brmspy.parameters.declarations import Arrays
 from brmspy.pilot.curves import CurveEstimator, curve_scales
 from brmspy.pilot.estimate import Estimator, GeneralEstimator, NormalEstimator
 from brmspy.pilot.population import Population, lay_out
+from brmspy.pilot.related_levels import Bases, choose_bases, rotated_by_levels, with_bases
 from brmspy.pilot.rows import (
     RowDesign,
     count_repeats,
@@ -26,7 +28,7 @@ from brmspy.pilot.rows import (
     row_design,
     scale_weights,
 )
-from brmspy.pilot.sweeps import Sweep, find_sweep
+from brmspy.pilot.sweeps import Sweep, find_sweep, no_sweep
 from brmspy.pilot.threshold_groups import GroupedThresholdsEstimator
 from brmspy.priors import Density
 from brmspy.priors.density import unconstrain
@@ -76,6 +78,20 @@ class Problem:
         self.reaches = np.concatenate(
             [self.scales[p] / np.where(s > 0, s, np.inf) for p, s in enumerate(sizes)]
         )
+        self.bases: Bases = {}
+        if any(block.covariance for block in original.blocks):
+            self._relate_levels()
+
+    def _relate_levels(self) -> None:
+        if self.normal and (rotated := rotated_by_levels(self.model, self.normal)):
+            self.normal, self.bases = rotated
+            self.sweeps = [no_sweep(block, self.population) for block in self.model.blocks]
+            return
+        if self.has_likelihood:
+            with suppress(np.linalg.LinAlgError, ValueError):
+                self.bases = choose_bases(self.model, self.population, self.estimator().run())
+        related = (block.related for block in self.model.blocks)
+        self.bases = self.bases or {i: each.root for i, each in enumerate(related) if each}
 
     @cached_property
     def counted(self) -> Model:
@@ -114,7 +130,8 @@ class Problem:
             model, population = _varied(model, population, self.priors | dict(detour.priors), detour.left_out)
         guess = population.adopt((held or {}).get(START, self.guess), self.population)
         design = self.normal.design if self.normal else row_design(model, held=held)
-        effects = list(design.effects)
+        is_diagonal = self.normal is not None and self.normal.is_diagonal
+        effects = list(with_bases(design, {} if is_diagonal else self.bases).effects)
         for i, scales in detour.level_scales.items():
             effects[i] = replace(effects[i], matrix=effects[i].matrix * scales[effects[i].index, None])
         design = replace(design, effects=tuple(effects))
@@ -148,7 +165,9 @@ def _place_blocks(
     model: Model, population: Population, design: RowDesign
 ) -> tuple[tuple[Placement, ...], list[Sweep]]:
     """Fewest levels first, which puts each block after those that it is nested in."""
-    order = sorted(range(len(model.blocks)), key=lambda i: len(model.blocks[i].levels))
+    order = sorted(
+        range(len(model.blocks)), key=lambda i: (len(model.blocks[i].levels), not model.blocks[i].covariance)
+    )
     placements, sweeps = [], []
     for i in order:
         sweep = find_sweep(model, i, design, population, is_last=i == order[-1])
@@ -187,7 +206,7 @@ def _reorder(block: GroupBlock, columns: IntArray) -> GroupBlock:
     is_unchanged = np.array_equal(columns, np.arange(len(columns)))
     return replace(
         block,
-        matrix=block.matrix if is_unchanged else block.matrix[:, columns],
+        matrix=block.matrix if is_unchanged else block.matrix[..., columns],
         coefs=tuple(block.coefs[k] for k in columns),
         predictors=tuple(block.predictors[k] for k in columns),
         sds=tuple(block.sds[k] for k in columns),

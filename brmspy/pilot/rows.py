@@ -9,9 +9,10 @@ from itertools import starmap
 import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
-from brmspy.model import Model, Response, bound_terms, identical_rows, take_rows
+from brmspy.model import GroupBlock, Model, Response, bound_terms, identical_rows, take_rows
 from brmspy.parameters.declarations import Arrays
 from brmspy.solver.crossproducts import Effects
+from brmspy.solver.structured import StructuredEffects
 
 MANY_ROWS = 5000
 WORTHWHILE = 0.6
@@ -65,8 +66,13 @@ def row_design(model: Model, rows: IntArray | slice = slice(None), held: Arrays 
     return RowDesign(
         tuple(_fixed_columns(model, position, rows, held or {}) for position in range(len(model.predictors))),
         tuple(predictor.design.offset[rows] for predictor in model.predictors),
-        tuple(Effects(block.index[rows], block.matrix[rows], len(block.levels)) for block in model.blocks),
+        tuple(_effects(block, rows) for block in model.blocks),
     )
+
+
+def _effects(block: GroupBlock, rows: IntArray | slice) -> Effects:
+    kind = Effects if block.index.ndim == 1 else StructuredEffects
+    return kind(block.index[rows], block.matrix[rows], len(block.levels))
 
 
 def _fixed_columns(model: Model, position: int, rows: IntArray | slice, held: Arrays) -> FloatArray:
@@ -99,6 +105,8 @@ class NormalRows:
     leftover: float
     count: float
     log_constant: float
+    is_diagonal: bool = False
+    """Whether each block has one column and one row a level, the levels being those of (21)."""
 
 
 def is_normal_linear(model: Model) -> bool:
@@ -128,8 +136,9 @@ def rotated_rows(model: Model, cells: Distinct) -> NormalRows:
 
     merged, root = row_design(model, cells.first), np.sqrt(counts)[:, None]
     shared = np.column_stack([merged.fixed[0], means]) * root
-    effects = tuple(Effects(e.index, e.matrix * root, e.n_levels) for e in merged.effects)
-    shared, effects = _rotate_within_levels(shared, effects)
+    effects = tuple(replace(e, matrix=(e.matrix.T * root[:, 0]).T) for e in merged.effects)
+    if all(each.index.ndim == 1 for each in effects):
+        shared, effects = _rotate_within_levels(shared, effects)
     log_slopes = float(weights @ normal) if response.family.distribution.models_log else 0.0
     count = float(counts.sum())
     design = RowDesign((shared[:, :-1],), (np.zeros(len(shared)),), effects)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, by_member, distinct_rows, over_members
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import predictor_tag
 from brmspy.pilot.estimate import Estimate
@@ -64,12 +64,14 @@ def find_sweep(
     held: Collection[int] = (),
 ) -> Sweep:
     """Those directions `G` of (15) for which `X A = Z G` has an exact solution, without the `held` places."""
-    block, effects = model.blocks[position], cells.effects[position]
+    block, effects = model.blocks[position], _pooled(cells.effects[position])
     # The last block can follow the population exactly, however unbalanced it is.
-    if block.dist == "lognormal" or (is_last and len(block.levels) >= MANY_LEVELS):
+    follows = is_last and all(_is_nested(block, other) for other in model.blocks if other.covariance)
+    if block.dist == "lognormal" or block.covariance or (follows and len(block.levels) >= MANY_LEVELS):
         return no_sweep(block, population)
     absorbers = {p: _Absorber(model, p, cells, population, held) for p in set(block.predictors)}
     candidates = _level_predictors(effects, [absorber.columns for absorber in absorbers.values()])
+    candidates = candidates if block.is_simple else np.ones((effects.n_levels, 1))
 
     def absorb(directions: FloatArray) -> tuple[FloatArray, FloatArray]:
         parts = [absorbers[p].absorb(effects, k, directions) for k, p in enumerate(block.predictors)]
@@ -83,13 +85,24 @@ def find_sweep(
     return Sweep(basis[:, : counts.max()], counts, absorption[:, : counts.max()])
 
 
+def _is_nested(block: GroupBlock, parent: GroupBlock) -> bool:
+    if not block.is_simple or parent.index.ndim > 1:
+        return False
+    return distinct_rows([block.index, parent.index], len(block.index)).size <= len(block.levels)
+
+
+def _pooled(effects: Effects) -> Effects:
+    """With one level a row, and the same design for an effect that all levels share."""
+    return Effects(by_member(effects)[0][0], over_members(effects), effects.n_levels)
+
+
 def without_harmful(
     sweeps: Sequence[Sweep], model: Model, population: Population, estimate: Estimate
 ) -> Sequence[Sweep]:
     """(15) takes off the plain mean, so vague levels would jolt those that are measured sharply."""
     if not sweeps:
         return sweeps
-    block, rows = model.blocks[-1], estimate.design.effects[-1]
+    block, rows = model.blocks[-1], _pooled(estimate.design.effects[-1])
     weights = estimate.information[:, block.predictors, block.predictors]
     information = level_sums(rows.index, weights * rows.matrix**2, rows.n_levels)
     swept = (column[column > 0] for column in information.T[sweeps[-1].counts > 0])

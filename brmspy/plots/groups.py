@@ -130,6 +130,10 @@ def _shrinkage_tables(
     uncertainty: Uncertainty,
     probs: tuple[float, float],
 ) -> dict[str, pd.DataFrame]:
+    if block.index.ndim > 1:
+        raise BrmspyError(
+            f"Rows belong to several levels of {block.group}, so no level has a raw mean. Use plot_ranef()."
+        )
     sizes = np.bincount(block.index, outcome.weights, len(block.levels))
     shares = outcome.weights / np.where(sizes > 0, sizes, 1)[block.index]
     places = (np.arange(len(shares)), block.index)

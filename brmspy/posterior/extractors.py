@@ -43,11 +43,9 @@ class EffectDraws:
 def group_effects(posterior: Estimated) -> list[EffectDraws]:
     model = posterior.model
     return [
-        EffectDraws(
-            block.group, block.levels, model.predictors[position].prefix, coef, values.effects[..., k]
-        )
+        EffectDraws(block.group, block.levels, model.predictors[block.predictors[k]].prefix, coef, effects)
         for block, values in zip(model.blocks, posterior.draws.blocks, strict=True)
-        for k, (coef, position) in enumerate(zip(block.coefs, block.predictors, strict=True))
+        for k, coef, effects in block.named_effects(values.effects)
     ]
 
 

@@ -20,7 +20,6 @@ from brmspy.formula.specific import split_bar
 from brmspy.model import (
     BlockDraws,
     Draws,
-    GroupBlock,
     Model,
     linear_predictor,
     outcome,
@@ -35,6 +34,7 @@ from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.residuals import Outcome
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
 from brmspy.posterior.uncertainty import Estimated
+from brmspy.prediction.new_levels import METHODS, covariance_factor, effects_for_new_rows, with_new_levels
 
 # Small enough that a family's temporary arrays stay in the processor's cache.
 CHUNK_VALUES = 2**17
@@ -166,6 +166,11 @@ def forecast(
             [members.group] if members else [],
         )
     draws = _choose_draws(posterior, ndraws, draw_ids, entropy)
+    for at, block in enumerate(model.blocks if newdata is not None else ()):
+        effects = effects_for_new_rows(
+            block, draws.blocks[at], sample_new_levels, (entropy, _LEVEL_STREAM, at)
+        )
+        draws = draws.replacing({BlockDraws.keys(at).effects: effects})
     if own := membership_groups(model):
         # A grid of marginal means stands for the population, unless it names known levels.
         is_averaged = members is None or (groups is not None and len(own.levels) > draws[LOTS].shape[1])
@@ -265,7 +270,8 @@ def _bars(re_formula: Any) -> tuple[Bar, ...]:
 
 
 def _named_by(model: Model, bar: Bar, is_specific: bool) -> Iterator[_Column]:
-    factors = sorted(bar.group.split(":"))
+    twin, groups = replace(bar, is_twin=True).group, {block.group for block in model.blocks}
+    factors = sorted((twin if twin in groups else bar.group).split(":"))
     columns = [
         ((term.group, position, coef), source)
         for position, predictor in enumerate(model.predictors)
@@ -306,54 +312,3 @@ def bind_rows(
     for response in (bound.responses[each] for each in scored):
         response.family.check(response.observations, response.label)
     return bound
-
-
-METHODS = ("gaussian", "uncertainty", "old_levels")
-
-
-def covariance_factor(values: BlockDraws) -> FloatArray:
-    """Draws x columns x columns: `diag(sd) L`."""
-    try:
-        root = np.linalg.cholesky(values.correlation)
-    except np.linalg.LinAlgError:
-        # A draw's correlation can round to exactly 1.
-        root = np.linalg.cholesky(values.correlation + 1e-10 * np.eye(values.sds.shape[1]))
-    return values.sds[:, :, None] * root
-
-
-def standard_effects(block: GroupBlock, values: BlockDraws, rng: Generator) -> FloatArray:
-    """Draws x columns: one level's effects before they are scaled and correlated."""
-    normal = rng.standard_normal(values.sds.shape)
-    if values.shape is None:
-        return normal
-    shape = values.shape[:, None]
-    if block.dist == "student":
-        return normal * np.sqrt(shape / rng.chisquare(shape))
-    return standard_lognormal(normal, shape)
-
-
-def standard_lognormal(normal: FloatArray, sdlog: FloatArray) -> FloatArray:
-    """With mean 0 and variance 1."""
-    return np.expm1(sdlog * normal - sdlog**2 / 2) / np.sqrt(np.expm1(sdlog**2))
-
-
-def with_new_levels(
-    block: GroupBlock, values: BlockDraws, factor: FloatArray, method: str, seed: Sequence[int]
-) -> tuple[GroupBlock, FloatArray]:
-    """The block over only the levels that its rows have, each with effects.
-
-    A new level's random numbers follow from its label, so it has the same effects in every chunk of rows.
-    """
-    used, index = np.unique(block.index, return_inverse=True)
-    size, known, width = values.effects.shape
-    effects = np.empty((size, len(used), width), order="F")
-    effects[:, used < known] = values.effects[:, used[used < known]]
-    for position in np.flatnonzero(used >= known):
-        rng = np.random.default_rng([*seed, *block.levels[used[position]].encode(errors="replace")])
-        if method == "gaussian":
-            effects[:, position] = np.einsum("sij,sj->si", factor, standard_effects(block, values, rng))
-        else:
-            borrowed = rng.integers(known, size=size if method == "uncertainty" else 1)
-            effects[:, position] = values.effects[np.arange(size), borrowed]
-    levels = tuple(block.levels[level] for level in used)
-    return replace(block, levels=levels, index=index), effects

@@ -91,7 +91,7 @@ def _read_groups(formula: Formula, groups: Any, data: Any) -> list[Bar]:
         raise BrmspyError(
             f'groups must name the grouping columns, as in groups=["subj", "item"], not {groups!r:.80}.'
         )
-    return list({bar.group: bar for bar in bars}.values())
+    return list({bar.group: bar for bar in bars if bar.is_ordinary}.values())
 
 
 _BY_THRESHOLD = "cs() varies by group only where the formula says so, as in (cs(x) | g)."
@@ -111,9 +111,25 @@ def _fullest(
     special |= {term: "cs" for term in terms if has_specific(term[0])}
     effects = parse_expression(" + ".join(["1", *(term_text(term) for term in terms if term not in special)]))
     trial = [replace(bar, effects=effects, correlated=True) for bar in groups]
-    others = [bar for bar in formula.groups if bar.group not in {each.group for each in groups}]
+    others = [
+        bar
+        for bar in formula.groups
+        if bar.group not in {each.group for each in groups} or not bar.is_ordinary
+    ]
+    taken = {replace(bar, is_twin=False).group for bar in groups}
     kind: ResponseKind | None = family.kind if family else None
-    response = _design(formula.with_groups([*trial, *others]), kind, data, contrasts, functions)
+    response = _design(
+        formula.with_groups(
+            [
+                *trial,
+                *(replace(bar, cov=None) for bar in others if replace(bar, is_twin=False).group not in taken),
+            ]
+        ),
+        kind,
+        data,
+        contrasts,
+        functions,
+    )
     bars, omissions = [], []
     for bar, term in zip(trial, response.predictors["mu"].groups, strict=False):
         faults = _faults(term, response, family)

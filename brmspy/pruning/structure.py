@@ -140,6 +140,11 @@ def group_columns(model: Model, block: GroupBlock) -> list[GroupColumn]:
             "A group term with cs() cannot be pruned, since no formula states a part of its effects. Prune "
             "the model without that term, and then compare fits with and without it by loo_compare()."
         )
+    if block.strata or not block.is_simple:
+        raise BrmspyError(
+            f"A model with cov, by or mm() in its term of {block.group} cannot be pruned, since the tests "
+            "take levels to be alike and independent. Compare fits with and without a term by loo_compare()."
+        )
     found = {
         (position, coef): GroupColumn(position, bar, source)
         for position in set(block.predictors)

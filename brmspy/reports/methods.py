@@ -232,6 +232,11 @@ def _families(model: Model) -> str:
         for block in model.blocks
         if block.dist != "gaussian"
     ]
+    clauses += [
+        f"effects by {block.group} covaried between levels in proportion to the known matrix {matrix.name}"
+        for block in model.blocks
+        if (matrix := block.covariance)
+    ]
     return f"The {joined(clauses, '; ').removeprefix('the ')}."
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
@@ -155,17 +156,17 @@ class MixedDesign:
             for one, other in combinations(elimination_order(shapes), 2)
         }
         self.layout = EffectLayout(shapes, cells)
-        self._by_level = [_summation(factor.index, factor.matrix, factor.n_levels) for factor in effects]
+        self._by_level = [summation(factor.index, factor.matrix, factor.n_levels) for factor in effects]
         self._by_cell = {
-            pair: _summation(cell.of_row, effects[pair[0]].matrix, len(cell.first))
+            pair: summation(cell.of_row, effects[pair[0]].matrix, len(cell.first))
             for pair, cell in cells.items()
         }
 
     def effect_scores(self, values: FloatArray) -> FloatArray:
         """Z' times rows x ..., stacked."""
         scores = np.empty((self.layout.size, *values.shape[1:]))
-        for part, summation in zip(self.layout.slices, self._by_level, strict=True):
-            scores[part] = summation @ values
+        for part, summing in zip(self.layout.slices, self._by_level, strict=True):
+            scores[part] = summing @ values
         return scores
 
     def effect_sum(self, stacked: FloatArray) -> FloatArray:
@@ -184,12 +185,12 @@ class MixedDesign:
         matrices = [weighted(factor.matrix) for factor in self.effects]
         widths = [width for _, width in self.layout.shapes]
         levels = [
-            (summation @ matrix).reshape(-1, width, width)
-            for summation, matrix, width in zip(self._by_level, matrices, widths, strict=True)
+            (summing @ matrix).reshape(-1, width, width)
+            for summing, matrix, width in zip(self._by_level, matrices, widths, strict=True)
         ]
         pairs = {
-            (one, other): (summation @ matrices[other]).reshape(-1, widths[one], widths[other])
-            for (one, other), summation in self._by_cell.items()
+            (one, other): (summing @ matrices[other]).reshape(-1, widths[one], widths[other])
+            for (one, other), summing in self._by_cell.items()
         }
         return CrossProducts(
             self.layout, fixed.T @ weighted_fixed, self.effect_scores(weighted_fixed), levels, pairs
@@ -214,6 +215,16 @@ class CrossProducts:
     ) -> CrossProducts:
         """For several sets of weights, keep one `MixedDesign` and call its `cross`."""
         return MixedDesign(fixed, effects).cross(weights)
+
+    def times(self, weight: float) -> Self:
+        """With every row's weight multiplied by this."""
+        return replace(
+            self,
+            fixed_information=weight * self.fixed_information,
+            mixed_information=weight * self.mixed_information,
+            level_information=[weight * blocks for blocks in self.level_information],
+            pair_information={pair: weight * blocks for pair, blocks in self.pair_information.items()},
+        )
 
     @cached_property
     def effect_information(self) -> FloatArray | csr_array:
@@ -248,7 +259,7 @@ class CrossProducts:
         return self.layout.cells[other, one].flipped(), self.pair_information[other, one].mT
 
 
-def _summation(index: IntArray, matrix: FloatArray, n_groups: int) -> csc_array:
+def summation(index: IntArray, matrix: FloatArray, n_groups: int) -> csc_array:
     """The operator that sums, within each group, the outer products of `matrix`'s rows with another's."""
     n_rows, width = matrix.shape
     positions = (index[:, None] * np.int64(width) + np.arange(width)).ravel()

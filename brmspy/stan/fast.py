@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
+from brmspy.arrays import Distinct, FloatArray, IntArray, by_member, distinct_rows
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.names import predictor_tag
 from brmspy.pilot import Plan
+from brmspy.pilot.coordinates import scaling_block
 from brmspy.pilot.integration import can_integrate
 from brmspy.pilot.rows import RowDesign, columns_of, row_design
 from brmspy.solver.crossproducts import Effects
@@ -22,7 +23,14 @@ from brmspy.stan.pilot_data import correlation_kinds, has_bounds, integration_da
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
-from brmspy.stan.textbook import NO_LIKELIHOOD, block_context, textbook_context, textbook_data, textbook_start
+from brmspy.stan.textbook import (
+    NO_LIKELIHOOD,
+    block_context,
+    member_suffixes,
+    textbook_context,
+    textbook_data,
+    textbook_start,
+)
 
 WARMUP, ADAPT_DELTA = 300, 0.9
 """Short, since the chains start in place; and careful, since an SD bends the posterior."""
@@ -59,6 +67,10 @@ def program_for(original: Model, plan: Plan) -> Program:
     blocks = [_block(model, block, number) for number, block in enumerate(model.blocks, start=1)]
     if may_integrate:
         blocks[-1]["can_integrate"] = True
+    is_diagonal = plan.normal is not None and plan.normal.is_diagonal
+    for i, basis in plan.bases.items():
+        blocks[i]["has_basis"] = not is_diagonal
+        data |= {} if is_diagonal else {f"basis_of_levels_{i + 1}": basis}
     shares = list(plan.population.sticks)
     whitened = [*(each.key for each in (*plan.population.penalised, *plan.population.scaled)), *shares]
     code = render_program(
@@ -69,6 +81,8 @@ def program_for(original: Model, plan: Plan) -> Program:
         integrated_terms=() if plan.sampled_scaled else plan.population.scaled,
         has_sds="n_sds" in data,
         blocks=blocks,
+        scaling=scaling_block(model) + 1,
+        is_marginal=is_diagonal and plan.is_integrated,
         shares=shares,
         pseudo_priors=plan.pseudo_priors and plan.pseudo_priors.position + 1,
         orders=[bool(each.places[0] >= plan.population.n_linear) for each in plan.orders],
@@ -86,7 +100,10 @@ def program_for(original: Model, plan: Plan) -> Program:
     )
     centre = {name: np.zeros(shape) for name, shape in shapes.items()} | own
     orders = [each.source for each in plan.placements], [each.columns for each in plan.placements]
-    return Program(code, data, WARMUP, adapt_delta, original, *orders, partial(_start, shapes, own), centre)
+    bases = {f"r_{i + 1}": basis for i, basis in plan.bases.items() if is_diagonal}
+    return Program(
+        code, data, WARMUP, adapt_delta, original, *orders, partial(_start, shapes, own), centre, bases
+    )
 
 
 def _sampled(design: RowDesign, plan: Plan) -> RowDesign:
@@ -103,7 +120,9 @@ def _likelihood(plan: Plan, is_merged: bool) -> Likelihood:
             plan.model, plan.cells.of_row if is_merged else None, plan.pseudo_priors is not None
         )
     data = {"y": plan.normal.y, "leftover": plan.normal.leftover, "count": plan.normal.count}
-    return Likelihood(render("normal/declarations.stan"), render("normal/statements.stan"), data)
+    name = "marginal.stan.j2" if plan.normal.is_diagonal and plan.is_integrated else "statements.stan"
+    statements = render(f"normal/{name}", block=len(plan.model.blocks))
+    return Likelihood(render("normal/declarations.stan"), statements, data)
 
 
 def _block(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
@@ -137,12 +156,13 @@ def _predictor_rows(model: Model, design: RowDesign, shared: Mapping[str, Any]) 
     for position in range(len(model.predictors)):
         tag = predictor_tag(model, position)
         terms = {
-            f"{number}_{tag}": (
-                effects,
+            f"{number}_{tag}{suffix}": (
+                Effects(*member, effects.n_levels),
                 columns_of(block.predictors, position) if effects.n_levels else _NO_COLUMNS,
             )
             for number, (block, effects) in enumerate(zip(model.blocks, design.effects, strict=True), start=1)
             if position in block.predictors
+            for suffix, member in zip(member_suffixes(block), by_member(effects), strict=True)
         }
         matrix = shared[f"X_{tag}"]
         stages = _stages(matrix, list(terms.values()))

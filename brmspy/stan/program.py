@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Program:
     """Draws one chain's value of each variable in the parameters block."""
     centre: Mapping[str, Any] | None = None
     """The pilot, in the same variables. The textbook program has none."""
+    level_bases: Mapping[str, FloatArray] = field(default_factory=dict)
+    """By variable, the matrix that takes effects from the program's levels to the model's, if they differ."""
 
     @property
     def outputs(self) -> list[str]:
@@ -72,7 +74,10 @@ class Program:
 
     def read(self, variables: Mapping[str, FloatArray]) -> Draws:
         """From chains x draws x ... of the `outputs`."""
-        return read_draws(self.model, self.block_order, self.column_orders, self.natural(variables))
+        natural = self.natural(variables)
+        for name, basis in self.level_bases.items():
+            natural[name] = np.tensordot(natural[name], basis, (2, 1)).swapaxes(2, 3)
+        return read_draws(self.model, self.block_order, self.column_orders, natural)
 
 
 def output_names(model: Model, order: Sequence[int]) -> list[str]:

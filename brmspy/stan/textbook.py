@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from brmspy.arrays import IntArray, map_arrays
+from brmspy.arrays import IntArray, by_member, map_arrays
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.baselines import baseline_keys
 from brmspy.model.categories import declare_correlations
@@ -71,11 +71,11 @@ def _sets(block: GroupBlock, number: int) -> list[dict[str, str]]:
 
 
 def _block_data(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
-    data: dict[str, Any] = {f"level_{number}": block.index + 1}
-    for position in set(block.predictors):
-        data[f"Z_{number}_{predictor_tag(model, position)}"] = block.matrix * np.equal(
-            block.predictors, position
-        )
+    data: dict[str, Any] = {f"basis_of_levels_{number}": block.related.root} if block.related else {}
+    for member, (index, matrix) in zip(member_suffixes(block), by_member(block), strict=True):
+        data[f"level_{number}{member}"] = index + 1
+        for at in set(block.predictors):
+            data[f"Z_{number}_{predictor_tag(model, at)}{member}"] = matrix * np.equal(block.predictors, at)
     for names, correlation in zip(_sets(block, number), block.correlations, strict=True):
         name, prior = names["name"], correlation.prior
         data[f"{name}_{prior.name}"] = prior.args[0]
@@ -183,11 +183,18 @@ def residual_correlations(model: Model) -> Correlations | None:
     return next((d for d in declarations(model) if isinstance(d, Correlations) and d.key == "rescor"), None)
 
 
+def member_suffixes(block: GroupBlock) -> list[str]:
+    return [""] if block.index.ndim == 1 else [f"_m{k + 1}" for k in range(block.index.shape[1])]
+
+
 def block_context(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
     return {
         "id": number,
         "dist": block.dist,
         "can_integrate": False,
+        "members": member_suffixes(block),
+        "is_related": block.covariance is not None,
+        "has_basis": block.covariance is not None,
         "tags": [predictor_tag(model, position) for position in sorted(set(block.predictors))],
         "shape": block.shape and shape_key(block, number - 1),
     }

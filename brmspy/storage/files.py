@@ -189,7 +189,8 @@ def _shapes(posterior: Posterior) -> Iterator[tuple[Any, tuple[int, ...]]]:
     )
     yield from ((each.design.matrix, (rows, len(each.coefficients))) for each in model.predictors)
     for block in model.blocks:
-        yield from ((block.index, (rows,)), (block.matrix, (rows, len(block.coefs))))
+        shape = (rows, *block.index.shape[1:2])
+        yield from ((block.index, shape), (block.matrix, (*shape, len(block.coefs))))
 
 
 def check_functions(design: Design) -> None:

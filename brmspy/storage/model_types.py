@@ -45,6 +45,7 @@ RECORDS: dict[str, type] = {
     "piecewise_spline": Piecewise,
     "radial_spline": Radial,
     "group_term": encoded.GroupTerm,
+    "strata": encoded.Strata,
     "curve": encoded.Curve,
     "predictor_design": encoded.PredictorDesign,
     "observations": encoded.Observations,

@@ -57,7 +57,7 @@ def summaries(fit, feature, folder):
     assert "Rhat" in str(fit) and "<table" in fit._repr_html_()
     assert_finite(fit.fixef())
     assert_finite(fit.posterior_summary())
-    assert list(fit.ranef()) == list(fit.coef()) == ["g"]
+    assert list(fit.ranef()) == list(fit.coef()) == list(fit.ngrps)
 
 
 @check

@@ -126,6 +126,9 @@ def effects_density(block, values):
     elif block.dist == "lognormal":
         law = stats.lognorm(values.shape[0])
         density = law.logpdf(law.mean() + law.std() * standard) + np.log(law.std())
+    elif block.covariance:
+        known = block.covariance.dense(block.covariance.positions(block.levels, "levels"))
+        density = stats.multivariate_normal(cov=known).logpdf(standard.T)
     else:
         density = stats.norm.logpdf(standard)
     return density.sum() - len(standard) * np.log(factor.diagonal()).sum()

@@ -8,6 +8,7 @@ import pytest
 
 from brmspy.backends import get_backend
 from brmspy.pilot import make_plan
+from brmspy.pilot.coordinates import scaling_block
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
 from tests.stan.natural_density import log_joint, natural_vector
@@ -57,7 +58,7 @@ def misled(plan, rng):
     if plan.model.blocks:
         # A constant's coordinate has to stay standard normal, so only the coefficients' are scaled.
         is_linear = ~chosen.root[plan.population.n_linear :].any(axis=0)
-        weights = np.outer(0.2 * is_linear, np.ones(len(plan.model.blocks[-1].coefs)))
+        weights = np.outer(0.2 * is_linear, np.ones(len(plan.model.blocks[scaling_block(plan.model)].coefs)))
         changes["population_variance"] = np.column_stack([1 - 0.5 * is_linear, wrong(weights)])
     scales = {i: wrong(np.ones(len(block.levels))) for i, block in enumerate(plan.model.blocks)}
     return replace(
