@@ -221,7 +221,7 @@ def _score_alike(first: Any, second: Any) -> bool:
         found = align({"first": describe(first.estimated.model), "second": describe(second.estimated.model)})
     except BrmspyError:
         return False
-    return np.allclose(*found.log_jacobians.values())
+    return np.allclose(found.log_jacobians["first"], found.log_jacobians["second"])
 
 
 def _restriction(fit: Any) -> bytes:
