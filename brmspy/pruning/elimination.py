@@ -233,7 +233,7 @@ def _settle(
         finding = (
             "They stay with the terms that need them"
             if kept in least.blocks[block]
-            else "The fit is better with them"
+            else "They meet the rule's threshold, in pairs or all together"
         )
         trail.note(
             "correlations again",

@@ -188,12 +188,14 @@ def _scoring(criteria: Mapping[str, Criterion]) -> Iterator[str]:
 
 def _rescored(loo: Loo) -> str:
     counts, noun = loo.scored_by.value_counts(), loo.scored.noun
-    others = [f"{counts[method]:,} {words}" for method, words in _RESCORING.items() if method in counts]
-    first = f"{counts.get(PSIS, 0):,} {noun} were" if others else f"All {len(loo.scored_by):,} {noun} were"
+    ways = {PSIS: "by importance sampling", **_RESCORING}
+    (count, how), *rest = ((counts[method], words) for method, words in ways.items() if method in counts)
+    others = [f"{number:,} {words}" for number, words in rest]
+    first = f"{'' if others else 'All '}{count:,} {noun} were scored {how}"
     left = f"; for {loo.is_high.sum():,} of them the Pareto k stayed above {loo.k_threshold:.2g}" * bool(
         loo.is_high.any()
     )
-    return f"{joined([f'{first} scored by importance sampling', *others])}{left}."
+    return f"{joined([first, *others])}{left}."
 
 
 def _once_or_each(texts: Mapping[str, str]) -> Iterator[str]:

@@ -319,7 +319,7 @@ def test_a_pruning_report_names_contrasts_one_way_and_gives_no_advice(tmp_path):
     paragraphs = bp.methods_text(result, references=False).split("\n\n")
     assert len(paragraphs) == 5
     assert "normal(0, 3) for the coefficient of f[b-a]" in paragraphs[1]
-    assert "scored by importance sampling" in paragraphs[3]
+    assert "rows were scored by" in paragraphs[3]
     assert all(work in prose for work in ("Matuschek, H.", "Practical Bayesian model evaluation"))
 
 
@@ -334,6 +334,9 @@ def test_the_methods_say_how_each_row_was_scored():
         "effects, 2 by moment matching (Paananen et al., 2021) and 1 by a refit."
     ) in text
     assert "Paananen, T." in text
+    integrated = replace(own, scored_by=pd.Series("integration", own.pointwise.index))
+    text = bp.methods_text(bp.loo_compare({"x": integrated, "z": fits["z"].loo()}))
+    assert "For x, all 60 rows were scored by integrating out" in text
     outlying = table().assign(y=lambda frame: frame["y"].mask(frame.index == 0, 12))
     comparison = bp.loo_compare({name: sample(f"y ~ {name} + (1 | g)", outlying) for name in "xz"})
     assert any("scored" in note for note in comparison.notes)
