@@ -31,6 +31,9 @@ _CHECK_OPTIONS = ("re_formula", "allow_new_levels", "sample_new_levels", "draw_i
 _EFFECT_OPTIONS = (
     "categorical",
     "resolution",
+    "surface",
+    "too_far",
+    "differences",
     "resp",
     "dpar",
     "nlpar",
@@ -181,7 +184,11 @@ class SharedPlots:
             points: Add the data.
             spaghetti: Draw a line for each of `ndraws` draws, or of 100, in place of the bands.
             categorical: Show each category's probability. That is the default for a response with categories.
-            resolution: The number of points along a numeric predictor; 100 by default.
+            resolution: The number of points along a numeric predictor: 100, or 40 for a surface.
+            surface: Draw two numbers as a contour map, and not as curves at three values of the second.
+            too_far: Leave out the parts of a surface that are further than this from any row, in units of the
+                variables' ranges; 0.1 is usual.
+            differences: Show each curve minus the first; or with one a panel, each panel minus the first.
 
         Returns:
             A matplotlib figure. `figure["x"]` is the table of the effect of `x`.
@@ -334,7 +341,10 @@ class PlotMethods(FitBase, SharedPlots):
         *,
         robust: bool = True,
         spaghetti: bool = False,
-        resolution: int = 100,
+        resolution: int | None = None,
+        surface: bool = True,
+        too_far: float = 0,
+        differences: bool = False,
         seed: int | None = None,
         labels: Labels = None,
         **options: Any,
@@ -346,7 +356,12 @@ class PlotMethods(FitBase, SharedPlots):
             int_conditions: The values at which to show a variable, as in `{"x": [0, 5]}`.
             robust: Medians, or else means.
             spaghetti: Draw a line for each of `ndraws` draws, or of 100, in place of the bands.
-            resolution: The number of points along the first variable.
+            resolution: The number of points along a variable: 100, or 40 for a surface.
+            surface: Draw two numbers as a contour map, and not as curves at three values of the second.
+            too_far: Leave out the parts of a surface that are further than this from any row, in units of the
+                variables' ranges; 0.1 is usual.
+            differences: Show each level's smooth minus the first level's. The factor's own effect is no part
+                of that: `conditional_effects` includes it.
 
         Returns:
             A matplotlib figure. `figure["mu: s(x)"]` is one term's table, and `.draws` has a column for each
@@ -356,12 +371,14 @@ class PlotMethods(FitBase, SharedPlots):
             >>> bp.brm("Reaction ~ s(Days, k = 5)", sleep, seed=1).conditional_smooths().table
         """
         from brmspy.inference.smooths import smooth_tables
+        from brmspy.inference.views import View
         from brmspy.plots import conditional_plot
 
         refuse_extras(self.conditional_smooths, options, ("ndraws", "draw_ids"))
         check_flags(robust=robust, spaghetti=spaghetti)
         lines, options["seed"] = _line_count(spaghetti, options), self._seed(seed)
-        found = smooth_tables(self.posterior, smooths, int_conditions, prob, robust, resolution, **options)
+        view = View(resolution, surface, too_far, differences)
+        found = smooth_tables(self.posterior, smooths, int_conditions, prob, robust, view, **options)
         note = _curves_note(found, True, robust, prob, "credible", lines)
         figure = _drawn(labels, conditional_plot, self.posterior.model, found, note, False, lines)
         figure.draws = np.hstack([each.draws for each in found.values() if each.draws is not None])
@@ -504,6 +521,8 @@ def _curves_note(
 
     centres = f"Posterior {'medians' if robust else 'means'}" if has_draws else "Estimates"
     bands = f"{percentages(sorted(check_widths(prob)))} {kind} intervals"
+    if all(each.sides for each in found.values()):
+        return f"{centres}. The table has {bands}."
     if not lines:
         return f"{centres} and {bands}."
     draws = f"{min(lines, len(next(iter(found.values())).draws)):,} draws"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from brmspy import prediction
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import FloatArray
 from brmspy.design import as_frame
 from brmspy.design.encoded import KINDS
 from brmspy.design.factors import label_of
@@ -25,10 +25,11 @@ from brmspy.inference.grids import (
     per_trial,
     variables_of,
 )
+from brmspy.inference.views import NO_DIFFERENCES, View, minus_first
 from brmspy.model import Model, Response, select_draws
 from brmspy.posterior.estimability import PRIOR_ONLY, is_prior_only, marked, probe_of
 from brmspy.posterior.estimates import check_widths, percent, tails
-from brmspy.posterior.options import check_choice, check_flag, is_whole, listed, one_parameter
+from brmspy.posterior.options import check_choice, check_flag, listed, one_parameter
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction import Forecast, Output
 from brmspy.prediction.outputs import has_categories, has_specific_effects, mean_rating
@@ -53,6 +54,10 @@ class ConditionalEffect:
     """The data, as `effect1__`, any `effect2__`, the conditions' factors and `resp__`, if on this scale."""
     draws: FloatArray | None = None
     """Draws x rows of the table, where they were asked for."""
+    sides: Mapping[str, FloatArray] | None = None
+    """Of a surface: the values of each predictor."""
+    is_about_zero: bool = False
+    """Whether zero means no effect, as it does for a smooth or a difference."""
 
 
 class _Analytic(Protocol):
@@ -71,11 +76,14 @@ def conditional_tables(
     robust: bool,
     method: str,
     categorical: bool | None = None,
-    resolution: int = 100,
+    resolution: int | None = None,
     resp: str | Sequence[str] | None = None,
     dpar: str | None = None,
     nlpar: str | None = None,
     lines: int = 0,
+    surface: bool = False,
+    too_far: float = 0,
+    differences: bool = False,
     **options: Any,
 ) -> dict[str, ConditionalEffect]:
     """By default every main effect and two-way interaction. `options` go to `forecast`.
@@ -88,7 +96,10 @@ def conditional_tables(
     check_choice("method", method, ("posterior_epred", "posterior_predict", "posterior_linpred"))
     dpar = one_parameter(dpar, nlpar)
     categorical = None if categorical is None else check_flag("categorical", categorical)
-    check_grid_options(int_conditions, resolution)
+    check_int_conditions(int_conditions)
+    view = View(resolution, surface, too_far, differences)
+    if differences and method == "posterior_predict":
+        raise BrmspyError("Differences are between expected values, so leave out method='posterior_predict'.")
     if not posterior.uncertainty.has_draws and (
         wrong := ["dpar"] if dpar else ["spaghetti"] if lines else sorted(options.keys() - {"seed"})
     ):
@@ -103,35 +114,55 @@ def conditional_tables(
         for names in choose_effects(model, position, everything, effects, dpar, by_category):
             if not own.keys() >= set(names):
                 continue
-            grid = effect_grid(everything, own, names, held, int_conditions or {}, resolution)
+            shown = [own[each] for each in names]
+            grid = effect_grid(everything, own, names, held, int_conditions or {}, view)
+            sides, compared = view.sides(shown, grid), view.compared(shown, grid) if differences else None
+            if differences and compared is None:
+                continue
+            grid = view.near_data(shown, grid)
             rows = prediction.forecast(posterior, grid, re_formula, True, resp=response.name, **options)
             single = per_trial(rows, own, own.keys() & {*held.values, *names})
             if single is not None:
                 grid = _with_one_trial(grid, model, position, own)
             output = _output(single or rows, method, dpar, by_category)
-            if posterior.uncertainty.has_draws:
-                summary = prediction.summarise_output(single or rows, output, probs, robust)
-            else:
-                summary = cast(_Analytic, posterior).summarise(single or rows, method, probs)
-            on_data_scale = dpar is None and method != "posterior_linpred" and not by_category
-            name = ":".join([*names, *["cats__"] * by_category])
-            table = effect_table(
-                grid, names, summary.to_numpy(), prob, response.observations.categories * by_category
+            label = _label(response, method, dpar, by_category)
+            draws = _some_draws(single or rows, output, lines) if lines else None
+            probed = (
+                None
+                if probe is None
+                else _probed(replace(single or rows, draws=probe.draws), method, dpar, by_category)
             )
-            if probe is not None:
-                probed = replace(single or rows, draws=probe.draws)
-                table = marked(table, _is_prior_only(probed, method, dpar, by_category))
+            if compared:
+                label = difference_label(label, grid, compared)
+                draws, probed = (
+                    v if v is None else minus_first(grid, v, compared)[1] for v in (draws, probed)
+                )
+                grid, values = minus_first(grid, prediction.collect(single or rows, output), compared)
+                summary = posterior.uncertainty.estimates(values.reshape(len(values), -1), probs, robust)
+            elif posterior.uncertainty.has_draws:
+                summary = prediction.summarise_output(single or rows, output, probs, robust).to_numpy()
+            else:
+                summary = cast(_Analytic, posterior).summarise(single or rows, method, probs).to_numpy()
+            on_data_scale = dpar is None and method != "posterior_linpred" and not (by_category or compared)
+            name = ":".join([*names, *["cats__"] * by_category])
+            table = effect_table(grid, names, summary, prob, response.observations.categories * by_category)
+            if probed is not None:
+                table = marked(table, is_prior_only(probed, probed.std(axis=0)).T.ravel())
             found[name if len(model.responses) == 1 else f"{response.name}.{response.name}_{name}"] = (
                 ConditionalEffect(
                     table,
                     names,
                     tuple(own[each].is_discrete for each in names),
-                    _label(response, method, dpar, by_category),
+                    label,
                     single is not None,
                     _points(response, own, names, held, single is not None) if on_data_scale else None,
-                    _some_draws(single or rows, output, lines) if lines else None,
+                    None if draws is None else draws.reshape(len(draws), -1, order="F"),
+                    sides,
+                    differences,
                 )
             )
+    if differences and not found:
+        raise BrmspyError(NO_DIFFERENCES)
     if not found:
         raise BrmspyError("There is no effect to show: no formula has such a population-level predictor.")
     if names := tuple(name for name, effect in found.items() if PRIOR_ONLY in effect.table):
@@ -142,11 +173,14 @@ def conditional_tables(
     return found
 
 
-def check_grid_options(int_conditions: Any, resolution: Any) -> None:
+def check_int_conditions(int_conditions: Any) -> None:
     if not isinstance(int_conditions, Mapping | None):
         raise BrmspyError(f"int_conditions takes a dict, as in {{'x': [0, 5]}}, not {int_conditions!r:.80}.")
-    if not is_whole(resolution, 2):
-        raise BrmspyError(f"resolution must be a whole number, 2 or more, not {resolution!r}.")
+
+
+def difference_label(quantity: str, grid: pd.DataFrame, compared: str) -> str:
+    first = grid[compared].iloc[0]
+    return f"{quantity}, minus that at {first if compared == 'cond__' else f'{compared} = {short(first)}'}"
 
 
 def band_probs(prob: Any) -> list[float]:
@@ -156,18 +190,16 @@ def band_probs(prob: Any) -> list[float]:
 
 
 def _some_draws(rows: Forecast, output: Output, count: int) -> FloatArray:
-    """Evenly spaced, and in the order of `effect_table`."""
+    """Evenly spaced."""
     chosen = np.linspace(0, rows.n_draws - 1, min(count, rows.n_draws)).astype(np.int64)
-    values = prediction.collect(replace(rows, draws=select_draws(rows.draws, chosen)), output)
-    return values.reshape(len(chosen), -1, order="F")
+    return prediction.collect(replace(rows, draws=select_draws(rows.draws, chosen)), output)
 
 
-def _is_prior_only(probed: Forecast, method: str, dpar: str | None, by_category: bool) -> BoolArray:
-    """In the order of `effect_table`. Group effects and simulated noise are left out: they differ by draw."""
+def _probed(probed: Forecast, method: str, dpar: str | None, by_category: bool) -> FloatArray:
+    """Group effects and simulated noise are left out: they differ by draw."""
     probed = replace(probed, include=[np.zeros_like(mask) for mask in probed.include])
     method = "posterior_epred" if method == "posterior_predict" else method
-    values = prediction.collect(probed, _output(probed, method, dpar, by_category))
-    return is_prior_only(values, values.std(axis=0)).T.ravel()
+    return prediction.collect(probed, _output(probed, method, dpar, by_category))
 
 
 def _with_one_trial(
@@ -347,13 +379,14 @@ def effect_grid(
     names: Sequence[str],
     conditions: Conditions,
     int_conditions: Mapping[str, Any],
-    resolution: int,
+    view: View,
 ) -> pd.DataFrame:
     """In order of condition, then of the first effect, then of the second."""
     int_conditions = by_variable(known, int_conditions)
+    resolutions = view.resolutions([variables[name] for name in names])
     varying = {
-        name: _values(variables[name], int_conditions.get(name), None if place else resolution)
-        for place, name in enumerate(names)
+        name: _values(variables[name], int_conditions.get(name), size)
+        for name, size in zip(names, resolutions, strict=False)
     }
     positions = cross(
         {**{name: len(varying[name]) for name in names[::-1]}, "cond__": len(conditions.labels)}

@@ -15,12 +15,14 @@ from brmspy.formula import names_in, term_text
 from brmspy.inference.conditional_effects import (
     ConditionalEffect,
     band_probs,
-    check_grid_options,
+    check_int_conditions,
+    difference_label,
     effect_grid,
     effect_table,
     read_conditions,
 )
 from brmspy.inference.grids import GridVariable, by_variable, variables_of
+from brmspy.inference.views import NO_DIFFERENCES, View, minus_first
 from brmspy.model import Draws, Model, bound_terms
 from brmspy.model.names import predictor_tag
 from brmspy.posterior import Posterior
@@ -34,11 +36,11 @@ def smooth_tables(
     int_conditions: Mapping[str, Any] | None,
     prob: Any,
     robust: bool,
-    resolution: int,
+    view: View,
     **options: Any,
 ) -> dict[str, ConditionalEffect]:
     """By brms's names, such as `mu: s(x)`. `options` choose the draws."""
-    check_grid_options(int_conditions, resolution)
+    check_int_conditions(int_conditions)
     model, found = posterior.model, {}
     known = {_title(model, position, call): (position, call) for position, call in _smooths(model)}
     if not known:
@@ -55,13 +57,25 @@ def smooth_tables(
         # A third variable gets panels: a factor's levels, or a number's mean, unless values are given.
         held = {name: given.get(name, _typical(variables[name])) for name in names[2:]}
         conditions = read_conditions(_crossed(held) or None, variables)
-        grid = effect_grid(everything, variables, names[:2], conditions, given, resolution)
+        grid = effect_grid(everything, variables, names[:2], conditions, given, view)
+        shown = [variables[name] for name in names[:2]]
+        sides, compared = view.sides(shown, grid), view.compared(shown, grid) if view.differences else None
+        if view.differences and compared is None:
+            continue
+        grid, label = view.near_data(shown, grid), title
         rows = prediction.forecast(posterior, grid, "NA", True, resp=model.responses[at].name, **options)
         draws = _value(rows.model, rows.draws, position, call)
+        if compared:
+            label = difference_label(title, grid, compared)
+            grid, draws = minus_first(grid, draws, compared)
         summary = estimates(draws, band_probs(prob), robust)
         table = effect_table(grid[[*names, "cond__"]], names[:2], summary, prob)
-        is_discrete = tuple(variables[name].is_discrete for name in names[:2])
-        found[title] = ConditionalEffect(table, tuple(names[:2]), is_discrete, title, False, None, draws)
+        is_discrete = tuple(each.is_discrete for each in shown)
+        found[title] = ConditionalEffect(
+            table, tuple(names[:2]), is_discrete, label, False, None, draws, sides, True
+        )
+    if not found:
+        raise BrmspyError(NO_DIFFERENCES)
     return found
 
 

@@ -16,6 +16,7 @@ from brmspy.inference.conditional_effects import ConditionalEffect
 from brmspy.model import Model
 from brmspy.plots.distributions import draw_ribbon, draw_spaghetti, line_widths
 from brmspy.plots.figure import (
+    GREY,
     MAX_PANELS,
     MID,
     NOTE_SIZE,
@@ -28,6 +29,7 @@ from brmspy.plots.figure import (
     panels,
 )
 from brmspy.plots.outcomes import quantity_name
+from brmspy.plots.surfaces import HATCH_NOTE, draw_surface
 
 MOST_IN_LEGEND = 12
 MOST_POINTS = 20_000
@@ -46,7 +48,10 @@ def conditional_plot(
         if len(tables) > 1
         else next(iter(tables.values()))
     )
-    notes = [note]
+    notes = [
+        note,
+        *[HATCH_NOTE] * any(each.sides is not None and each.is_about_zero for each in effects.values()),
+    ]
     if len(facets) > MAX_PANELS:
         notes.append(f"{MAX_PANELS} of {len(facets)} panels are shown. The tables hold them all.")
     facets = facets[:MAX_PANELS]
@@ -62,10 +67,16 @@ def conditional_plot(
     plot.tables = tables
     first: dict[str, Axes] = {}
     for axes, (name, title, table) in zip(grid, facets, strict=True):
+        effect, quantity = effects[name], _quantity(model, effects[name])
         if first.setdefault(name, axes) is not axes:
             axes.sharey(first[name])
-        _draw(axes, effects[name], table, points, lines)
-        name_axes(axes, title, effects[name].effects[0], _quantity(model, effects[name]))
+        if effect.sides is None:
+            _draw(axes, effect, table, points, lines)
+        else:
+            draw_surface(axes, effect, table, quantity)
+            if points and effect.points is not None:
+                _draw_points(axes, effect.points.assign(resp__=effect.points["effect2__"]), None, {})
+        name_axes(axes, title, effect.effects[0], effect.effects[1] if effect.sides else quantity)
     return plot
 
 
@@ -114,6 +125,8 @@ def _draw(axes: Axes, effect: ConditionalEffect, table: pd.DataFrame, points: bo
         for factor in own.columns.difference(["effect1__", "effect2__", "resp__"]):
             own = own[own[factor] == table[factor].iloc[0]]
         _draw_points(axes, own, levels, styles if has_series and not is_numeric else {})
+    if effect.is_about_zero:
+        axes.axhline(0, color=GREY, lw=0.8, zorder=0)
     if levels is not None:
         name_levels(axes, levels)
     if has_series and len(series) <= MOST_IN_LEGEND:
