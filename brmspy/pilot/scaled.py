@@ -21,10 +21,10 @@ from brmspy.pilot.rows import NormalRows
 from brmspy.priors import Density
 from brmspy.priors.density import constrain, latent_log_prior, latent_mode, unconstrain
 
-ALWAYS_DENSE, NEVER_DENSE = 60, 300
+ALWAYS_DENSE, NEVER_DENSE = 15, 300
 """Numbers of coefficients. Between them, a Cholesky factor in each gradient may or may not pay."""
-FEW_HYPERPARAMETERS = 8
-"""More are mostly one to a coefficient, which the evidence on that coefficient alone describes exactly."""
+FEW_HYPERPARAMETERS, FEW_COEFFICIENTS = 8, 120
+"""With more of either, the search for θ takes the evidence on each coefficient alone."""
 MOST_COUPLED = 50_000
 """Entries of the matrix through which a term's score follows the earlier terms."""
 BATCH = 2**18
@@ -65,9 +65,9 @@ class Evidence:
         """Whether the coefficients are so correlated that the longer trajectories would cost more."""
         if not ALWAYS_DENSE < len(scales) <= NEVER_DENSE:
             return len(scales) <= ALWAYS_DENSE
-        precision = self.precision(scales)
+        precision = self.precision(3 * scales)  # The sampler will visit wider scales than the pilot's.
         sizes = np.sqrt(precision.diagonal())
-        return bool(np.linalg.cond(precision / np.outer(sizes, sizes)) > len(scales))
+        return bool(np.linalg.cond(precision / np.outer(sizes, sizes)) > len(scales) / 2)
 
 
 class CorrelatedEvidence(Evidence):
@@ -161,7 +161,7 @@ class Hyperparameters:
         return np.asarray(np.nan_to_num(total, nan=-1e300, neginf=-1e300))
 
     def _affordable(self, evidence: Evidence) -> Evidence:
-        is_small = len(self.latent) <= FEW_HYPERPARAMETERS and len(self.scales) <= 2 * ALWAYS_DENSE
+        is_small = len(self.latent) <= FEW_HYPERPARAMETERS and len(self.scales) <= FEW_COEFFICIENTS
         return evidence if is_small or self.scales.ndim == 2 else evidence.separated(self.scales)
 
     def improved(self, evidence: Evidence) -> Hyperparameters:

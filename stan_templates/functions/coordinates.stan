@@ -13,13 +13,14 @@ vector bounded(vector x, data vector least, data vector most) {
 
 // The log Jacobian of equation 5. A constant's number moves nothing, so it is made standard normal.
 real log_jacobian_of_bounds(vector x, data vector least, data vector most) {
-  real total = 0;
+  vector[rows(x)] terms;
   for (i in 1:rows(x)) {
-    if (least[i] == most[i]) total += std_normal_lpdf(x[i]);
-    else if (is_inf(least[i]) != is_inf(most[i])) total += x[i];
-    else if (!is_inf(least[i])) total += log(most[i] - least[i]) + log_inv_logit(x[i]) + log1m_inv_logit(x[i]);
+    if (least[i] == most[i]) terms[i] = -0.5 * (square(x[i]) + log(2 * pi()));
+    else if (is_inf(least[i]) && is_inf(most[i])) terms[i] = 0;
+    else if (is_inf(least[i]) || is_inf(most[i])) terms[i] = x[i];
+    else terms[i] = log(most[i] - least[i]) + log_inv_logit(x[i]) + log1m_inv_logit(x[i]);
   }
-  return total;
+  return sum(terms);
 }
 
 // Equation 19: y itself well inside the bounds, and bent away from them nearby; then the log Jacobian,

@@ -74,7 +74,8 @@ def programs(name, balanced):
         yield translate(model, "plain")
 
 
-def density_error(program, seed):
+def density_error(program, seed, natural_vector=natural_vector, log_joint=log_joint):
+    """The two functions take the model and its draws."""
     size = dimension(program)
     point = np.random.default_rng(seed).normal(0, 0.7, size)
     draws = draws_at(program, point + STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)]))

@@ -12,6 +12,7 @@ from tests.model.examples import random_draws
 from tests.stan.test_exactness import density_error
 
 CASES = {
+    "gp": 'gp(time, dose, k = 2, cov = "matern32", by = f)',
     "mo": "mo(dose) * f",
     "s": "s(time, k = 4, by = f)",
     "t2": "t2(time, dose, k = 3)",
