@@ -34,6 +34,8 @@ from brmspy.posterior.options import map_chunks, thread_count
 DOUBTFUL_K, COMMON_SHARE = 0.5, 0.05
 NOISY_VARIANCE = 0.01
 """An integral with a Monte Carlo error above 0.1 goes on to moment matching, whatever its k."""
+ROUGH_VARIANCE, MOST_ROUGH_REFITS = 0.0025, 3
+"""A new score whose error is still above 0.05 is a gross outlier's, and tends to be too high."""
 
 # The default budget, which docs/comparing.md states. It counts work and never time, so results repeat.
 INTEGRATED_PASSES, FEWEST_INTEGRATED_ROWS = 10, 10_000
@@ -165,7 +167,9 @@ class Rescoring:
         units, obstacles = list[int](), []
         # A row that the model cannot do without is left as unreliable, but a whole such group is refused.
         is_fatal = self._budget.insists or self._scored.grouping is not None
-        for unit in self._worst_first(self._is_high):
+        is_rough = ~self._is_high & (self._variance > ROUGH_VARIANCE)
+        rough = sorted(self._worst_first(is_rough), key=lambda unit: -self._variance[unit])
+        for unit in [*self._worst_first(self._is_high), *rough[:MOST_ROUGH_REFITS]]:
             if len(units) >= self._budget.refits:
                 break
             if not is_fatal and (obstacle := self._obstacle(self._held_out([unit]))):

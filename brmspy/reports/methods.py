@@ -165,7 +165,7 @@ def _tests(fit: Any) -> str:
         if fit.estimates.has_sigma
         else "Wald z tests"
     )
-    return f"Coefficients have 95% Wald confidence intervals, and p-values from {tests}."
+    return f"Coefficients have 95% confidence intervals and p-values from {tests}."
 
 
 def _faults(fit: Any) -> str:

@@ -20,6 +20,7 @@ from brmspy.model.readable import ReadableNames
 from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, Entry, Quantity
 from brmspy.posterior.estimability import prior_only_parameters
 from brmspy.posterior.estimates import Interval, Point, centre_and_error, interval_bounds, percent, tails
+from brmspy.posterior.uncertainty import t_quantile
 from brmspy.reports.document import has_draws
 from brmspy.reports.tables import Labels
 
@@ -122,7 +123,7 @@ def _from_draws(fit: Any, found: Sequence[Quantity], is_ratio: Any, settings: Ta
 def _from_likelihood(
     fit: Any, found: Sequence[Quantity], is_ratio: Any, settings: TableSettings
 ) -> pd.DataFrame:
-    """The summary's own numbers. A ratio's limits are transformed, and its error is the delta method's."""
+    """From the summary. A ratio's limits are transformed, and its error is the delta method's."""
     if (settings.interval, settings.point) != ("eti", "mean"):
         raise BrmspyError("interval and point summarise draws, which only a fit from brm() has.")
     summary = fit.summary(settings.prob)
@@ -132,6 +133,10 @@ def _from_likelihood(
     )
     own = [table.loc[each.label] for table, each in zip(tables, found, strict=True)]
     numbers = np.array([row.iloc[:4] for row in own]).reshape(len(own), 4)
+    freedom = np.array([row.get("df", np.inf) for row in own])
+    if (has_t := np.isfinite(freedom)).any():  # So that an interval agrees with the test beside it.
+        reach = numbers[has_t, 1] * t_quantile(freedom[has_t], (1 + settings.prob) / 2)
+        numbers[has_t, 2:] = numbers[has_t, :1] + np.outer(reach, [-1, 1])
     numbers[np.ix_(is_ratio, [0, 2, 3])] = np.exp(numbers[np.ix_(is_ratio, [0, 2, 3])])
     numbers[is_ratio, 1] *= numbers[is_ratio, 0]
     test = "t" if "t value" in summary.fixed else "z"

@@ -186,7 +186,7 @@ def _estimation(fit: Any, heads: Sequence[str], is_stacked: bool, settings: Tabl
         tests = ["pd is the probability of the likelier sign"] * ("pd" in heads)
     else:
         opening = f"estimates are by {'restricted ' * fit.REML}maximum likelihood"
-        kind, error = "Wald confidence", "standard errors"
+        kind, error = "confidence" if fit.estimates.has_sigma else "Wald confidence", "standard errors"
         how = "t tests with Satterthwaite's df" if fit.estimates.has_sigma else "Wald z tests"
         tests = [f"p-values are from {how}"] * ("p" in heads)
     extras = [f"{error} ({'in parentheses' if is_stacked else 'SE'})"] * ("SE" in heads)

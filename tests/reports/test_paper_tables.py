@@ -99,7 +99,9 @@ def test_fits_of_both_kinds_share_their_rows_in_word(tmp_path):
     ]
     body = {row[0]: row[1:] for row in rows}
     for place, fit in ((0, fits["A"]), (2, fits["B"])):
-        estimate, _, lower, upper = fit.fixef().loc["x"]
+        estimate, error, lower, upper = fit.fixef().loc["x"]
+        if place:
+            lower, upper = stats.t(fit.summary().fixed.loc["x", "df"], estimate, error).interval(0.95)
         assert body["Dose"][place : place + 2] == [f"{estimate:z.3f}", f"[{lower:z.3f}, {upper:z.3f}]"]
     assert body["Dose × z"][2:] == body["Cor(Intercept, Dose)"][2:] == ["", "", ""]
     assert body["Levels: Site"] == ["6", "", "6", "", ""]
@@ -114,7 +116,8 @@ def test_many_models_are_stacked_and_what_cannot_be_compared_is_told():
     fits = {name: bp.lmer(f"{formula} + (1 | g)", table()) for name, formula in formulas.items()}
     (shown,) = bp.model_table(fits, pars=["z", "b_x"], group_level=False).blocks()
     assert list(shown.frame.index[:4]) == ["z", "", "x", ""]
-    lower, upper = fits["c"].confint(method="Wald").loc["z"]
+    row = fits["c"].summary().fixed.loc["z"]
+    lower, upper = stats.t(row["df"], row["Estimate"], row["Est.Error"]).interval(0.95)
     np.testing.assert_allclose(eval(shown.frame["c"].iloc[1]), [lower, upper], atol=0.005)
     assert not any("SD" in name for name in shown.frame.index)
     assert "REML fits with the same population-level terms" in shown.note
