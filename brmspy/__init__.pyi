@@ -22,6 +22,7 @@ from .api.formulas import bf as bf
 from .api.formulas import drop_na as drop_na
 from .api.formulas import lf as lf
 from .api.formulas import nlf as nlf
+from .api.formulas import set_mecor as set_mecor
 from .api.formulas import set_rescor as set_rescor
 from .api.generics import VarCorr as VarCorr
 from .api.generics import as_draws_df as as_draws_df
@@ -45,6 +46,7 @@ from .api.generics import fixef as fixef
 from .api.generics import gather_draws as gather_draws
 from .api.generics import hypothesis as hypothesis
 from .api.generics import icc as icc
+from .api.generics import imputed as imputed
 from .api.generics import linpred_draws as linpred_draws
 from .api.generics import log_lik as log_lik
 from .api.generics import loo_epred as loo_epred

@@ -147,6 +147,21 @@ def set_rescor(rescor: bool = True) -> BrmsFormula:
     return BrmsFormula((), _flag("rescor", rescor))
 
 
+def set_mecor(mecor: bool = True) -> BrmsFormula:
+    """Whether the true values of several `me()` predictors are correlated, as they are by default.
+
+    Args:
+        mecor: True estimates their correlations. False fixes them at zero.
+
+    Returns:
+        A part to add to a formula with `+`.
+
+    Examples:
+        >>> bp.bf("y ~ me(a, a_se) + me(b, b_se)") + bp.set_mecor(False)
+    """
+    return BrmsFormula((), mecor=_flag("mecor", mecor))
+
+
 def _checked_text(formula: object) -> str:
     if not isinstance(formula, str | Formula):
         raise BrmspyError(

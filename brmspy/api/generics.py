@@ -50,6 +50,7 @@ posterior_predict = _generic(Fit.posterior_predict)
 log_lik = _generic(Fit.log_lik)
 fitted = _generic(Fit.fitted)
 predict = _generic(Fit.predict)
+imputed = _generic(Fit.imputed)
 residuals = _generic(Fit.residuals)
 pp_mixture = _generic(Fit.pp_mixture)
 

@@ -136,7 +136,9 @@ class LooPredictionMethods(FitBase):
         rows, budget = _prepare(self, "loo_pit", resp, seed, options)
         if len(rows.responses) > 1:
             raise BrmspyError("The model has several responses. Choose one with resp=.")
-        bounds = _table(self, rows, pit_bounds(rows, prediction.simulated(rows)), "mean", (), budget)
+        bounds = _table(
+            self, rows, pit_bounds(rows, prediction.simulated(rows, as_measured=True)), "mean", (), budget
+        )
         below, within = bounds.to_numpy().T
         # The response counts as one more draw, and takes a random place among its ties: never quite 0 or 1.
         own, place = 1 / (rows.n_draws + 1), np.random.default_rng(rows.seed).random(len(below))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from brmspy import prediction
 from brmspy.api.arguments import refuse_extras
@@ -18,6 +19,7 @@ from brmspy.fitting.blas import single_threaded_blas
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.options import check_choice, check_flags, one_parameter, thread_count
 from brmspy.prediction import Forecast, collect, collect_by_cell, summarise_output
+from brmspy.prediction.imputed import imputed_table
 
 PREDICTION_OPTIONS = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
 _ADVICE = {
@@ -34,6 +36,23 @@ _ADVICE = {
     resp="One response or a list; by default all. Several add a last axis, or a level of columns.",
 )
 class PredictionMethods(FitBase):
+    def imputed(
+        self, resp: str | None = None, *, robust: bool = False, probs: Sequence[float] = DEFAULT_PROBS
+    ) -> pd.DataFrame:
+        """Give the values that `mi()` filled in, and the true values behind `me()`, with intervals.
+
+        Args:
+            resp: One variable, as the formula writes it; by default all.
+
+        Returns:
+            A table on the data's index, with a row for each unknown value. `variable` says of which.
+
+        Examples:
+            >>> gaps = fit.data.assign(Reaction=fit.data["Reaction"].mask(fit.data["Days"] == 9))
+            >>> bp.brm("Reaction | mi() ~ Days + (1 | Subject)", gaps, seed=1).imputed()
+        """
+        return imputed_table(self.posterior, resp, probs, robust)
+
     def posterior_linpred(
         self,
         newdata: Any = None,

@@ -234,5 +234,8 @@ def same_partition(first: np.ndarray, other: np.ndarray) -> bool:
 
 def _same(first: FloatArray, other: FloatArray) -> bool:
     """To the rounding of single precision, but never so loosely as to hide the values' own spread."""
+    if not np.array_equal(np.isnan(first), np.isnan(other)):
+        return False
+    first, other = first[~np.isnan(first)], other[~np.isnan(other)]
     tolerance = np.minimum(2e-7 * np.abs(first), 1e-4 * np.ptp(first))
     return first.shape == other.shape and bool(np.all(np.abs(first - other) <= tolerance))

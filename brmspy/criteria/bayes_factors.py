@@ -251,6 +251,7 @@ def compute_bayes_factor(
         raise BrmspyError(f"bayes_factor() compares two fits, as in bayes_factor(m1, m0), not {len(models)}.")
     alignment = align({name: describe(model) for name, model in models.items()})
     first, second = models.values()
+    _require_same_measurements(models, alignment)
     tested = tested_parameters(first, second, None if parameters is None else listed(parameters))
     if scales is None:
         if parameters is not None:
@@ -271,6 +272,23 @@ def compute_bayes_factor(
         for scale, each in varied.items()
     }
     return _sensitivity(factors, priors, tested)
+
+
+def _require_same_measurements(models: Mapping[str, Model], alignment: Alignment) -> None:
+    """The marginal likelihood is also that of the measurements in `me()`."""
+    first, second = (
+        {
+            (x.group, x.value[alignment.rows[name]].tobytes(), x.noise[alignment.rows[name]].tobytes())
+            for x in model.design.latent
+            if x.response is None
+        }
+        for name, model in models.items()
+    )
+    if first != second:
+        raise BrmspyError(
+            "A model with me() explains the measurements too, so both models need the same me() terms. For "
+            'the null, keep the term and fix its slope: set_prior("constant(0)", coef=...).'
+        )
 
 
 def _factor(

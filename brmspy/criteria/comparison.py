@@ -84,13 +84,15 @@ def compare(criteria: Mapping[str, Criterion]) -> Comparison:
         for name, each in criteria.items()
     }
     _require_a_possible_model(criteria)
-    scored, table = next(iter(criteria.values())).scored, _table(criteria, scores)
+    scored = next(iter(criteria.values())).scored
+    observed = {name: each[scored.is_observed] for name, each in scores.items()}
+    table = _table(criteria, observed)
     return Comparison(
         criteria=dict(criteria),
         pointwise=pd.DataFrame(scores, index=scored.units),
         table=table,
-        pairwise=_pairwise(scores),
-        verdict=verdict(table, len(scored.units), scored.noun),
+        pairwise=_pairwise(observed),
+        verdict=verdict(table, int(scored.is_observed.sum()), scored.noun),
         notes=(*alignment.notes, *_remarks(criteria)),
     )
 

@@ -41,7 +41,7 @@ def _are_close(one: FloatArray, other: FloatArray) -> bool:
 
 def _flat_parameters(model: Model, rows: IntArray) -> Iterator[_Meaning]:
     def meaning(parameter: Parameter, response: Response, column: Any, *facts: Any) -> _Meaning:
-        y = response.observations.y[rows].astype(float)
+        y = np.nan_to_num(response.observations.y[rows].astype(float))
         if response.family.distribution.models_log:  # So a lognormal is a gaussian of log(y).
             y = np.log(y, out=np.zeros(y.shape), where=y > 0)
         return _Meaning(parameter.name, (parameter.prior, *facts), y, np.asarray(column))
@@ -60,6 +60,8 @@ def _flat_parameters(model: Model, rows: IntArray) -> Iterator[_Meaning]:
             for parameter in (each for each in each.parameters if not each.prior.is_proper):
                 term = digest(map_arrays(itemgetter(rows), each.term))
                 yield meaning(parameter, response, 1.0, *facts, parameter.name, term)
+    for parameter in (x for each in model.noisy for x in (*each.means, *each.sds) if not x.prior.is_proper):
+        yield meaning(parameter, model.responses[0], 1.0, parameter.name)
     for response in model.responses:
         for dpar, parameter in response.scalars.items():
             if not parameter.prior.is_proper:

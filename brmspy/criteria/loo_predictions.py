@@ -15,12 +15,15 @@ from brmspy.criteria.pointwise import Pointwise, require_possible, row_chunks
 from brmspy.criteria.psis import k_threshold, likelihood_efficiency, smooth
 from brmspy.criteria.rescoring import Budget, Rescoring
 from brmspy.criteria.scored import describe
+from brmspy.design.latent import Latent
 from brmspy.errors import BrmspyError, listing, warn
 from brmspy.families.censoring import censored_rows, censoring_interval
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.inference.explained_variance import frequencies
 from brmspy.model import take_rows
 from brmspy.model.components import given_other_rows, with_left_out_lots
+from brmspy.model.imputation import with_new_rows
+from brmspy.model.latent import with_variables
 from brmspy.posterior import Posterior
 from brmspy.posterior.estimates import check_probs, percent
 from brmspy.posterior.options import check_choice
@@ -106,7 +109,9 @@ def loo_values(
         return measure(piece, log_weights), pareto_k
 
     with single_threaded_blas():
-        parts = list(replace(rows, model=take_rows(model, kinds.first)).map(smoothed))
+        # A row's own true values know its response, so they are drawn again.
+        unseen = with_variables(take_rows(model, kinds.first), Latent.forgotten)
+        parts = list(replace(rows, model=unseen).map(smoothed))
     values, pareto_k = (np.concatenate(each)[kinds.of_row] for each in zip(*parts, strict=True))
     rescoring, narrow = Rescoring(posterior, scored, pareto_k, response, budget), with_one_level(model)
     limit = k_threshold(posterior.n_draws)
@@ -115,7 +120,8 @@ def loo_values(
             rescoring.pareto_k[same] = pareto_k[same]
             continue
         rng = np.random.default_rng([rows.seed, row := int(same[0])])
-        piece = Chunk(narrow, found.draws, slice(row, row + 1), rows.include, rng)
+        drawn = with_new_rows(narrow, found.draws, same[:1], rows.responses, rows.include, rng)
+        piece = Chunk(*drawn, slice(row, row + 1), rows.include, rng)
         values[same] = measure(piece, found.log_weights[None])
     high = scored.series(rescoring.pareto_k, "pareto_k")[rescoring.pareto_k > limit]
     doubt = (
@@ -143,7 +149,7 @@ def pit_bounds(rows: Forecast, simulated: Output) -> Output:
                 np.where(is_censored, new <= lower, below),
                 np.where(is_censored, new <= upper, within),
             )
-        return np.dstack([below, within]).astype(float)
+        return np.where(np.isnan(y)[:, None], np.nan, np.dstack([below, within]))
 
     return Output(compute, ("below", "within"))
 
@@ -157,7 +163,7 @@ def loo_r_squared(posterior: Posterior, rows: Forecast, budget: Budget) -> tuple
         frequencies(model, position),
     )
     refuse_angles(rows, "Compare models by loo().")
-    y = observed(response)
+    y = np.nan_to_num(observed(response))
     if not np.ptp(y[counts > 0]):
         raise BrmspyError(f"{response.label} does not vary, so there is no variance to explain.")
     if has_categories(response):

@@ -13,8 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
-from brmspy.model import Draws, GroupBlock, Model, linear_predictor, log_effect_density, take_observations
-from brmspy.model.predictors import distributional
+from brmspy.model import Draws, GroupBlock, Model, log_effect_density, take_observations
+from brmspy.model.latent import entangled, is_quadratic, products_of
+from brmspy.model.marginal import Marginal
+from brmspy.model.predictors import distributional, stand_in_predictor
 from brmspy.model.residuals import Outcome
 from brmspy.prediction.new_levels import covariance_factor
 
@@ -164,6 +166,8 @@ class OwnEffects:
 def own_effects_of(model: Model, rows: IntArray, is_new: Sequence[BoolArray]) -> OwnEffects:
     """`is_new` marks, in each block, the levels to integrate over."""
     parts: list[BlockShare] = []
+    if any(each.group for _, each in products_of(model)):  # Such effects do more than shift a predictor.
+        return OwnEffects((), rows)
     for position, block in enumerate(model.blocks):
         index = block.index[rows]
         levels = np.unique(index[is_new[position][index]])
@@ -243,9 +247,9 @@ class ConditionalLikelihood:
             if response in (None, position)
         }
         self._given = {
-            position: linear_predictor(model, draws, position, latent.rows)
+            position: stand_in_predictor(model, draws, position, latent.rows)
             for position, each in enumerate(model.predictors)
-            if each.response in self._observations
+            if each.response in self._observations or model.design.latent
         }
         self.offset = -latent.shift(latent.effects(draws))
         for column, position in enumerate(latent.predictors):
@@ -259,6 +263,10 @@ class ConditionalLikelihood:
     @property
     def is_quadratic(self) -> bool:
         """Whether the effects move only the means of normal distributions that are observed in full."""
+        model = self._model
+        unknown = [k for k in entangled(model) if not model.design.latent[k].group]
+        if unknown and not is_quadratic(model, range(len(model.responses)), unknown):
+            return False
         return all(
             (response := self._model.responses[owner]).predictors.get("mu") == position
             and response.family.normal_scale is not None
@@ -290,6 +298,9 @@ class ConditionalLikelihood:
     def _of_responses(self, predictors: FloatArray, responses: Iterable[int]) -> FloatArray:
         model, values = self._model, self.draws.values
         moved = self._given | dict(zip(self.latent.predictors, np.moveaxis(predictors, 2, 0), strict=True))
+        if model.design.latent:
+            rows = Marginal(model, values, self.latent.rows, moved.__getitem__, None, distributional)
+            return rows.log_likelihood(list(responses))
         outcomes = [
             Outcome(
                 position,

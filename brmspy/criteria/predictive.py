@@ -23,6 +23,7 @@ from brmspy.criteria.results import Dic, Loo, Waic, shared_fields
 from brmspy.criteria.scored import Scored, describe
 from brmspy.design.validation import sole_sources
 from brmspy.model import Model, pointwise_log_likelihood
+from brmspy.model.latent import with_sources
 from brmspy.model.memberships import refuse_by_group, require_own_levels
 from brmspy.model.thresholds import threshold_columns
 from brmspy.posterior import Posterior
@@ -63,7 +64,7 @@ def linked_responses(model: Model, response: int | None) -> set[int]:
     """The scored responses, and those that share parameters with them, directly or through others."""
     if response is None or not model.residuals.has_independent_responses:
         return set(range(len(model.responses)))
-    links = []
+    links = [set(with_sources(model, [at])) for at in range(len(model.responses))]
     for block in model.blocks:
         owners = [model.predictors[position].response for position in block.predictors]
         sets = [range(len(owners))] if block.shape else [each.members for each in block.correlations]

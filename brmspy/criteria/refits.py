@@ -19,6 +19,7 @@ from brmspy.criteria.left_out import LeftOut
 from brmspy.criteria.pointwise import row_chunks
 from brmspy.criteria.psis import log_mean
 from brmspy.criteria.scored import Scored, formula_of
+from brmspy.design.latent import Latent
 from brmspy.errors import BrmspyError, BrmspyWarning, warn
 from brmspy.families import expected_value
 from brmspy.fitting import derive_seed, refit_model, run_jobs, was_easy
@@ -31,6 +32,8 @@ from brmspy.model import (
     take_observations,
     take_rows,
 )
+from brmspy.model.imputation import with_new_rows
+from brmspy.model.latent import with_variables
 from brmspy.posterior import Posterior
 from brmspy.storage import storable
 
@@ -99,11 +102,12 @@ def _log_mean(values: FloatArray, posterior: Posterior) -> FloatArray:
 
 def _expected(model: Model, posterior: Posterior, rows: IntArray, position: int) -> FloatArray:
     """A level that was held out has no rows, so its draws are those of a new level."""
-    response, means = model.responses[position], []
+    response, means, rng = model.responses[position], [], np.random.default_rng(posterior.sampler.seed)
     if "prediction" in dict(response.family.distribution.meaningless):
         return np.full(len(rows), np.nan)
     for some in row_chunks(len(rows), posterior.n_draws):
-        values = dpar_values(model, posterior.draws, position, rows[some])
+        drawn = with_new_rows(model, posterior.draws, rows[some], [position], None, rng)
+        values = dpar_values(*drawn, position, rows[some])
         observations = take_observations(response.observations, rows[some])
         means.append(expected_value(response.family, observations, values).mean(axis=0))
     return np.concatenate(means)
@@ -219,5 +223,7 @@ def _without_functions(model: Model) -> Model:
 
 
 def _refit(model: Model, settings: FitSettings, is_easy: bool, held_out: HeldOut, score: Scorer[T]) -> T:
-    refit, problems = refit_model(take_rows(model, held_out.kept(model)), settings, is_easy)
+    refit, problems = refit_model(
+        with_variables(take_rows(model, held_out.kept(model)), Latent.numbered), settings, is_easy
+    )
     return score(model, refit, held_out, tuple(problems))

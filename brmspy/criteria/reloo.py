@@ -56,7 +56,8 @@ def score_refit(
         log_weights = np.zeros(refit.n_draws)
     if not variance < _SETTLED_VARIANCE:
         estimates = [(elpd, np.nan_to_num(variance * _DOUBT_OF_A_MEAN, nan=np.inf))]
-        if model.residuals.has_independent_rows and not is_linked:
+        # Without the rows, a refit lacks their noisy measurements too, which the score leaves in.
+        if model.residuals.has_independent_rows and not (is_linked or model.noisy):
             estimates += _bridges(model, whole, refit, rows, response)
         elpd, variance = min(estimates, key=lambda each: each[1])
     pareto_k = 0.0 if variance < TRUSTED_VARIANCE else np.inf

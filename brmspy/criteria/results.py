@@ -51,7 +51,7 @@ class Criterion(Displayable, Saveable):
 
     @property
     def se(self) -> float:
-        return standard_error(self.pointwise.to_numpy())
+        return standard_error(self.pointwise.to_numpy()[self.scored.is_observed])
 
     @property
     def p(self) -> float:
@@ -69,7 +69,7 @@ class Criterion(Displayable, Saveable):
 
     @property
     def estimates(self) -> pd.DataFrame:
-        p_error = standard_error(self.pointwise_p.to_numpy())
+        p_error = standard_error(self.pointwise_p.to_numpy()[self.scored.is_observed])
         return pd.DataFrame(
             [(self.elpd, self.se), (self.p, p_error), (self.ic, self.se_ic)],
             index=[f"elpd_{self.name}", f"p_{self.name}", self.ic_name],
@@ -96,7 +96,7 @@ class Criterion(Displayable, Saveable):
         ]
 
     def _basis(self) -> str:
-        return f"Computed from {self.n_draws} draws and {len(self.pointwise)} {self.scored.noun}."
+        return f"Computed from {self.n_draws} draws and {self.scored.is_observed.sum()} {self.scored.noun}."
 
     def _details(self) -> list[Block]:
         return []

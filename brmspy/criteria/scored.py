@@ -67,6 +67,12 @@ class Scored:
         )
 
     @property
+    def is_observed(self) -> BoolArray:
+        """The units that have any of the responses. Under `mi()`, others score zero."""
+        is_seen = np.any([~np.isnan(each.y).reshape(len(each.y), -1)[:, 0] for each in self.outcomes], axis=0)
+        return self.by_unit(1.0 * is_seen) > 0
+
+    @property
     def noun(self) -> str:
         return "rows" if self.grouping is None else f"levels of {self.grouping.name}"
 
@@ -122,7 +128,7 @@ def _outcome(model: Model, position: int) -> ScoredResponse:
         | np.isin(y.reshape(len(y), -1)[:, 0], family.distribution.point_masses)
     )
     untransformed = untransformed_reach = log_jacobian = None
-    if not family.is_discrete and (found := model.design.log_jacobian(position)):
+    if not (family.is_discrete or np.isnan(y).any()) and (found := model.design.log_jacobian(position)):
         untransformed = model.design.data[found[0]].to_numpy(float)
         untransformed_reach = model.design.untransformed_reach(position, reach)
         log_jacobian = np.where(is_probability, 0.0, found[1]) * (1.0 if weights is None else weights)

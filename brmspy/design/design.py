@@ -13,9 +13,10 @@ import pandas as pd
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.design.columns import as_frame, as_values, column_of, find_column, has_index, precision_of
 from brmspy.design.compositions import check_totals, read_columns
-from brmspy.design.encoded import SPECIFIC, Observations, ResponseDesign, response_name
+from brmspy.design.encoded import KINDS, SPECIFIC, Observations, ResponseDesign, response_name
 from brmspy.design.hazards import read_baseline
 from brmspy.design.labelled import Matrices
+from brmspy.design.latent import Latent, check_latent_variables, read_latent
 from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.design.newdata import read_newdata
 from brmspy.design.ordinal import read_ordinal
@@ -25,6 +26,8 @@ from brmspy.design.recipe import (
     SCORING_ONLY,
     Recipe,
     ResponseFormula,
+    formulas_of,
+    gapped_columns,
     interval_columns,
     nlpars_of,
     predictor_columns,
@@ -48,6 +51,7 @@ from brmspy.design.validation import (
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Expression, Functions, Name, names_in
+from brmspy.formula.latent import check_latent_calls
 from brmspy.formula.specific import split_specific
 
 
@@ -63,13 +67,22 @@ class Design:
     coding: tuple[str, ...]
     """One line for each factor among the predictors, and one if the model depends on that coding."""
     functions: Functions = field(default_factory=dict)
+    latent: tuple[Latent, ...] = ()
 
     def take(self, rows: Any) -> Design:
         """Some rows, by position, mask or slice. Levels, centres and the recipe stay."""
         rows = np.arange(*rows.indices(len(self.positions))) if isinstance(rows, slice) else np.asarray(rows)
         rows = np.flatnonzero(rows) if rows.dtype.kind == "b" else rows.astype(np.int64, copy=False)
-        responses = map_arrays(itemgetter(rows), self.responses, keep=("centres", "sources"))
-        return replace(self, responses=responses, data=self.data.iloc[rows], positions=self.positions[rows])
+        responses, latent = map_arrays(
+            itemgetter(rows), (self.responses, self.latent), keep=("centres", "sources")
+        )
+        return replace(
+            self,
+            responses=responses,
+            latent=latent,
+            data=self.data.iloc[rows],
+            positions=self.positions[rows],
+        )
 
     def encode(
         self,
@@ -78,13 +91,24 @@ class Design:
         response: bool,
         groups: Collection[str] | None = None,
         allow_new_levels: bool = False,
+        is_exact: bool = False,
     ) -> Design:
-        """New data through the recipe. The terms of a group not in `groups` stay, as columns of zeros."""
-        table = read_newdata(self.recipe, newdata, response, groups, allow_new_levels)
-        coder = Coder(Variables(table, self.recipe, self.functions, learning=False), {})
-        responses = _encode(PredictorBuilder(MatrixBuilder(coder), groups, allow_new_levels), response)
+        """New data through the recipe. The terms of a group not in `groups` stay, as columns of zeros.
+
+        With `is_exact`, the values in `me()` and `mi()` are the true ones, and need no SD.
+        """
+        table = read_newdata(self.recipe, newdata, response, groups, allow_new_levels, is_exact)
+        coder, latent = _coder(Variables(table, self.recipe, self.functions, learning=False), {}, is_exact)
+        responses = _encode(
+            PredictorBuilder(MatrixBuilder(coder), groups, allow_new_levels, latent), response
+        )
         return replace(
-            self, responses=responses, data=table.to_frame(), positions=table.positions, dropped=Dropped()
+            self,
+            responses=responses,
+            latent=tuple(latent.values()),
+            data=table.to_frame(),
+            positions=table.positions,
+            dropped=Dropped(),
         )
 
     @property
@@ -122,7 +146,10 @@ def build_design(
     Where `data` are a design's own, its recipe, `earlier`, tells what the user's data were like.
     """
     responses, requested, functions = tuple(responses), read_contrasts(contrasts), read_functions(functions)
-    optional = interval_columns(responses)
+    for formula in formulas_of(responses):
+        check_latent_calls(formula, KINDS)
+    check_latent_variables(responses)
+    optional = interval_columns(responses) + gapped_columns(responses)
     required = required_columns(responses)
     check_formulas(responses)
     nlpars = [name for response in responses for name in nlpars_of(response.formulas)]
@@ -142,8 +169,8 @@ def build_design(
     recipe = Recipe(
         responses, center, types, lost, has_index=is_indexed, data2=data2 or {}, knots=knots or {}
     )
-    coder = Coder(Variables(table, recipe, functions, learning=True), requested)
-    built = _encode(PredictorBuilder(MatrixBuilder(coder)), observed=True)
+    coder, latent = _coder(Variables(table, recipe, functions, learning=True), requested)
+    built = _encode(PredictorBuilder(MatrixBuilder(coder), latent=latent), observed=True)
     check_contrasts_used(coder, predictor_columns(responses))
     if earlier is None:  # An update may drop the smooth that they served.
         check_knots_used(recipe.knots, coder.knotted)
@@ -151,15 +178,35 @@ def build_design(
     for factor, place in _uses_by_level(built):
         coder.by_level[factor].append(place)
     coding = coder.describe() + _coding_remarks(built)
-    return Design(built, table.to_frame(), table.positions, table.dropped, recipe, coding, functions)
+    return Design(
+        built,
+        table.to_frame(),
+        table.positions,
+        table.dropped,
+        recipe,
+        coding,
+        functions,
+        tuple(latent.values()),
+    )
+
+
+def _coder(
+    variables: Variables, requested: Mapping[str, Any], is_exact: bool = False
+) -> tuple[Coder, dict[str, Latent]]:
+    """It takes each latent variable for a number, its stand-in."""
+    latent = read_latent(variables, is_exact)
+    return Coder(variables.given({call: each.value for call, each in latent.items()}), requested), latent
 
 
 def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, ...]:
     built = []
-    for response in builder.variables.recipe.responses:
+    own = {each.response: each for each in builder.latent.values()}
+    for position, response in enumerate(builder.variables.recipe.responses):
         formula = response.formulas["mu"]
         node = formula.responses[0]
-        if response.kind == "ordinal":
+        if position in own:
+            observations = Observations(np.where(own[position].is_missing, np.nan, own[position].value))
+        elif response.kind == "ordinal":
             observations = read_ordinal(builder.variables, formula, response.has_hurdle, observed)
         elif isinstance(node, Call) and node.function == "cbind":
             observations = read_columns(builder.variables, node, response.columns, observed)
@@ -168,7 +215,7 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         for call in formula.additions:
             if observed and call.function == "bhaz":
                 observations = read_baseline(builder.variables, observations, call, str(node))
-            elif observed or call.function not in SCORING_ONLY:
+            elif call.function != "mi" and (observed or call.function not in SCORING_ONLY):
                 observations = add_term(builder.variables, observations, call)
         if isinstance(node, Call) and response.columns:
             check_totals(builder.variables, node, observations)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.design.labelled import LabelledMatrix
 from brmspy.formula import Call, Expression, Formula, Term
 
@@ -113,6 +113,18 @@ class Curve:
 
 
 @dataclass(frozen=True, eq=False)
+class Product:
+    """A column that is some latent variables times a multiplier."""
+
+    variables: tuple[int, ...]
+    """Their places among the design's."""
+    multiplier: FloatArray
+    coef: str
+    group: str = ""
+    """Empty for a population column."""
+
+
+@dataclass(frozen=True, eq=False)
 class PredictorDesign:
     """The right-hand side of one formula."""
 
@@ -130,6 +142,7 @@ class PredictorDesign:
     """One a column."""
     curve: Curve | None = None
     """A predictor that has one has no columns, and so no linear part."""
+    products: tuple[Product, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +185,11 @@ class Observations:
             name: columns.T for name in ("vint", "vreal") if (columns := getattr(self, name)) is not None
         }
         return {f"{name}{k}": each for name in terms for k, each in enumerate(terms[name], start=1)}
+
+    def without_gaps(self) -> Observations:
+        """The rows in which `mi()` has not left the response missing."""
+        is_seen = ~np.isnan(self.y).reshape(len(self.y), -1)[:, 0]
+        return self if is_seen.all() else map_arrays(lambda each: each[is_seen], self)
 
     def has_only(self, *extras: str) -> bool:
         """Whether no array but these comes with the response. A shortcut names those that it can handle."""

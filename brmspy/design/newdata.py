@@ -18,9 +18,12 @@ from brmspy.design.data_checks import conversion_advice, visible_form
 from brmspy.design.factors import Column, Factor, as_factor, label_of
 from brmspy.design.recipe import (
     Recipe,
+    gapped_columns,
     grouping_columns,
     interval_columns,
+    measurement_columns,
     predictor_columns,
+    required_columns,
     response_columns,
 )
 from brmspy.design.table import ColumnType, DataTable, read_columns, with_gaps
@@ -31,7 +34,12 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 def read_newdata(
-    recipe: Recipe, data: Any, response: bool, groups: Collection[str] | None, allow_new_levels: bool
+    recipe: Recipe,
+    data: Any,
+    response: bool,
+    groups: Collection[str] | None,
+    allow_new_levels: bool,
+    is_exact: bool = False,
 ) -> DataTable:
     """No row is dropped. Where new levels are allowed, a missing group is a new one."""
     frame = as_frame(data, recipe.types)
@@ -39,6 +47,13 @@ def read_newdata(
         raise BrmspyError("The new data have no rows.")
     responses = recipe.responses
     values = [*response_columns(responses, response), *predictor_columns(responses, groups)]
+    gapped = set(gapped_columns(responses)) - set(required_columns(responses))
+    if not is_exact:
+        own = (gapped_columns([each]) for each in responses)
+        values += [
+            *measurement_columns(responses),
+            *(x for names in own if names and names[0] in values for x in names),
+        ]
     labels = [name for name in grouping_columns(responses, groups) if name not in values]
     ends = interval_columns(responses) if response else ()
     absent = [name for name in labels if allow_new_levels and find_column(frame, name) is None]
@@ -47,7 +62,11 @@ def read_newdata(
     declared = frozenset(name for name in names if is_categorical_text(column_of(frame, name)))
     table = DataTable({}, frame.index, np.arange(len(frame)), declared=declared)
     for name, (column, missing) in read.items():
-        if missing.any() and (name in values or (name in labels and not allow_new_levels)):
+        if (
+            missing.any()
+            and name not in gapped
+            and (name in values or (name in labels and not allow_new_levels))
+        ):
             raise BrmspyError(
                 f"In the new data, {name!r} is missing in {table.name_rows(missing)}. "
                 f"Fill it in, or drop those rows with dropna(subset=[{name!r}])."

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -20,13 +20,15 @@ from brmspy.design.encoded import (
     GroupDistribution,
     GroupTerm,
     PredictorDesign,
+    Product,
     kind_of_term,
     special_call,
 )
 from brmspy.design.factors import Factor
 from brmspy.design.group_options import by_stratum, member_columns, merge_repeats, stacked, strata_of
 from brmspy.design.labelled import LabelledMatrix, named_matrix
-from brmspy.design.matrices import MatrixBuilder
+from brmspy.design.latent import Latent
+from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.design.newdata import refuse_respelled, why_unknown
 from brmspy.design.recipe import INTERCEPT
 from brmspy.design.variables import Variables
@@ -50,8 +52,13 @@ _CONTRASTED = " with cmc=False"
 
 class PredictorBuilder:
     def __init__(
-        self, builder: MatrixBuilder, groups: Collection[str] | None = None, allow_new_levels: bool = False
+        self,
+        builder: MatrixBuilder,
+        groups: Collection[str] | None = None,
+        allow_new_levels: bool = False,
+        latent: Mapping[str, Latent] | None = None,
     ) -> None:
+        self.latent, self._products = latent or {}, list[Product]()
         self.builder, self.variables = builder, builder.coder.variables
         self.groups, self.allow_new_levels = groups, allow_new_levels
         self._indices: dict[Hashable, tuple[tuple[str, ...], IntArray]] = {}
@@ -65,9 +72,12 @@ class PredictorBuilder:
         population = _with_reserved_intercept(formula.population)
         _check_special_terms(formula)
         plain = tuple(term for term in population.terms if kind_of_term(term) is None)
+        self._products = []
         columns = self._columns(plain, population.intercept, cell_means)
         is_centred = formula.population.intercept and self.variables.recipe.center
         classes = ["Intercept" if is_centred and not source.order else "b" for source in columns.sources]
+        for product in self._products:
+            classes[columns.coefs.index(product.coef)] = "bsp"
         special: list[EncodedTerm] = []
         for _, kind in sorted(KINDS.items()):
             if own := [term for term in population.terms if kind_of_term(term) is kind]:
@@ -90,6 +100,7 @@ class PredictorBuilder:
             groups=tuple(self._group_term(formula, bar, cell_means) for bar in formula.groups),
             terms=tuple(special),
             sources=columns.sources,
+            products=tuple(self._products),
         )
 
     def _covariate(self, node: Expression) -> FloatArray:
@@ -105,11 +116,27 @@ class PredictorBuilder:
             )
         return columns[:, 0]
 
-    def _columns(self, terms: tuple[Term, ...], intercept: bool, cell_means: bool) -> Columns:
-        if intercept or cell_means:
-            return self.builder.build(terms, intercept)
-        whole = self.builder.build(terms, True)
-        return Columns(whole.matrix[:, 1:], whole.coefs[1:], whole.sources[1:])
+    def _columns(
+        self, terms: tuple[Term, ...], intercept: bool, cell_means: bool, group: str = ""
+    ) -> Columns:
+        """Those with latent variables are noted as products."""
+        has_constant, calls = intercept or not cell_means, list(self.latent)
+        whole = self.builder.build(terms, has_constant)
+        for k, source in enumerate(whole.sources):
+            if variables := tuple(calls.index(each) for each in source.variables if each in calls):
+                multiplier = self._multipliers.build(terms, has_constant).matrix[:, k].copy()
+                self._products.append(Product(variables, multiplier, whole.coefs[k], group))
+        return (
+            whole
+            if has_constant == intercept
+            else Columns(whole.matrix[:, 1:], whole.coefs[1:], whole.sources[1:])
+        )
+
+    @cached_property
+    def _multipliers(self) -> MatrixBuilder:
+        """Builds the same columns with each latent variable at one."""
+        ones = dict.fromkeys(self.latent, np.ones(self.builder.rows))
+        return MatrixBuilder(Coder(self.variables.given(ones), self.builder.coder.requested))
 
     def _group_term(self, formula: Formula, bar: Bar, cell_means: bool) -> GroupTerm:
         key = f"columns of {bar} in {formula.right}" + _CONTRASTED * (not cell_means)
@@ -141,7 +168,7 @@ class PredictorBuilder:
         self, formula: Formula, bar: Bar, cell_means: bool, covariance: LabelledMatrix | None
     ) -> tuple[Columns, tuple[str, ...], IntArray]:
         terms = _with_reserved_intercept(formula.group_terms(bar))
-        build = partial(self._columns, terms.terms, terms.intercept, cell_means)
+        build = partial(self._columns, terms.terms, terms.intercept, cell_means, bar.group)
         columns = member_columns(self.variables, bar, build) if bar.has_members else build()
         levels, index = self._index(bar, covariance.labels if covariance else ())
         if bar.by:

@@ -11,7 +11,8 @@ from brmspy.design.encoded import KINDS, ResponseKind
 from brmspy.design.labelled import Matrices
 from brmspy.design.splines import Knots
 from brmspy.design.table import ColumnType
-from brmspy.formula import RESPONSE_TERMS, Expression, Formula, Name, Terms, bind, names_in
+from brmspy.formula import RESPONSE_TERMS, Call, Constant, Expression, Formula, Name, Terms, bind, names_in
+from brmspy.formula.latent import LATENT, arguments_of, latent_calls, missing_term
 
 
 @dataclass(frozen=True)
@@ -69,16 +70,31 @@ def _variables(terms: Terms) -> Iterator[Expression]:
 
 
 def predictor_columns(
-    responses: Sequence[ResponseFormula], groups: Collection[str] | None = None
+    responses: Sequence[ResponseFormula], groups: Collection[str] | None = None, with_gaps: bool = True
 ) -> tuple[str, ...]:
-    """The columns of population terms and of group slopes."""
+    """The columns of population terms and of group slopes. Those in `mi()` count only `with_gaps`."""
     nodes: list[Expression] = []
     for formula in formulas_of(responses):
         nodes += _variables(formula.population)
         for bar in formula.groups:
             if groups is None or bar.group in groups:
                 nodes += [*(node for node in bar.variables if node != INTERCEPT), *bar.terms.offsets]
+    for place, node in enumerate(nodes):
+        if isinstance(node, Call) and node.function in LATENT:
+            nodes[place] = arguments_of(node)["x"] if with_gaps or node.function == "me" else Constant(0)
     return names_in(*dict.fromkeys(nodes))
+
+
+def measurement_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
+    """The SDs and the groups of `me()`."""
+    arguments = (arguments_of(call).items() for call in latent_calls(formulas_of(responses)))
+    return names_in(*(node for each in arguments for key, node in each if key != "x"))
+
+
+def gapped_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
+    """Those of the responses with `mi()`, and of their SDs."""
+    mains = ((each.formulas["mu"], missing_term(each.formulas["mu"])) for each in responses)
+    return names_in(*(x for main, own in mains if own is not None for x in (*main.responses, *own.values())))
 
 
 def grouping_columns(
@@ -90,14 +106,16 @@ def grouping_columns(
     )
 
 
-def response_columns(responses: Sequence[ResponseFormula], observed: bool = True) -> tuple[str, ...]:
+def response_columns(
+    responses: Sequence[ResponseFormula], observed: bool = True, with_gaps: bool = True
+) -> tuple[str, ...]:
     """Without `observed`, only what a prediction needs: trials, standard errors and bounds."""
     nodes: list[Expression] = []
     for response in responses:
         formula = response.formulas["mu"]
-        nodes += formula.responses if observed else ()
+        nodes += formula.responses if observed and (with_gaps or missing_term(formula) is None) else ()
         for call in formula.additions:
-            if observed or call.function not in SCORING_ONLY:
+            if call.function != "mi" and (observed or call.function not in SCORING_ONLY):
                 arguments = bind(call, RESPONSE_TERMS[call.function], 0)
                 if call.function in (
                     "thres",
@@ -118,9 +136,11 @@ def interval_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
 
 def required_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
     """Those in which a missing value drops the row."""
-    readers = (response_columns, predictor_columns, grouping_columns)
-    return tuple(dict.fromkeys(name for read in readers for name in read(responses)))
+    values = response_columns(responses, with_gaps=False) + predictor_columns(responses, with_gaps=False)
+    return tuple(dict.fromkeys(values + measurement_columns(responses) + grouping_columns(responses)))
 
 
 def all_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(required_columns(responses) + interval_columns(responses)))
+    return tuple(
+        dict.fromkeys(required_columns(responses) + interval_columns(responses) + gapped_columns(responses))
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -47,7 +47,7 @@ _WHOLE_TERMS = ("col", "offset")
 _UNSUPPORTED = {
     **dict.fromkeys(("te", "ti"), "As in brms, write t2(x, z) for a tensor product."),
     "gp": "",
-    **dict.fromkeys(("me", "mi", "ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
+    **dict.fromkeys(("ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
     **dict.fromkeys(RESPONSE_TERMS, "It goes before the '~', as in y | se(s) ~ x."),
     "cs": "It goes in the main formula of an ordinal response, as in y ~ cs(x).",
     "C": "Write factor(x), and choose its coding with contrasts=.",
@@ -70,6 +70,12 @@ class Variables(Evaluator):
 
     def assume(self, call: Call, values: FloatArray) -> None:
         self._computed[str(call)] = values
+
+    def given(self, calls: Mapping[str, FloatArray]) -> Variables:
+        """With these values for some calls, by their text."""
+        found = Variables(self.table, self.recipe, self.functions, self.learning)
+        found._computed |= calls
+        return found
 
     def value(self, node: Expression) -> Any:
         """Calls and conditions are kept: their checks read an operand several times, at every depth."""

@@ -14,6 +14,7 @@ from brmspy.fitting.jobs import within_job
 from brmspy.fitting.seeds import derive_seed
 from brmspy.fitting.starts import starting_values
 from brmspy.model.components import with_memberships
+from brmspy.model.imputation import with_imputations
 from brmspy.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -74,10 +75,12 @@ class Runner:
 
     def posterior(self, run: Run) -> Posterior:
         rng = np.random.default_rng(derive_seed(run.sampler.seed, "components"))
+        model = run.program.model
+        draws = with_memberships(model, run.program.read(run.draws.variables), rng)
         # The engine is named only now, since the default one hands CmdStan a program that it cannot build.
         return Posterior(
-            model=run.program.model,
-            draws=with_memberships(run.program.model, run.program.read(run.draws.variables), rng),
+            model=model,
+            draws=with_imputations(model, draws, rng),
             statistics=run.draws.statistics,
             settings=replace(self.settings, backend=self.backend.name),
             sampler=run.sampler,

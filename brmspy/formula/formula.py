@@ -44,6 +44,7 @@ RESPONSE_TERMS = {
     "thres": ("x", "gr"),
     "rate": ("denom",),
     "dec": ("x",),
+    "mi": ("sdy",),
     "bhaz": ("gr", "df", "degree", "knots", "Boundary.knots", "intercept"),
     **dict.fromkeys(("vint", "vreal"), tuple(f"x{k}" for k in range(1, 10))),
 }
@@ -242,7 +243,7 @@ def _read_additions(node: Expression) -> tuple[Call, ...]:
             )
         if name in calls:
             raise BrmspyError(f"The response has {name}() twice. Keep one.")
-        is_optional = name in (*_EXAMPLES, "bhaz")
+        is_optional = name in (*_EXAMPLES, "bhaz", "mi")
         if not bind(call, RESPONSE_TERMS[name], required=0 if is_optional else 1) and name in _EXAMPLES:
             raise BrmspyError(f"{name}() needs {_EXAMPLES[name]}.")
         calls[name] = replace(call, function=name)

@@ -14,7 +14,6 @@ import pandas as pd
 from scipy import special
 
 from brmspy.arrays import FloatArray
-from brmspy.design import read_as_numbers
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Call, names_in, walk
 from brmspy.inference.averaging import Averages, Averaging, Options, is_binary, names_of
@@ -208,7 +207,7 @@ def _compared(rows: Averaging, name: str, given: Any, comparison: Comparison) ->
     if given is None and not (variable.is_discrete or is_binary(variable)):
         given = 1
     if isinstance(given, Real) and not variable.is_factor:
-        (step,), x = variable.read(given), _numbers(rows, name)
+        (step,), x = variable.read(given), rows.numbers(name)
         label = f"{name} {'-' if step < 0 else '+'} {short(abs(step))}"
         sides = (_at(rows, name, x + step, label), rows.averages({}))
         label = (
@@ -224,10 +223,6 @@ def _compared(rows: Averaging, name: str, given: Any, comparison: Comparison) ->
     for low, high in pairs:
         shown = (f"({text})" if set(text) & set("-+*/") else text for text in map(short, (high, low)))
         yield Row(name, comparison.label.format(*shown), _combined(comparison, at[high], at[low]))
-
-
-def _numbers(rows: Averaging, name: str) -> FloatArray:
-    return read_as_numbers(rows.column(name), name)
 
 
 def _at(rows: Averaging, name: str, values: Any, label: str, **options: Any) -> Averages:
@@ -259,12 +254,14 @@ _STEEP_AT_ZERO = ("log", "log2", "log10", "sqrt")
 
 def _slope(rows: Averaging, variable: GridVariable, slope: str) -> Averages:
     """By central differences. An elasticity is a slope of log|y|, or one in log|x|, or both."""
-    name, x = variable.name, _numbers(rows, variable.name)
+    name, x = variable.name, rows.numbers(variable.name)
     if name in rows.kept_factors:
         raise BrmspyError(
             f"{name} is also a grouping factor, whose effects have no slope. Pass average='typical' or "
             "'population', or a re_formula without it."
         )
+    if slope.endswith("ex") and any(name in each.columns for each in rows.source.model.design.latent):
+        raise BrmspyError(f"{SLOPES[slope]} multiplies by {name}, which is not known exactly. Use 'dydx'.")
     steps = np.full(len(x), _SLOPE_STEP * (np.ptp(variable.column.to_numpy(float)) or 1))
     if not variable.calls.isdisjoint(_STEEP_AT_ZERO):
         # These bend ever more sharply towards zero, which a step must not cross.
@@ -291,7 +288,14 @@ def _slope(rows: Averaging, variable: GridVariable, slope: str) -> Averages:
 def _may_jump(rows: Averaging, name: str) -> bool:
     nodes = (part for node in term_nodes(rows.source.model, rows.position) for part in walk(node))
     functions = {node.function for node in nodes if isinstance(node, Call) and name in names_in(node)}
-    return rows.source.model.has_curves or not functions <= {*_STEEP_AT_ZERO, "poly", "scale", "s"}
+    return rows.source.model.has_curves or not functions <= {
+        *_STEEP_AT_ZERO,
+        "poly",
+        "scale",
+        "s",
+        "me",
+        "mi",
+    }
 
 
 def _labels(rows: Averaging, found: Averages) -> tuple[pd.DataFrame, list[str]]:

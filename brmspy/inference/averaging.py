@@ -23,6 +23,8 @@ from brmspy.inference.grids import GridVariable, by_variable, cross, grid_column
 from brmspy.inference.scales import Measure, row_measure
 from brmspy.model import BlockDraws
 from brmspy.model.components import without_lots
+from brmspy.model.imputation import lacks_draws, with_own_values
+from brmspy.model.latent import refuse_latent_slopes
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import check_choice, check_flag, check_names, listed, thread_count
 from brmspy.posterior.posterior import Posterior
@@ -31,6 +33,8 @@ from brmspy.prediction import Forecast, Output
 from brmspy.prediction.forecast import entropy_of, included_columns, uses_components
 
 GRID_TYPES = ("mean", "median", "balanced")
+
+_GAPS = "newdata lacks some values of a predictor. Fill them in, or leave it out to use the imputed ones."
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,16 @@ class Averaging:
                 "To use one that the fit lacks, pass a frame that has it as newdata."
             )
         return found.iloc[rows].reset_index(drop=True)
+
+    def numbers(self, name: str) -> FloatArray:
+        """A predictor to move. In the fitted rows, a gap has the value that stands in for it."""
+        column = self.column(name)
+        for each in (x for x in self.source.model.design.latent if name in x.columns and column.hasnans):
+            if self.options.newdata is not None:
+                raise BrmspyError(_GAPS)
+            typical = ~each.is_missing & (each.value == each.value[each.is_missing.argmax()])
+            column = column.fillna(self._given[name].iloc[typical.argmax()])
+        return read_as_numbers(column, name)
 
     @cached_property
     def _groups(self) -> tuple[pd.DataFrame, IntArray]:
@@ -247,9 +261,18 @@ class Averaging:
             ndraws=options.ndraws,
             draw_ids=options.draw_ids,
             seed=self._seed,
+            is_exact=True,
         )
         if options.average == "population" and frame is not None and self._group_names(self._effects[1]):
             rows = self._with_slopes(rows, frame)
+        if options.newdata is None and options.average == "population":
+            refuse_latent_slopes(fit.model, "A population average over the fitted rows")
+        if options.newdata is None and frame is not None:
+            moved = [name for name, values in changes.items() if np.ndim(values)]
+            fixed = {*columns, *changes}.difference(moved)
+            rows = replace(rows, model=with_own_values(rows.model, fit.model, copied, fixed, moved))
+        if lacks_draws(rows.model, rows.responses):
+            raise BrmspyError(_GAPS)
         rows = replace(rows, include=self._effects[0])
         if not uses_components(fit.model, self._re_formula):
             rows = replace(rows, draws=without_lots(rows.draws))
@@ -269,7 +292,9 @@ class Averaging:
             if each.is_group and not each.is_predictor and each.name not in self.kept_factors
             if (column := find_column(frame, each.name)) is not None
         ]
-        whole = prediction.forecast(self._fit, frame.drop(columns=labels), None, True, resp=name, seed=0)
+        whole = prediction.forecast(
+            self._fit, frame.drop(columns=labels), None, True, resp=name, seed=0, is_exact=True
+        )
         return replace(rows, model=whole.model)
 
     def averages(

@@ -120,7 +120,9 @@ def conditional_tables(
             if differences and compared is None:
                 continue
             grid = view.near_data(shown, grid)
-            rows = prediction.forecast(posterior, grid, re_formula, True, resp=response.name, **options)
+            rows = prediction.forecast(
+                posterior, grid, re_formula, True, resp=response.name, is_exact=True, **options
+            )
             single = per_trial(rows, own, own.keys() & {*held.values, *names})
             if single is not None:
                 grid = _with_one_trial(grid, model, position, own)
@@ -299,7 +301,7 @@ def _points(
     if per_trial and trials is not None:
         y = y / np.where(trials > 0, trials, np.nan)
     columns = {
-        f"effect{number}__": variables[name].column.array for number, name in enumerate(names, start=1)
+        f"effect{number}__": variables[name].in_rows.array for number, name in enumerate(names, start=1)
     }
     for name in held.values.keys() & variables.keys() - set(names):
         if variables[name].is_factor:

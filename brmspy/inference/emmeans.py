@@ -82,7 +82,9 @@ def marginal_means(
         posterior = posterior.for_levels()
 
     def means(source: Estimated, frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
-        rows = prediction.forecast(source, frame, None, True, resp=response.name, seed=0, groups=groups)
+        rows = prediction.forecast(
+            source, frame, None, True, resp=response.name, seed=0, groups=groups, is_exact=True
+        )
         _require_seen(model, rows.model, kept)
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
         chosen = measure(rows, scale, dpar, integrated)

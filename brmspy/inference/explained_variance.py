@@ -17,6 +17,8 @@ from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.model import BlockDraws, GroupBlock, Model, Response
 from brmspy.model.components import without_lots
+from brmspy.model.latent import refuse_latent_slopes
+from brmspy.model.marginal import is_observed
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
     Chunk,
@@ -37,6 +39,8 @@ class _RunningVariance:
         self.count = 0.0
 
     def add(self, values: FloatArray, counts: FloatArray) -> None:
+        if not counts.any():
+            return
         if not self.count:
             self.origin = values.mean(axis=1, keepdims=True)
             self.sums = np.zeros((2, len(values)))
@@ -69,7 +73,11 @@ def _of_response(
 ) -> FloatArray:
     position = rows.responses[0]
     response, means = rows.model.responses[position], mean_rating(rows, position)
-    weights, by_model, y = frequencies(rows.model, position), method == "model", observed(response)
+    weights, by_model, y = (
+        frequencies(rows.model, position),
+        method == "model",
+        np.nan_to_num(observed(response)),
+    )
     _check_method(response, method)
     cells, places = cells_of(rows)
     counts, size = np.bincount(places, weights).astype(float), weights.sum()
@@ -100,6 +108,7 @@ def _of_response(
 def frequencies(model: Model, position: int) -> FloatArray:
     """Small weights are scaled up to average 1, as a variance divides by their sum less one."""
     weights = np.ones(model.n_rows) if (stated := model.row_weights(position)) is None else stated
+    weights = weights * is_observed(model, [position])
     if (count := np.count_nonzero(weights)) < 2:
         raise BrmspyError("R-squared is a share of the variance between rows, so it needs at least two.")
     return weights * max(1.0, count / weights.sum())
@@ -126,6 +135,7 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
         raise BrmspyError(
             "With cs() in a group term, each threshold has its own variances, so there is no one ICC."
         )
+    refuse_latent_slopes(model, "An ICC")
     found: dict[str, FloatArray] = {}
     for position, predictor in enumerate(model.predictors):
         if predictor.response not in rows.responses or not predictor.dpar.startswith("mu"):

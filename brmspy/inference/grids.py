@@ -32,12 +32,17 @@ class GridVariable:
     """A column of the data, as one response's formulas use it."""
 
     name: str
-    column: pd.Series
+    in_rows: pd.Series
     calls: frozenset[str]
     """The functions that take it directly."""
     is_predictor: bool
     is_group: bool
     precision: str | None = "float64"
+
+    @cached_property
+    def column(self) -> pd.Series:
+        """Without the gaps that `mi()` allows."""
+        return self.in_rows.dropna() if self.in_rows.hasnans else self.in_rows
 
     @property
     def is_factor(self) -> bool:

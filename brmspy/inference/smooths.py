@@ -63,7 +63,9 @@ def smooth_tables(
         if view.differences and compared is None:
             continue
         grid, label = view.near_data(shown, grid), title
-        rows = prediction.forecast(posterior, grid, "NA", True, resp=model.responses[at].name, **options)
+        rows = prediction.forecast(
+            posterior, grid, "NA", True, resp=model.responses[at].name, is_exact=True, **options
+        )
         draws = _value(rows.model, rows.draws, position, call)
         if compared:
             label = difference_label(title, grid, compared)

@@ -19,6 +19,7 @@ from brmspy.model.baselines import build_baselines, with_baseline
 from brmspy.model.categories import build_correlation
 from brmspy.model.checks import check_model
 from brmspy.model.covariances import COVERED_SD, ScaleSizeError, build_blocks, build_rescor
+from brmspy.model.latent import build_noisy_sets, check_latent
 from brmspy.model.memberships import residuals_by_group
 from brmspy.model.mixtures import build_shares, check_order, encoded_formulas
 from brmspy.model.model import Model, Predictor, Response
@@ -73,6 +74,7 @@ def build_model(
     _check_names(model)
     check_order(model)
     model = replace(model, residuals=residuals_by_group(model) or model.residuals)
+    check_latent(model)
     if check:
         check_model(model)
     return model
@@ -130,7 +132,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
             matcher,
             built.name if len(design.responses) > 1 else "",
             "mu",
-            ResponseDefaults(family, observations),
+            ResponseDefaults(family, observations.without_gaps()),
         )
         designs = predictor_designs(specified, built)
         positions = {dpar: len(predictors) + k for k, dpar in enumerate(designs)}
@@ -167,6 +169,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
             )
         )
     blocks = build_blocks([predictor.design for predictor in predictors], scopes)
+    noisy = tuple(build_noisy_sets(specification, design, matcher))
     return Model(
         specification,
         design,
@@ -176,6 +179,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         Independent() if rescor is None else CorrelatedResponses(rescor),
         matcher.table(),
         specification.sample_prior,
+        noisy=noisy,
     )
 
 

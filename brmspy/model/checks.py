@@ -15,6 +15,7 @@ from brmspy.families.catalogue.circular import gathers_at_cut
 from brmspy.model.categories import require_reference_or_priors
 from brmspy.model.curves import check_curves
 from brmspy.model.draws import count_parameters, improper_parameters
+from brmspy.model.latent import filled
 from brmspy.model.model import Model, Response
 from brmspy.model.names import bound_terms, is_centred
 from brmspy.model.thresholds import threshold_columns
@@ -27,6 +28,7 @@ MAX_LISTED_ALIASES = 5
 
 def check_model(model: Model) -> None:
     """Raise where the posterior would be improper, and warn where it would lean on the priors."""
+    model = filled(model)
     _require_parameters(model)
     check_curves(model)
     if model.sample_prior == "only":

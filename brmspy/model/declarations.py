@@ -15,6 +15,7 @@ from brmspy.arrays import FloatArray
 from brmspy.families.special import log_normal_density
 from brmspy.model.baselines import declare_baselines
 from brmspy.model.categories import declare_correlations
+from brmspy.model.latent import declare_latent
 from brmspy.model.mixtures import declare_shares
 from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import (
@@ -40,6 +41,7 @@ from brmspy.parameters.declarations import (
 )
 from brmspy.parameters.naming import (
     BCS,
+    BSP,
     COR,
     FAMILY,
     FAMILY_PLACE,
@@ -69,6 +71,7 @@ def declarations(model: Model) -> tuple[Declaration, ...]:
             *declare_shrinkage(model, {each.key: each for each in scalars}),
             *family_simplexes(model),
             *declare_correlations(model),
+            *declare_latent(model),
             *(each for position in range(len(model.blocks)) for each in _block(model, position)),
             *model.residuals.declare([response.name for response in model.responses], sigmas),
         )
@@ -87,7 +90,7 @@ def _predictor(model: Model, position: int) -> Iterator[Declaration]:
         predictor_tag(model, position),
     )
     design, terms = predictor.design, bound_terms(model, position)
-    kinds = {kind.name: kind for each in terms for kind in each.term.classes} | {BCS.name: BCS}
+    kinds = {kind.name: kind for each in terms for kind in each.term.classes} | {BCS.name: BCS, BSP.name: BSP}
     entries = [
         owner.entry(kinds.get(class_, B), coef)
         for coef, class_ in zip(design.coefs, design.classes, strict=True)

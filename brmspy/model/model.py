@@ -138,6 +138,22 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
+class NoisySet:
+    """The variables of `me()` that share a `gr`, or have none. Their true values are multivariate normal."""
+
+    number: int
+    members: tuple[int, ...]
+    """Their places among the design's latent variables."""
+    means: tuple[Parameter, ...]
+    sds: tuple[Parameter, ...]
+    correlation: Correlation | None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(f"{stem}_{self.number}" for stem in ("meanme", "sdme", "corme"))
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     specification: Specification
     """What the user asked for: with `design.data` it rebuilds this model."""
@@ -150,6 +166,7 @@ class Model:
     sample_prior: SamplePrior = "no"
     imputations: int = 0
     """How many frames the draws are pooled over, if several. The rows here are those of the first."""
+    noisy: tuple[NoisySet, ...] = field(default=(), kw_only=True)
 
     @property
     def n_rows(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +20,8 @@ from brmspy.model.baselines import drawn_baselines
 from brmspy.model.categories import correlation_key
 from brmspy.model.covariances import LinkedTerms, arrange_terms, block_key, block_matrix
 from brmspy.model.draws import Draws
+from brmspy.model.latent import latent_part
+from brmspy.model.marginal import Marginal
 from brmspy.model.memberships import drawn_lots, membership_groups
 from brmspy.model.mixtures import drawn_shares
 from brmspy.model.model import GroupBlock, Model
@@ -39,6 +42,14 @@ def linear_predictor(
     model: Model, draws: Draws, predictor: int, rows: RowSelection = ALL_ROWS, include: Include = None
 ) -> FloatArray:
     """Draws x rows, on the link scale. An ordinal one leaves out the thresholds, and a curve's is zero."""
+    total = stand_in_predictor(model, draws, predictor, rows, include)
+    return sum(latent_part(model, draws.values, predictor, rows, include), total)
+
+
+def stand_in_predictor(
+    model: Model, draws: Draws, predictor: int, rows: RowSelection = ALL_ROWS, include: Include = None
+) -> FloatArray:
+    """The linear predictor with any latent variables at their stand-ins."""
     design = model.predictors[predictor].design
     # Each row's draws lie together in memory, which keeps NumPy's inner loops long for a few rows.
     total = (design.matrix[rows] @ draws[f"b_{predictor_tag(model, predictor)}"].T).T
@@ -110,8 +121,16 @@ def pointwise_log_likelihood(
 ) -> FloatArray:
     """Draws x rows, given the group effects: of all responses jointly, or of one on its own."""
     positions = range(len(model.responses)) if response is None else [response]
+    if model.design.latent:
+        return marginal(model, draws, rows, include).log_likelihood(positions)
     outcomes = [outcome(model, draws, position, rows, include) for position in positions]
     return model.residuals.log_likelihood(outcomes, draws.values)
+
+
+def marginal(model: Model, draws: Draws, rows: RowSelection, include: Include = None) -> Marginal:
+    """The rows' likelihood with their own unknown values integrated out."""
+    linear = cache(lambda at: stand_in_predictor(model, draws, at, rows, include))
+    return Marginal(model, draws.values, np.arange(model.n_rows)[rows], linear, include, distributional)
 
 
 def _columns(block: GroupBlock, predictor: int, chosen: BoolArray | Sequence[int] | None) -> IntArray:
@@ -179,6 +198,7 @@ def design_cells(model: Model) -> Distinct:
     columns: list[Any] = [groups.index] if (groups := membership_groups(model)) else []
     members = [member for block in model.blocks for member in by_member(block)]
     columns += [index for index, _ in members]
+    columns += [np.arange(model.n_rows)] if model.design.latent else []
     for position, predictor in enumerate(model.predictors):
         columns += [*predictor.design.matrix.T, predictor.design.offset]
         columns += [] if predictor.design.curve is None else [*predictor.design.curve.covariates.T]

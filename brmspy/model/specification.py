@@ -89,11 +89,14 @@ class BrmsFormula(Displayable):
 
     parts: tuple[FormulaPart, ...] = ()
     rescor: bool | None = None
+    mecor: bool | None = None
 
     def __add__(self, other: object) -> BrmsFormula:
         if isinstance(other, BrmsFormula):
             return BrmsFormula(
-                self.parts + other.parts, self.rescor if other.rescor is None else other.rescor
+                self.parts + other.parts,
+                self.rescor if other.rescor is None else other.rescor,
+                self.mecor if other.mecor is None else other.mecor,
             )
         if isinstance(other, ParameterFormulas):
             place, parts = self._place_of(other.resp), list(self.parts)
@@ -121,7 +124,12 @@ class BrmsFormula(Displayable):
 
     def __str__(self) -> str:
         calls = [f"bf({', '.join(part.arguments())})" for part in self.parts]
-        return " + ".join(calls if self.rescor is None else [*calls, f"set_rescor({self.rescor})"])
+        return " + ".join([*calls, *self.settings()])
+
+    def settings(self, package: str = "") -> list[str]:
+        """As code."""
+        stated = {"rescor": self.rescor, "mecor": self.mecor}
+        return [f"{package}set_{name}({value})" for name, value in stated.items() if value is not None]
 
     def blocks(self) -> Sequence[Block]:
         return [Paragraph(str(self))]
@@ -167,6 +175,8 @@ class Specification:
     sample_prior: SamplePrior = "no"
     data2: Matrices = field(default_factory=dict)
     knots: Knots = field(default_factory=dict)
+    mecor: bool | None = field(default=None, kw_only=True)
+    """Whether the true values behind `me()` are correlated. None means that they are."""
 
     def formula_lines(self) -> list[str]:
         """As the head of a summary prints them."""
@@ -197,7 +207,8 @@ class Specification:
             for response in self.responses
         )
         text = parts[0].texts[0]
-        return text if parts == (FormulaPart((text,)),) else BrmsFormula(parts, self.rescor)
+        is_plain = parts == (FormulaPart((text,)),) and self.mecor is None
+        return text if is_plain else BrmsFormula(parts, self.rescor, self.mecor)
 
     def with_formulas(self, formulas: Mapping[tuple[int, str], Formula]) -> Specification:
         """Replace some formulas, each named by its response's position and its parameter."""
@@ -256,6 +267,7 @@ def specify(
         checked_sample_prior(sample_prior),
         read_data2(data2),
         read_knots(knots),
+        mecor=stated.mecor,
     )
 
 
@@ -401,11 +413,12 @@ def update_specification(
     knots: Mapping[str, Any] | None = None,
 ) -> Specification:
     """Priors, contrasts and knots replace the old ones; functions and matrices add to them."""
-    responses, rescor = list(old.responses), old.rescor
+    responses, rescor, mecor = list(old.responses), old.rescor, old.mecor
     if formula is not None:
         responses = _with_formula(old.responses, formula, family)
         stated = as_brms_formula(formula).rescor
         rescor = rescor if stated is None and len(responses) > 1 else stated
+        mecor = mecor if (stated := as_brms_formula(formula).mecor) is None else stated
     elif family is not None:
         families = resolve_families(family, len(responses))
         responses = [replace(response, family=new) for response, new in zip(responses, families, strict=True)]
@@ -418,6 +431,7 @@ def update_specification(
         old.sample_prior if sample_prior is None else checked_sample_prior(sample_prior),
         {**old.data2, **read_data2(data2)},
         old.knots if knots is None else read_knots(knots),
+        mecor=mecor,
     )
 
 

@@ -19,6 +19,7 @@ class Section(NamedTuple):
 GROUP_LEVEL = Section(20, "random", "Multilevel Hyperparameters")
 COEFFICIENTS = Section(30, "fixed", "Regression Coefficients")
 FAMILY = Section(50, "spec_pars", "Further Distributional Parameters")
+LATENT_PREDICTORS = Section(55, "me", "True Values of Noisy Predictors")
 RESIDUAL = Section(60, "rescor", "Residual Correlations")
 
 
@@ -35,6 +36,7 @@ class ParameterClass(NamedTuple):
 
 
 B = ParameterClass("b", 10, COEFFICIENTS, "coefficient(s)")
+BSP = B._replace(name="bsp", place=12)
 BCS = ParameterClass("bcs", 12, COEFFICIENTS, B.noun)
 SD = ParameterClass("sd", 20, GROUP_LEVEL, "group-level SD(s)", "Group-level SDs")
 COR = ParameterClass("cor", 21, GROUP_LEVEL, caption="Correlations")

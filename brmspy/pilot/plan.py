@@ -11,6 +11,7 @@ import numpy as np
 from brmspy.arrays import Distinct, FloatArray
 from brmspy.model import Model, bound_terms
 from brmspy.model.collapse import CollapseError
+from brmspy.model.latent import entangled, filled, without_latent
 from brmspy.model.memberships import OwnBlock
 from brmspy.model.mixtures import mixtures_of
 from brmspy.parameters.declarations import Arrays, ScaledNormals
@@ -32,12 +33,13 @@ from brmspy.pilot.integration import (
     pays_to_integrate,
     sorted_by_last_block,
 )
+from brmspy.pilot.latent import Calibration, LatentPilot, is_sampled
 from brmspy.pilot.levels import with_pseudo_priors
 from brmspy.pilot.mixtures import MixtureSearch
 from brmspy.pilot.orders import Order, stated_orders
 from brmspy.pilot.outliers import outlier_detours
 from brmspy.pilot.population import Population
-from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem
+from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem, arrange
 from brmspy.pilot.related_levels import Bases
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.rows import NormalRows
@@ -67,6 +69,7 @@ class Plan:
     pseudo_priors: OwnBlock | None = None
     """The block of a mixture by group that has them."""
     bases: Bases = field(default_factory=dict)
+    latent: LatentPilot | None = None
 
     @property
     def sampled_scaled(self) -> tuple[ScaledNormals, ...]:
@@ -100,7 +103,16 @@ def make_plan(model: Model) -> Plan:
 @np.errstate(all="ignore")
 def search_modes(model: Model) -> Search:
     """Run the pilot from its usual start, and by any detours that the priors, rows and terms call for."""
-    problem = Problem(model)
+    if not is_sampled(model):
+        return _search(Problem(without_latent(model)))
+    calibration, own = Calibration(model), filled(model, entangled(model))
+    found = _search(Problem(calibration.stand_in(), keeps_rows=True))
+    plans = [replace(x, model=arrange(own, x.placements), latent=calibration.pilot) for x in found.plans]
+    return replace(found, plans=plans)
+
+
+def _search(problem: Problem) -> Search:
+    model = problem.original
     pilots = _Pilots(problem)
     if problem.has_likelihood:
         choices: list[Arrays] = [{}]

@@ -58,15 +58,17 @@ DIRECT = Detour()
 
 
 class Problem:
-    def __init__(self, original: Model) -> None:
+    def __init__(self, original: Model, keeps_rows: bool = False) -> None:
+        """With `keeps_rows`, none are merged or rotated."""
+        self.keeps_rows = keeps_rows
         self.original, self.population, self.cells = original, lay_out(original), design_cells(original)
         design = row_design(original, self.cells.first)
         rows = informative_rows(original, self.cells)
         self._informative = design if len(rows) == self.cells.size else row_design(original, rows)
         self.placements, self.sweeps = _place_blocks(original, self.population, self._informative)
-        self.model = _arrange(original, self.placements)
+        self.model = arrange(original, self.placements)
         self.has_likelihood = original.sample_prior != "only"
-        is_normal = self.has_likelihood and is_normal_linear(self.model)
+        is_normal = self.has_likelihood and not keeps_rows and is_normal_linear(self.model)
         self.normal = rotated_rows(self.model, self.cells) if is_normal else None
         self.guess, self.scales = _starting_point(original, self.population)
         if original.has_curves:
@@ -95,7 +97,9 @@ class Problem:
 
     @cached_property
     def counted(self) -> Model:
-        return _arrange(count_repeats(self.original, self.cells), self.placements)
+        if self.keeps_rows:
+            return self.model
+        return arrange(count_repeats(self.original, self.cells), self.placements)
 
     @cached_property
     def priors(self) -> dict[Place, Density]:
@@ -197,7 +201,7 @@ def _column_order(block: GroupBlock, swept: IntArray | None = None) -> IntArray:
     return np.array(order + [k for k in range(len(block.coefs)) if k not in order], dtype=np.int64)
 
 
-def _arrange(model: Model, placements: Sequence[Placement]) -> Model:
+def arrange(model: Model, placements: Sequence[Placement]) -> Model:
     return replace(model, blocks=tuple(_reorder(model.blocks[p.source], p.columns) for p in placements))
 
 

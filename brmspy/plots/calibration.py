@@ -49,7 +49,7 @@ def from_folds(posterior: Posterior, resp: str | None, result: KFold) -> Predict
     model = posterior.model
     response, own = one_response(model, resp), {each.label: each for each in describe(model).outcomes}
     is_same = result.formula == formula_of(model) and all(
-        each.family == own[each.label].family and np.array_equal(each.y, own[each.label].y)
+        each.family == own[each.label].family and np.array_equal(each.y, own[each.label].y, equal_nan=True)
         for each in result.scored.outcomes
     )
     if not is_same:

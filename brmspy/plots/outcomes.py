@@ -160,6 +160,12 @@ def is_right_censored(response: Response) -> bool:
 def counted_rows(response: Response) -> tuple[IntArray, list[str]]:
     """Each row as often as its weight says, so that every check treats weights alike."""
     weights, size = response.observations.weights, len(response.observations.y)
+    if (count := len(response.observations.without_gaps().y)) < size:
+        if not count:
+            raise BrmspyError(f"{response.label} is missing in every row, so there are no data to check.")
+        rows, notes = counted_rows(replace(response, observations=response.observations.without_gaps()))
+        left_out = f"The {size - count} rows that lack {response.label} are left out."
+        return np.flatnonzero(~np.isnan(response.observations.y))[rows], [left_out, *notes]
     if weights is None:
         return np.arange(size), []
     if not weights.any():
@@ -187,7 +193,7 @@ def replicate(rows: Forecast, keep_limits: bool) -> Replicates:
         notes.append(
             f"The {is_censored.sum()} censored values are drawn from the model, within their limits."
         )
-    simulations = np.ascontiguousarray(collect(rows, simulated(rows)))
+    simulations = np.ascontiguousarray(collect(rows, simulated(rows, as_measured=True)))
     return Replicates(response, y, simulations, ~is_censored, chosen, notes=tuple(notes))
 
 

@@ -15,7 +15,7 @@ from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.model import Model, Response
-from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, RESIDUAL, Section
+from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, LATENT_PREDICTORS, RESIDUAL, Section
 from brmspy.posterior.diagnostics import Diagnostics, printed_quantities
 from brmspy.posterior.estimability import legend_of_marks, marked, prior_only_parameters
 from brmspy.posterior.estimates import Interval, Point, centre_and_error, interval_bounds, percent
@@ -37,10 +37,12 @@ def heading_fields(posterior: Posterior) -> list[tuple[str, str]]:
         "Engine": f"{posterior.engine} ({posterior.engine_version}), NUTS; seed = {sampler.seed}",
         "Note": "These draws are from the prior alone." if model.sample_prior == "only" else "",
     }
-    return model_fields(model) + [(label, text) for label, text in lines.items() if text]
+    return model_fields(model, "; mi() can keep such rows") + [
+        (label, text) for label, text in lines.items() if text
+    ]
 
 
-def model_fields(model: Model) -> list[tuple[str, str]]:
+def model_fields(model: Model, advice: str = "") -> list[tuple[str, str]]:
     names = ", ".join(response.family.name for response in model.responses)
     lines = {
         "Family": f"MV({names})" if len(model.responses) > 1 else names,
@@ -48,7 +50,10 @@ def model_fields(model: Model) -> list[tuple[str, str]]:
         "Links": "\n".join(map(_links, model.responses)),
         "Formula": "\n".join(model.specification.formula_lines()),
         "Data": f"data (Number of observations: {model.n_rows})",
-        "Dropped": _dropped(model),
+        "Dropped": _dropped(model, advice),
+        "Imputed": ", ".join(
+            f"{x.label}: {x.is_missing.sum()}" for x in model.design.latent if x.is_missing.any()
+        ),
         "Coding": "\n".join(model.design.coding + model.design.recipe.describe_terms()),
         "Event": "\n".join(_outcomes(model, "binary")),
         "Order": "\n".join(_outcomes(model, "ordinal")),
@@ -63,12 +68,12 @@ def _links(response: Response) -> str:
     return "; ".join(f"{dpar} = {family.link_name(dpar)}" for dpar in dpars)
 
 
-def _dropped(model: Model) -> str:
+def _dropped(model: Model, advice: str) -> str:
     dropped = model.design.dropped
     if not dropped.count:
         return ""
     causes = ", ".join(f"{column}: {count}" for column, count in dropped.by_column.items())
-    return f"{dropped.count} row{'s' * (dropped.count != 1)} with missing values ({causes})"
+    return f"{dropped.count} row{'s' * (dropped.count != 1)} with missing values ({causes}){advice}"
 
 
 def _outcomes(model: Model, kind: str) -> Iterator[str]:
@@ -170,7 +175,7 @@ def summarise(
         ]
         return pd.DataFrame(numbers[rows], index=[printed[row].label for row in rows], columns=columns.copy())
 
-    sections = [COEFFICIENTS, FAMILY, RESIDUAL, *term_sections()]
+    sections = [COEFFICIENTS, FAMILY, LATENT_PREDICTORS, RESIDUAL, *term_sections()]
     levels, prior_only = model.level_counts, prior_only_parameters(posterior)
     return Summary(
         heading=tuple(heading_fields(posterior)),

@@ -13,6 +13,7 @@ import numpy as np
 from brmspy import prediction
 from brmspy.arrays import FloatArray
 from brmspy.model import declarations, named_draws
+from brmspy.model.latent import TrueValues
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Normals, ScaledNormals
 from brmspy.posterior.extractors import EffectDraws, group_effects
@@ -101,6 +102,8 @@ def _parameters(posterior: Posterior) -> Variables:
         name = each.entries[0].name.rpartition("[")[0] or each.entries[0].stem
         values = np.column_stack([quantity.values for quantity in each.quantities(draws)])
         variables[name] = values, {f"{name}__basis": np.arange(each.shape[0]) + 1}
+    for own in (each for each in declarations(model) if isinstance(each, TrueValues) and each.shape[0]):
+        variables[own.stem] = draws[own.key].copy(), {f"{own.stem}__unit": own.labels}
     return variables
 
 

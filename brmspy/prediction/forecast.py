@@ -13,6 +13,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import ColumnSource, all_columns, as_frame
 from brmspy.design.columns import find_column, match_name
 from brmspy.design.encoded import Observations, is_category_specific
+from brmspy.design.recipe import gapped_columns
 from brmspy.errors import BrmspyError, listing
 from brmspy.families import DparValues, Family
 from brmspy.formula import Bar, parse_formula
@@ -30,6 +31,7 @@ from brmspy.model import (
     take_rows,
 )
 from brmspy.model.components import with_new_lots, without_lots
+from brmspy.model.imputation import lacks_draws, sources_of, with_new_measured_levels, with_new_rows
 from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.residuals import Outcome
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
@@ -38,7 +40,7 @@ from brmspy.prediction.new_levels import METHODS, covariance_factor, effects_for
 
 # Small enough that a family's temporary arrays stay in the processor's cache.
 CHUNK_VALUES = 2**17
-_DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM, _LOT_STREAM = range(4)
+_DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM, _LOT_STREAM, _LATENT_STREAM = range(5)
 T = TypeVar("T")
 
 
@@ -92,12 +94,12 @@ class Forecast:
         model = self.model
         width = sum(len(model.responses[each].observations.categories) or 1 for each in self.responses)
         step = max(1, CHUNK_VALUES // (self.n_draws * width))
-        factors = self._new_factors()
+        factors, is_new = self._new_factors(), lacks_draws(model, self.responses)
 
         def run(start: int) -> T:
             rows = slice(start, min(start + step, model.n_rows))
             rng = Generator(SFC64([self.seed, _NOISE_STREAM, start]))
-            if not factors:
+            if not (factors or is_new):
                 return function(rows, Chunk(model, self.draws, rows, self.include, rng))
             return function(
                 rows, Chunk(*self._with_new_levels(rows, factors), slice(None), self.include, rng)
@@ -125,7 +127,11 @@ class Forecast:
             blocks[at], effects[BlockDraws.keys(at).effects] = with_new_levels(
                 blocks[at], self.draws.blocks[at], factor, self.sample_new_levels, seed
             )
-        return replace(model, blocks=tuple(blocks)), self.draws.replacing(effects)
+        model, draws = replace(model, blocks=tuple(blocks)), self.draws.replacing(effects)
+        if not lacks_draws(model, self.responses):
+            return model, draws
+        rng = np.random.default_rng([self.seed, _LATENT_STREAM, rows.start])
+        return with_new_rows(model, draws, np.arange(model.n_rows), self.responses, self.include, rng)
 
 
 def forecast(
@@ -141,13 +147,18 @@ def forecast(
     seed: int | Generator | None = None,
     needs_response: bool = False,
     groups: Collection[str] | None = None,
+    is_exact: bool = False,
 ) -> Forecast:
-    """`groups` narrows the grouping factors further than `re_formula` does."""
+    """`groups` narrows the grouping factors further than `re_formula` does.
+
+    `is_exact` takes the new rows' values in `me()` and `mi()` for the true ones, as a grid means them.
+    """
     check_flags(allow_new_levels=allow_new_levels)
     check_choice("sample_new_levels", sample_new_levels, METHODS)
     model, entropy = posterior.model, entropy_of(seed)
     responses = choose_responses(model, resp)
-    owned = np.array([predictor.response in responses for predictor in model.predictors])
+    needed = [*responses, *_needed_sources(model, newdata, responses, is_exact)]
+    owned = np.array([predictor.response in needed for predictor in model.predictors])
     masks = zip(model.blocks, included_columns(model, re_formula), strict=True)
     include = [
         mask & owned[list(block.predictors)] & (groups is None or block.group in groups)
@@ -155,8 +166,8 @@ def forecast(
     ]
     members = membership_groups(model) if uses_components(model, re_formula) else None
     if newdata is not None:
-        if len(responses) < len(model.responses):
-            newdata = _fill_for_others(model, newdata, responses)
+        if len(set(needed)) < len(model.responses):
+            newdata = _fill_for_others(model, newdata, needed)
         model = bind_rows(
             model,
             newdata,
@@ -164,6 +175,7 @@ def forecast(
             allow_new_levels,
             responses if needs_response else (),
             [members.group] if members else [],
+            is_exact,
         )
     draws = _choose_draws(posterior, ndraws, draw_ids, entropy)
     for at, block in enumerate(model.blocks if newdata is not None else ()):
@@ -171,11 +183,25 @@ def forecast(
             block, draws.blocks[at], sample_new_levels, (entropy, _LEVEL_STREAM, at)
         )
         draws = draws.replacing({BlockDraws.keys(at).effects: effects})
+    draws = with_new_measured_levels(model, draws, np.random.default_rng([entropy, _LEVEL_STREAM]))
     if own := membership_groups(model):
         # A grid of marginal means stands for the population, unless it names known levels.
         is_averaged = members is None or (groups is not None and len(own.levels) > draws[LOTS].shape[1])
         draws = without_lots(draws) if is_averaged else with_new_lots(model, draws, (entropy, _LOT_STREAM))
     return Forecast(model, draws, responses, include, sample_new_levels, entropy)
+
+
+def _needed_sources(model: Model, newdata: Any, responses: Sequence[int], is_exact: bool) -> list[int]:
+    """The responses whose models say what these ones' `mi()` predictors are, unless the new rows say it."""
+    sources = sources_of(model, responses)
+    if newdata is None or not sources:
+        return sources
+    frame, latent = as_frame(newdata, model.design.recipe.types), model.design.latent
+    names = gapped_columns([model.design.recipe.responses[at] for at in sources])
+    has_gaps = any(each is not None and each.isna().any() for each in (find_column(frame, x) for x in names))
+    is_noisy = any(each.has_noise for each in latent if each.response in sources)
+    is_joint = not model.residuals.has_independent_responses
+    return sources if has_gaps or ((is_noisy or is_joint) and not is_exact) else []
 
 
 def choose_responses(model: Model, resp: Names) -> tuple[int, ...]:
@@ -302,11 +328,16 @@ def bind_rows(
     allow_new_levels: bool,
     scored: Sequence[int],
     others: Sequence[str] = (),
+    is_exact: bool = False,
 ) -> Model:
     """The model over new rows, which need only the included groups, and responses only if any is `scored`."""
     groups = [block.group for block, mask in zip(model.blocks, include, strict=True) if mask.any()]
     design = model.design.encode(
-        newdata, response=bool(scored), groups=[*groups, *others], allow_new_levels=allow_new_levels
+        newdata,
+        response=bool(scored),
+        groups=[*groups, *others],
+        allow_new_levels=allow_new_levels,
+        is_exact=is_exact,
     )
     bound = rebind(model, design)
     for response in (bound.responses[each] for each in scored):

@@ -19,6 +19,7 @@ from brmspy.families.censoring import censored_rows
 from brmspy.families.evaluate import bind_parameters
 from brmspy.model import Response
 from brmspy.model.names import scalar_key
+from brmspy.model.predictors import marginal
 from brmspy.posterior.options import check_names
 from brmspy.prediction.forecast import Chunk, Forecast
 
@@ -47,7 +48,8 @@ def censored_count(response: Response) -> int:
 def row_weights(response: Response) -> FloatArray:
     """How many observations each row stands for."""
     weights = response.observations.weights
-    return np.ones(len(response.observations.y)) if weights is None else weights
+    y = response.observations.y
+    return (1.0 if weights is None else weights) * ~np.isnan(y).reshape(len(y), -1)[:, 0]
 
 
 def probability_labels(response: Response) -> tuple[str, ...]:
@@ -219,8 +221,8 @@ def _with_thresholds(response: Response, position: int, transform: bool) -> Outp
     return Output(compute, tuple(own.event.format(below=a, above=b, first=categories[0]) for a, b in steps))
 
 
-def simulated(forecast: Forecast) -> Output:
-    """New responses: truncated as the data were, but not censored."""
+def simulated(forecast: Forecast, as_measured: bool = False) -> Output:
+    """New responses: truncated, but not censored. `as_measured` adds the error of `mi(sdy)`."""
     responses = [forecast.model.responses[position] for position in forecast.responses]
 
     def compute(piece: Chunk) -> FloatArray:
@@ -228,6 +230,13 @@ def simulated(forecast: Forecast) -> Output:
         values = piece.model.residuals.simulate(outcomes, piece.draws.values, piece.rng)
         for layer, response in enumerate(responses):
             values[..., layer] = _decode(response, values[..., layer])
+        for each in (
+            x for x in piece.model.design.latent if as_measured and x.response in forecast.responses
+        ):
+            noise = np.where(each.is_missing, 0.0, each.noise)[piece.rows]
+            values[..., forecast.responses.index(each.response)] += piece.rng.normal(
+                0, noise, values.shape[:-1]
+            )
         return values if len(responses) > 1 else values[..., 0]
 
     if responses[0].family.distribution.columns:
@@ -239,6 +248,8 @@ def log_likelihoods(forecast: Forecast, combine: bool = True) -> Output:
     """Of the forecast's responses jointly; or of each on its own."""
 
     def of(*positions: int) -> Output:
+        if forecast.model.design.latent:
+            return Output(lambda x: marginal(x.model, x.draws, x.rows, x.include).log_likelihood(positions))
         residuals = forecast.model.residuals
         return Output(
             lambda piece: residuals.log_likelihood([*map(piece.outcome, positions)], piece.draws.values)

@@ -28,6 +28,7 @@ from brmspy.model import (
     select_draws,
     take_rows,
 )
+from brmspy.model.latent import filled
 from brmspy.model.residuals import Outcome
 from brmspy.model.thresholds import threshold_columns
 from brmspy.parameters.declarations import Scalars
@@ -187,7 +188,7 @@ class WorkingResponse:
 
 
 def working_response(posterior: Posterior) -> WorkingResponse:
-    model = posterior.model
+    model = filled(posterior.model)
     spaced = np.linspace(0, posterior.n_draws - 1, DRAWS).astype(np.int64)
     scores, information = scores_and_information(model, select_draws(posterior.draws, spaced))
     typical = information.mean(axis=0).diagonal()

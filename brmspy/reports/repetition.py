@@ -173,7 +173,7 @@ def _formula(formula: BrmsFormula) -> str:
         + ")"
         for part in formula.parts
     ]
-    return " + ".join([*calls, *[f"bp.set_rescor({formula.rescor})"] * (formula.rescor is not None)])
+    return " + ".join([*calls, *formula.settings("bp.")])
 
 
 def _literal(value: Any) -> str:

@@ -18,6 +18,7 @@ from brmspy.pilot.coordinates import scaling_block
 from brmspy.pilot.integration import can_integrate
 from brmspy.pilot.rows import RowDesign, columns_of, row_design
 from brmspy.solver.crossproducts import Effects
+from brmspy.stan.latent import latent_text, whitened_keys
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
 from brmspy.stan.pilot_data import correlation_kinds, has_bounds, integration_data, pilot_data, slot_sources
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
@@ -44,13 +45,22 @@ _NO_COLUMNS = np.zeros(0, dtype=np.int64)
 
 
 def program_for(original: Model, plan: Plan) -> Program:
-    model, slots = plan.model, model_slots(plan.model, slot_sources(plan))
+    model, slots = (
+        plan.model,
+        model_slots(plan.model, slot_sources(plan) | dict.fromkeys(whitened_keys(plan.model), "noisy")),
+    )
+    latent = latent_text(model, plan.latent)
     is_merged = model.sample_prior == "only" or can_merge_rows(model)
     rows = plan.cells.first if is_merged else slice(None)
     design = plan.normal.design if plan.normal else row_design(model, rows)
     likelihood = _likelihood(plan, is_merged)
 
-    data = {"N": design.size, **textbook_data(model, slots, None if plan.normal else rows), **likelihood.data}
+    data = {
+        "N": design.size,
+        **textbook_data(model, slots, None if plan.normal else rows),
+        **likelihood.data,
+        **latent.data,
+    }
     for position, (columns, offset) in enumerate(zip(design.fixed, design.offsets, strict=True)):
         tag, population = predictor_tag(model, position), plan.population
         own = {key: at - population.of_predictor[position].start for key, at in population.of_key.items()}
@@ -84,6 +94,7 @@ def program_for(original: Model, plan: Plan) -> Program:
         scaling=scaling_block(model) + 1,
         is_marginal=is_diagonal and plan.is_integrated,
         shares=shares,
+        latent=latent,
         pseudo_priors=plan.pseudo_priors and plan.pseudo_priors.position + 1,
         orders=[bool(each.places[0] >= plan.population.n_linear) for each in plan.orders],
         has_bounded="n_near" in data,
@@ -93,6 +104,7 @@ def program_for(original: Model, plan: Plan) -> Program:
         has_scalars=len(plan.population.scalar_priors) > 0,
     )
     shapes = _coordinate_shapes(plan, slots)
+    shapes |= {name: each.shape for name, each in latent.start.items()}
     is_bent = "z_sds" in shapes and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
     adapt_delta = ADAPT_DELTA if is_bent else STAN_ADAPT_DELTA
     own = textbook_start(

@@ -43,7 +43,8 @@ def can_merge_rows(model: Model) -> bool:
     """Whether the likelihood has a form in which the rows that share their predictors are counted once."""
     residuals = model.residuals
     return (
-        residuals.has_independent_rows
+        not model.design.latent
+        and residuals.has_independent_rows
         and residuals.has_independent_responses
         and all(
             getattr(macros(response.family.distribution.template), "merges", False)

@@ -82,7 +82,10 @@ class Program:
 
 def output_names(model: Model, order: Sequence[int]) -> list[str]:
     """The variables that reading needs. `order` has the model's position of each of the program's blocks."""
-    names = stan_names(model, order).values()
+    names = [
+        *stan_names(model, order).values(),
+        *(DRAWN_AFTERWARDS + each.key for each in model.design.latent),
+    ]
     latent = [*(f"r_{number + 1}" for number in range(len(order))), *_processes(model)]
     return [*names, *(DRAWN_AFTERWARDS + name for name in latent)]
 

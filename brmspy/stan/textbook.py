@@ -15,6 +15,7 @@ from brmspy.model.categories import declare_correlations
 from brmspy.model.curves import finite_start
 from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
+from brmspy.model.latent import entangled, filled, noisy_correlations
 from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
 from brmspy.model.shrinkage import Shrunk
@@ -29,6 +30,7 @@ from brmspy.parameters.declarations import (
 )
 from brmspy.priors.density import inside, unconstrain
 from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
+from brmspy.stan.latent import latent_text
 from brmspy.stan.likelihood import Likelihood, render_likelihood
 from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
 from brmspy.stan.slots import Slot, model_slots
@@ -37,10 +39,12 @@ from brmspy.stan.templates import macros, render_program
 NO_LIKELIHOOD = Likelihood("", "", {})
 
 
-def textbook_program(model: Model) -> Program:
+def textbook_program(original: Model) -> Program:
+    model = filled(original, entangled(original))
+    latent = latent_text(model)
     slots = model_slots(model, {})
     likelihood = NO_LIKELIHOOD if model.sample_prior == "only" else render_likelihood(model)
-    data = {"N": model.n_rows, **textbook_data(model, slots, slice(None)), **likelihood.data}
+    data = {"N": model.n_rows, **textbook_data(model, slots, slice(None)), **likelihood.data, **latent.data}
     for position, predictor in enumerate(model.predictors):
         tag, design = predictor_tag(model, position), predictor.design
         data[f"X_{tag}"] = design.matrix - design.centres
@@ -51,14 +55,14 @@ def textbook_program(model: Model) -> Program:
         data |= _block_data(model, block, number)
     context = textbook_context(model, slots, likelihood, [each.design.offset for each in model.predictors])
     return Program(
-        render_program("textbook.stan.j2", **context, blocks=blocks),
+        render_program("textbook.stan.j2", **context, blocks=blocks, latent=latent),
         data,
         STAN_WARMUP,
         STAN_ADAPT_DELTA,
-        model,
+        original,
         range(len(model.blocks)),
         [np.arange(len(block.coefs)) for block in model.blocks],
-        lambda rng: _first_values(model, slots, rng),
+        lambda rng: _first_values(model, slots, rng) | dict(latent.start),
     )
 
 
@@ -131,7 +135,7 @@ def textbook_context(
         "own_slots": [slot for slot in slots if slot.source is None],
         "predictors": predictors,
         "curves": curve_contexts(model),
-        "own_correlations": list(declare_correlations(model)),
+        "own_correlations": _own_correlations(model),
         "spaced": _spaced_thresholds(model),
         "sizes": _sizes(model, slots),
         "simplexes": [each for each in declared if isinstance(each, Simplex)],
@@ -155,6 +159,11 @@ def textbook_context(
             "sds": [each.key for each in matrix.sds],
         },
     }
+
+
+def _own_correlations(model: Model) -> list[Correlations]:
+    """Those that keep the textbook's coordinates."""
+    return [*declare_correlations(model), *noisy_correlations(model)]
 
 
 def _spaced_thresholds(model: Model) -> list[Thresholds]:
@@ -216,7 +225,7 @@ def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | 
             data |= {f"{slot.name}_{side}": value for side, value in slot.data_bounds.items()}
             if slot.summation is not None and slot.is_mixed:
                 data[f"{slot.name}_summation"] = slot.summation
-    data |= {f"{each.key}_lkj": each.sets[0].prior.args[0] for each in declare_correlations(model)}
+    data |= {f"{each.key}_lkj": each.sets[0].prior.args[0] for each in _own_correlations(model)}
     for own in _spaced_thresholds(model):
         data |= {f"n_spaced_{own.key}": sum(own.counts), f"{own.key}_spacing": own.spacing}
     for position, predictor in enumerate(model.predictors):
@@ -242,7 +251,7 @@ def textbook_start(
     model: Model, slots: Sequence[Slot], values: Arrays, whitened: Collection[str] = ()
 ) -> dict[str, Any]:
     """The variables that keep the textbook's coordinates, as near these `values` as their bounds allow."""
-    start: dict[str, Any] = {f"L_{each.key}": each.typical() for each in declare_correlations(model)}
+    start: dict[str, Any] = {f"L_{each.key}": each.typical() for each in _own_correlations(model)}
     for slot in (slot for slot in slots if slot.source is None):
         given, priors = values[slot.name], slot.free_priors
         if slot.summation is not None and slot.is_mixed:

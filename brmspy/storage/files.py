@@ -217,7 +217,7 @@ def called_functions(design: Design) -> list[str]:
 
 def _columns(design: Design) -> Iterator[Any]:
     for response in design.responses:
-        yield response.observations.y
+        yield np.nan_to_num(response.observations.y)
         for predictor in response.every_predictor.values():
             yield from (predictor.matrix, predictor.offset)
             yield from () if predictor.curve is None else [predictor.curve.covariates]

@@ -9,12 +9,14 @@ from brmspy.design import encoded
 from brmspy.design.contrasts import Contrast, Polynomials
 from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.design.labelled import LabelledMatrix
+from brmspy.design.latent import Latent
 from brmspy.design.splines import Piecewise, Radial
 from brmspy.design.table import ColumnType
 from brmspy.families import DISTRIBUTIONS, Family, Mixture
 from brmspy.families.custom import Custom, CustomFamily
 from brmspy.families.definitions import Definition
 from brmspy.model.memberships import SharedComponents
+from brmspy.model.model import NoisySet
 from brmspy.model.residuals import CorrelatedResponses, Independent
 from brmspy.posterior.convergence import Convergence
 from brmspy.posterior.diagnostics import Diagnostics
@@ -47,6 +49,9 @@ RECORDS: dict[str, type] = {
     "group_term": encoded.GroupTerm,
     "strata": encoded.Strata,
     "curve": encoded.Curve,
+    "latent_variable": Latent,
+    "latent_product": encoded.Product,
+    "noisy_set": NoisySet,
     "predictor_design": encoded.PredictorDesign,
     "observations": encoded.Observations,
     "response_design": encoded.ResponseDesign,

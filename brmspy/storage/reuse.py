@@ -204,6 +204,7 @@ def _model_inputs(model: Model) -> dict[str, Any]:
         "the formula": ", ".join(specification.formula_lines()),
         "the family": ", ".join(repr(response.family) for response in model.responses),
         "rescor": not model.residuals.has_independent_responses,
+        **({"mecor": False} if specification.mecor is False else {}),
         "center": all(response.center for response in specification.responses),
         "the priors": priors,
         "sample_prior": model.sample_prior,
@@ -218,7 +219,7 @@ def _model_inputs(model: Model) -> dict[str, Any]:
         **{f"the knots of {name!r}": knots for name, knots in specification.knots.items()},
         **{f"the matrix {name!r} in data2": matrix for name, matrix in specification.data2.items()},
         "the result of a function in the formula, or brmspy's default priors or coding": Derived(
-            (model.responses, model.predictors, model.blocks, model.residuals)
+            (model.responses, model.predictors, model.blocks, model.residuals, *model.noisy, *design.latent)
         ),
     }
 

@@ -18,12 +18,11 @@ from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Term, bind, indicator_coded, term_text
 from brmspy.parameters.declarations import Arrays, Declaration, Scalars, Simplex
-from brmspy.parameters.naming import B, Owner, ParameterClass, Section
+from brmspy.parameters.naming import BSP, Owner, ParameterClass, Section
 from brmspy.priors import Density
 from brmspy.priors.scope import Parameter, Scope
 from brmspy.terms.protocol import BoundTerm, SpanFit, SpecialTerm
 
-_BSP = B._replace(name="bsp", place=12)
 _SIMO = ParameterClass("simo", 70, Section(40, "mo", "Monotonic Simplex Parameters"), caption="Simplexes")
 HOPELESS = 25.0
 """A log density this far below the best."""
@@ -46,7 +45,7 @@ class Monotonic(SpecialTerm):
 
     function = "mo"
     template = "terms/monotonic"
-    classes = (_BSP, _SIMO)
+    classes = (BSP, _SIMO)
     interacts = is_discrete = has_modes = True
     linear_in = "bsp"
 
@@ -101,7 +100,7 @@ class Monotonic(SpecialTerm):
         shares = [owner.entry(_SIMO, f"{self.name}1[{step + 1}]") for step in range(self.steps)]
         return (
             Scalars.single(
-                f"bsp_{tag}", "a monotonic effect's mean step", slope, owner.entry(_BSP, self.name)
+                f"bsp_{tag}", "a monotonic effect's mean step", slope, owner.entry(BSP, self.name)
             ),
             Simplex(f"simo_{tag}", "each step's share", simplex.prior.args, shares),
         )

@@ -19,3 +19,9 @@ matrix values_of(vector step, int J, int M) {
 real last(vector step) {
   return step[rows(step)];
 }
+
+// The sum of x in each level. `order` sorts the rows by level, and `ends` has where each level starts, then the end.
+vector level_sums(vector x, data array[] int order, data array[] int ends) {
+  vector[size(ends)] totals = append_row(0, cumulative_sum(x[order]))[ends];
+  return tail(totals, size(ends) - 1) - head(totals, size(ends) - 1);
+}

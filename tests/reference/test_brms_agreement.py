@@ -46,7 +46,10 @@ def assert_agrees(fit, name, cases=BRMS_CASES):
             values = values * np.sign(values.mean() * expected["mean"])
         assert_like(values, fit.nchains, expected, parameter)
     if fitted := reference.get("fitted"):
-        means = fit.posterior_epred(fit.data.iloc[list(map(int, fitted))])
+        rows = list(map(int, fitted))
+        # As new data, rows would not keep their own true values.
+        is_latent = fit.posterior.model.design.latent
+        means = fit.posterior_epred()[:, rows] if is_latent else fit.posterior_epred(fit.data.iloc[rows])
         for values, (row, expected) in zip(means.T, fitted.items(), strict=True):
             assert_like(values, fit.nchains, expected, f"the mean of row {row}")
     if "loo" in reference and not reference["loo"]["high_k"]:
