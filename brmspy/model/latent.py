@@ -197,7 +197,7 @@ def filled(model: Model, counted: Collection[int] = ()) -> Model:
 def without_latent(model: Model) -> Model:
     """The plain model with the same likelihood, where no unknown value bears on it."""
     model = filled(model)
-    if not model.design.latent or model.noisy:
+    if not model.design.latent or read_by(model):
         return model
     return replace(model, design=replace(model.design, latent=()))
 
