@@ -128,6 +128,18 @@ def saturating_curve(rng):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, truth["sigma"])}), truth
 
 
+def approximate_gp(rng):
+    """Ten sine waves on a box that reaches 1.25 ranges from the mean place."""
+    x, truth = np.linspace(0, 1, 50), {"b_Intercept": rng.normal(1, 0.5)}
+    sd, lscale = abs(rng.normal(0, 1)), rng.lognormal(-1.3, 0.4)
+    truth |= {"sdgp_gpx": sd, "lscale_gpx": lscale}
+    frequencies, standard = np.arange(1, 11) * np.pi / 2.5, rng.normal(size=10)
+    truth |= {f"zgp_gpx[{k}]": standard[k - 1] for k in (1, 4)}
+    spectrum = sd**2 * np.sqrt(2 * np.pi) * lscale * np.exp(-((lscale * frequencies) ** 2) / 2)
+    process = np.sin(np.outer(x + 0.75, frequencies)) @ (np.sqrt(spectrum / 1.25) * standard)
+    return pd.DataFrame({"x": x, "y": rng.poisson(np.exp(truth["b_Intercept"] + process))}), truth
+
+
 def ordered_means(rng):
     while np.diff(means := rng.normal([0, 2], 0.7)) < 0:
         pass
@@ -204,6 +216,10 @@ DESIGNS = {
         "gaussian",
         bp.prior("normal(3, 0.5)", nlpar="top") + bp.prior("normal(0, 1.5)", nlpar="half", lb=0)
         + bp.prior("normal(0, 0.5)", "sd", nlpar="top") + bp.prior("lognormal(-1, 0.3)", "sigma"),
+    ),
+    "approximate_gp": (
+        approximate_gp, 2, ["y ~ gp(x, k = 10)"], "poisson",
+        {"Intercept": "normal(1, 0.5)", "sdgp": "normal(0, 1)", "lscale": "lognormal(-1.3, 0.4)"},
     ),
     "mixture": (
         mixture, 2, ["y ~ 1", "theta2 ~ x"], bp.mixture("gaussian", nmix=2),
