@@ -165,8 +165,8 @@ def interpolant(knots: FloatArray, values: FloatArray, degree: int, beyond: int)
     from scipy.interpolate import make_interp_spline
 
     ends = None if degree == 1 else "periodic" if beyond == CYCLIC else "natural"
-    spline = make_interp_spline(knots, values, degree, bc_type=ends)
-    return Piecewise(spline.t, degree, spline.c, beyond)
+    spline = make_interp_spline((knots - knots[0]) / np.ptp(knots), values, degree, bc_type=ends)
+    return Piecewise(knots[0] + spline.t * np.ptp(knots), degree, spline.c, beyond)
 
 
 def cubic(x: FloatArray, size: int | None, knots: FloatArray | None, is_cyclic: bool) -> Penalised:

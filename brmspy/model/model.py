@@ -78,6 +78,13 @@ class GroupBlock:
     shape: Parameter | None = None
     covariance: LabelledMatrix | None = None
     strata: Strata | None = None
+    sd_runs: tuple[int, ...] = ()
+    """The lengths of the stretches of uncorrelated columns that share their first one's SD, if any do."""
+
+    @property
+    def sd_columns(self) -> list[IntArray]:
+        """For each of its different SDs, the columns that have it."""
+        return np.split(np.arange(len(self.sds)), np.cumsum(self.sd_runs or [1] * len(self.sds))[:-1])
 
     @property
     def is_simple(self) -> bool:

@@ -22,13 +22,14 @@ from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
 from brmspy.pilot.scaled import ScaledCoordinates, integrated_out, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
-from brmspy.priors import Density
 from brmspy.solver.structured import spread
 
 INFORMATIVE = 0.02
 """The priors' precision along a swept direction, relative to the effects' own, from which (17) applies."""
 NEGLIGIBLE = 1e-3
 """The sum of squared correlations below which a block ignores the population."""
+OVERLAP = 0.05
+"""The same, for a penalised term and the earlier ones."""
 IMBALANCE_PER_COLUMN = 0.06
 """Levels share one information matrix while they differ by less: a wide block gains more by it."""
 LEAST_VARIANCE = 0.001
@@ -38,7 +39,7 @@ LEAST_VARIANCE = 0.001
 @dataclass(frozen=True, eq=False)
 class BlockCoordinates:
     sd_maps: FloatArray
-    """Columns x the three numbers of (6)."""
+    """SDs x the three numbers of (6)."""
     pair_map: FloatArray
     """The two numbers of (7) x correlations."""
     information: FloatArray
@@ -66,6 +67,8 @@ class PenalisedCoordinates:
 
     information: FloatArray
     score: FloatArray
+    coupling: FloatArray
+    """Eigenvectors x population: how the score falls as the earlier terms rise. No rows if it hardly does."""
     effect: FloatArray
     """Population x eigenvectors."""
     sd_map: FloatArray
@@ -143,7 +146,6 @@ def choose_coordinates(
         population, estimate, bounds.near, marginal[np.ix_(bounds.near, bounds.near)]
     )
     constants = np.array([population.priors[i].lower for i in bounds.constant])
-    sd_priors = [each.sd.parameters[0].prior for each in population.penalised]
     sizes = noise_sizes(population, estimate)
     distance = values - np.pad(estimate.prior_mean, (0, n_scalars))
     from_priors = _swept_evidence(estimate, sweeps, is_informative * ridge, distance)
@@ -161,12 +163,7 @@ def choose_coordinates(
         near_root=near_root,
         near_effect=effect[:, bounds.near],
         held=bounds.held,
-        penalised=tuple(
-            _penalised_coordinates(
-                marginal[np.ix_(places, places)], values[places], effect[:, places], sd, prior
-            )
-            for places, sd, prior in zip(penalised, estimate.penalty_sds, sd_priors, strict=True)
-        ),
+        penalised=_penalised_coordinates(population, estimate.penalty_sds, marginal, values, effect),
         scaled=scaled,
         integrates_terms=integrates_terms,
         free=free,
@@ -251,12 +248,27 @@ def _given_leading(
 
 
 def _penalised_coordinates(
-    information: FloatArray, values: FloatArray, effect: FloatArray, sd: float, prior: Density
-) -> PenalisedCoordinates:
-    """`h` and `g` of (14), and (6) for the term's SD."""
-    strengths, vectors = np.linalg.eigh(information)
-    strengths, score = curved_evidence(strengths, vectors.T @ values, sd)
-    return PenalisedCoordinates(strengths, score, effect @ vectors, sd_map(prior, sd, strengths, score))
+    population: Population, sds: Sequence[float], marginal: FloatArray, values: FloatArray, effect: FloatArray
+) -> tuple[PenalisedCoordinates, ...]:
+    """`h`, `g` and `K` of (14), and (6) for the SDs. A term is given the earlier ones, but not the later."""
+    information, places, found = marginal.copy(), population.penalised_places, []
+    for k in reversed(range(len(places))):
+        own, earlier = places[k], np.concatenate([places[k][:0], *places[:k]])
+        strengths, vectors = np.linalg.eigh(information[np.ix_(own, own)])
+        strengths, score = curved_evidence(strengths, vectors.T @ values[own], sds[k])
+        coupling = np.zeros((len(own), population.size))
+        coupling[:, earlier] = vectors.T @ information[np.ix_(own, earlier)]
+        explained = coupling.T / (strengths + sds[k] ** -2) @ coupling
+        prior_precisions = np.repeat(sds[:k], list(map(len, places[:k]))) ** -2.0
+        shares = explained.diagonal()[earlier] / (information.diagonal()[earlier] + prior_precisions)
+        maps = sd_map(population.penalised[k].sd.parameters[0].prior, sds[k], strengths, score)
+        if shares.sum() > OVERLAP:
+            information -= explained
+            score = score + coupling @ values
+        else:
+            coupling = coupling[:0]
+        found.append(PenalisedCoordinates(strengths, score, coupling, effect[:, own] @ vectors, maps))
+    return tuple(found[::-1])
 
 
 def _block_coordinates(
@@ -274,7 +286,10 @@ def _block_coordinates(
     sds = np.sqrt(covariance.diagonal())
     evidence, scores = column_evidence(conditional.information, conditional.score, covariance)
     levels = np.concatenate([[evidence, scores], from_priors], axis=1)
-    sd_maps = [sd_map(sd.prior, sds[k], *levels[:, :, k]) for k, sd in enumerate(block.sds)]
+    sd_maps = [
+        sd_map(block.sds[own[0]].prior, sds[own[0]], *levels[:, :, own].reshape(2, -1))
+        for own in block.sd_columns
+    ]
 
     level_variances = level_covariances(conditional.information, covariance)
     information, reweight = _shared_if_balanced(conditional.information, level_variances, covariance)

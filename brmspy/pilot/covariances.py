@@ -54,6 +54,8 @@ def update_covariance(
     information, effects, n_levels = information[observed], effects[observed], int(observed.sum())
     if not n_levels:
         return covariance
+    if block.sd_runs:
+        return _update_shared(block, covariance, information, effects)
     pattern = 0.999 * correlation_pattern(block) + 0.001 * np.eye(len(covariance))
     # Noisy levels cannot contradict a correlation between predictors, such as a mean's with its sigma's,
     # so it would creep to one.
@@ -73,6 +75,26 @@ def update_covariance(
         moved[k] = under_prior(float(steps[1][k, k]) ** 0.5, n_levels, block.sds[k].prior)
     ratios = moved / np.sqrt(steps[-1].diagonal())
     return steps[-1] * np.outer(ratios, ratios)
+
+
+def _update_shared(
+    block: GroupBlock, covariance: FloatArray, information: FloatArray, effects: FloatArray
+) -> FloatArray:
+    """(4), averaged over the columns that share an SD too."""
+    scores, runs = (information + np.linalg.inv(covariance)) @ effects[:, :, None], block.sd_columns
+    strongest = information.diagonal(axis1=1, axis2=2).mean(axis=0)
+    unresolved = 0.3 / np.sqrt(len(effects)) / np.array([strongest[own].max() or np.inf for own in runs])
+    for _ in range(EM_STEPS):
+        conditional = level_covariances(information, covariance)
+        squares = (conditional @ scores)[:, :, 0] ** 2 + conditional.diagonal(axis1=1, axis2=2)
+        sds = [
+            under_prior(
+                max(squares[:, own].mean(), least) ** 0.5, squares[:, own].size, block.sds[own[0]].prior
+            )
+            for own, least in zip(runs, unresolved, strict=True)
+        ]
+        covariance = np.diag(np.repeat(sds, block.sd_runs) ** 2)
+    return covariance
 
 
 def under_prior(sd: float, count: float, prior: Density) -> float:

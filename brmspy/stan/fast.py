@@ -20,7 +20,14 @@ from brmspy.pilot.rows import RowDesign, columns_of, row_design
 from brmspy.solver.crossproducts import Effects
 from brmspy.stan.latent import latent_text, whitened_keys
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
-from brmspy.stan.pilot_data import correlation_kinds, has_bounds, integration_data, pilot_data, slot_sources
+from brmspy.stan.pilot_data import (
+    correlation_kinds,
+    has_bounds,
+    integration_data,
+    pilot_data,
+    sd_priors,
+    slot_sources,
+)
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
@@ -144,7 +151,7 @@ def _block(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
 def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int, ...]]:
     """The variables of the parameters block that the pilot whitens, in its order."""
     coordinates = plan.coordinates
-    n_sds = sum(len(slot.priors) for slot in slots if slot.source == "sds")
+    n_sds = len(sd_priors(plan, slots))
     shapes = {"z_population": coordinates.root.shape[1:]}
     shapes |= {"z_near": coordinates.near_centre.shape} if has_bounds(plan) else {}
     shapes |= {"z_sds": (n_sds,)} if n_sds else {}

@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.model import GroupBlock, bound_terms
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key
@@ -33,9 +34,10 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
     log_determinant = coordinates.log_determinant
     log_determinant += sum(each.log_determinant for each in plan.population.thresholds.values())
     log_determinant += coordinates.near.log_constant + coordinates.far.log_constant
+    sd_of_column = [place - 1 for i in range(len(model.blocks)) for place in data[f"sd_{i + 1}_place"]]
     for number, (block, chosen) in enumerate(zip(model.blocks, plan.sampled_blocks, strict=True), start=1):
         own = _correlation_data(block, chosen) | _whitening_data(
-            chosen, data["P"], data["n_sds"], data["n_scalars"]
+            chosen, data["P"], np.eye(data["n_sds"])[sd_of_column], data["n_scalars"]
         )
         own |= _sweep_data(chosen) | {"J": len(chosen.score)}
         if block.dist == "student":
@@ -158,16 +160,30 @@ def _sd_keys(plan: Plan) -> list[str]:
     return sds + [shape_key(block, i) for i, block in blocks if block.shape]
 
 
+def _sd_places(plan: Plan, slots: Sequence[Slot]) -> dict[str, IntArray]:
+    """By key, in the vector of SDs. Columns that share an SD have one place."""
+    sizes, at, taken = {slot.name: len(slot.priors) for slot in slots}, {}, 0
+    runs = {f"sd_{i + 1}": block.sd_runs for i, block in enumerate(plan.model.blocks)}
+    for key in _sd_keys(plan):
+        own = runs.get(key) or [1] * sizes[key]
+        at[key], taken = taken + np.arange(len(own)).repeat(own), taken + len(own)
+    return at
+
+
+def sd_priors(plan: Plan, slots: Sequence[Slot]) -> list[Density]:
+    """One for each place in the vector of SDs."""
+    named = {slot.name: slot for slot in slots}
+    firsts = {key: np.unique(own, return_index=True)[1] for key, own in _sd_places(plan, slots).items()}
+    return [named[key].priors[k] for key, own in firsts.items() for k in own]
+
+
 def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     """Where each slot's entries sit in its source, counted from 0."""
     model, population, named = plan.model, plan.population, {slot.name: slot for slot in slots}
     at: dict[str, Any] = dict(population.of_key)
     at |= population.scalar_places(model)
     at |= population.sticks
-    taken = 0
-    for key in _sd_keys(plan):
-        at[key] = taken + np.arange(len(named[key].priors))
-        taken += len(at[key])
+    at |= _sd_places(plan, slots)
     return {
         f"{key}_place": np.ravel(own)[0] if key in named and not named[key].size else own
         for key, own in at.items()
@@ -176,9 +192,7 @@ def _places(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
 
 def _sd_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     """For (5) and (6)."""
-    named = {slot.name: slot for slot in slots}
-    priors = [prior for key in _sd_keys(plan) for prior in named[key].priors]
-    if not priors:
+    if not (priors := sd_priors(plan, slots)):
         return {}
     shapes = [
         _heavy(block.shape.prior) if i in plan.level_scales else block.shape.prior
@@ -204,7 +218,11 @@ def _term_data(plan: Plan) -> dict[str, Any]:
     model, population = plan.model, plan.population
     data: dict[str, Any] = {}
     for each, chosen in zip(population.penalised, plan.coordinates.penalised, strict=True):
-        data |= {f"{name}_{each.key}": getattr(chosen, name) for name in ("information", "score", "effect")}
+        data |= {
+            f"{name}_{each.key}": getattr(chosen, name)
+            for name in ("information", "score", "coupling", "effect")
+        }
+        data[f"rows_{each.key}"] = len(chosen.coupling)
     for normals, own in zip(population.scaled, plan.coordinates.scaled, strict=True):
         if plan.normal and plan.coordinates.integrates_terms:
             columns = plan.normal.design.fixed[0][:, population.of_key[normals.key]]
@@ -253,16 +271,15 @@ def _stacked(array: FloatArray) -> FloatArray:
 
 
 def _whitening_data(
-    chosen: BlockCoordinates, n_population: int, n_sds: int, n_scalars: int
+    chosen: BlockCoordinates, n_population: int, of_column: FloatArray, n_scalars: int
 ) -> dict[str, Any]:
-    """For (11) to (13)."""
+    """For (11) to (13). `of_column` is all blocks' columns x the SDs, as ones and zeros."""
     is_balanced = len(chosen.information) < len(chosen.score)
-    end = chosen.noise_variance.shape[1] - n_scalars  # The SDs of smooths, and the shapes, make no noise.
     return {
         "is_balanced": int(is_balanced),
         "information": _root(chosen.information[0]) if is_balanced else _stacked(chosen.information),
         "score": _stacked(chosen.score),
-        "noise_variance": np.insert(chosen.noise_variance, [end] * (1 + n_sds - end), 0, axis=1),
+        "noise_variance": chosen.noise_variance @ block_diag(1, of_column, np.eye(n_scalars)),
         "is_coupled": int(chosen.coupling is not None),
         "coupling": np.zeros((0, n_population)) if chosen.coupling is None else _stacked(chosen.coupling),
     }

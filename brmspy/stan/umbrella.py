@@ -10,12 +10,14 @@ import numpy as np
 
 from brmspy.model import BlockDraws, Model, declarations
 from brmspy.model.model import coefficients_and_sds, with_priors
+from brmspy.model.smooth_blocks import with_smooth_blocks
 from brmspy.parameters.declarations import Correlations, Scalars
 from brmspy.pilot import search_modes
 from brmspy.priors import Density, set_prior
 from brmspy.stan import Candidates
 from brmspy.stan.fast import program_for
 from brmspy.stan.program import Program, stan_names
+from brmspy.stan.smooth_blocks import read_as
 
 
 class Umbrella(NamedTuple):
@@ -33,6 +35,7 @@ def candidates_under(
 
     The pilot takes them for priors that the data contradict, so it looks for each SD that could give way.
     """
+    asked, model = model, with_smooth_blocks(model)
     own = {each.name: each.prior for each in coefficients_and_sds(model)}
     guides = {
         parameter.name: Density("normal", expected[named.name], named.prior.lower, named.prior.upper)
@@ -45,7 +48,7 @@ def candidates_under(
     priors = replace(model.priors, stated=(*model.priors.stated, *set_prior("normal(0, 1)").items))
     search = search_modes(replace(with_priors(model, guides), priors=priors))
     plans = [replace(plan, model=with_priors(plan.model, own)) for plan in search.plans]
-    programs = [_held(program_for(model, plan), umbrella) for plan in plans]
+    programs = [read_as(asked, _held(program_for(model, plan), umbrella)) for plan in plans]
     return Candidates(programs, search.may_have_modes, {})
 
 

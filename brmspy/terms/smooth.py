@@ -156,6 +156,8 @@ def _multipliers(
     if by is None:
         return {"": np.ones(len(coder.variables.table))}
     coded = coder.code(by, coder.is_factor(by))
+    if coded.coding == "numeric" and coder.variables.learning and not coded.values.any(axis=0).all():
+        raise BrmspyError(f"In {call}, {by} is zero in every row, so the smooth has no effect. Remove it.")
     first = coded.coding == "indicators" and _are_differences(coder, call, by, terms)
     return {coefficient_name(name): coded.column(k) for k, name in enumerate(coded.names) if k >= first}
 

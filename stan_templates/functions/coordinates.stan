@@ -122,7 +122,7 @@ vector score_given_parents(vector score, matrix r, data array[,] int parent, dat
 }
 
 // Equation 14: penalised coefficients over their SD, in the eigenvectors of their information; then the log Jacobian.
-vector whitened_penalised(vector z, real sd, data vector information, data vector score) {
+vector whitened_penalised(vector z, real sd, data vector information, vector score) {
   vector[rows(z)] c = sqrt(1 + square(sd) * information);
   return append_row((z + sd * score ./ c) ./ c, -sum(log(c)));
 }
