@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from brmspy.api.arguments import refuse_extras
+from brmspy.design.recipe import measurement_columns
 from brmspy.docstrings import documented
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.posterior.options import Names, one_parameter
@@ -158,7 +159,11 @@ class AverageEffectMethods:
 
         model = self.estimated.model
         known = {k: v for each in range(len(model.responses)) for k, v in variables_of(model, each).items()}
-        return data_grid(known, values, grid_type)
+        grid = data_grid(known, values, grid_type)
+        # The values in me() are the true ones, so they have no error.
+        groups = {each.group for each in model.design.latent}
+        others = (name for name in measurement_columns(model.design.recipe.responses) if name not in grid)
+        return grid.assign(**{x: model.design.data[x].iloc[0] if x in groups else 0.0 for x in others})
 
 
 def _read(method: Callable[..., Any], given: dict[str, Any]) -> Options:

@@ -21,6 +21,8 @@ from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Expression, Name, names_in
 from brmspy.formula.latent import arguments_of, latent_calls, missing_term
 
+EXACT = 1e-9
+"""An error of this many SDs of a variable stands for none."""
 NEW = -1
 """The slot of a value that no draws hold."""
 
@@ -120,6 +122,8 @@ def _measured(variables: Variables, call: Call, is_exact: bool) -> Latent:
     value, noise = variables.vector(x), np.zeros(size)
     if not is_exact:
         noise = variables.vector(arguments["sdx"])
+        if not variables.learning:  # A new row may be exact.
+            noise = np.where(noise == 0, EXACT * _spreads(variables, x, value)[0], noise)
         variables.refuse(noise <= 0, arguments["sdx"], f"is the error's SD in {call}, but is not positive")
     if variables.learning and not np.ptp(value):
         raise BrmspyError(f"In {call}, {x} has no variation, so its effect cannot be estimated. Remove it.")

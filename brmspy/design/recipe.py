@@ -142,5 +142,10 @@ def required_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
 
 def all_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
     return tuple(
-        dict.fromkeys(required_columns(responses) + interval_columns(responses) + gapped_columns(responses))
+        dict.fromkeys(
+            required_columns(responses)
+            + interval_columns(responses)
+            + predictor_columns(responses)
+            + gapped_columns(responses)
+        )
     )

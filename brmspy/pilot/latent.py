@@ -185,7 +185,7 @@ class Calibration:
         own = {each.response: each for each in model.design.latent}
         is_whole = ~np.any([each.is_missing for each in model.design.latent], axis=0)
         for at, response in enumerate(model.responses):
-            seen, variance = response.observations, self._variance(response.predictors["mu"])
+            seen, variance = response.observations, self._variance(response.predictors.get("mu", 0))
             variance += np.where(own[at].is_missing, 0.0, own[at].noise ** 2) if at in own else 0.0
             if response.family.noise == "sigma" and variance.any():
                 adds = seen.se is None or seen.se_adds_to_sigma

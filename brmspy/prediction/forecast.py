@@ -11,7 +11,7 @@ from numpy.random import SFC64, Generator
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import ColumnSource, all_columns, as_frame
-from brmspy.design.columns import find_column, match_name
+from brmspy.design.columns import find_column, match_name, read_column
 from brmspy.design.encoded import Observations, is_category_specific
 from brmspy.design.recipe import gapped_columns
 from brmspy.errors import BrmspyError, listing
@@ -198,7 +198,9 @@ def _needed_sources(model: Model, newdata: Any, responses: Sequence[int], is_exa
         return sources
     frame, latent = as_frame(newdata, model.design.recipe.types), model.design.latent
     names = gapped_columns([model.design.recipe.responses[at] for at in sources])
-    has_gaps = any(each is not None and each.isna().any() for each in (find_column(frame, x) for x in names))
+    has_gaps = any(
+        read_column(column, x)[1].any() for x in names if (column := find_column(frame, x)) is not None
+    )
     is_noisy = any(each.has_noise for each in latent if each.response in sources)
     is_joint = not model.residuals.has_independent_responses
     return sources if has_gaps or ((is_noisy or is_joint) and not is_exact) else []
