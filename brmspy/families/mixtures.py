@@ -18,9 +18,12 @@ from numpy.random import Generator
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import Observations
 from brmspy.errors import BrmspyError
+from brmspy.families.catalogue.circular import mean_vector
+from brmspy.families.censoring import is_truncated
 from brmspy.families.constructors import resolve_family
 from brmspy.families.distribution import Distribution
 from brmspy.families.evaluate import (
+    bind_parameters,
     expected_value,
     log_likelihood,
     quietly,
@@ -62,7 +65,7 @@ class _Combined(Distribution):
         )
         self.terms = tuple(term for term in records[0].terms if all(term in each.terms for each in records))
         self.models_log = any(each.models_log for each in records)
-        self.mu_is_mean = all(each.mu_is_mean for each in records)
+        self.is_circular = records[0].is_circular
         self.point_masses = tuple({value for each in records for value in each.point_masses})
         self.meaningless = (*(reason for each in records for reason in each.meaningless), ("icc", _NO_ICC))
         self.mu_is_mean = False
@@ -138,11 +141,12 @@ class Mixture(Family):
     def check(self, observations: Observations, label: str) -> None:
         if observations.se is not None:
             raise BrmspyError(f"The mixture of {label!r} does not take se(). Remove it, or use one family.")
+        if self.distribution.is_circular and is_truncated(observations):
+            raise BrmspyError(f"The mixture of the angles {label!r} does not take trunc(). Remove it.")
+        masses = set() if self.is_discrete else set(self.distribution.point_masses) & set(observations.y)
         for each in self.components:
             each.check(observations, label)
-            if lacking := set(observations.y) & set(self.distribution.point_masses) - set(
-                each.distribution.point_masses
-            ):
+            if lacking := masses - set(each.distribution.point_masses):
                 raise BrmspyError(
                     f"One component gives {label} = {min(lacking):g} a probability, and {each.name} a "
                     "density, which cannot be added. Use components that all have a mass there."
@@ -227,6 +231,9 @@ def _log_likelihood(family: Mixture, observations: Observations, values: DparVal
 @expected_value.register
 @quietly
 def _expected_value(family: Mixture, observations: Observations, values: DparValues) -> FloatArray:
+    if family.distribution.is_circular:
+        vectors = [mean_vector(p) for p in family.each(bind_parameters, observations, values)]
+        return np.angle(family.average(vectors, values))
     return family.average([*family.each(expected_value, observations, values)], values)
 
 
@@ -302,6 +309,7 @@ def mixture(
 def _check_components(components: Sequence[Family]) -> None:
     if len(components) < 2:
         raise BrmspyError('A mixture needs two or more components, as in mixture("gaussian", "gaussian").')
+    first = components[0]
     for each in components:
         if isinstance(each, Mixture):
             raise BrmspyError("A mixture cannot be a component. List all the families in one mixture().")
@@ -309,12 +317,12 @@ def _check_components(components: Sequence[Family]) -> None:
             raise BrmspyError(
                 f"The {each.name} family cannot be a component of a mixture, which takes families of numbers."
             )
-        if each.distribution.is_circular or "bhaz" in each.distribution.terms:
+        if "bhaz" in each.distribution.terms:
             raise BrmspyError(f"The {each.name} family cannot be a component of a mixture.")
-        if each.kind != components[0].kind:
+        if (each.kind, each.distribution.is_circular) != (first.kind, first.distribution.is_circular):
             raise BrmspyError(
-                f"{components[0].name} and {each.name} cannot be mixed, since they are of different kinds of "
-                "response. The components must all be continuous, all of counts, or all bernoulli."
+                f"{first.name} and {each.name} cannot be mixed, since they are of different kinds of "
+                "response. All must be continuous, of counts, bernoulli or von_mises."
             )
         if any(dpar.name == "theta" or dpar.name[-1].isdigit() for dpar in each.dpars):
             raise BrmspyError(

@@ -41,12 +41,20 @@ def describe_mixtures(model: Model) -> Iterator[str]:
 
 
 def encoded_formulas(specified: ResponseSpecification) -> Mapping[str, Formula]:
-    """The response's own formulas, and one that has the data's levels of `gr` read as any group's are."""
-    family = specified.family
-    if not (isinstance(family, Mixture) and family.gr):
-        return specified.formulas
-    group = ":".join(part if part.isidentifier() else f"`{part}`" for part in family.gr.split(":"))
-    return {**specified.formulas, GROUPS: parse_formula(f"{GROUPS} ~ 0 + (1 | {group})")}
+    """The response's own formulas, one for each fixed mean, and one that reads `gr` as any group is read."""
+    family, formulas = specified.family, dict(specified.formulas)
+    if not isinstance(family, Mixture):
+        return formulas
+    for mean in (mean for mean in family.means if mean in specified.fixed):
+        link, value = family.link(mean), specified.fixed[mean]
+        dpar = next(each for each in family.dpars if each.name == mean)
+        if not max(link.lower, dpar.lower) < value < min(link.upper, dpar.upper):
+            raise BrmspyError(f"{mean} cannot be fixed at {value:g}, which is not inside its range.")
+        formulas[mean] = parse_formula(f"{mean} ~ 0 + offset({float(link.apply(np.array(value)))!r})")
+    if family.gr:
+        group = ":".join(part if part.isidentifier() else f"`{part}`" for part in family.gr.split(":"))
+        formulas[GROUPS] = parse_formula(f"{GROUPS} ~ 0 + (1 | {group})")
+    return formulas
 
 
 def component_designs(family: Mixture, designs: Mapping[str, PredictorDesign]) -> dict[str, PredictorDesign]:
@@ -155,7 +163,7 @@ def exchangeable(model: Model, position: int) -> list[list[int]]:
 def _signature(model: Model, position: int) -> Hashable:
     """A predictor's terms and priors."""
     predictor = model.predictors[position]
-    formulas = model.specification.responses[predictor.response].formulas
+    formulas = encoded_formulas(model.specification.responses[predictor.response])
     formula = formulas.get(predictor.dpar, formulas["mu"])
     parameters = [*predictor.coefficients, *(each for own in predictor.term_parameters for each in own)]
     for block in model.blocks:

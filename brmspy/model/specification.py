@@ -380,7 +380,8 @@ def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[Respo
         if response.family.distribution.columns and len(responses) > 1:
             raise BrmspyError(f"{response.label} cannot be one of several responses. Fit it on its own.")
         for dpar, value in response.fixed.items():
-            if dpar in response.formulas or dpar.startswith("mu"):
+            is_component = response.family.owner(dpar)[0] is not response.family
+            if dpar in response.formulas or (dpar.startswith("mu") and not is_component):
                 raise BrmspyError(f"{dpar} has a formula, so it cannot also be fixed at {value:g}.")
     return tuple(responses)
 

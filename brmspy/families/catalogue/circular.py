@@ -26,6 +26,11 @@ def gathers_at_cut(angles: FloatArray) -> bool:
     return bool(len(angles) * abs(resultant) ** 2 > 3 and abs(np.angle(resultant)) > 0.75 * np.pi)
 
 
+def mean_vector(p: FamilyParameters) -> Any:
+    """E[exp(i y)] of a von Mises angle, whose length is I1(kappa) / I0(kappa)."""
+    return special.i1e(p["kappa"]) / special.i0e(p["kappa"]) * np.exp(1j * p["mu"])
+
+
 class VonMises(Distribution):
     """Its mean is the mean direction. Censoring and truncation order the angles from -pi to pi."""
 
