@@ -43,9 +43,11 @@ def with_global_scale(predictor: Predictor) -> Predictor:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Auxiliary(Scalars):
-    """Independent stand-ins for brms's parameters, which depend on each other or on sigma."""
+    """What the program samples, and apart from that what brms shows, which may involve sigma."""
 
     shown: Callable[[Arrays], Iterator[Quantity]]
+    is_latent: bool = False
+    """Those of single coefficients are, like group effects, so `lprior` leaves them out."""
 
     def quantities(self, draws: Arrays) -> Iterator[Quantity]:
         return self.shown(draws)
@@ -168,7 +170,11 @@ def _horseshoe(
         free = (unit * sigma)[:, None] * local
         return free / np.sqrt(1 + free**2 / (scale_slab**2 * slab[:, None]))
 
-    given = _Auxiliary(**vars(unit), shown=shown), slab, local
+    given = (
+        _Auxiliary(**vars(unit), shown=shown),
+        slab,
+        _Auxiliary(**vars(local), shown=local.quantities, is_latent=True),
+    )
     # From tight scales, the pilot would not find the large coefficients.
     return given, scales, {"scale_slab": scale_slab}, {local.key: max(1.0, 1 / scale_global)}
 
@@ -193,4 +199,4 @@ def _r2d2(parts: _Parts, mean: float, precision: float, *concentrations: float) 
     def scales(r2: FloatArray, weights: FloatArray, sigma: FloatArray | float = 1.0) -> FloatArray:
         return np.sqrt(weights * (sigma**2 * r2 / (1 - r2) / weights.sum(axis=1))[:, None])
 
-    return (r2, _Auxiliary(**vars(weights), shown=shown)), scales, {}, {}
+    return (r2, _Auxiliary(**vars(weights), shown=shown, is_latent=True)), scales, {}, {}

@@ -31,6 +31,7 @@ _SDGP = ParameterClass("sdgp", 31, _SECTION, "Gaussian process SD(s)")
 _LSCALE = ParameterClass("lscale", 32, _SECTION, "length scale(s)")
 _ZGP = ParameterClass("zgp", 82)
 _TAIL = 0.01
+_MOST_GROWTH = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +186,8 @@ class GaussianProcess(SpecialTerm):
         lscale, reach = np.median(draws["lscale"], axis=0), np.abs(own.sites).max(axis=0)
         boundary = np.maximum(own.kernel.least_boundary * lscale, reach + lscale / 2)
         k = math.ceil((own.kernel.least_functions * np.maximum(boundary, own.boundary) / lscale).max())
+        # Under too small a basis the length scale falls towards its prior, and would ask for far too many.
+        k = min(k, math.ceil(own.k * _MOST_GROWTH ** (1 / len(reach))))
         c = math.ceil(10 * boundary.max() / _extent(own.sites)) / 10
         is_narrow = bool((boundary > own.boundary).any())
         needs = [f"c = {c:g}"] * is_narrow + [f"k = {k}"] * (k > own.k)

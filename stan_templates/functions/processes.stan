@@ -32,7 +32,7 @@ real log_marginal_gain(vector t, matrix covariance, data vector lengths, real si
 // A draw of those coefficients: one from their prior, moved by what it leaves unexplained.
 vector integrated_coefficients(vector z, vector noise, vector t, matrix covariance, data vector lengths, real sigma) {
   matrix[rows(t), rows(t)] C = cholesky_decompose(add_diag(covariance .* (lengths * lengths'), square(sigma)));
-  vector[rows(t)] prior = cholesky_decompose(covariance) * z;
+  vector[rows(t)] prior = cholesky_decompose(add_diag(covariance, 1e-200)) * z;  // The SD may be fixed at zero.
   vector[rows(t)] half = mdivide_left_tri_low(C, sigma * (t - noise) - lengths .* prior);
   return prior + covariance * (lengths .* mdivide_right_tri_low(half', C)');
 }

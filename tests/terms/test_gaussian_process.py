@@ -169,10 +169,17 @@ def test_a_place_has_one_value_whatever_else_is_predicted():
     assert fit.as_draws_df().filter(like="zgp_gpxfb[").shape[1] == 6
 
 
+@pytest.mark.parametrize("formula", ["y ~ gp(x)", "y ~ gp(x) + (1 | f)", "y ~ gp(x, k = 4)"])
+def test_a_process_whose_sd_is_zero_adds_nothing(formula):
+    fit = bp.brm(formula, FRAME, prior=bp.set_prior("constant(0)", "sdgp"), chains=1, iter=60, seed=1)
+    means = fit.posterior_epred(pd.DataFrame({"x": [2, 5.5]}), re_formula="NA")
+    np.testing.assert_allclose(means, fit.as_draws_df()[["b_Intercept"] * 2])
+
+
 def test_the_motorcycle_data_agree_with_the_closed_form():
     """A grid over the three SDs and the intercept, with the process integrated out."""
     frame = pd.read_csv(shared_path("data", "mcycle.csv"))
-    fit = bp.brm("accel ~ gp(times)", frame, seed=1, chains=2)
+    fit = bp.brm("accel ~ gp(times)", frame, seed=1, chains=2, iter=800, warmup=300)
     x, new = frame[["times"]].to_numpy() / np.ptp(frame.times), np.array([10.1, 30.3, 62.0])
     sd, sigma = np.geomspace(15, 300, 30)[:, None, None], np.geomspace(17, 31, 14)[:, None]
     intercept, parts = np.linspace(-200, 180, 60), []
