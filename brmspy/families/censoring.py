@@ -115,11 +115,11 @@ def _invert(
     for side in (False, True):
         if (chosen := from_above == side).any():
             ends = lower[chosen], upper[chosen]
-            draws[chosen] = _bisect(distribution, *ends, p.entries(chosen), target[chosen], side)
+            draws[chosen] = bisect_tail(distribution, *ends, p.entries(chosen), target[chosen], side)
     return draws
 
 
-def _bisect(
+def bisect_tail(
     distribution: Distribution,
     lower: FloatArray,
     upper: FloatArray,

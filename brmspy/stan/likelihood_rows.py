@@ -8,6 +8,7 @@ mentions are noted as it is written.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from brmspy.families import Family
@@ -47,6 +48,8 @@ class ResponseRows:
     """By Stan name, in the order in which they must be declared."""
     scalars: set[str] = field(default_factory=set)
     """The local variables and data that are not vectors."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """Statistics that are read in place of others."""
 
     @classmethod
     def of(cls, shape: ResponseShape) -> ResponseRows:
@@ -70,6 +73,10 @@ class ResponseRows:
     def distinct(self) -> ResponseRows:
         """One element for each value of the response, for terms that involve no predictor."""
         return replace(self, subset=self.subset._replace(unit="distinct"))
+
+    def ending_at(self, statistic: str) -> ResponseRows:
+        """These rows, with tails taken at a statistic. A row with no trials is lent one, to have tails."""
+        return replace(self, stand_ins={"lower": statistic, "upper": statistic, "trials": "some_trials"})
 
     def _request(self, stem: str, summary: Summary, statistic: str = "one") -> str:
         filters, unit = self.subset
@@ -97,6 +104,7 @@ class ResponseRows:
 
     def value(self, statistic: str) -> str:
         assert self.subset.unit != "cell", "The rows of a cell differ: use by_outcome()."
+        statistic = self.stand_ins.get(statistic, statistic)
         return self._request(statistic, "value", statistic)
 
     def matrix(self, statistic: str) -> str:
@@ -104,6 +112,7 @@ class ResponseRows:
         return self._request(statistic, "matrix", statistic)
 
     def integers(self, statistic: str) -> str:
+        statistic = self.stand_ins.get(statistic, statistic)
         return self._request(statistic, "integer", statistic)
 
     def sums(self, statistic: str = "one") -> str:

@@ -36,14 +36,12 @@ class OrdinalUnits(Units):
         return filters[name] if name in filters else super()._passes(name)
 
     def _statistic(self, name: str) -> FloatArray:
-        passed, first, _ = (each[self._rows].astype(float) for each in self._ranks)
-        found = {
-            "category": first + passed + 1,
-            "previous": first + passed,
-            "specific_category": passed * self._n_cells + self._positions + 1,
-            "specific_previous": (passed - 1) * self._n_cells + self._positions + 1,
-        }
-        return found[name] if name in found else super()._statistic(name)
+        passed, first, count = (each[self._rows].astype(float) for each in self._ranks)
+        steps = {"category": passed, "previous": passed - 1}
+        steps |= {"start_cut": np.maximum(passed - 1, 0), "end_cut": np.minimum(passed, count - 1)}
+        if (step := steps.get(name.removeprefix("specific_"))) is None:
+            return 1.0 * (passed < count) if name == "has_end" else super()._statistic(name)
+        return first + step + 1 if name in steps else step * self._n_cells + self._positions + 1
 
     @cached_property
     def _members(self) -> IntArray:

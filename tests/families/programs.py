@@ -24,7 +24,7 @@ def stand_in(families, observations, values, rescor=False):
         responses.append(Response("y", "y", family, observed, places, dict.fromkeys(given.scalars)))
     return Model(
         None,
-        None,
+        SimpleNamespace(latent=()),
         tuple(responses),
         tuple(predictors),
         (),
