@@ -62,7 +62,7 @@ def require_in_range(family: Family, values: DparValues, p: FamilyParameters) ->
         raise BrmspyError(
             f"With the {family.link(name).name} link, {name} leaves the range that the {family.name} family "
             "allows for some of these rows, so they cannot be simulated. Stay nearer the fitted data, or use "
-            "the default link."
+            "a link that keeps it in range, such as log or logit."
         )
 
 

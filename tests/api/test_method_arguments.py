@@ -40,7 +40,7 @@ FLAGS = [
     for result in (FIT, FIT.emmeans("f"))
     for method, function in getmembers(type(result), isfunction)
     for name, parameter in signature(function).parameters.items()
-    if parameter.annotation == "bool"
+    if parameter.annotation == "bool" and not method.startswith("_")
 ]
 
 

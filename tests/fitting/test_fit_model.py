@@ -136,6 +136,7 @@ def test_chains_start_at_random_if_our_own_start_fails_but_never_instead_of_the_
         ]
 
     usual = Program.initial_values
+    monkeypatch.setattr("brmspy.fitting.starts._nearer", lambda *_: ())
     monkeypatch.setattr(Program, "initial_values", impossible)
     random = fit_model(model, replace(SHORT, init="random"))
     np.testing.assert_array_equal(slopes(fit_model(model, SHORT)), slopes(random))

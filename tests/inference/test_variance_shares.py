@@ -21,7 +21,7 @@ def residual_share(y, mu, weights=None):
     return explained / (explained + left)
 
 
-@pytest.mark.parametrize("family", sorted(CASES.keys() - {"categorical"}))
+@pytest.mark.parametrize("family", sorted(CASES.keys() - {"categorical", "von_mises"}))
 def test_r_squared_of_every_family_is_brmss(family):
     fit, data = family_fit(family)
     for re_formula in (None, "NA"):

@@ -84,7 +84,8 @@ def small_fit(formula, data=None, **arguments):
 
 def fit_of(name):
     formula, family = MODELS[name]
-    return small_fit(formula, family=family)
+    # Made-up draws would leave the range of its default link.
+    return small_fit(formula, family=bp.brmsfamily(name, "log") if name == "inverse.gaussian" else family)
 
 
 def awkward_fit():

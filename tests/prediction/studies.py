@@ -38,7 +38,11 @@ def family_fit(name, draws=8):
     if name == "categorical":
         data["y"] = np.array(list("abcd"))[data["y"]]
     left = f"y | trials({TRIALS})" if "binomial" in name and "neg" not in name else "y"
-    fit = made_up_fit(f"{left} ~ x + (1 | g)", data, family=name, chains=1, iter=2 * draws)
+    left += " | dec(upper)" * (name == "wiener")
+    data["upper"] = 1
+    # Made-up draws would leave the range of its default link.
+    family = bp.brmsfamily(name, "log") if name == "inverse.gaussian" else name
+    fit = made_up_fit(f"{left} ~ x + (1 | g)", data, family=family, chains=1, iter=2 * draws)
     wobble = np.linspace(0.9, 1.1, fit.ndraws)
     return with_draws(fit, **{dpar: case.values[dpar] * wobble for dpar in fit.posterior.scalars(0)}), data
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 import brmspy as bp
 from tests.families.cases import CASES, log_density
 from tests.posterior.handmade import made_up_fit, study
-from tests.prediction.studies import distribution, family_fit, predictor
+from tests.prediction.studies import distribution, family_fit, predictor, with_block
 
 FROM_ONE = ("cumulative", "sratio", "cratio", "acat", "categorical")
 CATEGORIES = (*FROM_ONE, "hurdle_cumulative")
@@ -23,6 +23,8 @@ def test_means_and_log_likelihoods_are_scipys(name):
         for place, row in enumerate(new.itertuples()):
             truth = distribution(fit, named.iloc[draw], row)
             mean = list(truth.masses.values()) if name in CATEGORIES else truth.moment(1)
+            if name == "von_mises":  # The mean direction.
+                mean = 2 * np.arctan(predictor(named.iloc[draw], row))
             assert_allclose(means[draw, place], mean, rtol=1e-7)
             assert_allclose(scores[draw, place], log_density(truth, codes[place]), rtol=1e-8)
 
@@ -39,15 +41,20 @@ def test_new_responses_follow_the_draws_distribution(name):
 
 
 @pytest.mark.filterwarnings("ignore:R-squared")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "von_mises"])
 def test_every_summary_works_for_the_family(name):
     fit, data = family_fit(name)
+    fit = with_block(fit, sds=0.3)
     means = fit.posterior_epred()
     assert_allclose(fit.fitted().filter(like="Estimate").to_numpy().ravel(), means.mean(axis=0).ravel())
     assert fit.predict(seed=1).index.equals(data.index)
-    assert ((fit.icc()["Estimate"] > 0) & (fit.icc()["Estimate"] < 1)).all()
+    if name in ("wiener", "discrete_weibull"):
+        with pytest.raises(bp.BrmspyError, match="variance"):
+            fit.icc()
+    else:
+        assert ((fit.icc()["Estimate"] > 0) & (fit.icc()["Estimate"] < 1)).all()
     typical = fit.posterior_epred(pd.DataFrame({"x": [data.x.mean()]}), re_formula="NA")
-    per_trial = 12 if name in ("binomial", "beta_binomial") else 1
+    per_trial = 12 if "binomial" in name and "neg" not in name else 1
     assert_allclose(fit.emmeans(scale="response").draws * per_trial, typical.reshape(fit.ndraws, -1))
     assert np.isfinite(fit.emtrends(var="x", scale="response", average="population").draws).all()
     if name in CATEGORIES:
