@@ -47,6 +47,7 @@ from .api.generics import gather_draws as gather_draws
 from .api.generics import hypothesis as hypothesis
 from .api.generics import icc as icc
 from .api.generics import imputed as imputed
+from .api.generics import lfo as lfo
 from .api.generics import linpred_draws as linpred_draws
 from .api.generics import log_lik as log_lik
 from .api.generics import loo_epred as loo_epred

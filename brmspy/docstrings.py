@@ -32,6 +32,7 @@ _SHARED = """
     newdata: The rows to predict. By default the fitted ones.
     re_formula: The group effects to include: None for all, `"NA"` for none, or some, as in `"~ (1 | subj)"`.
     allow_new_levels: Accept groups that the model has not seen, and draw effects for them.
+    incl_autocor: If False, ignore a term that correlates the residuals, such as `ar()`.
     sample_new_levels: Where a new group's effects come from. `"gaussian"`, the default, is their fitted
         distribution. `"uncertainty"` borrows a fitted group's in each draw, and `"old_levels"` one group's
         in all draws.

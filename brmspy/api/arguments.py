@@ -13,7 +13,7 @@ _OWN_STAN = "Put Stan functions and their data in the family, as in custom_famil
 _ADVICE = {
     "adapt_delta": "Pass control={'adapt_delta': 0.95}.",
     "algorithm": "brmspy always samples by NUTS. For a quick approximation, use lmer() or glmer().",
-    "autocor": "Autocorrelated residuals are not supported. Consider a lagged predictor, or s(time).",
+    "autocor": "Add the term to the formula, as in y ~ x + ar(time, gr).",
     "cov_ranef": "Known covariances of group effects are not supported. Use a term such as (1 | g).",
     "draws": "Pass iter=, which counts the warm-up too, and warmup=.",
     "drop_unused_levels": "Leave it out: a predictor's levels that have no rows are always dropped.",

@@ -18,6 +18,7 @@ from brmspy.criteria import Comparison, Criterion, Dic, KFold, Loo, MarginalLike
 from brmspy.criteria.bayes_factors import free_parameters, require_proper
 from brmspy.criteria.groupings import FoldPlan, Grouping, as_grouping, require_levels
 from brmspy.criteria.inputs import SharedRows, response_of
+from brmspy.criteria.lfo import Lfo, leave_future_out, read_times
 from brmspy.criteria.predictive import DIC_PENALTIES, loo_by_group
 from brmspy.criteria.rescoring import rescore
 from brmspy.criteria.scored import with_events
@@ -25,6 +26,7 @@ from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, warn
 from brmspy.model import Model
 from brmspy.posterior.options import check_choice, check_flag, is_whole, listed
+from brmspy.prediction.forecast import entropy_of
 from brmspy.storage import Checkpoint, FileName, digest, fit_inputs, resolve, reuse_or_compute
 
 
@@ -116,7 +118,7 @@ def loo_compare(
     results = {name: each for name, each in named.items() if isinstance(each, Criterion)}
     kinds = [each.name for each in results.values()]
     criterion = next(iter(kinds), "loo") if criterion is None else criterion
-    check_choice("criterion", criterion, _RUNS)
+    check_choice("criterion", criterion, [*_RUNS, *kinds * (len(results) == len(named))])
     if fits := {name: each for name, each in named.items() if name not in results}:
         results |= _run("loo_compare", criterion, fits, options)
     elif options or criterion not in kinds:
@@ -263,6 +265,13 @@ T = TypeVar("T")
 Fits = Mapping[str, FitBase]
 
 DEFAULT_SEED = 1
+
+
+def lfo(fit: FitBase, first: int | None, ahead: int, time: Any, threshold: float, seed: int | None) -> Lfo:
+    posterior = fit.posterior
+    times = read_times(posterior.model, time, fit._source)
+    seed = entropy_of(posterior.sampler.seed if seed is None else seed)
+    return warned(leave_future_out(posterior, times, first, ahead, threshold, seed))
 
 
 def warned(result: Any) -> Any:

@@ -11,7 +11,7 @@ from brmspy.posterior.options import Names
 from brmspy.storage import FileName
 
 if TYPE_CHECKING:
-    from brmspy.criteria import Dic, KFold, Loo, MarginalLikelihood, PriorSensitivity, Waic
+    from brmspy.criteria import Dic, KFold, Lfo, Loo, MarginalLikelihood, PriorSensitivity, Waic
 
 
 @documented()
@@ -122,6 +122,38 @@ class CriteriaMethods(FitBase):
 
         options = {"group": group, "folds": folds, "joint": joint, "resp": resp, "seed": seed}
         return kfold(self, K=K, executor=executor, file=file, **options, **unknown)
+
+    def lfo(
+        self,
+        L: int | None = None,
+        M: int = 1,
+        *,
+        time: Any = None,
+        k_threshold: float = 0.7,
+        seed: int | None = None,
+    ) -> Lfo:
+        """Estimate how well the model forecasts, by leave-future-out cross-validation.
+
+        Each time is predicted from the earlier times of all series. The model is fitted to the first `L`
+        times. Later ones are added by importance sampling, with a refit whenever Pareto k is too high.
+
+        Args:
+            L: How many distinct times the first forecast is given. By default half of them.
+            M: How many times each forecast covers, jointly.
+            time: For a model with no term such as `ar()`: a column's name, or each row's time.
+            k_threshold: The Pareto k above which the model is refitted. `-math.inf` refits at every time.
+            seed: For the refits. By default the fit's.
+
+        Returns:
+            An `Lfo`, with `.elpd` (higher is better), its standard error `.se`, `.pointwise` and `.refits`.
+            `loo_compare` takes such results.
+
+        Examples:
+            >>> fit.lfo(L=9, time="Days").elpd
+        """
+        from brmspy.api.criteria import lfo
+
+        return lfo(self, L, M, time, k_threshold, seed)
 
     def bridge_sampler(self, *, seed: int | None = None, **unknown: Any) -> MarginalLikelihood:
         """Estimate the log marginal likelihood, by bridge sampling. Every prior must be proper.

@@ -25,7 +25,6 @@ from brmspy.priors.parsing import is_usable
 _CONSTANT = re.compile(r"\s*(\w+)\s*=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _LACKING = {
     "loop": "Leave it out.",
-    "autocor": "Autocorrelation structures are not supported.",
     "flist": "Pass the formulas one after another, as in bf(formula, *others).",
     "link": 'The link belongs to the family, as in family=brmsfamily("gamma", link="log").',
     "prior": "Priors go to brm(..., prior=...).",
@@ -43,6 +42,7 @@ def bf(
     rescor: bool | None = None,
     center: bool | None = None,
     cmc: bool = True,
+    autocor: str | None = None,
     **parameters: str | float,
 ) -> BrmsFormula:
     """State a model with formulas for several parameters, or for several responses.
@@ -59,6 +59,7 @@ def bf(
             predictors are zero, and not at their means.
         cmc: If False, a factor in `0 + f` keeps its contrasts, and does not get a coefficient for each
             level. It holds for `formula`, group terms included; for another formula, use `lf`.
+        autocor: A term that correlates the residuals, such as `"~ ar(time, gr)"`. It is added to `formula`.
         **parameters: A parameter's formula, as in `sigma="~ x"`, or its fixed value, as in `nu=4`.
 
     Returns:
@@ -69,6 +70,8 @@ def bf(
         >>> bp.get_prior(formula, sleep)
     """
     texts, stated = [_checked_text(formula)], list(parameters.items())
+    if autocor is not None:
+        texts[0] += f" + {str(autocor).strip().removeprefix('~').strip()}"
     nonlinear = [0] * check_flag("nl", nl)
     contrasted = [0] * (not check_flag("cmc", cmc))
     for each in others:

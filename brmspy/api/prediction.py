@@ -21,7 +21,7 @@ from brmspy.posterior.options import check_choice, check_flags, one_parameter, t
 from brmspy.prediction import Forecast, collect, collect_by_cell, summarise_output
 from brmspy.prediction.imputed import imputed_table
 
-PREDICTION_OPTIONS = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed")
+PREDICTION_OPTIONS = ("sample_new_levels", "resp", "ndraws", "draw_ids", "seed", "incl_autocor")
 _ADVICE = {
     "nsamples": "Pass ndraws=.",
     "subset": "Pass draw_ids=, which count from 0.",

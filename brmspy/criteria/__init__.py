@@ -9,6 +9,7 @@ from brmspy.criteria.bayes_factors import (
 from brmspy.criteria.comparison import Comparison, compare
 from brmspy.criteria.groupings import plan_folds
 from brmspy.criteria.kfold import KFold, check_folds, cross_validate
+from brmspy.criteria.lfo import Lfo
 from brmspy.criteria.power_scaling import PriorSensitivity, power_scale
 from brmspy.criteria.predictive import compute_dic, compute_waic
 from brmspy.criteria.rescoring import Budget, compute_loo

@@ -19,7 +19,13 @@ from brmspy.errors import BrmspyError, listing
 from brmspy.storage import Saveable, storable
 
 _FORMATS = {"p_worse": ".2f", "weight": ".2f"}
-_TITLES = {"loo": "LOO", "waic": "WAIC", "dic": "DIC", "kfold": "k-fold cross-validation"}
+_TITLES = {
+    "loo": "LOO",
+    "waic": "WAIC",
+    "dic": "DIC",
+    "lfo": "leave-future-out cross-validation",
+    "kfold": "k-fold cross-validation",
+}
 
 
 @storable("comparison")

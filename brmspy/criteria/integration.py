@@ -27,6 +27,7 @@ from brmspy.criteria.pointwise import (
     row_log_likelihoods,
 )
 from brmspy.criteria.psis import log_mean_exp
+from brmspy.criteria.series_effects import SeriesLikelihood, require_whole_series
 from brmspy.display import joined
 from brmspy.errors import BrmspyError
 from brmspy.families.mixtures import log_total, pick
@@ -34,6 +35,7 @@ from brmspy.fitting import derive_seed
 from brmspy.model import Draws, Model, select_draws
 from brmspy.model.components import log_shares, lots_for
 from brmspy.model.memberships import LOTS, membership_groups
+from brmspy.model.series import correlated_rows
 from brmspy.posterior import Posterior
 
 MOST_EFFECTS = 500
@@ -83,7 +85,7 @@ class Integrator:
         if not latent.size:
             total = joint_log_likelihood(self._model, self._draws, rows, response)
             return Integral(total, total)
-        typical = ConditionalLikelihood(self._model, self._mean, latent, response)
+        typical = _likelihood_of(self._model)(self._model, self._mean, latent, response)
         chunks = conditional_chunks(self._model, self._draws, latent, response)
         if typical.is_quadratic and latent.is_normal:
             exact = np.concatenate([_closed_form(chunk) for chunk in chunks])
@@ -104,6 +106,10 @@ class Integrator:
         return np.array([self(row, response).estimate for row in rows[:, None]])
 
 
+def _likelihood_of(model: Model) -> type[ConditionalLikelihood]:
+    return SeriesLikelihood if correlated_rows(model) else ConditionalLikelihood
+
+
 def require_few_effects(model: Model, units: Sequence[IntArray], is_new: Sequence[BoolArray]) -> None:
     for rows in units:
         if len(rows) > 1 and (size := own_effects_of(model, rows, is_new).size) > MOST_EFFECTS:
@@ -120,7 +126,7 @@ def conditional_chunks(
     """A few draws at a time."""
     step = max(1, CHUNK_VALUES // max(len(latent.rows) * len(latent.predictors) ** 2, latent.size**2))
     for start in range(0, len(draws), step):
-        yield ConditionalLikelihood(model, select_draws(draws, slice(start, start + step)), latent, response)
+        yield _likelihood_of(model)(model, select_draws(draws, slice(start, start + step)), latent, response)
 
 
 def _closed_form(conditional: ConditionalLikelihood) -> FloatArray:
@@ -213,6 +219,7 @@ def conditioning(model: Model, grouping: Grouping) -> str:
 
 
 def group_integrator(posterior: Posterior, grouping: Grouping) -> Integrator:
+    require_whole_series(posterior.model, grouping)
     is_own = own_levels(posterior.model, grouping)
     require_few_effects(posterior.model, grouping.members(), is_own)
     draws, seed = posterior.draws, derive_seed(posterior.sampler.seed, "effects")

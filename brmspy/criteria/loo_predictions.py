@@ -91,7 +91,7 @@ def loo_values(
     """
     copies = np.ones(posterior.model.n_rows) if copies is None else copies
     model, scored = posterior.model, describe(posterior.model, response)
-    kinds = Pointwise(posterior).kinds
+    kinds, given = Pointwise(posterior).kinds, rows.conditioner and replace(rows.conditioner, leaves_out=True)
 
     def measure(piece: Chunk, log_weights: FloatArray) -> FloatArray:
         weights = np.exp(log_weights)[:, None]
@@ -99,9 +99,9 @@ def loo_values(
         return statistic(np.ascontiguousarray(values), weights / weights.sum(axis=2, keepdims=True))
 
     def smoothed(where: slice, piece: Chunk) -> tuple[FloatArray, FloatArray]:
-        scores = np.ascontiguousarray(
-            given_other_rows(model, posterior.draws, kinds.first[where], response).T
-        )
+        own = kinds.first[where]
+        scores = given.given_others(own) if given else given_other_rows(model, posterior.draws, own, response)
+        scores = np.ascontiguousarray(scores.T)
         piece = replace(piece, draws=with_left_out_lots(model, piece.draws, kinds.first[where], piece.rng))
         require_possible(model, kinds.first[where], scores)
         scores /= copies[kinds.first[where], None]
@@ -111,7 +111,7 @@ def loo_values(
     with single_threaded_blas():
         # A row's own true values know its response, so they are drawn again.
         unseen = with_variables(take_rows(model, kinds.first), Latent.forgotten)
-        parts = list(replace(rows, model=unseen).map(smoothed))
+        parts = list(replace(rows, model=unseen, conditioner=given).map(smoothed))
     values, pareto_k = (np.concatenate(each)[kinds.of_row] for each in zip(*parts, strict=True))
     rescoring, narrow = Rescoring(posterior, scored, pareto_k, response, budget), with_one_level(model)
     limit = k_threshold(posterior.n_draws)
@@ -122,6 +122,8 @@ def loo_values(
         rng = np.random.default_rng([rows.seed, row := int(same[0])])
         drawn = with_new_rows(narrow, found.draws, same[:1], rows.responses, rows.include, rng)
         piece = Chunk(*drawn, slice(row, row + 1), rows.include, rng)
+        if given:
+            piece = replace(piece, model=model, conditioner=replace(given, draws=found.draws, held_out=same))
         values[same] = measure(piece, found.log_weights[None])
     high = scored.series(rescoring.pareto_k, "pareto_k")[rescoring.pareto_k > limit]
     doubt = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray, map_arrays
 from brmspy.errors import BrmspyError
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.model import Draws, Model, design_cells, identical_rows, pointwise_log_likelihood
+from brmspy.model import Draws, Model, design_cells, identical_rows, pointwise_log_likelihood, take_rows
 from brmspy.model.components import given_other_rows
+from brmspy.model.conditioning import Conditioner
+from brmspy.model.series import correlated_rows
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import map_chunks, thread_count
 
@@ -31,8 +34,19 @@ def row_log_likelihoods(model: Model, draws: Draws, rows: IntArray, response: in
     return np.ascontiguousarray(pointwise_log_likelihood(model, draws, rows, response).T)
 
 
+def sequential_log_likelihood(
+    model: Model, draws: Draws, response: int | None = None
+) -> Callable[[IntArray], FloatArray]:
+    """From rows to draws x rows, each given the earlier rows of its series, so that they add up."""
+    if correlated_rows(model):
+        return Conditioner(model, draws).given_past
+    return lambda rows: pointwise_log_likelihood(model, draws, rows, response)
+
+
 def joint_log_likelihood(model: Model, draws: Draws, rows: IntArray, response: int | None) -> FloatArray:
-    """Of these rows together, under each draw."""
+    """Of these rows together, under each draw. Where residuals are correlated, they must be whole series."""
+    if correlated_rows(model):
+        return Conditioner(take_rows(model, rows), draws).given_past(np.arange(len(rows))).sum(axis=1)
     parts = (rows[some] for some in row_chunks(len(rows), len(draws)))
     totals = (pointwise_log_likelihood(model, draws, part, response).sum(axis=1) for part in parts)
     return sum(totals, np.zeros(len(draws)))
@@ -67,14 +81,19 @@ class Pointwise:
         self.kinds = identical_rows(self._model, design_cells(self._model))
         self._counts = np.bincount(self.kinds.of_row).astype(float)
 
-    def measure(self, measures: Callable[[FloatArray], Sequence[FloatArray]]) -> FloatArray:
-        """Measures x rows, from a function of some rows x draws."""
+    def measure(
+        self, measures: Callable[[FloatArray], Sequence[FloatArray]], given_others: bool = True
+    ) -> FloatArray:
+        """Measures x rows, from a function of some rows x draws. A row is given all others, or its past."""
+        model, draws = self._model, self._posterior.draws
+        density = sequential_log_likelihood(model, draws, self._response)
+        if given_others:
+            density = partial(given_other_rows, model, draws, response=self._response)
+            density = Conditioner(model, draws).given_others if correlated_rows(model) else density
 
         def measured(some: slice) -> FloatArray:
             rows = self.kinds.first[some]
-            chunk = np.ascontiguousarray(
-                given_other_rows(self._model, self._posterior.draws, rows, self._response).T
-            )
+            chunk = np.ascontiguousarray(density(rows).T)
             require_possible(self._model, rows, chunk)
             return np.array(measures(chunk))
 
@@ -82,11 +101,11 @@ class Pointwise:
 
     def total(self, draws: Draws) -> FloatArray:
         """Of all the rows together, under each of these draws."""
+        density = sequential_log_likelihood(self._model, draws, self._response)
 
         @np.errstate(invalid="ignore")
         def summed(some: slice) -> FloatArray:
-            rows = self.kinds.first[some]
-            return self._counts[some] @ row_log_likelihoods(self._model, draws, rows, self._response)
+            return self._counts[some] @ np.ascontiguousarray(density(self.kinds.first[some]).T)
 
         return sum(self._map(summed), np.zeros(len(draws)))
 

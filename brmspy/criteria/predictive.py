@@ -9,7 +9,7 @@ import numpy as np
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.criteria.groupings import Grouping
 from brmspy.criteria.integration import conditioning, group_integrator
-from brmspy.criteria.pointwise import Pointwise, in_threads, mean_draw
+from brmspy.criteria.pointwise import Pointwise, in_threads, mean_draw, sequential_log_likelihood
 from brmspy.criteria.psis import (
     LeaveOut,
     heavy_tail_factor,
@@ -22,9 +22,10 @@ from brmspy.criteria.psis import (
 from brmspy.criteria.results import Dic, Loo, Waic, shared_fields
 from brmspy.criteria.scored import Scored, describe
 from brmspy.design.validation import sole_sources
-from brmspy.model import Model, pointwise_log_likelihood
+from brmspy.model import Model
 from brmspy.model.latent import with_sources
 from brmspy.model.memberships import refuse_by_group, require_own_levels
+from brmspy.model.series import LatentRows, correlated_rows
 from brmspy.model.thresholds import threshold_columns
 from brmspy.posterior import Posterior
 
@@ -33,7 +34,15 @@ def smoothed_loo(posterior: Posterior, response: int | None = None) -> Loo:
     """Given the group effects. `response` scores one of several on its own."""
     scored = describe(posterior.model, response)
     found = Pointwise(posterior, response).measure(lambda chunk: leave_out(chunk, posterior.n_chains))
-    return _record(posterior, scored, LeaveOut(*found))
+    return _record(posterior, scored, LeaveOut(*found), _given_others(posterior.model))
+
+
+def _given_others(model: Model) -> tuple[str, ...]:
+    if (own := correlated_rows(model)) is None:
+        return ()
+    text = "Residuals are correlated, so each row is scored by its exact density given all the other rows"
+    text += ", with its own latent residual integrated out" * isinstance(own, LatentRows)
+    return (f"{text}." + " To judge forecasts, use lfo()." * (own.structure.kind in ("arma", "stationary")),)
 
 
 def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None = None) -> Loo:
@@ -108,18 +117,20 @@ DIC_PENALTIES = {
 def compute_waic(posterior: Posterior, response: int | None = None) -> Waic:
     scored = describe(posterior.model, response)
     lpd, p = Pointwise(posterior, response).measure(lambda chunk: (log_mean_exp(chunk), chunk.var(1, ddof=1)))
-    return Waic(**shared_fields(posterior, scored, "waic", lpd - p, p), notes=())
+    return Waic(**shared_fields(posterior, scored, "waic", lpd - p, p), notes=_given_others(posterior.model))
 
 
 def compute_dic(posterior: Posterior, response: int | None = None, penalty: str = "variance") -> Dic:
     model, scored = posterior.model, describe(posterior.model, response)
     refuse_by_group(model, "DIC", "Use loo() or kfold().")
-    at_mean = pointwise_log_likelihood(model, mean_draw(posterior.draws), response=response)[0]
+    at_mean = sequential_log_likelihood(model, mean_draw(posterior.draws), response)(np.arange(model.n_rows))[
+        0
+    ]
     pointwise = Pointwise(posterior, response)
     total = pointwise.total(posterior.draws)
     # A row's share of the total's variance is its covariance with the total.
     centred = (total - total.mean()) / (len(total) - 1)
-    means, shares = pointwise.measure(lambda chunk: (chunk.mean(axis=1), chunk @ centred))
+    means, shares = pointwise.measure(lambda chunk: (chunk.mean(axis=1), chunk @ centred), given_others=False)
     p = 2 * shares if penalty == "variance" else 2 * (at_mean - means)
     return Dic(
         **shared_fields(posterior, scored, "dic", at_mean - p, p),

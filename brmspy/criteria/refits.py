@@ -29,11 +29,14 @@ from brmspy.model import (
     design_cells,
     dpar_values,
     identical_rows,
+    outcome,
     take_observations,
     take_rows,
 )
+from brmspy.model.conditioning import Conditioner, without_rows
 from brmspy.model.imputation import with_new_rows
 from brmspy.model.latent import with_variables
+from brmspy.model.series import correlated_rows
 from brmspy.posterior import Posterior
 from brmspy.storage import storable
 
@@ -69,6 +72,8 @@ def score_held_out(
     model: Model, posterior: Posterior, held_out: HeldOut, response: int | None
 ) -> tuple[FloatArray, tuple[FloatArray, ...]]:
     """Each unit's elpd and its Monte Carlo variance; and each response's expected values."""
+    if correlated_rows(model) and not held_out.groups:
+        return _score_in_series(model, posterior, held_out.rows)
     tested, unseen = take_rows(model, held_out.rows), held_out.unseen(model)
     kinds = identical_rows(tested, design_cells(tested))
     distinct = held_out.rows[kinds.first]
@@ -83,6 +88,23 @@ def score_held_out(
         scores = scores[:, kinds.of_row]
     means = (_expected(model, posterior, distinct, k)[kinds.of_row] for k in range(len(model.responses)))
     return scores, tuple(means)
+
+
+def _score_in_series(
+    model: Model, refit: Posterior, rows: IntArray
+) -> tuple[FloatArray, tuple[FloatArray, ...]]:
+    """Each row given the fitted ones: the mean over draws of the other held-out rows."""
+    given = Conditioner(model, refit.draws, seed=refit.sampler.seed, leaves_out=True, held_out=rows)
+    scores, means, order = [], [], np.argsort(rows)
+    for some in (rows[order[part]] for part in row_chunks(len(rows), refit.n_draws)):
+        scores.append(_log_mean(np.ascontiguousarray(given.given_others(some).T), refit))
+        if "prediction" in dict(model.responses[0].family.distribution.meaningless):
+            means.append(np.full(len(some), np.nan))
+        else:
+            means.append(
+                expected_value(*given.shifted(outcome(model, refit.draws, 0, some), some)[1:]).mean(axis=0)
+            )
+    return np.hstack(scores)[:, order.argsort()], (np.concatenate(means)[order.argsort()],)
 
 
 def _batches(model: Model, rows: IntArray, unseen: Sequence[BoolArray], n_draws: int) -> Iterator[IntArray]:
@@ -224,6 +246,6 @@ def _without_functions(model: Model) -> Model:
 
 def _refit(model: Model, settings: FitSettings, is_easy: bool, held_out: HeldOut, score: Scorer[T]) -> T:
     refit, problems = refit_model(
-        with_variables(take_rows(model, held_out.kept(model)), Latent.numbered), settings, is_easy
+        with_variables(without_rows(model, held_out.rows), Latent.numbered), settings, is_easy
     )
     return score(model, refit, held_out, tuple(problems))

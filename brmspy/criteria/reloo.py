@@ -23,6 +23,7 @@ from brmspy.criteria.refits import HeldOut, score_held_out
 from brmspy.fitting.bridge import solve_bridge
 from brmspy.model import Draws, Model, select_draws
 from brmspy.model.draws import to_coordinates
+from brmspy.model.series import correlated_rows
 from brmspy.posterior import Posterior
 from brmspy.posterior.convergence import relative_efficiency
 
@@ -43,7 +44,7 @@ def score_refit(
 ) -> LeftOut:
     """`whole` are the draws of the fit to all the rows, in as many chains as the refit's."""
     rows = held_out.rows
-    draws = with_own_levels(model, refit.draws, rows[0])
+    draws = refit.draws if correlated_rows(model) else with_own_levels(model, refit.draws, rows[0])
     is_linked = response is not None and len(linked_responses(model, response)) > 1
     if is_linked and model.residuals.has_independent_responses and not held_out.groups:
         # The row's other responses are not left out, so their likelihood goes back in as weights.

@@ -34,6 +34,7 @@ from brmspy.design.recipe import (
     required_columns,
 )
 from brmspy.design.response import add_term, log_jacobian, read_response, untransformed_reach
+from brmspy.design.series import read_series
 from brmspy.design.splines import Knots, check_knots_used
 from brmspy.design.table import ColumnType, Dropped, complete_rows
 from brmspy.design.validation import (
@@ -226,7 +227,10 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         }
         nlpars = {name: predictors.pop(name) for name in nlpars_of(response.formulas)}
         label = node.name if isinstance(node, Name) else str(node)
-        built.append(ResponseDesign(response_name(label), label, observations, predictors, nlpars))
+        series = read_series(builder.variables, formula, observations.y)
+        built.append(
+            ResponseDesign(response_name(label), label, observations, predictors, nlpars, series=series)
+        )
     return tuple(built)
 
 

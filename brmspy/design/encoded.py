@@ -211,6 +211,20 @@ def is_category_specific(dpar: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class SeriesRows:
+    """Where each row is, for a term that correlates the residuals."""
+
+    series: IntArray
+    """In new data, unseen series follow the fitted ones. A row that lacks its time is a series of its own."""
+    time: FloatArray
+    """For a term with a matrix, the row's place in that. NaN in new data that do not give it."""
+    y: FloatArray
+    """The response, which new data may have for some rows."""
+    row: IntArray
+    """Counts the rows as they were encoded, so that they are still known once some are taken."""
+
+
+@dataclass(frozen=True, eq=False)
 class ResponseDesign:
     name: str
     """As in brms's draws: `logrt` for `log(rt)`."""
@@ -221,6 +235,7 @@ class ResponseDesign:
     """By distributional parameter, `mu` first. What `cs()` holds is under `SPECIFIC`."""
     nlpars: Mapping[str, PredictorDesign] = field(default_factory=dict)
     """The parameters of its non-linear formulas."""
+    series: SeriesRows | None = field(default=None, kw_only=True)
 
     @property
     def every_predictor(self) -> dict[str, PredictorDesign]:

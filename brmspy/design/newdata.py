@@ -25,6 +25,7 @@ from brmspy.design.recipe import (
     predictor_columns,
     required_columns,
     response_columns,
+    series_columns,
 )
 from brmspy.design.table import ColumnType, DataTable, read_columns, with_gaps
 from brmspy.errors import BrmspyError, did_you_mean, listing
@@ -58,6 +59,17 @@ def read_newdata(
     ends = interval_columns(responses) if response else ()
     absent = [name for name in labels if allow_new_levels and find_column(frame, name) is None]
     names = [name for name in dict.fromkeys([*values, *labels, *ends]) if name not in absent]
+    # Correlated residuals use what the rows say of their series, their times and their responses.
+    wanted = (
+        [*own, *response_columns(responses)]
+        if (own := series_columns(responses)) or any(each.formulas["mu"].autocor for each in responses)
+        else []
+    )
+    spare = [
+        name for name in dict.fromkeys(wanted) if name not in names and find_column(frame, name) is not None
+    ]
+    names += spare
+    of_series = set(series_columns(responses, times=False)).intersection(spare)
     read = read_columns(frame, names, recipe.types)
     declared = frozenset(name for name in names if is_categorical_text(column_of(frame, name)))
     table = DataTable({}, frame.index, np.arange(len(frame)), declared=declared)
@@ -71,7 +83,9 @@ def read_newdata(
                 f"In the new data, {name!r} is missing in {table.name_rows(missing)}. "
                 f"Fill it in, or drop those rows with dropna(subset=[{name!r}])."
             )
-        table.columns[name] = _conform(column, missing, recipe.types[name], name, name in labels)
+        table.columns[name] = _conform(
+            column, missing, recipe.types[name], name, name in labels or name in of_series
+        )
     for name in absent:
         table.columns[name] = Factor(np.full(len(frame), -1), ())
     return table

@@ -46,6 +46,7 @@ from brmspy.formula import (
     term_text,
     walk,
 )
+from brmspy.formula.terms import AUTOCOR_TERMS
 
 _CONTRASTED = " with cmc=False"
 
@@ -197,7 +198,7 @@ def _check_special_terms(formula: Formula) -> None:
                 )
     for bar in formula.groups:
         for part in walk(bar.effects):
-            if is_call(part, "offset", *KINDS):
+            if is_call(part, "offset", *AUTOCOR_TERMS, *KINDS):
                 raise BrmspyError(
                     f"{part} is not supported inside the group term {bar}. "
                     "Keep it among the population terms, and let a plain predictor vary by group."

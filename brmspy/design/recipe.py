@@ -127,6 +127,13 @@ def response_columns(
     return names_in(*nodes)
 
 
+def series_columns(responses: Sequence[ResponseFormula], times: bool = True) -> tuple[str, ...]:
+    """Those that say which series a row is in, and when."""
+    terms = [each.autocor for each in formulas_of(responses) if each.autocor]
+    labels = (factor for term in terms if term.bar for factor in term.bar.factors)
+    return names_in(*labels, *(term.time for term in terms if term.time is not None and times))
+
+
 def interval_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
     """The ends of censoring intervals, which other rows may lack."""
     calls = [call for response in responses for call in response.formulas["mu"].additions]
@@ -137,7 +144,11 @@ def interval_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
 def required_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
     """Those in which a missing value drops the row."""
     values = response_columns(responses, with_gaps=False) + predictor_columns(responses, with_gaps=False)
-    return tuple(dict.fromkeys(values + measurement_columns(responses) + grouping_columns(responses)))
+    return tuple(
+        dict.fromkeys(
+            values + measurement_columns(responses) + grouping_columns(responses) + series_columns(responses)
+        )
+    )
 
 
 def all_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ def check_reserved_intercept(responses: Sequence[ResponseFormula], frame: pd.Dat
 def check_nonlinear_names(responses: Sequence[ResponseFormula], frame: pd.DataFrame) -> None:
     """Each is a parameter or a column, and not both."""
     for formula in (each for each in formulas_of(responses) if each.is_nonlinear):
-        for name in names_in(formula.right):
+        for name in names_in(formula.arithmetic):
             is_parameter, is_column = name in (formula.nlpars or ()), find_column(frame, name) is not None
             if is_parameter and is_column:
                 raise BrmspyError(

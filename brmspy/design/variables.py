@@ -36,6 +36,7 @@ from brmspy.formula import (
     option,
 )
 from brmspy.formula.nodes import is_chain
+from brmspy.formula.terms import AUTOCOR_TERMS
 
 Learned = TypeVar("Learned")
 
@@ -47,7 +48,8 @@ _WHOLE_TERMS = ("col", "offset")
 _UNSUPPORTED = {
     **dict.fromkeys(("te", "ti"), "As in brms, write t2(x, z) for a tensor product."),
     "gp": "",
-    **dict.fromkeys(("ar", "ma", "arma", "car", "sar", "cosy", "unstr"), ""),
+    "car": "",
+    **dict.fromkeys(AUTOCOR_TERMS, "It is a term of its own, as in y ~ x + ar(time, gr)."),
     **dict.fromkeys(RESPONSE_TERMS, "It goes before the '~', as in y | se(s) ~ x."),
     "cs": "It goes in the main formula of an ordinal response, as in y ~ cs(x).",
     "C": "Write factor(x), and choose its coding with contrasts=.",

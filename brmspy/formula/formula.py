@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.formula.autocor import Autocor
 from brmspy.formula.curves import Steps, read_steps
 from brmspy.formula.nodes import (
     Call,
@@ -24,6 +25,7 @@ from brmspy.formula.nodes import (
 )
 from brmspy.formula.parser import RScanner, parse_expression, parse_sides
 from brmspy.formula.terms import (
+    AUTOCOR_TERMS,
     MAX_GROUP_TERMS,
     Bar,
     Term,
@@ -73,7 +75,28 @@ class Formula:
 
     @cached_property
     def steps(self) -> Steps:
-        return read_steps(self.right, self.nlpars or ())
+        return read_steps(self.arithmetic, self.nlpars or ())
+
+    @cached_property
+    def arithmetic(self) -> Expression:
+        """A non-linear formula's right side, without a term such as `ar()`."""
+        kept = [each for each in _summands(self.right) if not is_call(each[1], *AUTOCOR_TERMS)]
+        return _add(kept) if self.autocor else self.right
+
+    @cached_property
+    def autocor(self) -> Autocor | None:
+        """The term that correlates the residuals."""
+        if self.is_nonlinear:
+            added = (node for sign, node in _summands(self.right) if sign == "+")
+            calls = tuple(node for node in added if isinstance(node, Call) and node.function in AUTOCOR_TERMS)
+        else:
+            calls = self.population.autocor
+        if len(calls) > 1:
+            raise BrmspyError(
+                f"Residuals can have one structure, but the formula has {calls[0]} and {calls[1]}. Keep one; "
+                "arma() joins ar() and ma()."
+            )
+        return Autocor(calls[0]) if calls else None
 
     @cached_property
     def population(self) -> Terms:
@@ -128,7 +151,7 @@ class Formula:
             return parse_formula(f"{start} {right}")
         # Only the population terms take part in a product: offsets and group terms stay as they are.
         terms = " + ".join(self._written_terms())
-        others = list(map(str, (*self.population.offsets, *self.groups)))
+        others = list(map(str, (*self.population.offsets, *self.population.autocor, *self.groups)))
         if next(_summands(right)) == ("+", _DOT) and list(walk(right)).count(_DOT) == 1:
             return _parse_cached(f"{start} {_fill_dots(right, ' + '.join([terms, *others]))}")
         return _parse_cached(f"{start} {' + '.join([*others, _fill_dots(right, f'({terms})')])}")
@@ -155,6 +178,7 @@ class Formula:
         if self.is_nonlinear:
             return self
         parts = [*self._written_terms(), *self.population.offsets, *dict.fromkeys(self.groups)]
+        parts += self.population.autocor
         return _parse_cached(f"{self.left} ~ {' + '.join(map(str, parts))}")
 
     def _population_summands(self) -> list[_Summand]:

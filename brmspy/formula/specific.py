@@ -28,7 +28,13 @@ def split_specific(formula: Formula) -> tuple[Formula, Formula | None]:
         else (bar, None)
         for number, bar in enumerate(formula.groups, start=1)
     ]
-    common = [int(population.intercept), *plain, *population.offsets, *(bar for bar, _ in bars if bar)]
+    common = [
+        int(population.intercept),
+        *plain,
+        *population.offsets,
+        *population.autocor,
+        *(bar for bar, _ in bars if bar),
+    ]
     held = [1, *specific, *(bar for _, bar in bars if bar)]
     return parse_formula(f"{formula.left} ~ {_added(common)}"), parse_formula(f"~ {_added(held)}")
 

@@ -28,6 +28,17 @@ MAX_GROUP_TERMS = 200
 MAX_PRODUCTS = 200_000
 """Pairs of terms multiplied in one expansion, which bounds its time even where few are distinct."""
 
+AUTOCOR_TERMS = {
+    "ar": ("time", "gr", "p", "cov"),
+    "ma": ("time", "gr", "q", "cov"),
+    "arma": ("time", "gr", "p", "q", "cov"),
+    "cosy": ("time", "gr"),
+    "unstr": ("time", "gr"),
+    "fcor": ("M", "gr"),
+    "sar": ("M", "type", "gr"),
+}
+"""With their arguments. They correlate the residuals, and have no columns."""
+
 Term = tuple[Expression, ...]
 """The variables of one main effect or interaction."""
 
@@ -43,6 +54,7 @@ class Terms:
     offsets: tuple[Call, ...] = ()
     idle: tuple[Expression, ...] = field(default=(), compare=False)
     """The terms that follow a minus sign and remove nothing."""
+    autocor: tuple[Call, ...] = ()
 
 
 def term_text(term: Term) -> str:
@@ -58,18 +70,20 @@ def expand(node: Expression, *, as_written: bool = False) -> Terms:
     algebra = _Algebra()
     products = sorted(algebra.expand(node).values(), key=len)
     variables = list(algebra.variables)
-    terms, offsets = [], []
+    terms, offsets, autocor = [], [], []
     for product in products:
         keep_order = as_written or any(is_call(variables[i], "col") for i in product)
         term = tuple(variables[i] for i in (product if keep_order else sorted(product)))
-        alone = [variable for variable in term if is_call(variable, "offset")]
+        alone = [variable for variable in term if is_call(variable, "offset", *AUTOCOR_TERMS)]
         if alone and len(term) > 1:
             raise BrmspyError(f"{alone[0]} cannot be part of the interaction {term_text(term)}.")
         if isinstance(term[0], Call) and term[0].function == "offset":
             offsets.append(term[0])
+        elif isinstance(term[0], Call) and alone:
+            autocor.append(term[0])
         else:
             terms.append(term)
-    return Terms(algebra.intercept, tuple(terms), tuple(offsets), tuple(algebra.idle))
+    return Terms(algebra.intercept, tuple(terms), tuple(offsets), tuple(algebra.idle), tuple(autocor))
 
 
 def indicator_coded(
@@ -336,7 +350,7 @@ def _for_each_factor(template: Bar, grouping: Expression, node: Expression) -> l
     if isinstance(unwrap(grouping), Constant):
         raise BrmspyError(fix)
     groups = expand(grouping, as_written=True)
-    if groups.offsets or groups.idle or not groups.terms or not groups.intercept:
+    if groups.offsets or groups.autocor or groups.idle or not groups.terms or not groups.intercept:
         raise BrmspyError(fix)
     bars = []
     for term in groups.terms:

@@ -25,6 +25,7 @@ from brmspy.model import BlockDraws
 from brmspy.model.components import without_lots
 from brmspy.model.imputation import lacks_draws, with_own_values
 from brmspy.model.latent import refuse_latent_slopes
+from brmspy.model.series import LatentRows, correlated_rows, refuse_latent_average
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import check_choice, check_flag, check_names, listed, thread_count
 from brmspy.posterior.posterior import Posterior
@@ -251,6 +252,9 @@ class Averaging:
             for name, values in {**columns, **changes}.items():
                 old = find_column(frame, name)
                 frame[name if old is None else old.name] = values
+        refuse_latent_average(fit.model, options.average)
+        own = correlated_rows(fit.model)
+        is_latent = isinstance(own, LatentRows) and options.average == "observed"
         rows = prediction.forecast(
             fit,
             frame,
@@ -262,7 +266,10 @@ class Averaging:
             draw_ids=options.draw_ids,
             seed=self._seed,
             is_exact=True,
+            incl_autocor=is_latent or bool(own and own.structure.spills_over),
         )
+        if is_latent and changes:  # A row keeps its residual, even where its time is changed.
+            rows = replace(rows, conditioner=self._forecast({}).conditioner)
         if options.average == "population" and frame is not None and self._group_names(self._effects[1]):
             rows = self._with_slopes(rows, frame)
         if options.newdata is None and options.average == "population":

@@ -121,7 +121,13 @@ def conditional_tables(
                 continue
             grid = view.near_data(shown, grid)
             rows = prediction.forecast(
-                posterior, grid, re_formula, True, resp=response.name, is_exact=True, **options
+                posterior,
+                grid,
+                re_formula,
+                True,
+                resp=response.name,
+                is_exact=True,
+                **{"incl_autocor": False, **options},
             )
             single = per_trial(rows, own, own.keys() & {*held.values, *names})
             if single is not None:

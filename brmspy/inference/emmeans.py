@@ -30,6 +30,7 @@ from brmspy.inference.reference_grid import (
 )
 from brmspy.inference.scales import Measure, from_link, measure
 from brmspy.model import Model, Response
+from brmspy.model.series import refuse_latent_average
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
 from brmspy.posterior.uncertainty import Estimated
@@ -67,6 +68,7 @@ def marginal_means(
     named, has_weight = {*primary, *by, *at, var}, row_weights > 0
     if nesting:
         named |= _enclosing_groups(known, named, has_weight)
+    refuse_latent_average(model, average)
     kept, integrated, variables = _group_effects(model, position, known, named, average)
     # A slope is taken between a number's values, so they are no levels.
     factors = {name: each for name, each in factors_of(variables, at).items() if name != var}
@@ -83,7 +85,15 @@ def marginal_means(
 
     def means(source: Estimated, frame: pd.DataFrame) -> tuple[Measure, FloatArray]:
         rows = prediction.forecast(
-            source, frame, None, True, resp=response.name, seed=0, groups=groups, is_exact=True
+            source,
+            frame,
+            None,
+            True,
+            resp=response.name,
+            seed=0,
+            groups=groups,
+            is_exact=True,
+            incl_autocor=False,
         )
         _require_seen(model, rows.model, kept)
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)

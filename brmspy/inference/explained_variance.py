@@ -19,6 +19,7 @@ from brmspy.model import BlockDraws, GroupBlock, Model, Response
 from brmspy.model.components import without_lots
 from brmspy.model.latent import refuse_latent_slopes
 from brmspy.model.marginal import is_observed
+from brmspy.model.series import refuse_correlated
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
     Chunk,
@@ -79,6 +80,10 @@ def _of_response(
         np.nan_to_num(observed(response)),
     )
     _check_method(response, method)
+    if by_model:
+        refuse_correlated(rows.model, "R-squared by the model's own variance", "Use method='residual'.")
+    if not all(mask.all() for mask in kept):  # The neighbours' residuals would stand in for those effects.
+        rows = replace(rows, conditioner=None)
     cells, places = cells_of(rows)
     counts, size = np.bincount(places, weights).astype(float), weights.sum()
     centres = np.bincount(places, weights * y) / np.where(counts > 0, counts, 1)
@@ -131,6 +136,7 @@ _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "probit_approx": 1.0,
 def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
     """By grouping factor, and in `total` if there are several."""
     model = rows.model
+    refuse_correlated(model, "The ICC", "Its rows are more alike at some distances than at others.")
     if any(is_category_specific(each.dpar) and each.design.groups for each in model.predictors):
         raise BrmspyError(
             "With cs() in a group term, each threshold has its own variances, so there is no one ICC."

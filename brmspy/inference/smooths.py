@@ -64,7 +64,13 @@ def smooth_tables(
             continue
         grid, label = view.near_data(shown, grid), title
         rows = prediction.forecast(
-            posterior, grid, "NA", True, resp=model.responses[at].name, is_exact=True, **options
+            posterior,
+            grid,
+            "NA",
+            True,
+            resp=model.responses[at].name,
+            is_exact=True,
+            **{"incl_autocor": False, **options},
         )
         draws = _value(rows.model, rows.draws, position, call)
         if compared:

@@ -25,6 +25,7 @@ from brmspy.likelihood.linear import LinearProblem
 from brmspy.likelihood.submodels import Sets
 from brmspy.model import GroupBlock, Model, Response, Specification
 from brmspy.model.checks import refuse_collapse
+from brmspy.model.series import term_of
 from brmspy.solver.crossproducts import Effects
 
 Problem = LinearProblem | LaplaceProblem
@@ -57,6 +58,8 @@ def _unsupported(model: Model) -> Iterator[str]:
         yield f"the {family.name} family"
     elif family.link("mu").name not in _LINKS[family.name]:
         yield f"the {family.link('mu').name} link"
+    if autocor := term_of(model.design):
+        yield f"{autocor.call.function}()"
     if model.has_curves:
         yield "a non-linear formula"
     yield from (f"a formula for {dpar}" for dpar in list(response.predictors)[1:])

@@ -34,6 +34,7 @@ from brmspy.model.responses import (
     response_formula,
     scalar_dpars,
 )
+from brmspy.model.series import build_series
 from brmspy.model.specification import Specification
 from brmspy.model.thresholds import build_thresholds
 from brmspy.parameters.declarations import Scalars
@@ -170,13 +171,14 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         )
     blocks = build_blocks([predictor.design for predictor in predictors], scopes)
     noisy = tuple(build_noisy_sets(specification, design, matcher))
+    series = build_series(design, responses[0], blocks, replace(scopes[0], dpar="mu"))
     return Model(
         specification,
         design,
         tuple(responses),
         tuple(predictors),
         blocks,
-        Independent() if rescor is None else CorrelatedResponses(rescor),
+        series or (Independent() if rescor is None else CorrelatedResponses(rescor)),
         matcher.table(),
         specification.sample_prior,
         noisy=noisy,

@@ -12,6 +12,7 @@ from brmspy.model.draws import Draws, first_guess
 from brmspy.model.model import Model
 from brmspy.model.names import predictor_tag
 from brmspy.model.predictors import linear_predictor, pointwise_log_likelihood, predictor_value
+from brmspy.model.series import with_independent_rows
 from brmspy.priors import Density
 from brmspy.priors.density import inside
 
@@ -76,7 +77,7 @@ def finite_start(model: Model, rng: np.random.Generator) -> dict[str, FloatArray
     if not model.has_curves or model.sample_prior == "only":
         return first_guess(model)
     for draws in _batches(model, rng):
-        heights = np.fmax(pointwise_log_likelihood(model, draws).sum(axis=1), -np.inf)
+        heights = np.fmax(pointwise_log_likelihood(with_independent_rows(model), draws).sum(axis=1), -np.inf)
         if np.isfinite(heights.max()):
             return {key: values[heights.argmax()] for key, values in draws.values.items()}
     raise BrmspyError(_fault(model, draws))

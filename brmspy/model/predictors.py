@@ -28,6 +28,7 @@ from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import bound_terms, predictor_tag, scalar_key
 from brmspy.model.residuals import Outcome
 from brmspy.model.responses import nlpar_designs, predictor_designs
+from brmspy.model.series import correlated_rows
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Arrays
 
@@ -196,6 +197,7 @@ def take_observations(observations: Observations, rows: slice | IntArray) -> Obs
 def design_cells(model: Model) -> Distinct:
     """Rows with the same linear predictors, whatever the parameters. A silent term keeps all apart."""
     columns: list[Any] = [groups.index] if (groups := membership_groups(model)) else []
+    columns += [np.arange(model.n_rows)] if correlated_rows(model) else []
     members = [member for block in model.blocks for member in by_member(block)]
     columns += [index for index, _ in members]
     columns += [np.arange(model.n_rows)] if model.design.latent else []

@@ -1,4 +1,7 @@
-"""How the responses vary around their predictors: each on its own, or together."""
+"""How the responses vary around their predictors: each on its own, or together.
+
+For rows that depend on each other, see `series.py` and `memberships.py`.
+"""
 
 from __future__ import annotations
 
@@ -33,11 +36,15 @@ class Residuals(ABC):
     """A subclass permits no shortcut until it says so."""
 
     template: ClassVar[str]
-    """With the macro `statements(responses)`."""
+    """With the macro `statements(responses, *template_arguments)`."""
     has_independent_rows: ClassVar[bool] = False
     """Then a row that repeats can be counted by its weight."""
     has_independent_responses: ClassVar[bool] = False
     """Then each response has its own weights, and its family's own shortcuts."""
+
+    @property
+    def template_arguments(self) -> tuple[object, ...]:
+        return ()
 
     def declare(self, names: Sequence[str], sds: Sequence[Scalars]) -> Sequence[Declaration]:
         """Its parameters, given the responses' names, and the SDs of those that have one for all rows."""

@@ -16,6 +16,7 @@ class Section(NamedTuple):
     title: str
 
 
+AUTOCOR = Section(15, "cor_pars", "Correlation Structures")
 GROUP_LEVEL = Section(20, "random", "Multilevel Hyperparameters")
 COEFFICIENTS = Section(30, "fixed", "Regression Coefficients")
 FAMILY = Section(50, "spec_pars", "Further Distributional Parameters")

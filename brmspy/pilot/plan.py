@@ -14,6 +14,7 @@ from brmspy.model.collapse import CollapseError
 from brmspy.model.latent import entangled, filled, without_latent
 from brmspy.model.memberships import OwnBlock
 from brmspy.model.mixtures import mixtures_of
+from brmspy.model.series import LatentRows, correlated_rows, with_independent_rows, with_latent_block
 from brmspy.parameters.declarations import Arrays, ScaledNormals
 from brmspy.pilot.bounds import Bounds, Confined, sort_bounds
 from brmspy.pilot.conflicts import (
@@ -44,6 +45,7 @@ from brmspy.pilot.related_levels import Bases
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.rows import NormalRows
 from brmspy.pilot.scaled import can_integrate_terms
+from brmspy.pilot.series import SeriesCoordinates, WhitenedProblem
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
 from brmspy.priors.density import latent_mode
 
@@ -68,6 +70,7 @@ class Plan:
     orders: tuple[Order, ...] = ()
     pseudo_priors: OwnBlock | None = None
     """The block of a mixture by group that has them."""
+    series: SeriesCoordinates | None = None
     bases: Bases = field(default_factory=dict)
     latent: LatentPilot | None = None
 
@@ -103,12 +106,32 @@ def make_plan(model: Model) -> Plan:
 @np.errstate(all="ignore")
 def search_modes(model: Model) -> Search:
     """Run the pilot from its usual start, and by any detours that the priors, rows and terms call for."""
+    if correlated_rows(model):
+        return _search_correlated(with_latent_block(model))
     if not is_sampled(model):
         return _search(Problem(without_latent(model)))
     calibration, own = Calibration(model), filled(model, entangled(model))
     found = _search(Problem(calibration.stand_in(), keeps_rows=True))
     plans = [replace(x, model=arrange(own, x.placements), latent=calibration.pilot) for x in found.plans]
     return replace(found, plans=plans)
+
+
+def _search_correlated(model: Model) -> Search:
+    """Plans that are made on independent rows, for the program of the real ones."""
+    is_simple, found = all(block.is_simple for block in model.blocks), None
+    if isinstance(model.residuals, LatentRows) or model.sample_prior == "only" or not is_simple:
+        problem = Problem(with_independent_rows(model), keeps_rows=True)
+    else:
+        (problem := WhitenedProblem(model)).settle()
+        found = problem.found if problem.declared else None
+
+    def correlated(plan: Plan) -> Plan:
+        own = replace(plan.model, residuals=model.residuals)
+        series = found and found.holding(plan.coordinates.held)
+        return replace(plan, model=own, normal=None, is_integrated=False, series=series)
+
+    search = _search(problem)
+    return replace(search, plans=list(map(correlated, search.plans)))
 
 
 def _search(problem: Problem) -> Search:

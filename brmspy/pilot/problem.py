@@ -58,14 +58,14 @@ DIRECT = Detour()
 
 
 class Problem:
-    def __init__(self, original: Model, keeps_rows: bool = False) -> None:
-        """With `keeps_rows`, none are merged or rotated."""
-        self.keeps_rows = keeps_rows
+    def __init__(self, original: Model, keeps_rows: bool = False, may_follow: bool = True) -> None:
+        """With `keeps_rows`, none are merged or rotated. Without `may_follow`, any last block is swept."""
+        self.keeps_rows, self._may_follow = keeps_rows, may_follow
         self.original, self.population, self.cells = original, lay_out(original), design_cells(original)
         design = row_design(original, self.cells.first)
         rows = informative_rows(original, self.cells)
         self._informative = design if len(rows) == self.cells.size else row_design(original, rows)
-        self.placements, self.sweeps = _place_blocks(original, self.population, self._informative)
+        self.placements, self.sweeps = _place_blocks(original, self.population, self._informative, may_follow)
         self.model = arrange(original, self.placements)
         self.has_likelihood = original.sample_prior != "only"
         is_normal = self.has_likelihood and not keeps_rows and is_normal_linear(self.model)
@@ -117,7 +117,7 @@ class Problem:
             return self.sweeps
         sweeps = []
         for block, placed in zip(self.model.blocks, self.placements, strict=True):
-            is_last = placed is self.placements[-1]
+            is_last = self._may_follow and placed is self.placements[-1]
             sweep = find_sweep(
                 self.original, placed.source, self._informative, self.population, is_last, places
             )
@@ -127,13 +127,16 @@ class Problem:
             sweeps.append(sweep)
         return sweeps
 
+    def rows_of(self, model: Model, held: Arrays | None) -> RowDesign:
+        return row_design(model, held=held)
+
     def estimator(self, held: Arrays | None = None, detour: Detour = DIRECT) -> Estimator:
         """A pilot at the first guess, ready to run."""
         model, population = self.model if self.normal else self.counted, self.population
         if detour.priors or detour.left_out is not None:
             model, population = _varied(model, population, self.priors | dict(detour.priors), detour.left_out)
         guess = population.adopt((held or {}).get(START, self.guess), self.population)
-        design = self.normal.design if self.normal else row_design(model, held=held)
+        design = self.normal.design if self.normal else self.rows_of(model, held)
         is_diagonal = self.normal is not None and self.normal.is_diagonal
         effects = list(with_bases(design, {} if is_diagonal else self.bases).effects)
         for i, scales in detour.level_scales.items():
@@ -166,7 +169,7 @@ def _varied(
 
 
 def _place_blocks(
-    model: Model, population: Population, design: RowDesign
+    model: Model, population: Population, design: RowDesign, may_follow: bool
 ) -> tuple[tuple[Placement, ...], list[Sweep]]:
     """Fewest levels first, which puts each block after those that it is nested in."""
     order = sorted(
@@ -174,7 +177,7 @@ def _place_blocks(
     )
     placements, sweeps = [], []
     for i in order:
-        sweep = find_sweep(model, i, design, population, is_last=i == order[-1])
+        sweep = find_sweep(model, i, design, population, is_last=may_follow and i == order[-1])
         placements.append(Placement(i, _column_order(model.blocks[i], sweep.counts)))
         sweeps.append(sweep.reordered(placements[-1].columns))
     return tuple(placements), sweeps

@@ -15,7 +15,16 @@ from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.model import Model, Response
-from brmspy.parameters.naming import COEFFICIENTS, FAMILY, GROUP_LEVEL, LATENT_PREDICTORS, RESIDUAL, Section
+from brmspy.model.series import describe_series
+from brmspy.parameters.naming import (
+    AUTOCOR,
+    COEFFICIENTS,
+    FAMILY,
+    GROUP_LEVEL,
+    LATENT_PREDICTORS,
+    RESIDUAL,
+    Section,
+)
 from brmspy.posterior.diagnostics import Diagnostics, printed_quantities
 from brmspy.posterior.estimability import legend_of_marks, marked, prior_only_parameters
 from brmspy.posterior.estimates import Interval, Point, centre_and_error, interval_bounds, percent
@@ -55,6 +64,7 @@ def model_fields(model: Model, advice: str = "") -> list[tuple[str, str]]:
             f"{x.label}: {x.is_missing.sum()}" for x in model.design.latent if x.is_missing.any()
         ),
         "Coding": "\n".join(model.design.coding + model.design.recipe.describe_terms()),
+        "Errors": describe_series(model),
         "Event": "\n".join(_outcomes(model, "binary")),
         "Order": "\n".join(_outcomes(model, "ordinal")),
         "Base": "\n".join(_outcomes(model, "categorical")),
@@ -175,7 +185,7 @@ def summarise(
         ]
         return pd.DataFrame(numbers[rows], index=[printed[row].label for row in rows], columns=columns.copy())
 
-    sections = [COEFFICIENTS, FAMILY, LATENT_PREDICTORS, RESIDUAL, *term_sections()]
+    sections = [AUTOCOR, COEFFICIENTS, FAMILY, LATENT_PREDICTORS, RESIDUAL, *term_sections()]
     levels, prior_only = model.level_counts, prior_only_parameters(posterior)
     return Summary(
         heading=tuple(heading_fields(posterior)),

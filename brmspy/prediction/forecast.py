@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from brmspy.design.columns import find_column, match_name, read_column
 from brmspy.design.encoded import Observations, is_category_specific
 from brmspy.design.recipe import gapped_columns
 from brmspy.errors import BrmspyError, listing
-from brmspy.families import DparValues, Family
+from brmspy.families import DparValues, Family, expected_value
 from brmspy.formula import Bar, parse_formula
 from brmspy.formula.specific import split_bar
 from brmspy.model import (
@@ -31,9 +31,11 @@ from brmspy.model import (
     take_rows,
 )
 from brmspy.model.components import with_new_lots, without_lots
+from brmspy.model.conditioning import Conditioner
 from brmspy.model.imputation import lacks_draws, sources_of, with_new_measured_levels, with_new_rows
 from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.residuals import Outcome
+from brmspy.model.series import correlated_rows, series_of, with_independent_rows
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction.new_levels import METHODS, covariance_factor, effects_for_new_rows, with_new_levels
@@ -53,9 +55,16 @@ class Chunk:
     rows: slice
     include: Sequence[BoolArray]
     rng: Generator
+    conditioner: Conditioner | None = field(default=None, kw_only=True)
+
+    @property
+    def _series_rows(self) -> IntArray:
+        return series_of(self.model).row[self.rows]
 
     def predictor(self, position: int) -> FloatArray:
-        return predictor_value(self.model, position, self.linear, self.rows)
+        value, given = predictor_value(self.model, position, self.linear, self.rows), self.conditioner
+        is_shifted = given and given.shifts_predictor and self.model.predictors[position].dpar == "mu"
+        return value + given.shift(self._series_rows) if given and is_shifted else value
 
     def linear(self, position: int) -> FloatArray:
         return linear_predictor(self.model, self.draws, position, self.rows, self.include)
@@ -64,7 +73,22 @@ class Chunk:
         return take_observations(self.model.responses[response].observations, self.rows)
 
     def outcome(self, response: int) -> Outcome:
-        return outcome(self.model, self.draws, response, self.rows, self.include)
+        own = outcome(self.model, self.draws, response, self.rows, self.include)
+        return self.conditioner.shifted(own, self._series_rows) if self.conditioner else own
+
+    def simulate(self, responses: Sequence[int]) -> FloatArray:
+        """Draws x rows x responses."""
+        if (given := self.conditioner) and not given.is_latent:
+            mean = expected_value(*outcome(self.model, self.draws, 0, self.rows, self.include)[1:])
+            return (mean + given.residual_draws(self._series_rows))[..., None]
+        residuals = with_independent_rows(self.model).residuals
+        return residuals.simulate(list(map(self.outcome, responses)), self.draws.values, self.rng)
+
+    def log_likelihood(self, responses: Sequence[int]) -> FloatArray:
+        """Of these responses jointly, given any rows that they are correlated with."""
+        if self.conditioner:
+            return self.conditioner.given_others(self._series_rows)
+        return self.model.residuals.log_likelihood(list(map(self.outcome, responses)), self.draws.values)
 
     def arguments(self, response: int) -> tuple[Family, Observations, DparValues]:
         """What the families' functions take."""
@@ -81,6 +105,8 @@ class Forecast:
     sample_new_levels: str
     seed: int
     threads: int = 1
+    conditioner: Conditioner | None = None
+    """For correlated residuals."""
 
     @property
     def n_draws(self) -> int:
@@ -100,9 +126,18 @@ class Forecast:
             rows = slice(start, min(start + step, model.n_rows))
             rng = Generator(SFC64([self.seed, _NOISE_STREAM, start]))
             if not (factors or is_new):
-                return function(rows, Chunk(model, self.draws, rows, self.include, rng))
+                return function(
+                    rows, Chunk(model, self.draws, rows, self.include, rng, conditioner=self.conditioner)
+                )
             return function(
-                rows, Chunk(*self._with_new_levels(rows, factors), slice(None), self.include, rng)
+                rows,
+                Chunk(
+                    *self._with_new_levels(rows, factors),
+                    slice(None),
+                    self.include,
+                    rng,
+                    conditioner=self.conditioner,
+                ),
             )
 
         return map_chunks(run, range(0, model.n_rows, step), self.threads)
@@ -145,6 +180,7 @@ def forecast(
     ndraws: int | None = None,
     draw_ids: Any = None,
     seed: int | Generator | None = None,
+    incl_autocor: bool = True,
     needs_response: bool = False,
     groups: Collection[str] | None = None,
     is_exact: bool = False,
@@ -153,7 +189,7 @@ def forecast(
 
     `is_exact` takes the new rows' values in `me()` and `mi()` for the true ones, as a grid means them.
     """
-    check_flags(allow_new_levels=allow_new_levels)
+    check_flags(allow_new_levels=allow_new_levels, incl_autocor=incl_autocor)
     check_choice("sample_new_levels", sample_new_levels, METHODS)
     model, entropy = posterior.model, entropy_of(seed)
     responses = choose_responses(model, resp)
@@ -188,7 +224,13 @@ def forecast(
         # A grid of marginal means stands for the population, unless it names known levels.
         is_averaged = members is None or (groups is not None and len(own.levels) > draws[LOTS].shape[1])
         draws = without_lots(draws) if is_averaged else with_new_lots(model, draws, (entropy, _LOT_STREAM))
-    return Forecast(model, draws, responses, include, sample_new_levels, entropy)
+    found = Forecast(model, draws, responses, include, sample_new_levels, entropy)
+    if not (incl_autocor and correlated_rows(model)):
+        return replace(found, model=with_independent_rows(model))
+    new = None if newdata is None else found.whole()
+    return replace(
+        found, conditioner=Conditioner(posterior.model, draws, include, entropy, new, needs_response)
+    )
 
 
 def _needed_sources(model: Model, newdata: Any, responses: Sequence[int], is_exact: bool) -> list[int]:

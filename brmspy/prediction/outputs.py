@@ -226,8 +226,7 @@ def simulated(forecast: Forecast, as_measured: bool = False) -> Output:
     responses = [forecast.model.responses[position] for position in forecast.responses]
 
     def compute(piece: Chunk) -> FloatArray:
-        outcomes = list(map(piece.outcome, forecast.responses))
-        values = piece.model.residuals.simulate(outcomes, piece.draws.values, piece.rng)
+        values = piece.simulate(forecast.responses)
         for layer, response in enumerate(responses):
             values[..., layer] = _decode(response, values[..., layer])
         for each in (
@@ -250,9 +249,6 @@ def log_likelihoods(forecast: Forecast, combine: bool = True) -> Output:
     def of(*positions: int) -> Output:
         if forecast.model.design.latent:
             return Output(lambda x: marginal(x.model, x.draws, x.rows, x.include).log_likelihood(positions))
-        residuals = forecast.model.residuals
-        return Output(
-            lambda piece: residuals.log_likelihood([*map(piece.outcome, positions)], piece.draws.values)
-        )
+        return Output(lambda piece: piece.log_likelihood(positions))
 
     return of(*forecast.responses) if combine else side_by_side(forecast, list(map(of, forecast.responses)))

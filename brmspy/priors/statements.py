@@ -17,7 +17,7 @@ from brmspy.errors import BrmspyError
 from brmspy.priors.parsing import FLAT, LARGEST, LEAST_RESPONSE, is_usable, parse_number, parse_prior
 
 Bound = float | str | None
-_CLASS_SYNONYMS = {"L": "cor", "Lrescor": "rescor", "Lme": "corme", "Llncor": "lncor"}
+_CLASS_SYNONYMS = {"L": "cor", "Lrescor": "rescor", "Lme": "corme", "Llncor": "lncor", "Lcortime": "cortime"}
 
 
 class Target(NamedTuple):

@@ -30,9 +30,11 @@ from brmspy.model import (
 )
 from brmspy.model.latent import filled
 from brmspy.model.residuals import Outcome
+from brmspy.model.series import LatentRows
 from brmspy.model.thresholds import threshold_columns
 from brmspy.parameters.declarations import Scalars
 from brmspy.pilot.curves import direct_predictors, formula_slopes
+from brmspy.pilot.series import WhitenedProblem
 from brmspy.posterior import Posterior
 from brmspy.pruning.structure import Structure, group_columns
 from brmspy.solver.crossproducts import Effects
@@ -132,6 +134,25 @@ def likelihood_screen(
     except BrmspyError:
         return None
     return screen if screen.centred.fit(structure.uncorrelated()).converged else None
+
+
+@np.errstate(all="ignore")
+def whitened_screen(model: Model) -> Screen | None:
+    """With correlated residuals, on the rows as the pilot whitens them; None where that is not exact."""
+    if isinstance(model.residuals, LatentRows) or not all(block.is_simple for block in model.blocks):
+        return None
+    pilot = WhitenedProblem(model)
+    if pilot.normal is None or not (pilot.is_linear and all(pilot.is_nested.values())):
+        return None
+    pilot.settle()
+    fixed, y = pilot.normal.design.fixed[0], pilot.normal.y
+    fixed = np.delete(fixed, [columns[-1] for columns in aliased_columns(fixed)], axis=1)
+
+    def problem(blocks: Sequence[GroupBlock]) -> LinearProblem:
+        effects = [Effects(each.index, pilot.whitened(each.matrix), len(each.levels)) for each in blocks]
+        return LinearProblem(fixed, effects, y, np.ones(len(y)))
+
+    return Screen(model, problem, "whitened restricted likelihood")
 
 
 def working_screen(model: Model, posterior: Posterior) -> Screen:

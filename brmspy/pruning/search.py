@@ -17,6 +17,7 @@ from brmspy.errors import listing
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.likelihood.fitted import FittedModel
 from brmspy.model import Model
+from brmspy.model.series import correlated_rows
 from brmspy.pruning import wording
 from brmspy.pruning.confirmation import Candidate, CandidateFits, Confirmation
 from brmspy.pruning.elimination import (
@@ -27,7 +28,7 @@ from brmspy.pruning.elimination import (
     retry_correlations,
 )
 from brmspy.pruning.result import Method, Pruning, Rule
-from brmspy.pruning.screen import Screen, likelihood_screen, working_screen
+from brmspy.pruning.screen import Screen, likelihood_screen, whitened_screen, working_screen
 from brmspy.pruning.wording import FINAL, MAXIMAL
 
 
@@ -125,8 +126,17 @@ def _screen(trail: SearchPath, candidates: CandidateFits) -> Screen | None:
     with single_threaded_blas():
         if base.n_sds and (screen := likelihood_screen(model, base)):
             return screen
+        if base.n_sds and correlated_rows(model) and (screen := whitened_screen(model)):
+            return screen
     candidates.sample([base])
     if not base.n_sds:
+        return None
+    if correlated_rows(model):
+        reason = (
+            "With correlated residuals, only a linear Gaussian model whose groups hold whole series can be "
+            "screened. Compare smaller models with loo()."
+        )
+        trail.note("slopes", "all group terms", "undecided", reason)
         return None
     if trouble := candidates[base].trouble:
         reason = (

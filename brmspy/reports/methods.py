@@ -19,6 +19,7 @@ from brmspy.model.draws import covered_sds, stated_parameters
 from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.names import is_centred
 from brmspy.model.readable import ReadableNames
+from brmspy.model.series import describe_series
 from brmspy.parameters.declarations import Correlations, Simplex
 from brmspy.parameters.naming import CENTRED, SD, B
 from brmspy.posterior import Posterior
@@ -226,6 +227,8 @@ def _families(model: Model) -> str:
         clauses.append(
             f"residual correlations were {'not ' * model.residuals.has_independent_responses}estimated"
         )
+    if series := describe_series(model):
+        clauses.append(f"residuals were modelled as {' '.join(series.split())}")
     names = {"student": "Student-t", "lognormal": "standardised lognormal"}
     clauses += [
         line.replace(" is ", " was ").replace(

@@ -29,6 +29,7 @@ from brmspy.stan.pilot_data import (
     slot_sources,
 )
 from brmspy.stan.program import STAN_ADAPT_DELTA, Program
+from brmspy.stan.series import series_part
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import render, render_program
 from brmspy.stan.textbook import (
@@ -52,10 +53,9 @@ _NO_COLUMNS = np.zeros(0, dtype=np.int64)
 
 
 def program_for(original: Model, plan: Plan) -> Program:
-    model, slots = (
-        plan.model,
-        model_slots(plan.model, slot_sources(plan) | dict.fromkeys(whitened_keys(plan.model), "noisy")),
-    )
+    model, series = plan.model, series_part(plan.model, plan.series)
+    sources = slot_sources(plan) | dict.fromkeys(whitened_keys(model), "noisy")
+    slots = model_slots(model, {**sources, **series.sources})
     latent = latent_text(model, plan.latent)
     is_merged = model.sample_prior == "only" or can_merge_rows(model)
     rows = plan.cells.first if is_merged else slice(None)
@@ -80,7 +80,10 @@ def program_for(original: Model, plan: Plan) -> Program:
     coordinates, log_determinant = pilot_data(plan, slots)
     may_integrate = can_integrate(model, plan.normal)
     data |= coordinates | (integration_data(plan) if may_integrate else {})
-    data["log_constant"] += log_determinant + (plan.normal.log_constant if plan.normal else 0)
+    data |= series.data
+    data["log_constant"] += (
+        series.log_determinant + log_determinant + (plan.normal.log_constant if plan.normal else 0)
+    )
     blocks = [_block(model, block, number) for number, block in enumerate(model.blocks, start=1)]
     if may_integrate:
         blocks[-1]["can_integrate"] = True
@@ -101,6 +104,7 @@ def program_for(original: Model, plan: Plan) -> Program:
         scaling=scaling_block(model) + 1,
         is_marginal=is_diagonal and plan.is_integrated,
         shares=shares,
+        series=series.text,
         latent=latent,
         pseudo_priors=plan.pseudo_priors and plan.pseudo_priors.position + 1,
         orders=[bool(each.places[0] >= plan.population.n_linear) for each in plan.orders],
@@ -112,13 +116,17 @@ def program_for(original: Model, plan: Plan) -> Program:
     )
     shapes = _coordinate_shapes(plan, slots)
     shapes |= {name: each.shape for name, each in latent.start.items()}
-    is_bent = "z_sds" in shapes and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
+    is_bent = (
+        bool({"z_sds", "z_autocor"} & shapes.keys()) and sum(map(prod, shapes.values())) < MANY_DIMENSIONS
+    )
     adapt_delta = ADAPT_DELTA if is_bent else STAN_ADAPT_DELTA
     own = textbook_start(
         model, slots, {d.key: d.typical() for d in declarations(model)} | dict(plan.held), whitened
     )
+    own |= series.start
     centre = {name: np.zeros(shape) for name, shape in shapes.items()} | own
-    orders = [each.source for each in plan.placements], [each.columns for each in plan.placements]
+    placed = plan.placements[: len(original.blocks)]  # Without any block of latent residuals.
+    orders = [each.source for each in placed], [each.columns for each in placed]
     bases = {f"r_{i + 1}": basis for i, basis in plan.bases.items() if is_diagonal}
     return Program(
         code, data, WARMUP, adapt_delta, original, *orders, partial(_start, shapes, own), centre, bases
@@ -160,6 +168,7 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
         shapes |= {f"z_pairs_{number}": block.pair_map.shape[1:], f"z_{number}": block.score.shape}
     if coordinates.rescor_map is not None:
         shapes["z_rescor"] = coordinates.rescor_map.shape[1:]
+    shapes |= {"z_autocor": plan.series.centre.shape} if plan.series else {}
     return shapes if any(map(prod, shapes.values())) else shapes | {"z_idle": (1,)}
 
 

@@ -62,7 +62,9 @@ def render_likelihood(
     """`cells` gives each row's place, from 0, in the linear predictors; None if each row has its own."""
     shapes = {at: _shape(model, at, cells is not None) for at in range(len(model.responses))}
     mixed = {at: shapes.pop(at) for at, shape in list(shapes.items()) if isinstance(shape.family, Mixture)}
-    text, requests = _write(tuple(shapes.values()), model.residuals.template)
+    text, requests = _write(
+        tuple(shapes.values()), model.residuals.template, model.residuals.template_arguments
+    )
     declarations, statements, data = [text.declarations], [text.statements], dict[str, Any]()
     for position, wanted in zip(shapes, requests, strict=True):
         units = _UNITS.get(model.responses[position].family.kind, Units)
@@ -118,9 +120,11 @@ def _kinds(above: bool, below: bool, between: bool) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=128)
-def _write(shapes: tuple[ResponseShape, ...], template: str) -> tuple[Likelihood, list[dict[str, Request]]]:
+def _write(
+    shapes: tuple[ResponseShape, ...], template: str, arguments: tuple[object, ...]
+) -> tuple[Likelihood, list[dict[str, Request]]]:
     responses = [ResponseRows.of(shape) for shape in shapes]
-    statements = macros(template).statements(responses)
+    statements = macros(template).statements(responses, *arguments)
     declarations = "".join(rows.declarations() for rows in responses)
     text = Likelihood(declarations.strip(), _wrap(statements), {})
     return text, [rows.requests for rows in responses]

@@ -17,7 +17,7 @@ from brmspy.model.names import predictor_tag
 from brmspy.parameters.declarations import Ordered, Scalars
 from brmspy.priors import Density
 
-Source = Literal["population", "scalars", "sds", "thresholds", "noisy"]
+Source = Literal["population", "scalars", "sds", "thresholds", "autocor", "noisy"]
 _STANDARDISED = Density("constant", (0.0,), 0.0, 0.0)
 """A constant's coordinate is standard normal, so it serves a shrunk coefficient as its value over its SD."""
 

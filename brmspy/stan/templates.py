@@ -15,6 +15,7 @@ _FILES = (
     "coordinates",
     "integration",
     "mixtures",
+    "series",
     "processes",
     "algebra",
 )

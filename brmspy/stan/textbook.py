@@ -18,6 +18,7 @@ from brmspy.model.draws import first_guess
 from brmspy.model.latent import entangled, filled, noisy_correlations
 from brmspy.model.mixtures import shares_key
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
+from brmspy.model.series import with_latent_block
 from brmspy.model.shrinkage import Shrunk
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import (
@@ -33,6 +34,7 @@ from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
 from brmspy.stan.latent import latent_text
 from brmspy.stan.likelihood import Likelihood, render_likelihood
 from brmspy.stan.program import STAN_ADAPT_DELTA, STAN_WARMUP, Program
+from brmspy.stan.series import series_part
 from brmspy.stan.slots import Slot, model_slots
 from brmspy.stan.templates import macros, render_program
 
@@ -40,11 +42,13 @@ NO_LIKELIHOOD = Likelihood("", "", {})
 
 
 def textbook_program(original: Model) -> Program:
-    model = filled(original, entangled(original))
+    model = with_latent_block(filled(original, entangled(original)))
+    series = series_part(model)
     latent = latent_text(model)
     slots = model_slots(model, {})
     likelihood = NO_LIKELIHOOD if model.sample_prior == "only" else render_likelihood(model)
     data = {"N": model.n_rows, **textbook_data(model, slots, slice(None)), **likelihood.data, **latent.data}
+    data |= series.data
     for position, predictor in enumerate(model.predictors):
         tag, design = predictor_tag(model, position), predictor.design
         data[f"X_{tag}"] = design.matrix - design.centres
@@ -55,14 +59,14 @@ def textbook_program(original: Model) -> Program:
         data |= _block_data(model, block, number)
     context = textbook_context(model, slots, likelihood, [each.design.offset for each in model.predictors])
     return Program(
-        render_program("textbook.stan.j2", **context, blocks=blocks, latent=latent),
+        render_program("textbook.stan.j2", **context, series=series.text, blocks=blocks, latent=latent),
         data,
         STAN_WARMUP,
         STAN_ADAPT_DELTA,
         original,
-        range(len(model.blocks)),
-        [np.arange(len(block.coefs)) for block in model.blocks],
-        lambda rng: _first_values(model, slots, rng) | dict(latent.start),
+        range(len(original.blocks)),
+        [np.arange(len(block.coefs)) for block in original.blocks],
+        lambda rng: _first_values(model, slots, rng) | {**latent.start, **series.start},
     )
 
 

@@ -15,9 +15,11 @@ from brmspy.design.table import ColumnType
 from brmspy.families import DISTRIBUTIONS, Family, Mixture
 from brmspy.families.custom import Custom, CustomFamily
 from brmspy.families.definitions import Definition
+from brmspy.model import autocorrelation
 from brmspy.model.memberships import SharedComponents
 from brmspy.model.model import NoisySet
 from brmspy.model.residuals import CorrelatedResponses, Independent
+from brmspy.model.series import CorrelatedRows, LatentRows
 from brmspy.posterior.convergence import Convergence
 from brmspy.posterior.diagnostics import Diagnostics
 from brmspy.posterior.modes import Modes
@@ -58,6 +60,15 @@ RECORDS: dict[str, type] = {
     "independent_residuals": Independent,
     "correlated_responses": CorrelatedResponses,
     "shared_components": SharedComponents,
+    "series_rows": encoded.SeriesRows,
+    "correlated_rows": CorrelatedRows,
+    "latent_rows": LatentRows,
+    "arma": autocorrelation.Arma,
+    "stationary_arma": autocorrelation.StationaryArma,
+    "compound_symmetry": autocorrelation.CompoundSymmetry,
+    "unstructured": autocorrelation.Unstructured,
+    "known_residual_covariance": autocorrelation.KnownCovariance,
+    "spatial_autoregression": autocorrelation.Spatial,
     "mixture": Mixture,
     "family_definition": Definition,
     "density": Density,
