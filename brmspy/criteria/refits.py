@@ -169,8 +169,9 @@ def refit_all(
     seed: int,
     executor: Executor | None = None,
     on_result: Callable[[str, T], None] | None = None,
+    are_rows: bool = False,
 ) -> dict[str, T]:
-    """The keys name the refits in messages, and set their seeds."""
+    """The keys name the refits in messages, and set their seeds. A row's seed comes from its position."""
     model, settings = _without_functions(posterior.model), posterior.refit_settings()
     is_easy = was_easy(posterior)
     jobs = {
@@ -178,7 +179,11 @@ def refit_all(
             _refit,
             model,
             # A refit starts from the pilot of its own rows.
-            replace(settings, seed=derive_seed(seed, formula_of(model), label), init=None),
+            replace(
+                settings,
+                seed=derive_seed(seed, formula_of(model), int(each.rows[0]) if are_rows else label),
+                init=None,
+            ),
             is_easy,
             each,
             score,

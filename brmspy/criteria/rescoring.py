@@ -183,7 +183,14 @@ class Rescoring:
         check_refits(self._model, held_out)
         score = partial(score_refit, self._response, self._posterior.draws)
         try:
-            refits = refit_all(self._posterior, held_out, score, seed, self._budget.executor)
+            refits = refit_all(
+                self._posterior,
+                held_out,
+                score,
+                seed,
+                self._budget.executor,
+                are_rows=self._scored.grouping is None,
+            )
         except JobError as error:
             if self._budget.insists:
                 raise
