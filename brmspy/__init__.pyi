@@ -23,6 +23,7 @@ from .api.formulas import drop_na as drop_na
 from .api.formulas import lf as lf
 from .api.formulas import nlf as nlf
 from .api.formulas import set_mecor as set_mecor
+from .api.formulas import set_nl as set_nl
 from .api.formulas import set_rescor as set_rescor
 from .api.generics import VarCorr as VarCorr
 from .api.generics import as_draws_df as as_draws_df

@@ -125,7 +125,7 @@ _ABSENT_FUNCTIONS = {
     "saveRDS readRDS": "Use fit.save(path) and load(path).",
     "ranova": "Compare fits with and without a group term by anova(m1, m2), or use prune().",
     "normal": "Use gaussian().",
-    "set_nl nlmer": "For a non-linear formula, pass bf(..., nl=True) to brm.",
+    "nlmer": "For a non-linear formula, pass bf(..., nl=True) to brm.",
 }
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from brmspy.families import resolve_family
 from brmspy.formula import Formula
 from brmspy.formula.parser import parse_sides
 from brmspy.model import BrmsFormula, FormulaPart, Specification
-from brmspy.model.specification import ParameterFormulas
+from brmspy.model.specification import NonlinearMark, ParameterFormulas
 from brmspy.posterior.options import check_flag, listed
 from brmspy.priors.parsing import is_usable
 
@@ -76,7 +77,7 @@ def bf(
     contrasted = [0] * (not check_flag("cmc", cmc))
     for each in others:
         if isinstance(each, ParameterFormulas):
-            nonlinear += range(len(texts), len(texts) + len(each.texts) * each.is_nonlinear)
+            nonlinear += [len(texts)] * each.is_nonlinear
             contrasted += range(len(texts), len(texts) + len(each.texts) * (not each.cmc))
             texts += each.texts
         elif constant := _CONSTANT.fullmatch(str(each)):
@@ -94,7 +95,11 @@ def bf(
         elif isinstance(value, Real) and not isinstance(value, bool) and is_usable(value):
             fixed.append((name, float(value)))
         else:
-            raise BrmspyError(f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.')
+            shared = f' To make them equal, add nlf("{name} ~ s") + nlf("{value} ~ s") + lf("s ~ 1").'
+            raise BrmspyError(
+                f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.'
+                + shared * (isinstance(value, str) and value.rstrip(digits) == name.rstrip(digits))
+            )
     resolved = None if family is None else resolve_family(family)
     part = FormulaPart(tuple(texts), resolved, _flag("center", center), tuple(fixed))
     part = replace(part, nonlinear=tuple(nonlinear), contrasted=tuple(contrasted))
@@ -118,12 +123,13 @@ def lf(*formulas: str | Formula, resp: str | None = None, cmc: bool = True) -> P
     return ParameterFormulas(tuple(map(_checked_text, formulas)), False, resp, check_flag("cmc", cmc))
 
 
-def nlf(formula: str | Formula, *, resp: str | None = None) -> ParameterFormulas:
+def nlf(formula: str | Formula, *others: str | Formula, resp: str | None = None) -> ParameterFormulas:
     """State a non-linear formula for a parameter of the family, or for another non-linear parameter.
 
     Args:
         formula: Arithmetic of columns and of parameters that have formulas, such as `"sigma ~ s * x^p"`.
             Its value is on the scale of the parameter's link.
+        *others: Linear formulas for its parameters, as in `lf`.
         resp: The response that it belongs to. By default that of the `bf` before it.
 
     Returns:
@@ -132,7 +138,24 @@ def nlf(formula: str | Formula, *, resp: str | None = None) -> ParameterFormulas
     Examples:
         >>> bp.bf("Reaction ~ Days") + bp.nlf("sigma ~ s + p * log(Days + c)") + bp.lf("s + p + c ~ 1")
     """
-    return ParameterFormulas((_checked_text(formula),), True, resp)
+    return ParameterFormulas(tuple(map(_checked_text, (formula, *others))), True, resp)
+
+
+def set_nl(nl: bool = True, dpar: str | None = None, resp: str | None = None) -> NonlinearMark:
+    """Say that an earlier formula is non-linear, as `bf(..., nl=True)` and `nlf` do.
+
+    Args:
+        nl: True reads its right side as arithmetic, and False as terms.
+        dpar: The parameter whose formula it is. By default the main formula.
+        resp: The response that it belongs to. By default that of the `bf` before it.
+
+    Returns:
+        A part to add to `bf(...)` with `+`.
+
+    Examples:
+        >>> bp.bf("Reaction ~ a * exp(b * Days)") + bp.lf("a + b ~ 1") + bp.set_nl()
+    """
+    return NonlinearMark(check_flag("nl", nl), dpar or "mu", resp)
 
 
 def set_rescor(rescor: bool = True) -> BrmsFormula:

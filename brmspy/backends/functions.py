@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 from functools import lru_cache
 from threading import Lock
 from typing import Any
@@ -92,6 +93,10 @@ def _handle(form: str, name: str, whole_numbers: bytes | None) -> Any:
     import stanli
 
     return stanli.Function(name, mir=form)
+
+
+# A handle that outlives stanli's module prints an error as Python exits.
+atexit.register(_handle.cache_clear)
 
 
 @lru_cache(maxsize=64)

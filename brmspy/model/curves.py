@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from brmspy.arrays import FloatArray
-from brmspy.errors import BrmspyError
+from brmspy.errors import BrmspyError, listing
 from brmspy.model.draws import Draws, first_guess
-from brmspy.model.model import Model
+from brmspy.model.model import Model, Predictor
 from brmspy.model.names import predictor_tag
 from brmspy.model.predictors import linear_predictor, pointwise_log_likelihood, predictor_value
 from brmspy.model.series import with_independent_rows
@@ -22,15 +22,24 @@ BATCH, BATCHES = 16, 30
 
 def check_curves(model: Model) -> None:
     for predictor in (each for each in model.predictors if each.nlpar and each.coefficients):
-        if not any(each.prior.is_proper for each in predictor.coefficients):
+        if flat := _flat_levels(predictor):
+            where = "" if len(flat) == len(predictor.coefficients) else f" for {listing(flat)}"
             resp = f', resp="{model.responses[predictor.response].name}"' * (len(model.responses) > 1)
             raise BrmspyError(
-                f"The non-linear parameter {predictor.nlpar!r} has no proper prior. Its prior tells the "
-                "sampler where to start, and without one the posterior need not exist. Set one on the "
+                f"The non-linear parameter {predictor.nlpar!r} has no proper prior{where}. Its prior tells "
+                "the sampler where to start, and without one the posterior need not exist. Set one on the "
                 f'parameter\'s own scale, as in set_prior("normal(0, 1)", nlpar="{predictor.nlpar}"{resp}).'
             )
     if model.has_curves:
         finite_start(model, np.random.default_rng(0))
+
+
+def _flat_levels(predictor: Predictor) -> list[str]:
+    """Flat coefficients that set the parameter's level: its intercept, or all that some row depends on."""
+    coefs, is_used = np.array(predictor.design.coefs), predictor.design.matrix != 0
+    is_flat = np.array([not each.prior.is_proper for each in predictor.coefficients])
+    is_unheld = ~is_used[:, ~is_flat].any(axis=1)
+    return list(coefs[is_flat & ((coefs == "Intercept") | is_used[is_unheld].any(axis=0))].tolist())
 
 
 def prior_starts(model: Model, rng: np.random.Generator, size: int) -> dict[str, FloatArray]:

@@ -47,9 +47,18 @@ class FormulaPart:
         return replace(
             self,
             texts=self.texts + more.texts,
-            nonlinear=self.nonlinear + places * more.is_nonlinear,
+            nonlinear=self.nonlinear + places[: more.is_nonlinear],
             contrasted=self.contrasted + places * (not more.cmc),
         )
+
+    def marked(self, mark: NonlinearMark) -> FormulaPart:
+        lefts = ["mu", *(str(parse_sides(text)[0]) for text in self.texts[1:])]
+        if mark.dpar not in lefts:
+            raise BrmspyError(
+                f"set_nl() is added after a formula for {mark.dpar!r} alone, and there is none."
+            )
+        place = lefts.index(mark.dpar)
+        return replace(self, nonlinear=tuple(sorted({*self.nonlinear} - {place} | {*[place] * mark.nl})))
 
     @property
     def contrasted_parameters(self) -> tuple[str, ...]:
@@ -79,8 +88,18 @@ class ParameterFormulas:
 
     texts: tuple[str, ...]
     is_nonlinear: bool
+    """Whether the first is."""
     resp: str | None = None
     cmc: bool = True
+
+
+@dataclass(frozen=True)
+class NonlinearMark:
+    """One call of `set_nl`."""
+
+    nl: bool
+    dpar: str
+    resp: str | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,9 +117,10 @@ class BrmsFormula(Displayable):
                 self.rescor if other.rescor is None else other.rescor,
                 self.mecor if other.mecor is None else other.mecor,
             )
-        if isinstance(other, ParameterFormulas):
+        if isinstance(other, ParameterFormulas | NonlinearMark):
             place, parts = self._place_of(other.resp), list(self.parts)
-            parts[place] = parts[place].extended(other)
+            part = parts[place]
+            parts[place] = part.marked(other) if isinstance(other, NonlinearMark) else part.extended(other)
             return replace(self, parts=tuple(parts))
         if isinstance(other, Family) or callable(other):
             return replace(
@@ -119,7 +139,7 @@ class BrmsFormula(Displayable):
             ):
                 return place
         raise BrmspyError(
-            f"lf() and nlf() are added after the bf() of {repr(resp) if resp else 'a response'}."
+            f"lf(), nlf() and set_nl() are added after the bf() of {repr(resp) if resp else 'a response'}."
         )
 
     def __str__(self) -> str:

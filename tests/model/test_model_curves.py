@@ -1,5 +1,7 @@
 """Stating non-linear models: names, priors, updates and faults. The names and defaults are brms 2.23's."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,3 +131,31 @@ def test_a_linear_model_is_updated_to_a_curve():
 def test_faults(make, message):
     with pytest.raises(bp.BrmspyError, match=message):
         make()
+
+
+def test_other_spellings_of_a_curve():
+    plain = bp.bf("y ~ a * exp(b * x)", "a + b ~ 1")
+    assert plain + bp.set_nl() == curve() and curve() + bp.set_nl(False) == plain
+    spread = bp.bf("y ~ x") + bp.nlf("sigma ~ a * x^b") + bp.lf("a + b ~ f")
+    assert bp.bf("y ~ x") + bp.nlf("sigma ~ a * x^b", "a + b ~ f") == spread
+    assert bp.bf("y ~ x", bp.nlf("sigma ~ a * x^b", "a + b ~ f")) == spread
+    assert bp.bf("y ~ x", "sigma ~ a * x^b", "a + b ~ f") + bp.set_nl(dpar="sigma") == spread
+    with pytest.raises(bp.BrmspyError, match="formula for 'sigma'"):
+        plain + bp.set_nl(dpar="sigma")
+    with pytest.raises(bp.BrmspyError, match="To make them equal"):
+        bp.bf("y ~ 1", sigma2="sigma1")
+
+
+@pytest.mark.parametrize(
+    ("terms", "proper", "flat"),
+    [
+        ("f", ["fb"], "Intercept"),
+        ("0 + f", ["fa"], "fb"),
+        ("f", ["Intercept"], ""),
+        ("0 + f + y2", ["fa", "fb"], ""),
+    ],
+)
+def test_a_parameter_needs_a_proper_prior_in_every_row(terms, proper, flat):
+    prior = [bp.prior("normal(0, 1)", coef=coef, nlpar="a") for coef in proper]
+    with pytest.raises(bp.BrmspyError, match=f"no proper prior for '?{flat}") if flat else nullcontext():
+        assert model_of(curve("y ~ exp(a) * x", f"a ~ {terms}"), prior).has_curves
