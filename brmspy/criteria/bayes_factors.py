@@ -280,7 +280,7 @@ def _require_same_measurements(models: Mapping[str, Model], alignment: Alignment
         {
             (x.group, x.value[alignment.rows[name]].tobytes(), x.noise[alignment.rows[name]].tobytes())
             for x in model.design.latent
-            if x.response is None
+            if x.is_predictor
         }
         for name, model in models.items()
     )

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
 from brmspy.model import Draws, GroupBlock, Model, log_effect_density, take_observations
-from brmspy.model.latent import entangled, is_quadratic, products_of
+from brmspy.model.latent import entangled, has_views, is_quadratic, products_of
 from brmspy.model.marginal import Marginal
 from brmspy.model.predictors import distributional, stand_in_predictor
 from brmspy.model.residuals import Outcome
@@ -166,7 +166,8 @@ class OwnEffects:
 def own_effects_of(model: Model, rows: IntArray, is_new: Sequence[BoolArray]) -> OwnEffects:
     """`is_new` marks, in each block, the levels to integrate over."""
     parts: list[BlockShare] = []
-    if any(each.group for _, each in products_of(model)):  # Such effects do more than shift a predictor.
+    # Effects then bear on more than the predictors of the rows that are scored.
+    if has_views(model) or any(each.group for _, each in products_of(model)):
         return OwnEffects((), rows)
     for position, block in enumerate(model.blocks):
         index = block.index[rows]

@@ -35,7 +35,7 @@ from brmspy.model import (
 )
 from brmspy.model.conditioning import Conditioner, without_rows
 from brmspy.model.imputation import with_new_rows
-from brmspy.model.latent import with_variables
+from brmspy.model.latent import refuse_views, with_variables
 from brmspy.model.series import correlated_rows
 from brmspy.posterior import Posterior
 from brmspy.storage import storable
@@ -206,6 +206,7 @@ def check_refits(model: Model, held_out: Mapping[str, HeldOut]) -> None:
 
 def faults_of_refit(model: Model, label: str, held_out: HeldOut) -> list[str]:
     """What the refit would warn of. Raises if it cannot be made."""
+    refuse_views(model, "A refit", "Use loo() with more draws, or waic().")
     require_few_effects(model, held_out.groups, held_out.unseen(model))
     try:
         return _faults(take_rows(model, held_out.kept(model)))

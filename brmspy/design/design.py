@@ -10,10 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brmspy.arrays import FloatArray, IntArray, map_arrays
+from brmspy.arrays import BoolArray, FloatArray, IntArray, map_arrays
 from brmspy.design.columns import as_frame, as_values, column_of, find_column, has_index, precision_of
 from brmspy.design.compositions import check_totals, read_columns
-from brmspy.design.encoded import KINDS, SPECIFIC, Observations, ResponseDesign, response_name
+from brmspy.design.encoded import (
+    KINDS,
+    SPECIFIC,
+    Observations,
+    PredictorDesign,
+    ResponseDesign,
+    response_name,
+)
 from brmspy.design.hazards import read_baseline
 from brmspy.design.labelled import Matrices
 from brmspy.design.latent import Latent, check_latent_variables, read_latent
@@ -36,7 +43,7 @@ from brmspy.design.recipe import (
 from brmspy.design.response import add_term, log_jacobian, read_response, untransformed_reach
 from brmspy.design.series import read_series
 from brmspy.design.splines import Knots, check_knots_used
-from brmspy.design.table import ColumnType, Dropped, complete_rows
+from brmspy.design.table import ColumnType, DataTable, Dropped, complete_rows
 from brmspy.design.validation import (
     check_contrasts_used,
     check_formulas,
@@ -52,7 +59,7 @@ from brmspy.design.validation import (
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Expression, Functions, Name, names_in
-from brmspy.formula.latent import check_latent_calls
+from brmspy.formula.latent import ROW_TERMS, check_latent_calls, row_terms
 from brmspy.formula.specific import split_specific
 
 
@@ -69,6 +76,12 @@ class Design:
     """One line for each factor among the predictors, and one if the model depends on that coding."""
     functions: Functions = field(default_factory=dict)
     latent: tuple[Latent, ...] = ()
+
+    @property
+    def imputed_counts(self) -> dict[str, int]:
+        """By response with gaps."""
+        own = (each for each in self.latent if each.response is not None and each.is_missing.any())
+        return {each.label: int(each.is_missing.sum()) for each in own}
 
     def take(self, rows: Any) -> Design:
         """Some rows, by position, mask or slice. Levels, centres and the recipe stay."""
@@ -161,6 +174,7 @@ def build_design(
     optional += contrast_columns(frame, requested)
     origins = {name: each.origin for name, each in earlier.types.items()} if earlier else {}
     table, lost = complete_rows(frame, required, [name for name in optional if name not in required], origins)
+    _check_subsets(responses, table)
     precisions = {name: each.precision for name, each in earlier.types.items()} if earlier else {}
     types = {
         name: ColumnType.of(column, precisions.get(name, precision_of(column_of(frame, name))))
@@ -191,6 +205,17 @@ def build_design(
     )
 
 
+def _check_subsets(responses: Sequence[ResponseFormula], table: DataTable) -> None:
+    """Dropping a row for what only a subset needs would cost the other responses their data."""
+    whole = [each for each in responses if "subset" not in row_terms(each.formulas["mu"])]
+    needed = required_columns(whole)
+    for name in (name for name in table.dropped.by_column if len(responses) > 1 and name not in needed):
+        raise BrmspyError(
+            f"{name!r} has missing values, and only a response with subset() reads it. Outside the subset, "
+            "fill them with any value that occurs inside, which the fit ignores; and drop the others."
+        )
+
+
 def _coder(
     variables: Variables, requested: Mapping[str, Any], is_exact: bool = False
 ) -> tuple[Coder, dict[str, Latent]]:
@@ -205,18 +230,21 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
     for position, response in enumerate(builder.variables.recipe.responses):
         formula = response.formulas["mu"]
         node = formula.responses[0]
-        if position in own:
-            observations = Observations(np.where(own[position].is_missing, np.nan, own[position].value))
-        elif response.kind == "ordinal":
-            observations = read_ordinal(builder.variables, formula, response.has_hurdle, observed)
+        is_read = observed and position not in own
+        if response.kind == "ordinal":
+            observations = read_ordinal(builder.variables, formula, response.has_hurdle, is_read)
         elif isinstance(node, Call) and node.function == "cbind":
             observations = read_columns(builder.variables, node, response.columns, observed)
         else:
-            observations = Observations(*read_response(builder.variables, node, response.kind, observed))
+            observations = Observations(*read_response(builder.variables, node, response.kind, is_read))
+        if position in own:
+            observations = replace(
+                observations, y=np.where(own[position].is_absent, np.nan, own[position].value)
+            )
         for call in formula.additions:
             if observed and call.function == "bhaz":
                 observations = read_baseline(builder.variables, observations, call, str(node))
-            elif call.function != "mi" and (observed or call.function not in SCORING_ONLY):
+            elif call.function not in ROW_TERMS and (observed or call.function not in SCORING_ONLY):
                 observations = add_term(builder.variables, observations, call)
         if isinstance(node, Call) and response.columns:
             check_totals(builder.variables, node, observations)
@@ -225,6 +253,8 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
         predictors = {
             dpar: builder.build(each, dpar not in response.contrasted) for dpar, each in formulas.items()
         }
+        if position in own and (outside := own[position].outside) is not None and builder.variables.learning:
+            predictors = {dpar: _centred_on(each, ~outside) for dpar, each in predictors.items()}
         nlpars = {name: predictors.pop(name) for name in nlpars_of(response.formulas)}
         label = node.name if isinstance(node, Name) else str(node)
         series = read_series(builder.variables, formula, observations.y)
@@ -232,6 +262,13 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
             ResponseDesign(response_name(label), label, observations, predictors, nlpars, series=series)
         )
     return tuple(built)
+
+
+def _centred_on(design: PredictorDesign, rows: BoolArray) -> PredictorDesign:
+    is_centred = np.equal(design.classes, "b") & ("Intercept" in design.classes)
+    return (
+        replace(design, centres=design.matrix[rows].mean(axis=0) * is_centred) if design.classes else design
+    )
 
 
 def _uses_by_level(responses: Sequence[ResponseDesign]) -> Iterator[tuple[str, str]]:

@@ -15,11 +15,14 @@ import numpy as np
 from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from brmspy.design.encoded import coefficient_name, response_name
 from brmspy.design.factors import Factor
+from brmspy.design.newdata import known_codes
+from brmspy.design.ordinal import read_ordinal
 from brmspy.design.recipe import ResponseFormula, formulas_of
+from brmspy.design.response import read_response
 from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError
 from brmspy.formula import Call, Expression, Name, names_in
-from brmspy.formula.latent import arguments_of, latent_calls, missing_term
+from brmspy.formula.latent import allows_gaps, arguments_of, latent_calls, row_terms
 
 EXACT = 1e-9
 """An error of this many SDs of a variable stands for none."""
@@ -29,7 +32,7 @@ NEW = -1
 
 @dataclass(frozen=True, eq=False)
 class Latent:
-    """A predictor in `me()`, or a response with `mi()`."""
+    """A predictor in `me()` or in `mi(x, idx=)`, or a response with `mi()` or `subset()`."""
 
     key: str
     """Of its draws, which have a column for each slot."""
@@ -54,6 +57,11 @@ class Latent:
     """With `gr`, the slots are these levels, and this has their values and their noise. New ones follow."""
     shift: FloatArray | None = None
     """Added to the true value, for a counterfactual."""
+    outside: BoolArray | None = None
+    """The rows that `subset()` leaves out. They have no value, and none is imputed."""
+    source: int | None = None
+    source_row: IntArray | None = None
+    """With `idx`, it is a view of the variable at this place: each row reads one of the fitted rows."""
 
     whole = ("by_level",)
 
@@ -64,6 +72,15 @@ class Latent:
     @property
     def is_missing(self) -> BoolArray:
         return np.isinf(self.noise)
+
+    @property
+    def is_absent(self) -> BoolArray:
+        return self.is_missing if self.outside is None else self.is_missing | self.outside
+
+    @property
+    def is_predictor(self) -> bool:
+        """Whether it is one of `me()`."""
+        return self.response is None and self.source is None
 
     def numbered(self) -> Latent:
         """With a slot for each row's unknown value, in order."""
@@ -85,13 +102,7 @@ def check_latent_variables(responses: Sequence[ResponseFormula]) -> None:
             if call.function == "me" and (first := measured.setdefault(x, call)) != call:
                 raise BrmspyError(f"{first} and {call} give {x} two true values. Write it alike everywhere.")
             if call.function == "mi":
-                if call.keywords:
-                    raise BrmspyError(f"In {call}, leave out 'x ='.")
-                if x not in mains or missing_term(mains[x].formulas["mu"]) is None:
-                    raise BrmspyError(
-                        f'{call} needs a model of {x} that allows gaps. Add bf("{x} | mi() ~ 1") to the '
-                        f"formula, with any predictors of {x} in place of the 1."
-                    )
+                _check_source(call, row_terms(mains[x].formulas["mu"]) if x in mains else {})
                 reads[label].append(x)
     try:
         TopologicalSorter(reads).prepare()
@@ -100,6 +111,25 @@ def check_latent_variables(responses: Sequence[ResponseFormula]) -> None:
             f"Through mi(), a response predicts itself: {' -> '.join(error.args[1])}. That is no joint "
             "distribution. Put the responses in an order, and predict each only from those before it."
         ) from None
+
+
+def _check_source(call: Call, terms: Mapping[str, Mapping[str, Expression]]) -> None:
+    arguments = arguments_of(call)
+    x, has_idx = arguments["x"], "idx" in arguments
+    if not call.arguments:
+        raise BrmspyError(f"In {call}, leave out 'x ='.")
+    if "mi" not in terms:
+        raise BrmspyError(
+            f'{call} needs a model of {x} that allows gaps. Add bf("{x} | mi() ~ 1") to the formula, with '
+            f"any predictors of {x} in place of the 1."
+        )
+    if has_idx != ("index" in terms) or ("subset" in terms and not has_idx):
+        raise BrmspyError(
+            f"To read {x} from other rows, label those with {x} | mi() + index(id), and write "
+            f"mi({x}, idx = id) wherever it is a predictor. With subset(), {x} needs both."
+        )
+    if has_idx and terms["mi"]:
+        raise BrmspyError(f"{call} cannot read a response with an SD. Write me({x}, sd, gr = id).")
 
 
 def read_latent(variables: Variables, is_exact: bool = False) -> dict[str, Latent]:
@@ -111,7 +141,37 @@ def read_latent(variables: Variables, is_exact: bool = False) -> dict[str, Laten
         found |= _by_level(variables, group, {key: x for key, x in found.items() if x.group == group})
     found |= _responses(variables, is_exact)
     keyed = {call: replace(each, key=f"latent_{k}") for k, (call, each) in enumerate(found.items(), start=1)}
-    return {call: each.numbered() if variables.learning else each for call, each in keyed.items()}
+    keyed = {call: each.numbered() if variables.learning else each for call, each in keyed.items()}
+    views = (call for call in latent_calls(formulas_of(responses)) if "idx" in arguments_of(call))
+    return keyed | {str(call): _view(variables, call, list(keyed.values()), is_exact) for call in views}
+
+
+def _view(variables: Variables, call: Call, latent: Sequence[Latent], is_exact: bool) -> Latent:
+    """New rows read the fitted ones too."""
+    arguments, mains = arguments_of(call), [each.formulas["mu"] for each in variables.recipe.responses]
+    position = [main.responses[0] for main in mains].index(arguments["x"])
+    place, source = next((k, each) for k, each in enumerate(latent) if each.response == position)
+    view = replace(source, response=None, outside=None, source=place, group=str(arguments["idx"]))
+    if is_exact:
+        return view
+
+    def learn() -> tuple[tuple[str, ...], IntArray, FloatArray, FloatArray, IntArray]:
+        index = row_terms(mains[position])["index"]["x"]
+        inside = np.ones(len(source.value), dtype=bool) if source.outside is None else ~source.outside
+        own, rows = _with_values(variables, index, inside)
+        variables.refuse(inside & ~rows, index, "is missing")
+        labels, rows = own.factor(index).labels(), np.flatnonzero(rows)
+        if len(set(labels)) < len(labels):
+            raise BrmspyError(
+                f"index({index}) must give each row of {source.label} a label of its own. Keep one row a "
+                "label with subset(), as in subset(is_first)."
+            )
+        return tuple(labels), rows, source.value[rows], source.noise[rows], source.slot[rows]
+
+    labels, *fitted = variables.remember(f"rows of {source.label}", learn)
+    codes = known_codes(variables.recipe, arguments["idx"], variables.factor(arguments["idx"]), labels)
+    rows, value, noise, slot = (each[codes] for each in fitted)
+    return replace(view, source_row=rows, value=value, noise=noise, slot=slot)
 
 
 def _measured(variables: Variables, call: Call, is_exact: bool) -> Latent:
@@ -188,54 +248,73 @@ def _alike(one: FloatArray, other: FloatArray) -> BoolArray:
 
 def _responses(variables: Variables, is_exact: bool) -> Iterator[tuple[str, Latent]]:
     for position, response in enumerate(variables.recipe.responses):
-        if (arguments := missing_term(response.formulas["mu"])) is None:
-            continue
-        node = response.formulas["mu"].responses[0]
-        label = node.name if isinstance(node, Name) else str(node)
-        if response.kind != "real" or response.columns:
-            raise BrmspyError(
-                f"mi() needs a continuous response, which {label} is not under its family. Remove mi() to "
-                "drop the rows that lack it, or impute it first and use brm_multiple()."
-            )
-        y, sdy = with_gaps_of(variables, node), arguments.get("sdy")
-        noise = np.zeros(len(y)) if sdy is None or is_exact else with_gaps_of(variables, sdy, ~np.isnan(y))
-        if sdy is not None:
-            is_wrong = ~np.isnan(y) & ~(noise >= 0)
-            variables.refuse(is_wrong, sdy, f"is the SD of the error in {label}, but is missing or negative")
-        if variables.learning and np.isnan(y).all():
-            raise BrmspyError(f"{label} is missing in every row, so nothing can be learned about it.")
-        typical = variables.remember(
-            f"typical {node}",
-            lambda y=y: float(np.nanquantile(y, 0.5, method="lower")),  # type: ignore[misc]
-        )
-        value, noise = np.where(np.isnan(y), typical, y), np.where(np.isnan(y), np.inf, noise)
-        slot = np.full(len(y), NEW)
-        yield (
-            str(Call("mi", (node,))),
-            Latent(
-                "",
-                label,
-                names_in(node),
-                response_name(label),
-                position,
-                value,
-                noise,
-                slot,
-                sdy is not None,
-                _spreads(variables, node, y),
-            ),
-        )
+        if allows_gaps(formula := response.formulas["mu"]):
+            yield str(Call("mi", formula.responses)), _response(variables, position, is_exact)
 
 
-def with_gaps_of(variables: Variables, node: Expression, wanted: BoolArray | None = None) -> FloatArray:
-    """Its numbers; NaN in rows that are not `wanted`, and where a column of it is missing or absent."""
+def _response(variables: Variables, position: int, is_exact: bool) -> Latent:
+    response = variables.recipe.responses[position]
+    node, terms = response.formulas["mu"].responses[0], row_terms(response.formulas["mu"])
+    label, sdy = node.name if isinstance(node, Name) else str(node), terms.get("mi", {}).get("sdy")
+    if "mi" in terms and response.kind != "real":
+        raise BrmspyError(
+            f"mi() needs a continuous response, which {label} is not under its family. To keep the rows that "
+            "lack it for other responses, write subset(TRUE). To impute it, use brm_multiple()."
+        )
+    if response.columns or any(each.function == "thres" for each in response.formulas["mu"].additions):
+        raise BrmspyError(
+            f"{label} cannot have mi() or subset() with cbind() or thres(). Select its rows first."
+        )
+    inside = np.ones(len(variables.table), dtype=bool)
+    if "subset" in terms and not is_exact:
+        chosen = _numbers(variables, terms["subset"]["x"], inside)
+        variables.refuse((chosen != 0) & (abs(chosen - 1) > 0), terms["subset"]["x"], "is not TRUE or FALSE")
+        inside = chosen != 0
+    y, (own, rows) = np.full(len(inside), np.nan), _with_values(variables, node, inside)
+    if rows.any() and response.kind == "ordinal":
+        y[rows] = read_ordinal(own, response.formulas["mu"], response.has_hurdle, True).y
+    elif rows.any():
+        y[rows] = read_response(own, node, response.kind, True)[0]
+    elif variables.learning:
+        raise BrmspyError(f"No row has a value of {label}, so nothing can be learned about it.")
+    noise = np.zeros(len(y))
+    if sdy is not None and not is_exact:
+        noise[rows] = _numbers(variables, sdy, rows)[rows]
+        variables.refuse(~(noise >= 0), sdy, f"is the SD of the error in {label}, but is missing or negative")
+    outside = ~inside if "mi" in terms else ~rows
+    noise[~rows & ~outside] = np.inf
+    typical = variables.remember(f"typical {node}", lambda: float(np.quantile(y[rows], 0.5, method="lower")))
+    return Latent(
+        key="",
+        label=label,
+        columns=names_in(node),
+        name=response_name(label),
+        response=position,
+        value=np.where(rows, y, typical),
+        noise=noise,
+        slot=np.full(len(y), NEW),
+        has_noise=sdy is not None,
+        spreads=_spreads(variables, node, y),
+        outside=outside if "subset" in terms else None,
+    )
+
+
+def _with_values(variables: Variables, node: Expression, wanted: BoolArray) -> tuple[Variables, BoolArray]:
+    """The `wanted` rows that have every column of the node. In new data, a whole column may be absent."""
     table, names = variables.table, names_in(node)
-    values = np.full(len(table), np.nan)
-    rows = np.full(len(table), table.columns.keys() >= set(names)) & (True if wanted is None else wanted)
-    for column in (table.columns[name] for name in names if rows.any()):
+    rows = wanted & (table.columns.keys() >= set(names))
+    if not rows.any():
+        return variables, rows
+    for column in (table.columns[name] for name in names):
         rows &= column.codes >= 0 if isinstance(column, Factor) else ~np.isnan(column)
+    columns = {name: table.columns[name][np.flatnonzero(rows)] for name in names}
+    some = replace(table, columns=columns, index=table.index[rows], positions=table.positions[rows])
+    return Variables(some, variables.recipe, variables.functions, variables.learning), rows
+
+
+def _numbers(variables: Variables, node: Expression, wanted: BoolArray) -> FloatArray:
+    """NaN where there are none."""
+    values, (own, rows) = np.full(len(wanted), np.nan), _with_values(variables, node, wanted)
     if rows.any():
-        columns = {name: table.columns[name][np.flatnonzero(rows)] for name in names}
-        some = replace(table, columns=columns, index=table.index[rows], positions=table.positions[rows])
-        values[rows] = Variables(some, variables.recipe, variables.functions, variables.learning).vector(node)
+        values[rows] = own.vector(node)
     return values

@@ -12,7 +12,7 @@ from brmspy.design.labelled import Matrices
 from brmspy.design.splines import Knots
 from brmspy.design.table import ColumnType
 from brmspy.formula import RESPONSE_TERMS, Call, Constant, Expression, Formula, Name, Terms, bind, names_in
-from brmspy.formula.latent import LATENT, arguments_of, latent_calls, missing_term
+from brmspy.formula.latent import LATENT, allows_gaps, arguments_of, latent_calls, row_terms
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Recipe:
 
 
 INTERCEPT = Name("Intercept")
-SCORING_ONLY = ("weights", "cens", "dec", "bhaz")
+SCORING_ONLY = ("weights", "subset", "cens", "dec", "bhaz")
 
 
 def formulas_of(responses: Sequence[ResponseFormula]) -> list[Formula]:
@@ -86,15 +86,18 @@ def predictor_columns(
 
 
 def measurement_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
-    """The SDs and the groups of `me()`."""
+    """The SDs and the groups of `me()`, and the `idx` of `mi()`."""
     arguments = (arguments_of(call).items() for call in latent_calls(formulas_of(responses)))
     return names_in(*(node for each in arguments for key, node in each if key != "x"))
 
 
 def gapped_columns(responses: Sequence[ResponseFormula]) -> tuple[str, ...]:
-    """Those of the responses with `mi()`, and of their SDs."""
-    mains = ((each.formulas["mu"], missing_term(each.formulas["mu"])) for each in responses)
-    return names_in(*(x for main, own in mains if own is not None for x in (*main.responses, *own.values())))
+    """Those of the responses with `mi()` or `subset()`, and of their SDs and indices."""
+    nodes: list[Expression] = []
+    for main in filter(allows_gaps, (each.formulas["mu"] for each in responses)):
+        arguments = (own.values() for term, own in row_terms(main).items() if term != "subset")
+        nodes += [*main.responses, *(node for own in arguments for node in own)]
+    return names_in(*nodes)
 
 
 def grouping_columns(
@@ -113,9 +116,9 @@ def response_columns(
     nodes: list[Expression] = []
     for response in responses:
         formula = response.formulas["mu"]
-        nodes += formula.responses if observed and (with_gaps or missing_term(formula) is None) else ()
+        nodes += formula.responses if observed and (with_gaps or not allows_gaps(formula)) else ()
         for call in formula.additions:
-            if call.function != "mi" and (observed or call.function not in SCORING_ONLY):
+            if call.function not in ("mi", "index") and (observed or call.function not in SCORING_ONLY):
                 arguments = bind(call, RESPONSE_TERMS[call.function], 0)
                 if call.function in (
                     "thres",

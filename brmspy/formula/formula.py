@@ -47,6 +47,8 @@ RESPONSE_TERMS = {
     "rate": ("denom",),
     "dec": ("x",),
     "mi": ("sdy",),
+    "subset": ("x",),
+    "index": ("x",),
     "bhaz": ("gr", "df", "degree", "knots", "Boundary.knots", "intercept"),
     **dict.fromkeys(("vint", "vreal"), tuple(f"x{k}" for k in range(1, 10))),
 }

@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from brmspy.errors import BrmspyError
-from brmspy.formula.formula import Formula
+from brmspy.formula.formula import RESPONSE_TERMS, Formula
 from brmspy.formula.nodes import Call, Expression, bind, is_call, walk
 from brmspy.formula.terms import Terms
 
 LATENT = ("me", "mi")
+ROW_TERMS = ("mi", "subset", "index")
+"""The response terms that say which rows have the response."""
 
 
 def arguments_of(call: Call) -> dict[str, Expression]:
     """Of a predictor."""
-    return bind(call, ("x", "sdx", "gr"), 2) if call.function == "me" else bind(call, ("x",))
+    return bind(call, ("x", "sdx", "gr"), 2) if call.function == "me" else bind(call, ("x", "idx"))
 
 
-def missing_term(formula: Formula) -> dict[str, Expression] | None:
-    """The arguments of `y | mi()`, if the response has it."""
-    return next((bind(each, ("sdy",), 0) for each in formula.additions if each.function == "mi"), None)
+def row_terms(formula: Formula) -> dict[str, dict[str, Expression]]:
+    """The arguments of each of the `ROW_TERMS` that the response has."""
+    own = (call for call in formula.additions if call.function in ROW_TERMS)
+    return {call.function: bind(call, RESPONSE_TERMS[call.function], 0) for call in own}
+
+
+def allows_gaps(formula: Formula) -> bool:
+    return not row_terms(formula).keys().isdisjoint(("mi", "subset"))
 
 
 def _parts(formula: Formula) -> Iterator[Terms]:

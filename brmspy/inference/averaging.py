@@ -24,7 +24,7 @@ from brmspy.inference.scales import Measure, row_measure
 from brmspy.model import BlockDraws
 from brmspy.model.components import without_lots
 from brmspy.model.imputation import lacks_draws, with_own_values
-from brmspy.model.latent import refuse_latent_slopes
+from brmspy.model.latent import refuse_latent_slopes, refuse_views
 from brmspy.model.series import LatentRows, correlated_rows, refuse_latent_average
 from brmspy.posterior.estimability import probe_of
 from brmspy.posterior.options import check_choice, check_flag, check_names, listed, thread_count
@@ -139,7 +139,7 @@ class Averaging:
         for each in (x for x in self.source.model.design.latent if name in x.columns and column.hasnans):
             if self.options.newdata is not None:
                 raise BrmspyError(_GAPS)
-            typical = ~each.is_missing & (each.value == each.value[each.is_missing.argmax()])
+            typical = ~each.is_absent & (each.value == each.value[each.is_absent.argmax()])
             column = column.fillna(self._given[name].iloc[typical.argmax()])
         return read_as_numbers(column, name)
 
@@ -162,6 +162,9 @@ class Averaging:
     def _shares(self) -> FloatArray:
         """Each row's weight within its group."""
         weights, places = self._weights(), self._groups[1]
+        for each in self.source.model.design.latent if self.options.newdata is None else ():
+            if each.response == self.position and each.outside is not None:
+                weights = weights * ~each.outside[self._copies[0]]
         if not np.all(np.isfinite(weights) & (weights >= 0)):
             raise BrmspyError("wts must be numbers, none of them negative or missing.")
         if not (totals := np.bincount(places, weights)).all():
@@ -275,6 +278,7 @@ class Averaging:
         if options.newdata is None and options.average == "population":
             refuse_latent_slopes(fit.model, "A population average over the fitted rows")
         if options.newdata is None and frame is not None:
+            refuse_views(fit.model, "Changing the fitted rows", "Pass newdata, with the true values.")
             moved = [name for name, values in changes.items() if np.ndim(values)]
             fixed = {*columns, *changes}.difference(moved)
             rows = replace(rows, model=with_own_values(rows.model, fit.model, copied, fixed, moved))

@@ -72,7 +72,7 @@ def _unsupported(model: Model) -> Iterator[str]:
     )
     present = {
         **{f"{term.function}()": True for term in design.terms},
-        "me() or mi()": bool(model.design.latent),
+        "me(), mi() or subset()": bool(model.design.latent),
         "se()": observations.se is not None,
         "rate(), which offset(log(exposure)) can replace": observations.exposure is not None,
         "cens()": observations.censoring is not None,

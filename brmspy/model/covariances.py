@@ -12,6 +12,7 @@ from brmspy.arrays import FloatArray
 from brmspy.design.encoded import GroupTerm, PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError
 from brmspy.families.censoring import is_truncated
+from brmspy.formula.latent import row_terms
 from brmspy.model.model import GroupBlock
 from brmspy.model.relatedness import check_covariance
 from brmspy.model.specification import Specification
@@ -165,6 +166,8 @@ def _obstacle(specification: Specification, designs: Sequence[ResponseDesign]) -
         return "two or more responses"
     if len({family.name for family in families}) > 1 or not families[0].allows_rescor:
         return f"all responses gaussian, or all student, not {' and '.join(each.name for each in families)}"
+    if any("subset" in row_terms(each.formulas["mu"]) for each in specification.responses):
+        return "responses without subset()"
     for design in designs:
         observations = design.observations
         if observations.censoring is not None or is_truncated(observations):

@@ -42,7 +42,7 @@ def build_noisy_sets(
     specification: Specification, design: Design, matcher: PriorMatcher
 ) -> Iterator[NoisySet]:
     """As in brms, the variables that share a `gr` are correlated by default, and the priors are flat."""
-    measured = {k: each for k, each in enumerate(design.latent) if each.response is None}
+    measured = {k: each for k, each in enumerate(design.latent) if each.is_predictor}
     for group in dict.fromkeys(each.group for each in measured.values()):
         names = {k: each.name for k, each in measured.items() if each.group == group}
         means = (Parameter(f"meanme_{x}", matcher.density(Target("meanme", x), FLAT)) for x in names.values())
@@ -74,7 +74,8 @@ def is_on_logs(family: Family) -> bool | None:
 
 
 def moves_on_logs(model: Model, k: int) -> bool:
-    response = model.design.latent[k].response
+    variable = model.design.latent[k]
+    response = (variable if variable.source is None else model.design.latent[variable.source]).response
     return response is not None and bool(is_on_logs(model.responses[response].family))
 
 
@@ -101,7 +102,9 @@ def with_sources(model: Model, responses: Collection[int]) -> list[int]:
 def entangled(model: Model) -> list[int]:
     """The variables whose unknown values bear on something observed. A gap in any other only drops a term."""
     read, is_joint = read_by(model), not model.residuals.has_independent_responses
-    return [k for k, each in enumerate(model.design.latent) if k in read or each.has_noise or is_joint]
+    own = {k: each for k, each in enumerate(model.design.latent) if each.source is None}
+    read |= {each.source for each in model.design.latent if each.source is not None}
+    return [k for k, each in own.items() if k in read or each.has_noise or is_joint]
 
 
 def is_normal(response: Response) -> bool:
@@ -112,6 +115,8 @@ def is_normal(response: Response) -> bool:
 
 def is_quadratic(model: Model, responses: Collection[int], variables: Collection[int]) -> bool:
     """Whether the log density of these responses is quadratic in these variables, on their own scales."""
+    if any(each.source in variables for each in model.design.latent):
+        return False
     touched = {at for k in variables if (at := model.design.latent[k].response) is not None}
     for position, product in products_of(model, responses):
         if moved := [k for k in product.variables if k in variables]:
@@ -128,12 +133,12 @@ def check_latent(model: Model) -> None:
     latent = model.design.latent
     if latent and type(model.residuals) not in (Independent, CorrelatedResponses):
         raise BrmspyError(
-            "me() and mi() need rows that are independent given their effects, and residuals that are "
-            "uncorrelated, normal or Student t. Remove one or the other."
+            "me(), mi() and subset() need rows that are independent given their effects, and residuals "
+            "that are uncorrelated, normal or Student t. Remove one or the other."
         )
     if latent and any(isinstance(each.family, Mixture) for each in model.responses):
         raise BrmspyError(
-            "me() and mi() cannot be used with a mixture. Impute first, and use brm_multiple()."
+            "A mixture cannot have me(), mi() or subset(). Impute first, and use brm_multiple()."
         )
     needed = entangled(model)
     for k, each in enumerate(latent):
@@ -141,11 +146,10 @@ def check_latent(model: Model) -> None:
             continue
         response = model.responses[each.response]
         observations, family = response.observations, response.family
-        if (
-            not observations.has_only("weights", "se", "lower", "upper", "vint", "vreal")
-            or observations.knots
-        ):
-            raise BrmspyError(f"{each.label} cannot have mi() together with cens(), dec() or a Cox model.")
+        if observations.decisions is not None or observations.knots:
+            raise BrmspyError(f"{each.label} cannot have mi() or subset() with dec() or a Cox model.")
+        if observations.censoring is not None and (each.outside is None or each.is_unknown.any()):
+            raise BrmspyError(f"{each.label} cannot have both mi() and cens(). Remove one.")
         if k not in needed:
             continue
         why = f"The true values of {each.label} bear on other observations"
@@ -163,6 +167,16 @@ def check_latent(model: Model) -> None:
             )
 
 
+def has_views(model: Model) -> bool:
+    """Whether some rows read the unknown values of others."""
+    return any(each.source is not None and each.is_unknown.any() for each in model.design.latent)
+
+
+def refuse_views(model: Model, what: str, advice: str) -> None:
+    if any(each.source is not None for each in model.design.latent):
+        raise BrmspyError(f"{what} needs rows that stand alone, but with mi(idx=) they read others. {advice}")
+
+
 def refuse_latent_slopes(model: Model, what: str) -> None:
     if any(product.group for _, product in products_of(model)):
         raise BrmspyError(f"{what} needs the group slopes' predictors to be known, unlike me() and mi().")
@@ -171,9 +185,16 @@ def refuse_latent_slopes(model: Model, what: str) -> None:
 def filled_observations(observations: Observations, variable: Latent, is_counted: bool) -> Observations:
     """With the stand-ins for the gaps, which have no weight unless they are counted."""
     weights = observations.weights
-    if not is_counted and variable.is_missing.any():
-        weights = (1.0 if weights is None else weights) * ~variable.is_missing
-    return replace(observations, y=variable.value, weights=weights)
+    if (is_idle := variable.is_absent & ~(variable.is_missing & is_counted)).any():
+        weights = (1.0 if weights is None else weights) * ~is_idle
+    y, end = variable.value, observations.interval_end
+    y = y if observations.trials is None else np.minimum(y, observations.trials)
+    return replace(
+        observations,
+        y=y,
+        weights=weights,
+        interval_end=None if end is None else np.where(is_idle, y + 1, end),
+    )
 
 
 def with_observations(model: Model, changed: Mapping[int, Observations]) -> Model:
@@ -364,6 +385,6 @@ def declare_latent(model: Model) -> Iterator[Declaration]:
             yield Scalars(key, f"{meaning} of the true values", own, entries)
     yield from noisy_correlations(model)
     led = {noisy.members[0]: noisy for noisy in model.noisy}
-    for k, each in enumerate(latent):
+    for k, each in (pair for pair in enumerate(latent) if pair[1].source is None):
         members = [latent[j] for j in led[k].members] if k in led else []
         yield TrueValues(each.key, "true values", each, led.get(k), members)

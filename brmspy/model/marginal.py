@@ -345,5 +345,5 @@ class Marginal:
 
 def is_observed(model: Model, responses: Collection[int]) -> np.ndarray:
     """The rows that have any of these responses."""
-    gaps = {each.response: each.is_missing for each in model.design.latent}
+    gaps = {each.response: each.is_absent for each in model.design.latent}
     return ~np.logical_and.reduce([gaps.get(at, np.zeros(model.n_rows, dtype=bool)) for at in responses])

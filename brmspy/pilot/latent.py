@@ -111,9 +111,9 @@ class Calibration:
         for k in is_sampled(model):
             if (position := (each := model.design.latent[k]).response) is not None:
                 at = model.responses[position].predictors["mu"]
-                information = np.abs(estimate.information[~each.is_missing, at, at]).mean()
+                information = np.abs(estimate.information[~each.is_absent, at, at]).mean()
                 variance = max(
-                    1 / information - np.median(each.noise[~each.is_missing]) ** 2, LEAST_SHARE / information
+                    1 / information - np.median(each.noise[~each.is_absent]) ** 2, LEAST_SHARE / information
                 )
                 trust = np.where(each.is_unknown, 1 / (1 + each.noise**2 / variance), 1.0)
                 on_logs = moves_on_logs(model, k)
@@ -123,6 +123,9 @@ class Calibration:
                     self.values[k] = np.exp(guess) if on_logs else guess
                     self.variances[k] = (1 - trust) * variance * (self.values[k] ** 2 if on_logs else 1)
                     own_rows[at] = each.is_unknown, Evidence(start, np.asarray(variance**-0.5))
+        for k, each in enumerate(model.design.latent):
+            if each.source is not None:
+                self.values[k] = self.values[each.source][each.source_row]
         for at in {at for at, _ in products_of(model)} | own_rows.keys():
             predictor = model.predictors[at]
             if (

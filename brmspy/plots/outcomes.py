@@ -72,7 +72,7 @@ def outcome_of(rows: Forecast, as_rating: bool = False) -> PlottedResponse:
         output = Output(lambda piece: shares(means(piece)), observations.categories)
         return PlottedResponse(shares(observations.y), weights * totals, response.family.is_discrete, output)
     if kind in ("ordinal", "categorical"):
-        indicators = np.eye(len(observations.categories))[observations.y.astype(np.int64)]
+        indicators = np.eye(len(observations.categories))[np.nan_to_num(observations.y).astype(np.int64)]
         return PlottedResponse(indicators, weights, True, Output(means, observations.categories))
 
     def per_trial(values: FloatArray, trials: FloatArray | None) -> FloatArray:

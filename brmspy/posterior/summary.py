@@ -60,9 +60,7 @@ def model_fields(model: Model, advice: str = "") -> list[tuple[str, str]]:
         "Formula": "\n".join(model.specification.formula_lines()),
         "Data": f"data (Number of observations: {model.n_rows})",
         "Dropped": _dropped(model, advice),
-        "Imputed": ", ".join(
-            f"{x.label}: {x.is_missing.sum()}" for x in model.design.latent if x.is_missing.any()
-        ),
+        "Imputed": ", ".join(f"{label}: {count}" for label, count in model.design.imputed_counts.items()),
         "Coding": "\n".join(model.design.coding + model.design.recipe.describe_terms()),
         "Errors": describe_series(model),
         "Event": "\n".join(_outcomes(model, "binary")),

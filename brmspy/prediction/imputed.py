@@ -20,7 +20,9 @@ def imputed_table(
     design, tables = posterior.model.design, []
     if not design.latent:
         raise BrmspyError('The model imputes nothing. To keep rows with gaps, write "y | mi() ~ ...".')
-    for each in (each for each in design.latent if name in (None, each.label, each.name)):
+    for each in (
+        each for each in design.latent if each.source is None and name in (None, each.label, each.name)
+    ):
         rows = np.flatnonzero(each.is_unknown)
         values = true_values(each, posterior.draws.values, rows) * np.ones((posterior.n_draws, 1))
         tables.append(posterior.uncertainty.table(values, design.data.index[rows], probs, robust))

@@ -79,7 +79,8 @@ def category_values(response: Response) -> FloatArray:
 
 def observed(response: Response) -> FloatArray:
     """The response, coded as its simulations are."""
-    return _decode(response, response.observations.y)
+    y = response.observations.y
+    return np.where(np.isnan(y), y, _decode(response, np.nan_to_num(y)))
 
 
 def _decode(response: Response, codes: FloatArray) -> FloatArray:

@@ -213,7 +213,7 @@ def _data(model: Model) -> str:
         text += " from " + joined(f"{counted(count, 'level')} of {group}" for group, count in levels.items())
     if dropped := model.design.dropped.count:
         text += f", after dropping {counted(dropped, 'row')} with missing values"
-    if gaps := [f"{x.is_missing.sum()} of {x.label}" for x in model.design.latent if x.is_missing.any()]:
+    if gaps := [f"{count} of {label}" for label, count in model.design.imputed_counts.items()]:
         text += f"; missing values ({joined(gaps)}) were imputed in the model, as missing at random"
     if noisy := [each.label for each in model.design.latent if each.has_noise]:
         text += f"; the true values of {joined(noisy)} were estimated, given errors of known SD"

@@ -122,6 +122,7 @@ class _Writer:
         if pilot and model.noisy:
             self._whiten_distributions(pilot)
         sampled = set(is_sampled(model))
+        sampled |= {k for k, each in enumerate(self.latent) if each.source in sampled}
         products = (pair for pair in products_of(model) if sampled & set(pair[1].variables))
         self.products = [(*pair, self._slope(number, *pair)) for number, pair in enumerate(products, start=1)]
         for units in self._units():
@@ -474,6 +475,10 @@ class _Writer:
             if (own := self.latent[k].response) is not None:
                 tag = predictor_tag(model, model.responses[own].predictors["mu"])
                 self.lines.append(f"eta_{tag} -= {shifts[k]};  // in place of moving the response")
+        for k, each in enumerate(self.latent):
+            if each.source in deviations and each.source_row is not None:
+                rows = self.given(f"source_{k + 1}", each.source_row + 1, "N", "the row that each one reads")
+                shifts[k] = self.let(f"shift_{k + 1}", f"{shifts[each.source]}[{rows}]", "N")
 
         def moved(k: int) -> str:
             start = self._value(k)

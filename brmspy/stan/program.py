@@ -84,7 +84,7 @@ def output_names(model: Model, order: Sequence[int]) -> list[str]:
     """The variables that reading needs. `order` has the model's position of each of the program's blocks."""
     names = [
         *stan_names(model, order).values(),
-        *(DRAWN_AFTERWARDS + each.key for each in model.design.latent),
+        *(DRAWN_AFTERWARDS + each.key for each in model.design.latent if each.source is None),
     ]
     latent = [*(f"r_{number + 1}" for number in range(len(order))), *_processes(model)]
     return [*names, *(DRAWN_AFTERWARDS + name for name in latent)]

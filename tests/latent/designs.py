@@ -23,6 +23,8 @@ def frame(size=12):
         xm=data["x"].mask(np.arange(size) % 3 == 0),
         zm=data["z"].mask(np.arange(size) % 4 == 3),
         ym=data["y"].mask(np.arange(size) % 5 == 1),
+        wm=data["w"].mask(g == 1),
+        is_first=np.arange(size) < 4,
         pm=np.exp(data["x"] / 2).mask(np.arange(size) % 3 == 0),
     )
 
@@ -118,6 +120,12 @@ def positive(p, d):
     )
 
 
+def indexed(p, d):
+    w = p.filled(d[:4], "wm")
+    total = normal(w, p["b_wm_Intercept"], p["sigma_wm"]).sum()
+    return total + normal(d.y, p["b_y_Intercept"] + p["bsp_y_miwmidxEQg"] * w[d.g], p["sigma_y"]).sum()
+
+
 def curve(p, d):
     x, *of_x = p.true("x", d.x, d.s)
     mu = p["b_top_Intercept"] * expit(p["bsp_rate_mexs"] * x)
@@ -149,6 +157,9 @@ DESIGNS = {
     "noisy": Design(bp.bf("y ~ mi(xm)") + bp.bf("xm | mi(s) ~ 1"), noisy, ["gaussian", "student"]),
     "positive": Design(
         bp.bf("count ~ mi(pm)") + bp.bf("pm | mi() ~ a"), positive, ["poisson", bp.Gamma("log")]
+    ),
+    "indexed": Design(
+        bp.bf("y ~ mi(wm, idx = g)") + bp.bf("wm | mi() + subset(is_first) + index(g) ~ 1"), indexed
     ),
     "curve": Design(
         bp.bf("y ~ top * inv_logit(rate)", "top ~ 1", "rate ~ 0 + me(x, s)", nl=True),

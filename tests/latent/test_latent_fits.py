@@ -9,7 +9,7 @@ from scipy import stats
 
 import brmspy as bp
 from tests.latent.designs import APART, DESIGNS, frame
-from tests.monte_carlo import assert_means, assert_near, assert_sds
+from tests.monte_carlo import assert_means, assert_near, assert_same_posterior, assert_sds
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
 SAMPLER = {"seed": 1, "chains": 2, "warmup": 200, "iter": 1700}
@@ -210,6 +210,9 @@ def test_dropped_rows_are_counted_with_the_way_to_keep_them():
         ("y ~ s(me(x, s))", None, "can only be a term"),
         ("y ~ mo(g):me(x, s)", None, "can only be a term"),
         ("y ~ me(x, s) + me(x, 0.2):a", None, "two true values"),
+        (bp.bf("y ~ mi(xm)") + bp.bf("xm | mi() + subset(g > 0) ~ 1"), None, "needs both"),
+        (bp.bf("y ~ mi(wm, idx = g)") + bp.bf("wm | mi() + index(g) ~ 1"), None, "a label of its own"),
+        (bp.bf("y ~ 1") + bp.bf("z | subset(g > 0) ~ xm"), None, "Outside the subset"),
         ("y ~ me(x, a)", None, "not positive"),
         ("y ~ me(x, s, gr = g)", None, "one measurement"),
         ("hit | mi() ~ x", "bernoulli", "continuous response"),
@@ -228,7 +231,37 @@ def test_what_cannot_be_fitted_says_why(formula, family, words):
 
 
 def test_what_would_take_a_measurement_for_the_truth_is_refused():
-    with pytest.raises(bp.BrmspyError, match=r"me\(\) or mi\(\)"):
+    with pytest.raises(bp.BrmspyError, match=r"me\(\), mi\(\)"):
         bp.lmer("y ~ me(x, s) + (1 | g)", DATA)
     with pytest.raises(bp.BrmspyError, match="same me"):
         bp.bayes_factor(noisy(), bp.brm("y ~ 1", DATA, **SAMPLER))
+
+
+@pytest.mark.parametrize(
+    ("y", "family"),
+    [("ym", "student"), ("hit", "bernoulli"), ("g", "cumulative"), ("count | trials(n)", "binomial")],
+)
+def test_a_subset_is_the_model_of_its_own_rows(y, family):
+    data = DATA.assign(n=DATA["count"] + 1, g=DATA["g"] + 1)
+    joined = f"{y} {'+' if '|' in y else '|'} subset(z > -0.5) ~ x"
+    formula, name = bp.bf(joined, family=family) + bp.bf("a ~ x"), y.split()[0]
+    both, alone = (
+        bp.brm(formula, data, **SAMPLER),
+        bp.brm(f"{y} ~ x", data.query("z > -0.5"), family, **SAMPLER),
+    )
+    scores, is_own = both.log_lik(resp=name), data.index.isin(alone.data.index)
+    assert both.nobs == 40 and not scores[:, ~is_own].any()
+    assert_same_posterior(scores[:, is_own], alone.log_lik())
+    assert both.loo(resp=name).se == pytest.approx(alone.loo().se, rel=0.1)
+
+
+def test_rows_read_their_levels_value_through_an_index():
+    fit = bp.brm(DESIGNS["indexed"].formula, DATA, **SAMPLER)
+    p, new = columns(fit), pd.DataFrame({"g": [1, 2], "wm": np.nan, "is_first": False})
+    true = np.hstack([p["Ymi_wm[2]"], np.full((fit.ndraws, 1), DATA["w"].iloc[2])])
+    np.testing.assert_allclose(
+        fit.posterior_epred(new, resp="y"), p["b_y_Intercept"] + p["bsp_y_miwmidxEQg"] * true
+    )
+    assert list(fit.imputed().index) == [DATA.index[1]] and np.isfinite(fit.loo().elpd)
+    with pytest.raises(bp.BrmspyError, match="stand alone"):
+        fit.kfold(K=2)
