@@ -17,6 +17,7 @@ nav:
       - Families: families.md
       - Ratings, choices and shares: categories.md
       - Mixtures: mixtures.md
+      - Missing values and measurement error: incomplete-data.md
       - Families of your own: custom-families.md
       - Priors: priors.md
       - Engines and sampler settings: engines.md

@@ -55,6 +55,29 @@ def gaussian_many_levels(rng):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, truth["sigma"])}), truth
 
 
+def measurement_error(rng):
+    """A binary response, so that the true values are sampled."""
+    g, se = np.arange(90) % 10, rng.uniform(0.2, 0.8, 90)
+    truth = {"meanme_mex": rng.normal(0, 1), "sdme_mex": rng.lognormal(0, 0.3)}
+    truth |= {"b_Intercept": rng.normal(0, 1), "bsp_mexse": rng.normal(0, 1)}
+    x = rng.normal(truth["meanme_mex"], truth["sdme_mex"], len(g))
+    eta = truth["b_Intercept"] + truth["bsp_mexse"] * x + intercepts(rng, truth, "g", g, 0.7)
+    data = pd.DataFrame({"g": g, "se": se, "x": rng.normal(x, se), "y": rng.binomial(1, expit(eta))})
+    return data, truth | {"Xme_mex[1]": x[0]}
+
+
+def missing_predictor(rng):
+    """Gaussian, so that the gaps are integrated out. Where they fall depends on an observed predictor."""
+    x, truth = rng.normal(1, 1, 60), {f"sigma_{name}": rng.lognormal(0, 0.3) for name in "yz"}
+    z = rng.normal(coefficients(rng, truth, x, 0, 1, 1, "b_z_"), truth["sigma_z"])
+    truth["bsp_y_miz"] = rng.normal(0, 1)
+    y = rng.normal(coefficients(rng, truth, x, 0, 1, 1, "b_y_") + truth["bsp_y_miz"] * z, truth["sigma_y"])
+    truth |= {"Ymi_z[1]": z[0], "Ymi_y[2]": y[1]}
+    z[0], y[1] = np.nan, np.nan
+    z[rng.random(len(x)) < expit(x - 2)], y[2:][rng.random(len(x) - 2) < 0.1] = np.nan, np.nan
+    return pd.DataFrame({"x": x, "y": y, "z": z}), truth
+
+
 def sparse_bernoulli(rng):
     g = np.repeat(np.arange(25), rng.integers(1, 6, 25))
     x, truth = rng.normal(1, 1, len(g)), {}
@@ -184,6 +207,17 @@ DESIGNS = {
         gaussian_many_levels, 2, ["y ~ x + (1 + x | g)"], "gaussian",
         {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 1)", "cor": "lkj(2)",
          "sigma": "lognormal(0, 0.3)"},
+    ),
+    "measurement_error": (
+        measurement_error, 2, ["y ~ me(x, se) + (1 | g)"], "bernoulli",
+        {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 0.7)", "meanme": "normal(0, 1)",
+         "sdme": "lognormal(0, 0.3)"},
+    ),
+    "missing_predictor": (
+        missing_predictor, 2, bp.bf("y | mi() ~ x + mi(z)") + bp.bf("z | mi() ~ x") + bp.set_rescor(False),
+        "gaussian",
+        [bp.prior("lognormal(0, 0.3)" if class_ == "sigma" else "normal(0, 1)", class_, resp=name)
+         for name in "yz" for class_ in ("Intercept", "b", "sigma")],
     ),
     "sparse_bernoulli": (
         sparse_bernoulli, 2, ["y ~ x + (1 | g)"], "bernoulli",
