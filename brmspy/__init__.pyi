@@ -86,6 +86,11 @@ from .api.likelihood import anova as anova
 from .api.likelihood import glmer as glmer
 from .api.likelihood import lmer as lmer
 from .api.likelihood import rePCA as rePCA
+from .api.planning import error_rates as error_rates
+from .api.planning import factorial as factorial
+from .api.planning import power as power
+from .api.planning import recovery as recovery
+from .api.planning import simulate as simulate
 from .api.plots import plot as plot
 from .api.pruning import maximal as maximal
 from .api.pruning import prune as prune

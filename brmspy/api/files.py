@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from brmspy.api import pruning  # noqa: F401 (it imports every type of result, which registers itself)
+from brmspy.api import planning, pruning  # noqa: F401 (they import every type of result, which registers)
 from brmspy.design.validation import read_functions
 from brmspy.display import Displayable
 from brmspy.errors import BrmspyError

@@ -561,7 +561,7 @@ def plot(x: Any, /, *args: Any, labels: Labels = None, **options: Any) -> Plot:
 
     Args:
         x: A fit; the result of `emmeans`, `hypothesis`, an average effect or `describe_posterior`; that of
-            `loo`, `loo_compare`, `prior_sensitivity` or `prune`; or a long frame of draws.
+            `loo`, `loo_compare`, `prior_sensitivity`, `prune` or `power`; or a long frame of draws.
         *args: Those of its own `plot` method. For a pruning, `"path"` (the default) or `"estimates"`. For a
             prior sensitivity, `variable` and `regex`.
         **options: The same by name; a pruning's choice is `type=`.
@@ -576,6 +576,9 @@ def plot(x: Any, /, *args: Any, labels: Labels = None, **options: Any) -> Plot:
     from brmspy import plots
     from brmspy.criteria import Comparison, Loo
     from brmspy.criteria.power_scaling import PriorSensitivity
+    from brmspy.planning.error_rates import ErrorRates
+    from brmspy.planning.power import Power
+    from brmspy.planning.recovery import Recovery
     from brmspy.pruning import Pruning
 
     if isinstance(x, PlotMethods | LikelihoodPlots | plots.Plot):
@@ -590,6 +593,9 @@ def plot(x: Any, /, *args: Any, labels: Labels = None, **options: Any) -> Plot:
     makers: dict[type, Mapping[str, Callable[[Any], Plot]]] = {
         Loo: {"pareto_k": plots.pareto_plot},
         Comparison: {"elpd": plots.comparison_plot},
+        Power: {"power": plots.power_plot},
+        Recovery: {"recovery": plots.recovery_plot},
+        ErrorRates: {"rates": plots.error_rate_plot},
         Pruning: {"path": plots.path_plot, "estimates": plots.side_by_side_plot},
     }
     known = next((own for kind, own in makers.items() if isinstance(x, kind)), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from itertools import groupby
 from math import isnan, nan
@@ -135,6 +135,25 @@ class Pruning(Saveable, Displayable):
     method: Method
     _given_settings: FitSettings | None = None
     """Those of the fit that was pruned, which `maximal` lacks if it is a refit. None in older files."""
+    _error_rates: list[Displayable] = field(default_factory=list)
+    """The latest result of `error_rates`, if any."""
+
+    def error_rates(self, n: int = 500, **options: Any) -> Any:
+        """Simulate and prune again, for the false positives and power of each analysis on this design.
+
+        Args:
+            n: How many data sets to simulate with the effects, and how many without.
+            **options: Those of the function `error_rates`, such as `test`, `seed` and `file`.
+
+        Returns:
+            An `ErrorRates`, which from now on is in this pruning's report.
+
+        Examples:
+            >>> bp.prune(reml).error_rates(n=10, seed=1).table
+        """
+        import brmspy
+
+        return brmspy.error_rates(self, n, **options)
 
     @property
     def fit(self) -> Any:
@@ -153,7 +172,7 @@ class Pruning(Saveable, Displayable):
     def steps(self) -> pd.DataFrame:
         """A row a `Step`, numbered from 1."""
         index = pd.RangeIndex(1, len(self.path) + 1, name="step")
-        return pd.DataFrame(map(asdict, self.path), index, [field.name for field in fields(Step)])
+        return pd.DataFrame(map(asdict, self.path), index, [each.name for each in fields(Step)])
 
     @property
     def changed(self) -> list[str]:
@@ -166,7 +185,14 @@ class Pruning(Saveable, Displayable):
         return PruningNames(self.maximal.estimated.model)
 
     def blocks(self) -> Sequence[Block]:
-        return [*self.head_blocks(), *self.fixed_blocks(), *self.step_blocks(), *self.comparison_blocks()]
+        rates = [block for each in self._error_rates for block in each.blocks()]
+        return [
+            *self.head_blocks(),
+            *self.fixed_blocks(),
+            *self.step_blocks(),
+            *self.comparison_blocks(),
+            *rates,
+        ]
 
     def head_blocks(self) -> list[Block]:
         method = self.method

@@ -16,6 +16,9 @@ from brmspy import plots
 from brmspy.criteria import Comparison
 from brmspy.display import Block, Displayable, Heading, Paragraph, Table
 from brmspy.errors import BrmspyError
+from brmspy.planning.error_rates import ErrorRates
+from brmspy.planning.power import Power
+from brmspy.planning.recovery import Recovery
 from brmspy.pruning import Pruning
 from brmspy.pruning.wording import FINAL, MAXIMAL, models
 from brmspy.reports.document import Document, Part, Picture, ReportSection, has_draws, is_fit
@@ -53,6 +56,8 @@ def _report_of(content: Any) -> Document:
         return pruning_report(content)
     if isinstance(content, Comparison):
         return comparison_report(content)
+    if isinstance(content, Power | Recovery | ErrorRates):
+        return Document("Simulation report", [_simulation_section(content)])
     if is_fit(content):
         return fit_report(content)
     return Document("Results", [ReportSection("", _parts(content))])
@@ -174,11 +179,21 @@ def pruning_report(pruning: Pruning) -> Document:
         sections.append(_section(pruning.step_blocks(), Picture(plots.path_plot(pruning), caption)))
     if pruning.comparison is not None:
         sections.append(_section(pruning.comparison_blocks(), _differences(pruning.comparison)))
+    sections += map(_simulation_section, pruning._error_rates)
     seeds = [("Seed of the search", str(pruning.method.seed))] * has_draws(pruning.maximal)
     sections = [section for section in sections if section.parts]
     return Document(
         "Pruning report", [*sections, _methods(pruning), *repetition(fits, pruning_calls(pruning), seeds)]
     )
+
+
+def _simulation_section(result: Any) -> ReportSection:
+    plot, caption = {
+        Power: (plots.power_plot, "Power in the simulated studies."),
+        Recovery: (plots.recovery_plot, "The estimates, against the true values."),
+        ErrorRates: (plots.error_rate_plot, "False positives and power of each analysis."),
+    }[type(result)]
+    return _section(result.blocks(), Picture(plot(result), caption))  # type: ignore[operator]
 
 
 def _other_parameters(fits: Fits) -> Sequence[Block]:

@@ -1,0 +1,59 @@
+"""What is new in each simulated data set, such as the group effects, drawn given the parameters."""
+
+from __future__ import annotations
+
+from functools import singledispatch
+
+import numpy as np
+from numpy.random import Generator
+
+from brmspy.arrays import FloatArray
+from brmspy.errors import BrmspyError
+from brmspy.model import BlockDraws, Draws, Model, declarations
+from brmspy.model.declarations import GroupEffects
+from brmspy.model.memberships import DrawnAfterwards, membership_groups
+from brmspy.parameters.declarations import Arrays, Declaration, Normals, ScaledNormals
+from brmspy.prediction.new_levels import covariance_factor, standard_effects
+
+
+def with_latents(model: Model, point: Arrays, rng: Generator) -> Draws:
+    """One draw, with all that `point` lacks."""
+    values = dict(point)
+    for each in declarations(model):
+        if each.key not in values or values[each.key].shape[1:] != each.shape:
+            values[each.key] = fresh(each, model, values, rng)[None]
+    return Draws(values, np.zeros(1))
+
+
+@singledispatch
+def fresh(latent: Declaration, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    """A value from its prior, given one point of all that is declared before it."""
+    raise BrmspyError(f"brmspy cannot simulate from a model that has {latent.meaning}.")
+
+
+@fresh.register
+def _normals(latent: Normals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    return point[latent.sd.key][0] * rng.standard_normal(latent.shape)
+
+
+@fresh.register
+def _scaled_normals(latent: ScaledNormals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    return latent.unstandardised(rng.standard_normal((1, *latent.shape)), point)[0][0]
+
+
+@fresh.register
+def _lots(latent: DrawnAfterwards, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    groups = membership_groups(model)
+    assert groups is not None
+    return rng.random((len(groups.levels), *latent.shape[1:]))
+
+
+@fresh.register
+def _effects(latent: GroupEffects, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    values = BlockDraws.of({**point, latent.key: np.empty(0)}, latent.position)
+    # Each level takes the place of a draw.
+    levels = BlockDraws(
+        np.broadcast_to(values.sds, latent.shape), values.correlation, values.effects, values.shape
+    )
+    effects = standard_effects(latent.block, levels, rng) @ covariance_factor(values)[0].T
+    return effects if (related := latent.block.related) is None else related.root @ effects

@@ -1,0 +1,133 @@
+"""Whole data sets from a model, its parameters and a design."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from brmspy.arrays import FloatArray
+from brmspy.design.columns import find_column
+from brmspy.design.recipe import grouping_columns, predictor_columns
+from brmspy.errors import BrmspyError, BrmspyWarning
+from brmspy.formula import names_in
+from brmspy.model import Model, Specification, build_model, outcome, rebind
+from brmspy.model.names import predictor_tag
+from brmspy.parameters.declarations import Arrays
+from brmspy.planning.columns import assigned, on_model_scale, simulated_columns, stand_ins
+from brmspy.planning.designs import resized
+from brmspy.planning.latents import with_latents
+from brmspy.planning.truth import named
+
+
+def on_new_rows(model: Model, frame: pd.DataFrame) -> Model:
+    """The parameters keep their meaning, since the new rows are coded as the old ones were."""
+    with warnings.catch_warnings(action="ignore", category=BrmspyWarning):
+        return rebind(model, model.design.encode(frame, response=False, allow_new_levels=True))
+
+
+def model_for_design(specification: Specification, frame: pd.DataFrame, stated: Collection[str]) -> Model:
+    """If the design has a complete response, that gives the categories and the default priors."""
+    names = names_in(*(each.formulas["mu"].responses[0] for each in specification.responses))
+    columns = [find_column(frame, name) for name in names]
+    if all(each is not None and each.notna().all() and each.nunique() > 1 for each in columns):
+        with suppress(BrmspyError):
+            return build_model(specification, frame, check=False)
+    filled = assigned(frame, stand_ins(specification, frame, stated))
+    return build_model(on_model_scale(specification), filled, check=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    specification: Specification
+    """As the user wrote it."""
+    model: Model
+    """On the rows of `frame`. Its responses are never read."""
+    frame: pd.DataFrame
+    points: Arrays
+    """The parameters: one point, or one for each replicate."""
+
+    def responses(self, number: int, rng: Generator) -> list[FloatArray]:
+        """Of one replicate, coded as the model's observations are."""
+        model = self._unobserved
+        point = {key: values[[number % len(values)]] for key, values in self.points.items()}
+        draws = with_latents(model, point, rng)
+        outcomes = [outcome(model, draws, position) for position in range(len(model.responses))]
+        values = np.moveaxis(model.residuals.simulate(outcomes, draws.values, rng)[0], -1, 0)
+        if not np.isfinite(values).all():
+            raise BrmspyError(
+                "These parameters give responses that are not finite. Check that they are on the scale of "
+                "the link, or narrow the priors that they are drawn from."
+            )
+        return list(values)
+
+    @cached_property
+    def _unobserved(self) -> Model:
+        responses = tuple(
+            replace(
+                each,
+                family=each.family.varied(lambda distribution: distribution.signed()),
+                observations=replace(each.observations, y=np.full(each.observations.y.shape, np.nan)),
+            )
+            for each in self.model.responses
+        )
+        return replace(self.model, responses=responses)
+
+    def columns(self, values: list[FloatArray], specification: Specification) -> dict[str, Any]:
+        """The responses, as `specification` reads them."""
+        triples = zip(specification.responses, self.model.responses, values, strict=True)
+        found = (simulated_columns(*each, self.frame, specification.functions) for each in triples)
+        return {name: column for each in found for name, column in each.items()}
+
+    def data(self, values: list[FloatArray], design: pd.DataFrame | None = None) -> pd.DataFrame:
+        """`design` has the rows that the model dropped too, which get no response."""
+        columns = self.columns(values, self.specification)
+        for name, column in columns.items():  # Ratings are numbers, unless the design has them as categories.
+            is_numbered = isinstance(column, pd.Categorical) and column.categories.dtype.kind in "iuf"
+            if is_numbered and not isinstance(self.frame.dtypes.get(name), pd.CategoricalDtype):
+                columns[name] = np.asarray(column)
+        if design is None or len(design) == len(self.frame):
+            return assigned(self.frame, columns).copy()
+        whole = pd.DataFrame(columns, self.model.design.positions).reindex(range(len(design)))
+        return assigned(design, {name: whole[name].array for name in columns}).copy()
+
+    def model_of(self, values: list[FloatArray]) -> Model:
+        """What `brm` would make of these responses, with default priors from them."""
+        plain = on_model_scale(self.specification)
+        return build_model(plain, assigned(self.frame, self.columns(values, plain)), check=False)
+
+    def resized(self, sizes: Mapping[str, int]) -> Simulator:
+        if not sizes:
+            return self
+        design = self.model.design
+        predictors, groups = (
+            predictor_columns(design.recipe.responses),
+            grouping_columns(design.recipe.responses),
+        )
+        if set(sizes) & set(groups) and not all(block.is_simple for block in self.model.blocks):
+            raise BrmspyError(
+                "With mm() or a known covariance, brmspy cannot tell how further levels would be related. "
+                "Pass a design of each size, or vary 'repeats'."
+            )
+        cleaned = {name: design.data[name].array for name in (*predictors, *groups) if name in design.data}
+        frame = resized(assigned(self.frame, cleaned), sizes, predictors, groups)
+        return replace(self, model=on_new_rows(self.model, frame), frame=frame)
+
+    def truth_for(self, analysis: Model) -> dict[str, FloatArray]:
+        """By name. A column such as poly(x, 2) depends on the rows, and then so does its true coefficient."""
+        points = dict(self.points)
+        pairs = zip(self.model.predictors, analysis.predictors, strict=False)
+        for position, (old, new) in enumerate((a.design.matrix, b.design.matrix) for a, b in pairs):
+            if old.shape == new.shape and not np.allclose(old, new):
+                has_constant = (np.ptp(new, axis=0) == 0).any()
+                basis = new if has_constant else np.column_stack([new, np.ones(len(new))])
+                key = f"b_{predictor_tag(self.model, position)}"
+                points[key] = points[key] @ np.linalg.lstsq(basis, old)[0][: new.shape[1]].T
+        return named(self.model, points)

@@ -1,0 +1,149 @@
+"""`simulate`, against the distributions that its arguments state. Bounds are 4.5 Monte Carlo errors."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import brmspy as bp
+from brmspy.model import specify
+from brmspy.planning.scenarios import Source
+from brmspy.planning.truth import named
+
+FORMULA = "y ~ cond + (1 | subj)"
+TRUTH = {"b_Intercept": 6, "b_condb": 0.05, "sd_subj__Intercept": 0.3, "sigma": 0.5}
+DESIGN = bp.factorial(subj=12, item=8, within={"cond": ["a", "b"]})
+ROWS = bp.factorial(row=4000)
+LEAST_P = 1e-5
+
+
+def assert_covariance(values, expected):
+    variances = expected.diagonal()
+    errors = np.sqrt((np.outer(variances, variances) + expected**2) / len(values))
+    assert (abs(np.cov(values, rowvar=False) - expected) < 4.5 * errors).all()
+
+
+def test_the_rows_have_the_covariance_of_the_model():
+    design = bp.factorial(subj=4000, within={"x": [-1, 0, 2]})
+    truth = {"b_Intercept": 1, "b_x": 2, "sd_subj__Intercept": 1.5, "sd_subj__x": 0.7, "sigma": 0.5}
+    data = bp.simulate("y ~ x + (x | subj)", design, truth | {"cor_subj__Intercept__x": -0.6}, seed=1)
+    y, z = data.y.to_numpy().reshape(-1, 3), np.array([[1, -1], [1, 0], [1, 2]])
+    expected = z @ np.array([[2.25, -0.63], [-0.63, 0.49]]) @ z.T + 0.25 * np.eye(3)
+    assert_covariance(y, expected)
+    assert (abs(y.mean(axis=0) - z @ [1, 2]) < 4.5 * np.sqrt(expected.diagonal() / 4000)).all()
+    assert "y" not in design
+
+
+def test_related_levels_and_correlated_responses():
+    matrix = pd.DataFrame(np.kron(np.eye(400), [[1, 0.8], [0.8, 2]]), range(1, 801), range(1, 801))
+    truth = {"sd_row__Intercept": 2, "sigma": 0.5}
+    data = bp.simulate("y ~ 0 + (1 | gr(row, cov = A))", ROWS[:800], truth, data2={"A": matrix}, seed=1)
+    assert_covariance(data.y.to_numpy().reshape(-1, 2), np.array([[4.25, 3.2], [3.2, 8.25]]))
+    truth = {"b_a_Intercept": 0, "b_logb_Intercept": 1, "sigma_a": 1, "sigma_logb": 2, "rescor__a__logb": 0.5}
+    data = bp.simulate("mvbind(a, log(b)) ~ 1", ROWS, truth, seed=1)
+    assert_covariance(np.column_stack([data.a, np.log(data.b)]), np.array([[1.0, 1], [1, 4]]))
+
+
+@pytest.mark.parametrize(
+    ("left", "family", "truth", "exact"),
+    [
+        ("log(y)", None, {"b_Intercept": 6, "sigma": 2}, stats.lognorm(2, scale=np.exp(6))),
+        ("log(y - 200)", None, {"b_Intercept": 5, "sigma": 1}, stats.lognorm(1, 200, np.exp(5))),
+        (
+            "y",
+            "shifted_lognormal",
+            {"b_Intercept": 5, "sigma": 1, "ndt": 200},
+            stats.lognorm(1, 200, np.exp(5)),
+        ),
+        ("y | trunc(lb = 3, ub = 5)", None, {"b_Intercept": 2, "sigma": 1}, stats.truncnorm(1, 3, 2)),
+        ("y | cens(1 - seen)", "exponential", {"b_Intercept": 1}, stats.expon(0, np.e)),
+        ("y", "beta", {"b_Intercept": 0, "phi": 6}, stats.beta(3, 3)),
+    ],
+)
+def test_a_response_has_its_distribution_on_the_scale_of_its_column(left, family, truth, exact):
+    data = bp.simulate(f"{left} ~ 1", ROWS, truth, family=family, seed=1)
+    assert stats.kstest(data.y, exact.cdf).pvalue > LEAST_P
+    assert "seen" not in left or (data.seen == 1).all()
+
+
+def test_a_reciprocal_is_traced_back_only_while_it_can_be():
+    truth = {"b_Intercept": -3, "sigma": 0.3}
+    plain, inverse = (bp.simulate(f"{y} ~ 1", ROWS, truth, seed=1).y for y in ("y", "I(-1000 / y)"))
+    np.testing.assert_allclose(-1000 / inverse, plain, rtol=1e-9)
+    with pytest.raises(bp.BrmspyError, match="traced back"):
+        bp.simulate("sqrt(y) ~ 1", ROWS, truth)
+
+
+def test_categories_come_from_the_thresholds_or_from_an_empty_column():
+    truth = {"b_Intercept[1]": -1, "b_Intercept[2]": 0.2, "b_Intercept[3]": 2}
+    y = bp.simulate("y ~ 1", ROWS, truth, family="cumulative", seed=1).y
+    shares = np.diff(special.expit([-np.inf, -1, 0.2, 2, np.inf]))
+    assert stats.chisquare(y.value_counts()[[1, 2, 3, 4]], 4000 * shares).pvalue > LEAST_P
+    assert y.mean() > 1
+    truth = {"b_muB_Intercept": 1, "b_muA_Intercept": -1}
+    with pytest.raises(bp.BrmspyError, match="empty column"):
+        bp.simulate("y ~ 1", ROWS, truth, family="categorical")
+    design = ROWS.assign(y=pd.Categorical([None] * 4000, ["C", "B", "A"]))
+    y = bp.simulate("y ~ 1", design, truth, family="categorical", seed=1).y
+    assert stats.chisquare(y.value_counts(sort=False), 4000 * special.softmax([0, 1, -1])).pvalue > LEAST_P
+
+
+def test_a_diffusion_model_gets_its_choices():
+    truth = {"b_Intercept": 0.5, "bs": 2, "ndt": 0.3, "bias": 0.5}
+    data = bp.simulate("rt | dec(up) ~ 1", ROWS, truth, family="wiener", seed=1)
+    assert stats.binomtest(data.up.sum(), 4000, special.expit(1)).pvalue > LEAST_P
+    assert data.rt.min() > 0.3
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (
+            {"sigma": None},
+            "lacks 'sigma'. The model needs 'b_Intercept', 'b_condb', 'sigma', 'sd_subj__Intercept'",
+        ),
+        ({"b_condb": None, "condb": 1}, "no parameter 'condb'. Did you mean 'b_condb'. The model needs"),
+        ({"sigma": -1}, "sigma must lie from 0"),
+        ({"sd_subj__Intercept": -1}, "must lie from 0"),
+        ({"sigma": "one"}, "one finite number"),
+        ({"Intercept": 3}, "follows from the other parameters"),
+    ],
+)
+def test_faulty_parameters_are_named(changes, words):
+    truth = {name: value for name, value in (TRUTH | changes).items() if value is not None}
+    with pytest.raises(bp.BrmspyError, match=words):
+        bp.simulate(FORMULA, DESIGN, truth)
+
+
+def test_constants_need_no_value_and_a_constant_intercept_is_the_centred_one():
+    priors = [bp.prior("constant(3)", class_="Intercept"), bp.prior("constant(1e-9)", class_="sigma")]
+    data = bp.simulate("y ~ x", {"x": [1.0, 2, 6]}, {"b_x": 2}, prior=priors)
+    np.testing.assert_allclose(data.y, [-1, 1, 9], atol=1e-7)
+
+
+def test_rows_that_lack_a_predictor_get_no_response():
+    design = DESIGN.assign(cond=DESIGN.cond.where(DESIGN.item > 1)).set_axis([7] * len(DESIGN))
+    data = bp.simulate(FORMULA, design, TRUTH, seed=1)
+    assert (data.y.isna() == design.cond.isna()).all()
+
+
+def test_priors_apply_to_the_centred_intercept_and_keep_their_order():
+    priors = [bp.prior("normal(0, 1)", class_="b"), bp.prior("normal(0, 2)", class_="Intercept")]
+    frame = pd.DataFrame({"x": [10.0, 20, 30]})
+    source = Source.of_design(specify("y | thres(2) ~ x", "cumulative", priors), frame, None)
+    drawn = named(source.model, source.points(3000, 1))
+    lowest = drawn["b_Intercept[1]"] - 20 * drawn["b_x"]
+    assert stats.kstest(lowest, lambda x: 1 - stats.norm.sf(x, 0, 2) ** 2).pvalue > LEAST_P
+    with pytest.raises(bp.BrmspyError, match="these are flat: 'b_x'"):
+        bp.simulate("y ~ x", frame)
+
+
+def test_a_fit_gives_its_estimates_with_new_group_effects():
+    fit = bp.lmer(FORMULA, bp.simulate(FORMULA, DESIGN, TRUTH, seed=1))
+    estimates = {f"b_{name}": value for name, value in fit.fixef()["Estimate"].items()}
+    estimates |= {"sigma": fit.sigma, "sd_subj__Intercept": fit.estimates.group_covariances[0].item() ** 0.5}
+    stated = bp.simulate(FORMULA, DESIGN, estimates | {"b_condb": 1}, seed=2)
+    pd.testing.assert_frame_equal(bp.simulate(fit, parameters={"b_condb": 1}, seed=2), stated)
+    larger = bp.simulate(fit, bp.factorial(subj=3000, within={"cond": ["b", "a"]}), seed=3)
+    expected = estimates["sd_subj__Intercept"] ** 2 + fit.sigma**2 * np.eye(2)
+    assert_covariance(larger.y.to_numpy().reshape(-1, 2), expected)
