@@ -255,6 +255,11 @@ def recovery(
     """
     schedule = Schedule(n, seed, cores, executor, progress)
     source = _source("recovery", formula, design, parameters, family, prior, False, options)
+    if source.model.noisy:
+        raise BrmspyError(
+            "The measurements in me() belong to the design and are not simulated, so the distribution of "
+            "their true values cannot be recovered. For the coverage of a coefficient, use power()."
+        )
     if from_priors := source.stated is None:
         source = replace(source, specification=with_defaults_stated(source.specification, source.model))
     analysis = BySampling((), Criterion())

@@ -209,8 +209,8 @@ def _values_of(test: Statement, named: Mapping[str, FloatArray]) -> FloatArray:
     return test.draws(named)
 
 
-FIRST_DRAWS, MOST_DRAWS = 400, 4000
-"""Over all chains. The most are those of a default fit."""
+FIRST_DRAWS, DECISIVE_DRAWS, MOST_DRAWS = 400, 2000, 4000
+"""Over all chains. A decision that is still open after the second number is a toss-up in any fit."""
 LEAST_ESS, CLEAR_ERRORS = 150, 2.0
 CLEAR_LOG_RATIO = 3.0
 """By which the normal approximation to a Bayes factor may be out, where zero lies beyond the draws."""
@@ -263,7 +263,8 @@ class BySampling(Analysis):
             else:
                 margin = float(criterion.margin(test.sign, np.quantile(own, criterion.probs)))
                 error = spread * own.std() * np.sqrt((2 if criterion.width else 1) / ess)
-            needs += [LEAST_ESS / ess, (CLEAR_ERRORS * error / max(abs(margin), 1e-100)) ** 2]
+            doubt = (CLEAR_ERRORS * error / max(abs(margin), 1e-100)) ** 2
+            needs += [LEAST_ESS / ess, min(doubt, DECISIVE_DRAWS / posterior.n_draws)]
         return float(np.fmax.reduce(needs))
 
     def _evidence(

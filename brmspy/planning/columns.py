@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import ResponseFormula, build_design
 from brmspy.design.columns import column_of, find_column, match_name
 from brmspy.design.encoded import response_name
@@ -30,6 +31,7 @@ from brmspy.formula import (
     names_in,
     parse_formula,
 )
+from brmspy.formula.latent import missing_term
 from brmspy.model import Response, ResponseSpecification, Specification
 
 _STARTS = (np.linspace(0.4, 0.6, 3), np.linspace(1e4, 2e4, 3), np.linspace(-2e4, -1e4, 3))
@@ -41,9 +43,31 @@ def on_model_scale(specification: Specification) -> Specification:
     formulas = {}
     for position, response in enumerate(specification.responses):
         formula = response.formulas["mu"]
-        if not (isinstance(node := formula.responses[0], Name) or is_call(node, "cbind")):
+        if not (
+            isinstance(node := formula.responses[0], Name) or is_call(node, "cbind") or has_gaps(formula)
+        ):
             formulas[position, "mu"] = replace(formula, responses=(Name(str(node)),))
     return specification.with_formulas(formulas)
+
+
+def has_gaps(formula: Formula) -> bool:
+    return missing_term(formula) is not None
+
+
+def gaps_in(specification: Specification, frame: pd.DataFrame) -> dict[str, BoolArray]:
+    """Under `mi()`, a response that the design has in some rows stays missing in the others."""
+    formulas = (each.formulas["mu"] for each in specification.responses)
+    names = names_in(*(each.responses[0] for each in formulas if has_gaps(each)))
+    columns = {name: column for name in names if (column := find_column(frame, name)) is not None}
+    return {name: column.isna().to_numpy() for name, column in columns.items() if column.notna().any()}
+
+
+def as_measured(
+    response: ResponseSpecification, y: FloatArray, frame: pd.DataFrame, functions: Functions, rng: Generator
+) -> FloatArray:
+    """With the error of `mi(sdy)`."""
+    sdy = (missing_term(response.formulas["mu"]) or {}).get("sdy")
+    return y if sdy is None else rng.normal(y, np.nan_to_num(_value(sdy, frame, functions)))
 
 
 def assigned(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -61,7 +85,7 @@ def stand_ins(specification: Specification, frame: pd.DataFrame, stated: Collect
     for response, plain in zip(specification.responses, on_model_scale(specification).responses, strict=True):
         formula, family, rows = plain.formulas["mu"], plain.family, np.arange(len(frame))
         node = formula.responses[0]
-        if isinstance(node, Call):
+        if isinstance(node, Call) and family.distribution.columns:
             names = _column_names(node)
             if family.distribution.columns == "shares":
                 columns |= dict.fromkeys(names, 1 / len(names))
@@ -74,7 +98,9 @@ def stand_ins(specification: Specification, frame: pd.DataFrame, stated: Collect
                 )
             columns |= dict.fromkeys(names, 0) | {names[0]: _value(total, frame, specification.functions)}
             continue
-        assert isinstance(node, Name)
+        if not isinstance(node, Name):  # A transform under mi(), such as a logarithm.
+            columns |= dict.fromkeys(names_in(node), np.linspace(1.4, 1.6, len(frame)))
+            continue
         if family.kind in ("real", "count"):
             columns[node.name] = _numbers(plain, frame, specification.functions)
         else:

@@ -11,8 +11,9 @@ from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError
 from brmspy.model import BlockDraws, Draws, Model, declarations
 from brmspy.model.declarations import GroupEffects
+from brmspy.model.latent import TrueValues, distribution_of, given_measurements, measurements
 from brmspy.model.memberships import DrawnAfterwards, membership_groups
-from brmspy.parameters.declarations import Arrays, Declaration, Normals, ScaledNormals
+from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars, ScaledNormals
 from brmspy.prediction.new_levels import covariance_factor, standard_effects
 
 
@@ -22,6 +23,11 @@ def with_latents(model: Model, point: Arrays, rng: Generator) -> Draws:
     for each in declarations(model):
         if each.key not in values or values[each.key].shape[1:] != each.shape:
             values[each.key] = fresh(each, model, values, rng)[None]
+    for noisy in model.noisy:  # The design's measurements stay, so the true values are drawn given those.
+        members = [model.design.latent[k] for k in noisy.members]
+        mean, covariance = given_measurements(*distribution_of(noisy, values), *measurements(members))
+        drawn = mean + (np.linalg.cholesky(covariance) @ rng.standard_normal((*mean.shape, 1)))[..., 0]
+        values |= {each.key: column[None] for each, column in zip(members, drawn.T, strict=True)}
     return Draws(values, np.zeros(1))
 
 
@@ -32,6 +38,11 @@ def fresh(latent: Declaration, model: Model, point: Arrays, rng: Generator) -> F
 
 
 @fresh.register
+def _scalars(latent: Scalars, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    return np.reshape([each.prior.sample(rng, 1) for each in latent.parameters], latent.shape)
+
+
+@fresh.register
 def _normals(latent: Normals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
     return point[latent.sd.key][0] * rng.standard_normal(latent.shape)
 
@@ -39,6 +50,12 @@ def _normals(latent: Normals, model: Model, point: Arrays, rng: Generator) -> Fl
 @fresh.register
 def _scaled_normals(latent: ScaledNormals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
     return latent.unstandardised(rng.standard_normal((1, *latent.shape)), point)[0][0]
+
+
+@fresh.register
+def _true_values(latent: TrueValues, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    """A stand-in: those of `me()` are drawn set by set, and those of `mi()` are simulated responses."""
+    return latent.typical()
 
 
 @fresh.register

@@ -15,13 +15,22 @@ from numpy.random import Generator
 
 from brmspy.arrays import FloatArray
 from brmspy.design.columns import find_column
+from brmspy.design.latent import Latent
 from brmspy.design.recipe import grouping_columns, predictor_columns
 from brmspy.errors import BrmspyError, BrmspyWarning
 from brmspy.formula import names_in
-from brmspy.model import Model, Specification, build_model, outcome, rebind
+from brmspy.model import Draws, Model, Specification, build_model, outcome, rebind
+from brmspy.model.latent import with_variables
 from brmspy.model.names import predictor_tag
 from brmspy.parameters.declarations import Arrays
-from brmspy.planning.columns import assigned, on_model_scale, simulated_columns, stand_ins
+from brmspy.planning.columns import (
+    as_measured,
+    assigned,
+    gaps_in,
+    on_model_scale,
+    simulated_columns,
+    stand_ins,
+)
 from brmspy.planning.designs import resized
 from brmspy.planning.latents import with_latents
 from brmspy.planning.truth import named
@@ -44,6 +53,23 @@ def model_for_design(specification: Specification, frame: pd.DataFrame, stated: 
     return build_model(on_model_scale(specification), filled, check=False)
 
 
+def _drawn(model: Model, draws: Draws, rng: Generator, only: int | None = None) -> list[FloatArray]:
+    positions = range(len(model.responses)) if only is None else [only]
+    outcomes = [outcome(model, draws, position) for position in positions]
+    return list(np.moveaxis(model.residuals.simulate(outcomes, draws.values, rng)[0], -1, 0))
+
+
+def _in_order(model: Model, draws: Draws, rng: Generator) -> list[FloatArray]:
+    """A response may predict another through `mi()`. With the same noise, each pass settles one more."""
+    seed, positions = int(rng.integers(2**63)), range(len(model.responses))
+    for _ in positions:
+        parts = positions if model.residuals.has_independent_responses else [None]
+        values = [y for at in parts for y in _drawn(model, draws, np.random.default_rng([seed, at or 0]), at)]
+        read = (each for each in model.design.latent if each.response is not None)
+        draws = draws.replacing({each.key: values[each.response][None] for each in read})  # type: ignore[index]
+    return values
+
+
 @dataclass(frozen=True, eq=False)
 class Simulator:
     specification: Specification
@@ -59,14 +85,14 @@ class Simulator:
         model = self._unobserved
         point = {key: values[[number % len(values)]] for key, values in self.points.items()}
         draws = with_latents(model, point, rng)
-        outcomes = [outcome(model, draws, position) for position in range(len(model.responses))]
-        values = np.moveaxis(model.residuals.simulate(outcomes, draws.values, rng)[0], -1, 0)
+        values = _in_order(model, draws, rng) if model.design.latent else _drawn(model, draws, rng)
         if not np.isfinite(values).all():
             raise BrmspyError(
                 "These parameters give responses that are not finite. Check that they are on the scale of "
                 "the link, or narrow the priors that they are drawn from."
             )
-        return list(values)
+        pairs = zip(self.specification.responses, values, strict=True)
+        return [as_measured(each, y, self.frame, self.specification.functions, rng) for each, y in pairs]
 
     @cached_property
     def _unobserved(self) -> Model:
@@ -78,13 +104,21 @@ class Simulator:
             )
             for each in self.model.responses
         )
-        return replace(self.model, responses=responses)
+
+        def unknown(variable: Latent) -> Latent:
+            noise = variable.noise if variable.response is None else np.full(len(variable.noise), np.inf)
+            return replace(variable, noise=noise).numbered()
+
+        return with_variables(replace(self.model, responses=responses), unknown)
 
     def columns(self, values: list[FloatArray], specification: Specification) -> dict[str, Any]:
         """The responses, as `specification` reads them."""
         triples = zip(specification.responses, self.model.responses, values, strict=True)
         found = (simulated_columns(*each, self.frame, specification.functions) for each in triples)
-        return {name: column for each in found for name, column in each.items()}
+        columns = {name: column for each in found for name, column in each.items()}
+        for name, is_gap in gaps_in(specification, self.frame).items():
+            columns[name] = np.where(is_gap, np.nan, columns[name])
+        return columns
 
     def data(self, values: list[FloatArray], design: pd.DataFrame | None = None) -> pd.DataFrame:
         """`design` has the rows that the model dropped too, which get no response."""

@@ -246,7 +246,8 @@ def _prior_candidates(model: Model, size: int, rng: Generator) -> Arrays:
     points, is_kept = _assigned(model, typical_points(model, size), drawn), np.ones(size, dtype=bool)
     for prior in _shrunk(model):  # Its scales may depend on sigma.
         for each in prior.given:
-            points[each.key].T[...] = np.squeeze([own.prior.sample(rng, size) for own in each.parameters])
+            columns = [own.prior.sample(rng, size) for own in each.parameters]
+            points[each.key] = np.transpose(columns).reshape(size, *each.shape)
         points[prior.within][:, list(prior.at)] = rng.normal(0, prior.sds(points))
     for each in (each for each in scalars if isinstance(each, Ordered)):
         for run in _runs(each, points[each.key]):

@@ -138,6 +138,22 @@ def test_priors_apply_to_the_centred_intercept_and_keep_their_order():
         bp.simulate("y ~ x", frame)
 
 
+def test_a_measured_predictor_acts_through_its_true_value():
+    design = ROWS.assign(x=np.random.default_rng(0).normal(0, 2**0.5, 4000), se=1.0)
+    truth = {"b_Intercept": 0, "bsp_mexse": 2, "meanme_mex": 0, "sdme_mex": 1, "sigma": 0.5}
+    data = bp.simulate("y ~ me(x, se)", design, truth, seed=1)
+    assert_covariance(data[["x", "y"]].to_numpy(), np.array([[2, 2], [2, 4.25]]))
+
+
+def test_a_response_that_predicts_another_is_simulated_first_and_keeps_its_gaps():
+    formula = bp.bf("y ~ mi(x)") + bp.bf("x | mi(se) ~ 1") + bp.set_rescor(False)
+    truth = {"b_y_Intercept": 0, "b_x_Intercept": 3, "bsp_y_mix": 2, "sigma_y": 0.5, "sigma_x": 1}
+    design = ROWS.assign(x=np.where(ROWS.row % 5, 0, np.nan), se=1.0)
+    data = bp.simulate(formula, design, truth, seed=1)
+    assert (data.x.isna() == design.x.isna()).all()
+    assert_covariance(data[["x", "y"]].dropna().to_numpy(), np.array([[2, 2], [2, 4.25]]))
+
+
 def test_a_fit_gives_its_estimates_with_new_group_effects():
     fit = bp.lmer(FORMULA, bp.simulate(FORMULA, DESIGN, TRUTH, seed=1))
     estimates = {f"b_{name}": value for name, value in fit.fixef()["Estimate"].items()}
