@@ -13,6 +13,8 @@ from brmspy.model import BlockDraws, Draws, Model, declarations
 from brmspy.model.declarations import GroupEffects
 from brmspy.model.latent import TrueValues, distribution_of, given_measurements, measurements
 from brmspy.model.memberships import DrawnAfterwards, membership_groups
+from brmspy.model.series import LatentResiduals, correlated_rows, series_of
+from brmspy.model.series_densities import Series
 from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars, ScaledNormals
 from brmspy.prediction.new_levels import covariance_factor, standard_effects
 
@@ -56,6 +58,26 @@ def _scaled_normals(latent: ScaledNormals, model: Model, point: Arrays, rng: Gen
 def _true_values(latent: TrueValues, model: Model, point: Arrays, rng: Generator) -> FloatArray:
     """A stand-in: those of `me()` are drawn set by set, and those of `mi()` are simulated responses."""
     return latent.typical()
+
+
+@fresh.register
+def _latent_residuals(latent: LatentResiduals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    return correlated_residuals(model, point, rng, np.full(model.n_rows, point["sderr"][0]))
+
+
+def correlated_residuals(
+    model: Model, point: Arrays, rng: Generator, sigma: FloatArray, mu: FloatArray | None = None
+) -> FloatArray:
+    """One for each row, with nothing known of any series. Those around a `mu` are the response's own."""
+    own, residuals = correlated_rows(model), np.empty(model.n_rows)
+    assert own is not None
+    nu = point["nu"][:, None, None] if mu is not None and "nu" in point else None
+    for rows, times in own.batches(series_of(model)):
+        series = Series(
+            own.structure, times, point, sigma[None, rows], nu, None if mu is None else mu[None, rows]
+        )
+        residuals[rows] = series.completed(np.zeros((1, *rows.shape)), np.zeros(len(times), bool), rng)[0]
+    return residuals
 
 
 @fresh.register

@@ -16,12 +16,15 @@ from numpy.random import Generator
 from brmspy.arrays import FloatArray
 from brmspy.design.columns import find_column
 from brmspy.design.latent import Latent
-from brmspy.design.recipe import grouping_columns, predictor_columns
+from brmspy.design.recipe import grouping_columns, predictor_columns, series_columns
 from brmspy.errors import BrmspyError, BrmspyWarning
+from brmspy.families import simulate
+from brmspy.families.evaluate import bind_parameters
 from brmspy.formula import names_in
 from brmspy.model import Draws, Model, Specification, build_model, outcome, rebind
 from brmspy.model.latent import with_variables
 from brmspy.model.names import predictor_tag
+from brmspy.model.series import ERR, LatentRows, correlated_rows, series_of, term_of
 from brmspy.parameters.declarations import Arrays
 from brmspy.planning.columns import (
     as_measured,
@@ -32,14 +35,22 @@ from brmspy.planning.columns import (
     stand_ins,
 )
 from brmspy.planning.designs import resized
-from brmspy.planning.latents import with_latents
+from brmspy.planning.latents import correlated_residuals, with_latents
 from brmspy.planning.truth import named
 
 
 def on_new_rows(model: Model, frame: pd.DataFrame) -> Model:
     """The parameters keep their meaning, since the new rows are coded as the old ones were."""
     with warnings.catch_warnings(action="ignore", category=BrmspyWarning):
-        return rebind(model, model.design.encode(frame, response=False, allow_new_levels=True))
+        design = model.design.encode(frame, response=False, allow_new_levels=True)
+        if correlated_rows(model):  # New rows form series of their own, and continue none.
+            own = model_for_design(model.specification, frame, ())
+            responses = (replace(design.responses[0], series=series_of(own)),)
+            residuals = model.residuals
+            if isinstance(residuals, LatentRows):
+                residuals = replace(residuals, rows=series_of(own))
+            model, design = replace(model, residuals=residuals), replace(design, responses=responses)
+        return rebind(model, design)
 
 
 def model_for_design(specification: Specification, frame: pd.DataFrame, stated: Collection[str]) -> Model:
@@ -56,7 +67,15 @@ def model_for_design(specification: Specification, frame: pd.DataFrame, stated: 
 def _drawn(model: Model, draws: Draws, rng: Generator, only: int | None = None) -> list[FloatArray]:
     positions = range(len(model.responses)) if only is None else [only]
     outcomes = [outcome(model, draws, position) for position in positions]
-    return list(np.moveaxis(model.residuals.simulate(outcomes, draws.values, rng)[0], -1, 0))
+    if not correlated_rows(model):
+        return list(np.moveaxis(model.residuals.simulate(outcomes, draws.values, rng)[0], -1, 0))
+    _, family, observations, values = outcomes[0]
+    if isinstance(model.residuals, LatentRows):
+        predicted = {**values.predicted, "mu": values.predicted["mu"] + draws[ERR]}
+        return [simulate(family, observations, replace(values, predicted=predicted), rng)[0]]
+    p = bind_parameters(family, observations, values)
+    mu, sigma = (np.broadcast_to(p[name], (1, model.n_rows))[0] for name in ("mu", "sigma"))
+    return [mu + correlated_residuals(model, draws.values, rng, sigma, mu)]
 
 
 def _in_order(model: Model, draws: Draws, rng: Generator) -> list[FloatArray]:
@@ -140,16 +159,15 @@ class Simulator:
     def resized(self, sizes: Mapping[str, int]) -> Simulator:
         if not sizes:
             return self
-        design = self.model.design
-        predictors, groups = (
-            predictor_columns(design.recipe.responses),
-            grouping_columns(design.recipe.responses),
-        )
-        if set(sizes) & set(groups) and not all(block.is_simple for block in self.model.blocks):
+        design, formulas = self.model.design, self.model.design.recipe.responses
+        predictors, groups = predictor_columns(formulas), grouping_columns(formulas)
+        is_simple = not set(sizes) & set(groups) or all(block.is_simple for block in self.model.blocks)
+        if not is_simple or ((term := term_of(design)) and term.matrix is not None):
             raise BrmspyError(
-                "With mm() or a known covariance, brmspy cannot tell how further levels would be related. "
-                "Pass a design of each size, or vary 'repeats'."
+                "With mm() or a matrix from data2, brmspy cannot tell how further levels would be related. "
+                "Pass a design of each size."
             )
+        groups += series_columns(formulas, times=False)
         cleaned = {name: design.data[name].array for name in (*predictors, *groups) if name in design.data}
         frame = resized(assigned(self.frame, cleaned), sizes, predictors, groups)
         return replace(self, model=on_new_rows(self.model, frame), frame=frame)

@@ -154,6 +154,29 @@ def test_a_response_that_predicts_another_is_simulated_first_and_keeps_its_gaps(
     assert_covariance(data[["x", "y"]].dropna().to_numpy(), np.array([[2, 2], [2, 4.25]]))
 
 
+LAGS = abs(np.subtract.outer(range(3), range(3)))
+
+
+@pytest.mark.parametrize(
+    ("term", "truth", "expected"),
+    [
+        ("ar(t, g, cov = TRUE)", {"ar[1]": 0.6}, 4 * 0.6**LAGS / 0.64),
+        ("ma(gr = g)", {"ma[1]": 0.5}, np.array([[4.0, 2, 0], [2, 5, 2], [0, 2, 5]])),
+        ("cosy(gr = g)", {"cosy": 0.7}, 4 * 0.7 ** np.sign(LAGS)),
+    ],
+)
+def test_series_have_their_covariance_also_in_a_resized_design(term, truth, expected):
+    source = Source.of_design(specify(f"y ~ 0 + {term}"), bp.factorial(g=5, t=3), truth | {"sigma": 2})
+    simulator = source.simulator(source.points(1, 1)).resized({"g": 3000})
+    assert_covariance(simulator.responses(0, np.random.default_rng(1))[0].reshape(-1, 3), expected)
+
+
+def test_latent_residuals_reach_the_counts():
+    truth = {"b_Intercept": 15, "cosy": 0.7, "sderr": 0.5}
+    data = bp.simulate("y ~ cosy(gr = g)", bp.factorial(g=3000, t=3), truth, family="poisson", seed=1)
+    assert_covariance(np.log(data.y).to_numpy().reshape(-1, 3), 0.25 * 0.7 ** np.sign(LAGS))
+
+
 def test_a_fit_gives_its_estimates_with_new_group_effects():
     fit = bp.lmer(FORMULA, bp.simulate(FORMULA, DESIGN, TRUTH, seed=1))
     estimates = {f"b_{name}": value for name, value in fit.fixef()["Estimate"].items()}
