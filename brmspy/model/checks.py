@@ -99,7 +99,9 @@ def _aliasing(model: Model, position: int) -> Iterator[str]:
         found = aliased_columns(matrix if all(keep) else matrix[:, keep], with_constant=has_constant)
         return "; ".join(_describe([names[k] for k in each]) for each in found[:MAX_LISTED_ALIASES])
 
-    if not (aliased := described([not each.prior.is_constant for each in parameters])):
+    # A shrinkage prior is made for more columns than the rows can tell apart.
+    is_open = [not (each.prior.is_constant or each.prior.is_shrunk) for each in parameters]
+    if not (aliased := described(is_open)):
         return
     owner = (
         repr(response.label) if predictor.dpar.startswith("mu") else f"{predictor.name} of {response.label!r}"

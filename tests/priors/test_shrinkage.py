@@ -19,7 +19,6 @@ X = RNG.normal(1, 1, (25, 4))
 FRAME = pd.DataFrame(X, columns=list("abcd")).assign(
     y=RNG.normal(2 * X[:, 0], 1.5), count=RNG.poisson(np.exp(X[:, 0] / 2)), dose=np.arange(25) % 3
 )
-pytestmark = [pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")]
 
 
 def horseshoe(values, sigma):
@@ -83,6 +82,13 @@ def test_both_programs_are_scipys_density_under_a_wrong_pilot(text, family, auto
     plan = misled(make_plan(model), np.random.default_rng(2))
     for program in (translate(model, "plain"), program_for(model, plan)):
         assert abs(density_error(program, 0, lambda _, d: parts(d)[0], lambda _, d: parts(d)[1])) < 1e-4
+
+
+@pytest.mark.filterwarnings("error::brmspy.BrmspyWarning")
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ 0 + ."])
+def test_more_columns_than_rows_need_no_warning(formula):
+    frame = pd.DataFrame(np.random.default_rng(1).normal(size=(10, 20))).add_prefix("x").assign(y=FRAME.y)
+    assert bp.standata(formula, frame, prior=bp.set_prior("horseshoe()"))["n_shrunk_mu"] == 20
 
 
 def test_the_sampler_and_the_direct_draws_have_one_prior():
