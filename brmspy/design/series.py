@@ -79,7 +79,7 @@ def level_times(levels: tuple[str, ...], origins: set[str], node: object, needs_
     """Numbers and dates have their own order, and a Categorical has the one that it was given."""
     if are_numbers(levels) and len(set(map(float, levels))) == len(levels):
         return np.array(levels, dtype=float)
-    if origins <= {"dates", "text"} and all(level[:4].isdigit() for level in levels):
+    if all(level[:4].isdigit() and level[4:5] == "-" for level in levels):
         dates = pd.to_datetime(pd.Series(levels), format="ISO8601", utc=True, errors="coerce")
         if dates.notna().all():
             return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

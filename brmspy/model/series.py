@@ -217,7 +217,7 @@ def describe_series(model: Model) -> str:
     rows = series_of(model)
     text += f", in {len(np.unique(rows.series))} series"
     steps = steps_in_time(rows) if term.is_sequence and term.time is not None else ()
-    if len(steps) and (gaps := np.count_nonzero(steps > GAP * np.median(steps))):
+    if len(steps) and (gaps := int(np.sum(steps > GAP * np.median(steps)))):
         text += f";\nrows count as one step apart, also across {counted(gaps, 'longer gap')} in {term.time}"
     return text
 

@@ -81,6 +81,7 @@ def _layout(structure: Structure, batches: list[Batch]) -> dict[str, Any]:
     if isinstance(structure, Arma):
         lags = np.arange(1, max(len(structure.ar), len(structure.ma)) + 1)[:, None]
         data |= {"n_lags": len(lags), "earlier": np.where(step < lags, size, np.arange(size) - lags) + 1}
+        data["follows"] = (step > 0).astype(float)
     if structure.kind in ("stationary", "cosy"):
         data["is_shocked"] = ((step == 0) | (structure.kind == "cosy")).astype(float)
     elif isinstance(structure, Unstructured):

@@ -86,6 +86,14 @@ def test_both_programs_are_exact(name, family, more, sigma):
     assert_exact(name, translate(model, "plain"))
 
 
+def test_latent_residuals_that_are_whitened_in_time_are_exact(monkeypatch):
+    monkeypatch.setattr("brmspy.pilot.sweeps.MANY_LEVELS", 10)
+    model = truth.model_of("stationary arma", "poisson", " + (1 | g)")
+    program = program_for(model, misled(make_plan(model), np.random.default_rng(2)))
+    assert program.data["directions_2"] == 0
+    assert_exact("stationary arma", program)
+
+
 @pytest.mark.parametrize("name", ["arma", "lag"])
 def test_a_refit_samples_the_held_out_rows_that_link_others(name):
     model = truth.model_of(name)
