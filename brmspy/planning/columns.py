@@ -31,7 +31,7 @@ from brmspy.formula import (
     names_in,
     parse_formula,
 )
-from brmspy.formula.latent import missing_term
+from brmspy.formula.latent import row_terms
 from brmspy.model import Response, ResponseSpecification, Specification
 
 _STARTS = (np.linspace(0.4, 0.6, 3), np.linspace(1e4, 2e4, 3), np.linspace(-2e4, -1e4, 3))
@@ -51,7 +51,7 @@ def on_model_scale(specification: Specification) -> Specification:
 
 
 def has_gaps(formula: Formula) -> bool:
-    return missing_term(formula) is not None
+    return "mi" in row_terms(formula)
 
 
 def gaps_in(specification: Specification, frame: pd.DataFrame) -> dict[str, BoolArray]:
@@ -66,7 +66,7 @@ def as_measured(
     response: ResponseSpecification, y: FloatArray, frame: pd.DataFrame, functions: Functions, rng: Generator
 ) -> FloatArray:
     """With the error of `mi(sdy)`."""
-    sdy = (missing_term(response.formulas["mu"]) or {}).get("sdy")
+    sdy = row_terms(response.formulas["mu"]).get("mi", {}).get("sdy")
     return y if sdy is None else rng.normal(y, np.nan_to_num(_value(sdy, frame, functions)))
 
 

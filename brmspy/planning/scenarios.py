@@ -12,6 +12,7 @@ import pandas as pd
 from brmspy.design import as_frame
 from brmspy.errors import BrmspyError
 from brmspy.fitting import FitSettings, derive_seed
+from brmspy.formula.latent import row_terms
 from brmspy.model import Model, Specification
 from brmspy.parameters.declarations import Arrays
 from brmspy.planning.simulation import Simulator, model_for_design, on_new_rows
@@ -33,6 +34,12 @@ class Source:
     is_uncertain: bool = False
     """Whether each data set has a draw of the fit's posterior, in place of its estimates."""
     fit_name: str = "pilot"
+
+    def __post_init__(self) -> None:
+        if any("subset" in row_terms(each.formulas["mu"]) for each in self.specification.responses):
+            raise BrmspyError(
+                "brmspy cannot simulate a model with subset(). Give each response its own design."
+            )
 
     @classmethod
     def of_design(
