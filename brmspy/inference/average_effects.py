@@ -21,7 +21,7 @@ from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import one_response, with_categories
 from brmspy.inference.grids import GridVariable, by_variable, term_nodes, variables_of
 from brmspy.inference.means import MAX_LEVELS, Link, MarginalMeans
-from brmspy.inference.scales import back_transform, composed
+from brmspy.inference.scales import back_transform, composed, refuse_threshold_groups
 from brmspy.posterior.options import check_choice, listed
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction.tables import check_output_size
@@ -227,6 +227,7 @@ def _compared(rows: Averaging, name: str, given: Any, comparison: Comparison) ->
 
 def _at(rows: Averaging, name: str, values: Any, label: str, **options: Any) -> Averages:
     """An error may be about values that the user never gave."""
+    refuse_threshold_groups(rows.source.model, rows.position, [name], rows.options.scale, rows.options.dpar)
     try:
         return rows.averages({name: values}, **options)
     except BrmspyError as error:

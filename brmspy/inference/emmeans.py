@@ -28,7 +28,7 @@ from brmspy.inference.reference_grid import (
     reference_grid,
     with_parents,
 )
-from brmspy.inference.scales import Measure, from_link, measure
+from brmspy.inference.scales import Measure, from_link, measure, refuse_threshold_groups
 from brmspy.model import Model, Response
 from brmspy.model.series import refuse_latent_average
 from brmspy.posterior.estimability import probe_of
@@ -65,6 +65,7 @@ def marginal_means(
     }
     var, row_weights = None if var is None else find(known, var).name, prediction.row_weights(response)
     primary, by = _read_specs(specs, by, known)
+    refuse_threshold_groups(model, position, primary, scale, dpar)
     named, has_weight = {*primary, *by, *at, var}, row_weights > 0
     if nesting:
         named |= _enclosing_groups(known, named, has_weight)

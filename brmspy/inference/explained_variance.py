@@ -202,7 +202,10 @@ def _variance(block: GroupBlock, values: BlockDraws, predictor: int, weights: Fl
 
 
 def _residual_variance(rows: Forecast, response: int) -> FloatArray:
-    """Averaged over the rows, with mu at its average. Like mu, it is of one trial, before any truncation."""
+    """Averaged over the rows, with mu at its average. Like mu, it is of one trial, before any truncation.
+
+    Under `rate()` it is that of the average count, as it is with an offset.
+    """
     own = rows.model.responses[response]
     family, link = own.family, own.family.link("mu")
     family.distribution.require("icc")
@@ -211,15 +214,19 @@ def _residual_variance(rows: Forecast, response: int) -> FloatArray:
     cells, places = cells_of(replace(rows, responses=(response,)))
     shares = np.bincount(places, row_weights(own)) / row_weights(own).sum()
 
+    exposure = own.observations.exposure
+    typical = None if exposure is None else np.average(exposure, weights=row_weights(own), keepdims=True)
+
     def mean(where: slice, piece: Chunk) -> FloatArray:
-        return link.inverse(piece.predictor(own.predictors["mu"])) @ shares[where]
+        relative = 1 if typical is None else piece.observations(response).exposure / typical
+        return link.inverse(piece.predictor(own.predictors["mu"])) @ (shares[where] * relative)
 
     centre = link.apply(np.asarray(sum(cells.map(mean))))[:, None]
 
     def variance(where: slice, piece: Chunk) -> FloatArray:
         _, observations, values = piece.arguments(response)
         trials = None if observations.trials is None else np.ones_like(observations.trials)
-        plain = replace(observations, trials=trials, lower=None, upper=None)
+        plain = replace(observations, trials=trials, exposure=typical, lower=None, upper=None)
         at_centre = replace(values, predicted={**values.predicted, "mu": centre})
         found = _on_link_scale(family, plain, at_centre)
         return np.broadcast_to(found, (rows.n_draws, len(observations.y))) @ shares[where]

@@ -17,9 +17,21 @@ from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
 from brmspy.families.links import Link
-from brmspy.formula import Call, Chain, Expression, Name, Unary, bind, evaluate, names_in, unwrap, walk
+from brmspy.formula import (
+    RESPONSE_TERMS,
+    Call,
+    Chain,
+    Expression,
+    Name,
+    Unary,
+    bind,
+    evaluate,
+    names_in,
+    unwrap,
+    walk,
+)
 from brmspy.inference.population import mean_through_curves, normal_rule, population_mean
-from brmspy.model import Response
+from brmspy.model import Model, Response
 from brmspy.posterior.options import check_choice
 from brmspy.prediction import Chunk, Forecast, Output, category_values, linear
 from brmspy.prediction.outputs import has_categories, has_specific_effects
@@ -56,6 +68,23 @@ def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[B
     if dpar is not None:
         return _parameter(rows, response, dpar, integrated)
     return _response_mean(rows, response, scale, undo, integrated)
+
+
+def refuse_threshold_groups(
+    model: Model, position: int, names: Sequence[str], scale: str, dpar: str | None
+) -> None:
+    """A factor that only divides the thresholds would seem to have no effect on mu."""
+    if dpar != "mu" and (dpar or scale not in ("link", "backtransformed")):
+        return
+    formulas = model.specification.responses[position].formulas
+    predictors = names_in(*(each.right for each in formulas.values()))
+    for call in (call for call in formulas["mu"].additions if call.function == "thres"):
+        group = bind(call, RESPONSE_TERMS["thres"], 0).get("gr")
+        if idle := [name for name in names if group and name in names_in(group) and name not in predictors]:
+            advice = (
+                "Use scale='response' or 'mean'" if call.function == "thres" else "Compare survival curves"
+            )
+            raise BrmspyError(f"{idle[0]} acts through {call}, and not on the linear predictor. {advice}.")
 
 
 def _response_mean(

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import brmspy as bp
 
@@ -44,3 +45,10 @@ def test_a_component_has_its_familys_units():
     data = DATA.assign(exposure=1e5)
     priors = bp.get_prior("count | rate(exposure) ~ 1", data, bp.mixture("poisson", "negbinomial"))
     assert priors.set_index("class").loc["shape2", "prior"] == "inv_gamma(0.4, 3e-06)"
+
+
+def test_a_formula_for_kappa_allows_widely_spread_angles():
+    y = stats.vonmises.ppf(np.arange(0.5, 60) / 60, 1)
+    fit = bp.brm(bp.bf("y ~ 1", "kappa ~ 1"), pd.DataFrame({"y": y}), "von_mises", seed=1, chains=2)
+    # The error is 0.2. With a prior of normal(5, 0.8), the median is about 0.3.
+    assert np.median(fit.as_draws_df()["b_kappa_Intercept"]) == pytest.approx(0, abs=0.12)

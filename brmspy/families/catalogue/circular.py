@@ -37,7 +37,7 @@ class VonMises(Distribution):
     name = "von_mises"
     dpars = (
         Dpar("mu", ("tan_half", "identity"), default_intercept_prior="student_t(1, 0, 1)"),
-        Dpar("kappa", POSITIVE_LINKS, 0, np.inf, "gamma(2, 0.01)", "normal(5.0, 0.8)"),
+        Dpar("kappa", POSITIVE_LINKS, 0, np.inf, "gamma(2, 0.01)", "student_t(3, 0, 2.5)"),
     )
     support = Support(
         "an angle in radians, from -pi to pi",

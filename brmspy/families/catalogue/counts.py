@@ -262,6 +262,9 @@ class ConwayMaxwellPoisson(Distribution):
     kind = "count"
     support = COUNTS
     mu_is_mean = False
+    meaningless = (
+        ("icc", "The predictor of com_poisson is not of the mean, so it has no residual variance."),
+    )
     _widest = 300.0
     """The SD beyond which the terms are too many to sum. The Stan function has the same limit."""
     _most_steps = 3000
