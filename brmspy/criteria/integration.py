@@ -36,6 +36,7 @@ from brmspy.model import Draws, Model, select_draws
 from brmspy.model.components import log_shares, lots_for
 from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.series import correlated_rows
+from brmspy.model.smooth_blocks import as_smooth_blocks, with_smooth_blocks
 from brmspy.posterior import Posterior
 
 MOST_EFFECTS = 500
@@ -207,6 +208,7 @@ def own_levels(model: Model, grouping: Grouping) -> list[BoolArray]:
 
 def conditioning(model: Model, grouping: Grouping) -> str:
     """What is being predicted, in words."""
+    model = with_smooth_blocks(model)
     is_own = dict(zip((block.group for block in model.blocks), own_levels(model, grouping), strict=True))
     text = f"The rows of each level of {grouping.name} are scored jointly, as those of a new level."
     if integrated := [group for group, mask in is_own.items() if mask.all()]:
@@ -220,14 +222,14 @@ def conditioning(model: Model, grouping: Grouping) -> str:
 
 def group_integrator(posterior: Posterior, grouping: Grouping) -> Integrator:
     require_whole_series(posterior.model, grouping)
-    is_own = own_levels(posterior.model, grouping)
-    require_few_effects(posterior.model, grouping.members(), is_own)
-    draws, seed = posterior.draws, derive_seed(posterior.sampler.seed, "effects")
-    if groups := membership_groups(posterior.model):
+    model, draws = as_smooth_blocks(posterior.model, posterior.draws)
+    is_own, seed = own_levels(model, grouping), derive_seed(posterior.sampler.seed, "effects")
+    require_few_effects(model, grouping.members(), is_own)
+    if groups := membership_groups(model):
         # Where a group holds several levels of the mixture, their components are drawn anew.
         levels = distinct_rows([grouping.index, groups.index], len(groups.index)).first
         is_alone = np.bincount(groups.index[levels], minlength=len(groups.levels)) == 1
         if np.bincount(grouping.index[levels]).max() > 1:
             fresh = np.random.default_rng(seed).random(draws[LOTS].shape)
             draws = draws.replacing({LOTS: np.where(is_alone, fresh, draws[LOTS])})
-    return Integrator(posterior.model, draws, is_own, seed)
+    return Integrator(model, draws, is_own, seed)

@@ -37,6 +37,7 @@ from brmspy.model.conditioning import Conditioner, without_rows
 from brmspy.model.imputation import with_new_rows
 from brmspy.model.latent import refuse_views, with_variables
 from brmspy.model.series import correlated_rows
+from brmspy.model.smooth_blocks import as_smooth_blocks, with_smooth_blocks
 from brmspy.posterior import Posterior
 from brmspy.storage import storable
 
@@ -74,16 +75,17 @@ def score_held_out(
     """Each unit's elpd and its Monte Carlo variance; and each response's expected values."""
     if correlated_rows(model) and not held_out.groups:
         return _score_in_series(model, posterior, held_out.rows)
-    tested, unseen = take_rows(model, held_out.rows), held_out.unseen(model)
+    grouped, draws = as_smooth_blocks(model, posterior.draws)
+    tested, unseen = take_rows(model, held_out.rows), held_out.unseen(grouped)
     kinds = identical_rows(tested, design_cells(tested))
     distinct = held_out.rows[kinds.first]
-    integrate = Integrator(model, posterior.draws, unseen, posterior.sampler.seed)
+    integrate = Integrator(grouped, draws, unseen, posterior.sampler.seed)
     if held_out.groups:
         estimates = (integrate(rows, response).estimate[None] for rows in held_out.groups)
         scores = np.hstack([_log_mean(each, posterior) for each in estimates])
     else:
         scores = np.empty((2, kinds.size))
-        for places in _batches(model, distinct, unseen, posterior.n_draws):
+        for places in _batches(grouped, distinct, unseen, posterior.n_draws):
             scores[:, places] = _log_mean(integrate.one_by_one(distinct[places], response), posterior)
         scores = scores[:, kinds.of_row]
     means = (_expected(model, posterior, distinct, k)[kinds.of_row] for k in range(len(model.responses)))
@@ -207,7 +209,8 @@ def check_refits(model: Model, held_out: Mapping[str, HeldOut]) -> None:
 def faults_of_refit(model: Model, label: str, held_out: HeldOut) -> list[str]:
     """What the refit would warn of. Raises if it cannot be made."""
     refuse_views(model, "A refit", "Use loo() with more draws, or waic().")
-    require_few_effects(model, held_out.groups, held_out.unseen(model))
+    grouped = with_smooth_blocks(model)
+    require_few_effects(grouped, held_out.groups, held_out.unseen(grouped))
     try:
         return _faults(take_rows(model, held_out.kept(model)))
     except BrmspyError as error:

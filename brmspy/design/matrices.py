@@ -236,6 +236,8 @@ class MatrixBuilder:
 
     def __init__(self, coder: Coder) -> None:
         self.coder, self.rows = coder, len(coder.variables.table)
+        self.allow_new_levels = False
+        """Of a term's own grouping factor, in new data."""
         self._cells = 0
         self._built: dict[tuple[tuple[Term, ...], bool], Columns] = {}
 

@@ -62,6 +62,7 @@ class PredictorBuilder:
         self.latent, self._products = latent or {}, list[Product]()
         self.builder, self.variables = builder, builder.coder.variables
         self.groups, self.allow_new_levels = groups, allow_new_levels
+        builder.allow_new_levels = allow_new_levels
         self._indices: dict[Hashable, tuple[tuple[str, ...], IntArray]] = {}
 
     def build(self, formula: Formula, cell_means: bool = True) -> PredictorDesign:
@@ -198,6 +199,11 @@ def _check_special_terms(formula: Formula) -> None:
                 )
     for bar in formula.groups:
         for part in walk(bar.effects):
+            if is_call(part, "s", "t2"):
+                raise BrmspyError(
+                    f"As in brms, {part} cannot be inside the group term {bar}. For a curve at each level, "
+                    f'add a factor smooth, as in s(x, {bar.group}, bs = "fs", m = 1).'
+                )
             if is_call(part, "offset", *AUTOCOR_TERMS, *KINDS):
                 raise BrmspyError(
                     f"{part} is not supported inside the group term {bar}. "

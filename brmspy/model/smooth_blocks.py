@@ -1,4 +1,4 @@
-"""Smooths with coefficients for each level, as the group terms that they are to the sampler.
+"""Smooths with coefficients for each level, as the group terms that they are to samplers and integrals.
 
 A level has a few columns, and those of one penalty share an SD. So the fast program whitens them level by
 level, or integrates them out, at a cost that is linear in the levels.
@@ -12,13 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from brmspy.arrays import FloatArray
 from brmspy.design.encoded import EncodedTerm, GroupTerm, PredictorDesign
 from brmspy.model.covariances import COVERED_SD
 from brmspy.model.declarations import BlockDraws
 from brmspy.model.draws import Draws
-from brmspy.model.mixtures import mixtures_of
 from brmspy.model.model import GroupBlock, Model, Predictor
 from brmspy.model.names import bound_terms
+from brmspy.parameters.declarations import Arrays
 from brmspy.priors.scope import Parameter
 from brmspy.terms.protocol import BoundTerm
 from brmspy.terms.smooth import Smooth
@@ -29,8 +30,7 @@ _Part = tuple[int, BoundTerm, Smooth]
 
 def with_smooth_blocks(model: Model) -> Model:
     """The same density, with further blocks after the model's own."""
-    # The search for a mixture's modes exchanges its components' group effects by their names.
-    if not (parts := _parts(model)) or any(mixtures_of(model)):
+    if not (parts := _parts(model)):
         return model
     responses = tuple(
         replace(each, predictors=_designs(each.predictors), nlpars=_designs(each.nlpars))
@@ -48,21 +48,42 @@ def from_smooth_blocks(model: Model, sampled: Model, draws: Draws) -> Draws:
     """The draws of `sampled`, which `with_smooth_blocks` made of the model, as the model's own."""
     if sampled is model:
         return draws
-    values = dict(draws.values)
-    for each in bound_terms(sampled):  # Their tags count the terms, so they change.
-        for declared in each.declared.values():
-            del values[declared.key]
-    kept = (each for each in bound_terms(model) if not _is_by_level(each.term))
-    for own, theirs in zip(kept, bound_terms(sampled), strict=True):
-        values |= own.by_key(theirs.by_role(draws.values))
+    values = _renamed(draws.values, bound_terms(sampled), _kept(model))
     for position, parts in enumerate(_parts(model).values(), start=len(model.blocks)):
         sds, _, effects = (values.pop(key) for key in BlockDraws.keys(position))
-        start = 0
-        for _, own, term in parts:
-            end = start + term.matrix.shape[1]
-            values |= own.by_key({"sds": sds[:, start], "s": effects[:, :, start:end].reshape(len(sds), -1)})
-            start = end
+        for (_, own, _), columns in zip(parts, sampled.blocks[position].sd_columns, strict=True):
+            values |= own.by_key(
+                {"sds": sds[:, columns[0]], "s": effects[..., columns].reshape(len(sds), -1)}
+            )
     return Draws.of(model, values)
+
+
+def as_smooth_blocks(model: Model, draws: Draws) -> tuple[Model, Draws]:
+    """The reverse, with the model that the draws are then of."""
+    if (sampled := with_smooth_blocks(model)) is model:
+        return model, draws
+    values, size = dict(draws.values), len(draws)
+    for position, parts in enumerate(_parts(model).values(), start=len(model.blocks)):
+        block, keys = sampled.blocks[position], BlockDraws.keys(position)
+        own = [{role: values.pop(d.key) for role, d in each.declared.items()} for _, each, _ in parts]
+        values[keys.sds] = np.column_stack([each["sds"] for each in own]).repeat(block.sd_runs, axis=1)
+        values[keys.correlation] = np.tile(np.eye(len(block.sds)), (size, 1, 1))
+        values[keys.effects] = np.dstack([each["s"].reshape(size, len(block.levels), -1) for each in own])
+    return sampled, replace(draws, values=_renamed(values, _kept(model), bound_terms(sampled)))
+
+
+def _kept(model: Model) -> list[BoundTerm]:
+    return [each for each in bound_terms(model) if not _is_by_level(each.term)]
+
+
+def _renamed(values: Arrays, old: Sequence[BoundTerm], new: Sequence[BoundTerm]) -> dict[str, FloatArray]:
+    """Tags count the terms, so they change."""
+    keys = {
+        a.declared[role].key: b.declared[role].key
+        for a, b in zip(old, new, strict=True)
+        for role in a.declared
+    }
+    return {keys.get(key, key): each for key, each in values.items()}
 
 
 def _is_by_level(term: EncodedTerm) -> bool:
@@ -71,7 +92,7 @@ def _is_by_level(term: EncodedTerm) -> bool:
 
 def _group(term: Smooth) -> str:
     """No grouping factor has such a name."""
-    return f"{term.label} as {term.name}"
+    return f"{term.label} ({term.name})"
 
 
 def _parts(model: Model) -> dict[str, list[_Part]]:
@@ -87,8 +108,7 @@ def _parts(model: Model) -> dict[str, list[_Part]]:
 def _group_term(term: Smooth) -> GroupTerm:
     assert term.index is not None
     coefs = tuple(f"{term.penalty}.{k}" for k in range(term.matrix.shape[1]))
-    levels = tuple(map(str, range(term.n_levels)))
-    return GroupTerm(_group(term), levels, term.index, term.matrix, coefs, correlated=False)
+    return GroupTerm(_group(term), term.levels, term.index, term.matrix, coefs, correlated=False)
 
 
 def _design(design: PredictorDesign) -> PredictorDesign:

@@ -38,7 +38,13 @@ from brmspy.model.residuals import Outcome
 from brmspy.model.series import correlated_rows, series_of, with_independent_rows
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
 from brmspy.posterior.uncertainty import Estimated
-from brmspy.prediction.new_levels import METHODS, covariance_factor, effects_for_new_rows, with_new_levels
+from brmspy.prediction.new_levels import (
+    METHODS,
+    covariance_factor,
+    effects_for_new_rows,
+    with_new_curves,
+    with_new_levels,
+)
 
 # Small enough that a family's temporary arrays stay in the processor's cache.
 CHUNK_VALUES = 2**17
@@ -219,6 +225,7 @@ def forecast(
             block, draws.blocks[at], sample_new_levels, (entropy, _LEVEL_STREAM, at)
         )
         draws = draws.replacing({BlockDraws.keys(at).effects: effects})
+    draws = with_new_curves(model, draws, sample_new_levels, (entropy, _LEVEL_STREAM, len(model.blocks)))
     draws = with_new_measured_levels(model, draws, np.random.default_rng([entropy, _LEVEL_STREAM]))
     if own := membership_groups(model):
         # A grid of marginal means stands for the population, unless it names known levels.

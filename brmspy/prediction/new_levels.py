@@ -9,8 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from brmspy.arrays import FloatArray
-from brmspy.model import BlockDraws, GroupBlock
+from brmspy.model import BlockDraws, Draws, GroupBlock, Model, bound_terms
 from brmspy.model.relatedness import relatedness
+from brmspy.terms.smooth import Smooth
 
 METHODS = ("gaussian", "uncertainty", "old_levels")
 
@@ -68,6 +69,28 @@ def with_new_levels(
             effects[:, position, columns] = values.effects[np.arange(size), borrowed][:, columns]
     levels = tuple(block.levels[level] for level in used)
     return replace(block, levels=levels, index=index.reshape(block.index.shape)), effects
+
+
+def with_new_curves(model: Model, draws: Draws, method: str, seed: Sequence[int]) -> Draws:
+    """With coefficients for the unseen levels of smooths such as `bs = "fs"`."""
+    size = len(draws)
+    for number, each in enumerate(bound_terms(model)):
+        if not (isinstance(term := each.term, Smooth) and term.levels):
+            continue
+        own, width = each.by_role(draws.values), term.matrix.shape[1]
+        known, added = own["s"].reshape(size, -1, width), []
+        for label in term.levels[known.shape[1] :]:
+            if method == "gaussian":
+                added.append(
+                    own["sds"][:, None] * _generator([*seed, number], label).normal(size=(size, width))
+                )
+            else:  # Every penalty borrows from the same level.
+                rng = _generator(seed, label)
+                borrowed = rng.integers(known.shape[1], size=size if method == "uncertainty" else 1)
+                added.append(known[np.arange(size), borrowed])
+        if added:
+            draws = draws.replacing(each.by_key({"s": np.hstack([own["s"], *added])}))
+    return draws
 
 
 def _generator(seed: Sequence[int], label: str) -> Generator:

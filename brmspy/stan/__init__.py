@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from brmspy.model import Model
-from brmspy.model.smooth_blocks import with_smooth_blocks
 from brmspy.pilot import make_plan, search_modes
 from brmspy.stan.fast import program_for
 from brmspy.stan.program import Program
-from brmspy.stan.smooth_blocks import read_as
+from brmspy.stan.smooth_blocks import read_as, to_sample
 from brmspy.stan.textbook import textbook_program
 
 __all__ = ["Candidates", "Program", "candidates", "translate"]
@@ -26,14 +25,14 @@ class Candidates(NamedTuple):
 def translate(model: Model, parameterization: str = "auto") -> Program:
     if parameterization == "plain":
         return textbook_program(model)
-    sampled = with_smooth_blocks(model)
+    sampled = to_sample(model)
     return read_as(model, program_for(sampled, make_plan(sampled)))
 
 
 def candidates(model: Model, parameterization: str = "auto") -> Candidates:
     if parameterization == "plain":
         return Candidates([textbook_program(model)], False, {})
-    search = search_modes(sampled := with_smooth_blocks(model))
+    search = search_modes(sampled := to_sample(model))
     return Candidates(
         [read_as(model, program_for(sampled, plan)) for plan in search.plans],
         search.may_have_modes,

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from brmspy.arrays import FloatArray
 from brmspy.model import Draws, Model
-from brmspy.model.smooth_blocks import from_smooth_blocks
+from brmspy.model.mixtures import mixtures_of
+from brmspy.model.smooth_blocks import from_smooth_blocks, with_smooth_blocks
 from brmspy.stan.program import Program
 
 
@@ -27,8 +28,13 @@ class _Regrouped(Program):
         return from_smooth_blocks(self.model, self.sampled.model, self.sampled.read(variables))
 
 
+def to_sample(model: Model) -> Model:
+    """A mixture keeps its smooths, since the search for its modes matches group effects by their names."""
+    return model if any(mixtures_of(model)) else with_smooth_blocks(model)
+
+
 def read_as(model: Model, program: Program) -> Program:
-    """The program is that of `with_smooth_blocks(model)`."""
+    """The program is that of `to_sample(model)`."""
     return (
         program if program.model is model else _Regrouped(**vars(program) | {"model": model}, sampled=program)
     )

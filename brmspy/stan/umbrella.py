@@ -10,14 +10,13 @@ import numpy as np
 
 from brmspy.model import BlockDraws, Model, declarations
 from brmspy.model.model import coefficients_and_sds, with_priors
-from brmspy.model.smooth_blocks import with_smooth_blocks
 from brmspy.parameters.declarations import Correlations, Scalars
 from brmspy.pilot import search_modes
 from brmspy.priors import Density, set_prior
 from brmspy.stan import Candidates
 from brmspy.stan.fast import program_for
 from brmspy.stan.program import Program, stan_names
-from brmspy.stan.smooth_blocks import read_as
+from brmspy.stan.smooth_blocks import read_as, to_sample
 
 
 class Umbrella(NamedTuple):
@@ -35,7 +34,7 @@ def candidates_under(
 
     The pilot takes them for priors that the data contradict, so it looks for each SD that could give way.
     """
-    asked, model = model, with_smooth_blocks(model)
+    asked, model = model, to_sample(model)
     own = {each.name: each.prior for each in coefficients_and_sds(model)}
     guides = {
         parameter.name: Density("normal", expected[named.name], named.prior.lower, named.prior.upper)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,11 @@ from brmspy.design import mixed_form
 from brmspy.design.encoded import Columns, ColumnSource, Encoded, coefficient_name
 from brmspy.design.matrices import Coder, MatrixBuilder
 from brmspy.design.mixed_form import MixedForm
+from brmspy.design.predictors import learn_groups, match_groups
 from brmspy.design.smooth_calls import SmoothCall, explained, read_smooth
 from brmspy.design.splines import interpolant
 from brmspy.errors import BrmspyError
-from brmspy.formula import Call, Expression, Term, term_text
+from brmspy.formula import Bar, Call, Constant, Expression, Name, Term, term_text
 from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars
 from brmspy.parameters.naming import B, Owner, ParameterClass, Section
 from brmspy.priors.matching import POSITIVE
@@ -60,8 +60,9 @@ class Smooth(SpecialTerm):
     penalty: int = 1
     """Its number among those of the smooth."""
     index: IntArray | None = None
-    """Each row's level, where each of `n_levels` has its own coefficients for the columns."""
-    n_levels: int = 1
+    """Each row's level, where each has its own coefficients for the columns."""
+    levels: tuple[str, ...] = ()
+    """In new data, unseen levels follow the fitted ones."""
 
     function = "s"
     stored = {"thin_plate": SavedThinPlate, "mixed_form": MixedForm}
@@ -73,6 +74,10 @@ class Smooth(SpecialTerm):
     @property
     def template(self) -> str:  # type: ignore[override]
         return "terms/smooth" if self.index is None else "terms/smooth_by_level"
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.levels) or 1
 
     @classmethod
     def encode(cls, builder: MatrixBuilder, own: Sequence[Term], every: Sequence[Term]) -> Encoded:
@@ -90,10 +95,10 @@ class Smooth(SpecialTerm):
         free, *penalised = _basis(coder, call, asked, *next(iter(scales.items())))
         width = sum(each.shape[1] for each in (free, *penalised)) * len(scales)
         builder.reserve(width, 0, label)
-        index, n_levels = _levels(coder, asked.factors)
-        if width * n_levels > MAX_COEFFICIENTS:
+        levels, index = _levels(builder, asked.factors)
+        if coder.variables.learning and width * len(levels) > MAX_COEFFICIENTS:
             raise BrmspyError(
-                f"{call} has {width * n_levels:,} coefficients; the limit is {MAX_COEFFICIENTS:,}. "
+                f"{call} has {width * len(levels):,} coefficients; the limit is {MAX_COEFFICIENTS:,}. "
                 "Lower k, or use a group term such as (1 + x | g)."
             )
         name = coefficient_name(call.function + "".join(map(str, call.arguments)))
@@ -101,7 +106,7 @@ class Smooth(SpecialTerm):
         source = ColumnSource(label, (label,), label, len(coefs), ("numeric",))
         matrix = np.hstack([free * scale[:, None] for scale in scales.values()])
         return Columns(matrix, tuple(coefs), (source,) * len(coefs)), [
-            cls(name + by, label, columns * scale[:, None], number, index, n_levels)
+            cls(name + by, label, columns * scale[:, None], number, index, levels)
             for by, scale in scales.items()
             for number, columns in enumerate(penalised, start=1)
         ]
@@ -212,10 +217,12 @@ def _basis(coder: Coder, call: Call, asked: SmoothCall, first: str, scale: Float
     return variables.remember(f"basis of {call} from {first}", learn).at(values)
 
 
-def _levels(coder: Coder, factors: Sequence[Expression]) -> tuple[IntArray | None, int]:
-    """Each row's combination of levels, with the first factor's varying fastest; and their number."""
-    coded = [coder.code(node, True) for node in factors]
-    sizes = [len(each.names) for each in coded]
-    if not coded:
-        return None, 1
-    return np.ravel_multi_index(np.array([each.codes for each in coded]), sizes, order="F"), prod(sizes)
+def _levels(builder: MatrixBuilder, factors: Sequence[Expression]) -> tuple[tuple[str, ...], IntArray | None]:
+    """As of a grouping factor, with the first factor's levels varying fastest; and each row's."""
+    if not factors:
+        return (), None
+    nodes = (node if isinstance(node, Name) else Call("factor", (node,)) for node in reversed(factors))
+    variables, bar = builder.coder.variables, Bar(Constant(1.0), tuple(nodes))
+    if variables.learning:
+        return learn_groups(variables, bar)
+    return match_groups(variables, bar, builder.allow_new_levels)

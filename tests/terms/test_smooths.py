@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import brmspy as bp
+from brmspy.criteria.groupings import grouping_of
+from brmspy.criteria.integration import group_integrator
 from brmspy.model import build_model, specify
 from brmspy.stan import translate
 from tests.stan.test_exactness import density_error
@@ -17,7 +20,7 @@ def curves(levels=3, rows=20, times=None):
     rng, g = np.random.default_rng(0), np.repeat(np.arange(levels), rows)
     t = rng.uniform(size=len(g)) if times is None else rng.integers(times, size=len(g)) / times
     eta = np.sin(6 * t) + sum(rng.normal(0, 0.4, levels)[g] * np.cos(np.pi * k * t) for k in range(4))
-    frame = pd.DataFrame({"t": t, "g": [f"s{k}" for k in g], "id": g, "f": np.tile(["a", "b"], len(g) // 2)})
+    frame = pd.DataFrame({"t": t, "g": g.astype(str), "id": g, "f": np.tile(["a", "b"], len(g) // 2)})
     return frame.assign(y=rng.normal(eta, 0.3), w=rng.normal(size=len(g)), k=rng.integers(1, 4, len(g)))
 
 
@@ -65,6 +68,40 @@ def test_curves_that_are_integrated_out_have_their_exact_posterior():
     scores = (draws - covariance @ columns.T @ data.y / sigma**2) / np.sqrt(covariance.diagonal())
     error = (len(draws) / 4) ** -0.5
     assert np.abs(scores.mean(axis=0)).max() < 5 * error and np.abs(scores.std(axis=0) - 1).max() < 5 * error
+
+
+def prior_covariances(fit, rows):
+    """Draws x rows x rows, of one level's curve."""
+    draws, terms = fit.as_draws_df(), fit.posterior.model.predictors[0].design.terms
+    parts = [(draws[f"sds_stg_{term.penalty}"], term.matrix[rows]) for term in terms if term.levels]
+    return sum(np.multiply.outer(sd.to_numpy() ** 2, columns @ columns.T) for sd, columns in parts)
+
+
+def test_a_new_level_gets_one_curve_from_the_prior_or_from_a_known_level():
+    fit, rows = bp.brm(f"y ~ 0 + {FS}", curves(), chains=2, seed=1), [0, 1, 2, 0]
+    new = curves().iloc[rows].assign(g=["new", "new", "new", "other"])
+    with pytest.raises(bp.BrmspyError, match="allow_new_levels"):
+        fit.posterior_epred(new)
+    drawn, covariances = fit.posterior_epred(new, allow_new_levels=True, seed=1), prior_covariances(fit, rows)
+    covariances[:, 3, :3] = covariances[:, :3, 3] = 0
+    standard = np.linalg.solve(np.linalg.cholesky(covariances), drawn[:, :, None])[:, :, 0]
+    np.testing.assert_allclose(standard.T @ standard / len(drawn), np.eye(4), atol=7 / len(drawn) ** 0.5)
+    borrowed = fit.posterior_epred(new[:3], allow_new_levels=True, sample_new_levels="uncertainty", seed=1)
+    known = np.array([fit.posterior_epred(new[:3].assign(g=level)) for level in "012"])
+    assert np.isclose(known, borrowed).all(axis=2).any(axis=0).all()
+
+
+def test_a_held_out_levels_curve_is_integrated_out():
+    data, rows = curves().sort_values(["g", "t"], ignore_index=True), np.arange(20)
+    fit = bp.brm(f"y ~ {FS} + s(w, k = 3)", data, **SHORT)
+    found = group_integrator(fit.posterior, grouping_of(fit.posterior.model, "g"))(rows, None).estimate
+    own = fit.conditional_smooths(FS, {"t": data.t[rows], "g": ["0"]}).draws
+    noise = np.multiply.outer(fit.as_draws_df()["sigma"].to_numpy() ** 2, np.eye(20))
+    laws = map(
+        stats.multivariate_normal, fit.posterior_epred()[:, rows] - own, prior_covariances(fit, rows) + noise
+    )
+    np.testing.assert_allclose(found, [law.logpdf(data.y[rows]) for law in laws], atol=1e-6)
+    assert "integrated out" in str(fit.kfold(folds="grouped", group="g", K=3, joint="group"))
 
 
 def test_overlapping_penalties_are_whitened_together():
@@ -119,6 +156,7 @@ def test_the_prior_does_not_depend_on_units_or_the_order_of_rows(basis, shift, u
         ("t2(t, k)", None, "k = 3 or less"),
         ("t2(t, w, d = 3)", None, "each margin"),
         ("t2(t, w, k = 50)", None, "limit"),
+        ("(s(t) | g)", None, '"fs"'),
         ("te(t, w)", None, r"t2\(x, z\)"),
         ("s(t)", {"time": [0, 1]}, "no variable of a smooth"),
         ("s(t)", {"t": [0, np.nan]}, "two or more numbers"),
