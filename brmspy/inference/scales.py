@@ -81,10 +81,9 @@ def refuse_threshold_groups(
     for call in (call for call in formulas["mu"].additions if call.function == "thres"):
         group = bind(call, RESPONSE_TERMS["thres"], 0).get("gr")
         if idle := [name for name in names if group and name in names_in(group) and name not in predictors]:
-            advice = (
-                "Use scale='response' or 'mean'" if call.function == "thres" else "Compare survival curves"
+            raise BrmspyError(
+                f"{idle[0]} acts through {call}, and not on mu. Use scale='response' or 'mean'."
             )
-            raise BrmspyError(f"{idle[0]} acts through {call}, and not on the linear predictor. {advice}.")
 
 
 def _response_mean(

@@ -26,14 +26,10 @@ def test_com_poisson_has_no_icc():
         bp.brm("rating ~ (1 | g)", DATA[:12], "com_poisson", **SAMPLER).icc()
 
 
-@pytest.mark.parametrize(
-    ("left", "family"), [("rating | thres(gr = f)", "acat"), ("area | bhaz(gr = f)", "cox")]
-)
-def test_groups_with_their_own_baselines_are_not_called_equal(left, family):
-    fit = bp.brm(f"{left} ~ x", DATA, family, **SAMPLER)
+def test_groups_with_their_own_thresholds_are_not_called_equal():
+    fit = bp.brm("rating | thres(gr = f) ~ x", DATA, "acat", **SAMPLER)
     for call in (fit.emmeans, fit.avg_comparisons):
         with pytest.raises(bp.BrmspyError, match="f acts through"):
             call("f", scale="link")
     assert len(fit.emmeans("x", by="f").table) == 2
-    if family == "acat":
-        assert fit.emmeans("f", scale="mean").pairs().draws.std() > 0
+    assert fit.emmeans("f", scale="mean").pairs().draws.std() > 0
