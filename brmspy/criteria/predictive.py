@@ -23,7 +23,7 @@ from brmspy.criteria.results import Dic, Loo, Waic, shared_fields
 from brmspy.criteria.scored import Scored, describe
 from brmspy.design.validation import sole_sources
 from brmspy.model import Model
-from brmspy.model.latent import with_sources
+from brmspy.model.latent import read_by, with_sources
 from brmspy.model.memberships import refuse_by_group, require_own_levels
 from brmspy.model.series import LatentRows, correlated_rows
 from brmspy.model.thresholds import threshold_columns
@@ -74,6 +74,8 @@ def linked_responses(model: Model, response: int | None) -> set[int]:
     if response is None or not model.residuals.has_independent_responses:
         return set(range(len(model.responses)))
     links = [set(with_sources(model, [at])) for at in range(len(model.responses))]
+    everyone = range(len(model.responses))
+    links += [{at for at in everyone if k in read_by(model, [at])} for k in read_by(model)]
     for block in model.blocks:
         owners = [model.predictors[position].response for position in block.predictors]
         sets = [range(len(owners))] if block.shape else [each.members for each in block.correlations]

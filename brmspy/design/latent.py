@@ -160,18 +160,17 @@ def _view(variables: Variables, call: Call, latent: Sequence[Latent], is_exact: 
         inside = np.ones(len(source.value), dtype=bool) if source.outside is None else ~source.outside
         own, rows = _with_values(variables, index, inside)
         variables.refuse(inside & ~rows, index, "is missing")
-        labels, rows = own.factor(index).labels(), np.flatnonzero(rows)
+        labels = own.factor(index).labels()
         if len(set(labels)) < len(labels):
             raise BrmspyError(
                 f"index({index}) must give each row of {source.label} a label of its own. Keep one row a "
                 "label with subset(), as in subset(is_first)."
             )
-        return tuple(labels), rows, source.value[rows], source.noise[rows], source.slot[rows]
+        return tuple(labels), np.flatnonzero(rows), source.value[rows], source.noise[rows], source.slot[rows]
 
-    labels, *fitted = variables.remember(f"rows of {source.label}", learn)
+    labels, rows, value, noise, slot = variables.remember(f"rows of {source.label}", learn)
     codes = known_codes(variables.recipe, arguments["idx"], variables.factor(arguments["idx"]), labels)
-    rows, value, noise, slot = (each[codes] for each in fitted)
-    return replace(view, source_row=rows, value=value, noise=noise, slot=slot)
+    return replace(view, source_row=rows[codes], value=value[codes], noise=noise[codes], slot=slot[codes])
 
 
 def _measured(variables: Variables, call: Call, is_exact: bool) -> Latent:
@@ -224,10 +223,10 @@ def _by_level(
         for call, differs in zip(
             members, np.hsplit(~_alike(table, table[first][index]), len(members)), strict=True
         ):
-            if differs.any():
+            if (rows := differs.sum(axis=1) > 0).any():
                 raise BrmspyError(
                     f"In {call}, each level of {group} has one measurement and one SD, but they differ from "
-                    f"their level's first in {variables.table.name_rows(differs.any(axis=1))}. Give a level "
+                    f"their level's first in {variables.table.name_rows(rows)}. Give a level "
                     "its mean and that mean's standard error, or drop gr."
                 )
         return levels, table[first]

@@ -50,10 +50,10 @@ def read_newdata(
     values = [*response_columns(responses, response), *predictor_columns(responses, groups)]
     gapped = set(gapped_columns(responses)) - set(required_columns(responses))
     if not is_exact:
-        own = (gapped_columns([each]) for each in responses)
+        by_response = (gapped_columns([each]) for each in responses)
         values += [
             *measurement_columns(responses),
-            *(x for names in own if names and names[0] in values for x in names),
+            *(x for some in by_response if some and some[0] in values for x in some),
         ]
     labels = [name for name in grouping_columns(responses, groups) if name not in values]
     ends = interval_columns(responses) if response else ()

@@ -186,7 +186,7 @@ def filled_observations(observations: Observations, variable: Latent, is_counted
     """With the stand-ins for the gaps, which have no weight unless they are counted."""
     weights = observations.weights
     if (is_idle := variable.is_absent & ~(variable.is_missing & is_counted)).any():
-        weights = (1.0 if weights is None else weights) * ~is_idle
+        weights = np.where(is_idle, 0.0, 1.0 if weights is None else weights)
     y, end = variable.value, observations.interval_end
     y = y if observations.trials is None else np.minimum(y, observations.trials)
     return replace(

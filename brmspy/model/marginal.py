@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from brmspy.arrays import FloatArray, IntArray, distinct_rows, map_arrays
+from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows, map_arrays
 from brmspy.design.encoded import Observations
 from brmspy.design.latent import Latent
 from brmspy.errors import BrmspyError
@@ -42,8 +42,11 @@ from brmspy.parameters.declarations import Arrays
 Linear = Callable[[int], FloatArray]
 Distributional = Callable[[Model, int, Linear, Arrays, IntArray], DparValues]
 
-_RULES = {1: (12, 0.45, 0.5), 2: (6, 0.7, 0.4), 3: (4, 0.95, 0.3), 4: (3, 1.25, 0.2), 5: (2, 1.7, 0.1)}
+_RULES = {1: (13, 0.45, 0.55), 2: (6, 0.7, 0.4), 3: (4, 0.95, 0.3), 4: (3, 1.25, 0.2), 5: (2, 1.7, 0.1)}
 """By dimension: the nodes to each side, their spacing h, and c. Node j is at sinh(c j h) / c SDs."""
+_ROUGH = 0.003
+_SHIFTS, _LATTICE = (16, 7), (1, 2, 3, 5, 4)
+"""A rough integral is averaged over this many grids, for one value and for more, shifted as in a lattice."""
 _MOST_STEPS, _MOST_RETREATS = 60, 8
 _SETTLED = 0.5
 """SDs from the mode."""
@@ -87,7 +90,7 @@ class Integrand:
     rows: IntArray
     responses: Sequence[int]
     unknown: Sequence[int]
-    linear: Arrays | dict[int, FloatArray]
+    linear: dict[int, FloatArray]
     """By position, each predictor at the stand-ins."""
     include: Include
     distributional: Distributional
@@ -224,13 +227,13 @@ class Integrand:
         start, steps = np.zeros(self._shape), self._scales
         if self.is_quadratic:
             return self._expand(start, steps)
-        first = replace(
-            self, **map_arrays(itemgetter(slice(1)), {"draws": self.draws, "linear": self.linear})
-        )
-        peak, steps = first._climb(start[:, :1], steps)
+        draws, linear = map_arrays(itemgetter(slice(1)), (self.draws, self.linear))
+        peak, steps = replace(self, draws=draws, linear=linear)._climb(start[:, :1], steps)
         return self._climb(start + peak.mode, steps)[0]
 
-    def _nodes(self, peak: Peak, offset: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
+    def _nodes(
+        self, peak: Peak, offset: FloatArray, is_wide: bool = False
+    ) -> Iterator[tuple[FloatArray, FloatArray]]:
         """Each node of a grid that is shifted by some part of its spacing, with the log of its share."""
         if (size := len(self.unknown)) not in _RULES:
             raise BrmspyError(
@@ -238,6 +241,7 @@ class Integrand:
                 "integrated out. Use me() and mi() for fewer variables, or drop the rows that lack most."
             )
         reach, spacing, bend = _RULES[size]
+        reach *= 2 if is_wide and size == 1 else 1
         volume = size * np.log(spacing) - peak.log_determinant
         for place in product(range(-reach, reach + 1), repeat=size):
             u = bend * spacing * (np.reshape(place, (size, 1, 1)) + offset)
@@ -250,13 +254,27 @@ class Integrand:
         peak = self._peak()
         if self.is_quadratic:
             return self(peak.mode) - peak.log_determinant + len(self.unknown) * LOG_ROOT_TWO_PI
-        top = self(peak.mode) - peak.log_determinant
-        top, total = np.where(np.isfinite(top), top, 0.0), np.zeros(top.shape)
-        for _, share in self._nodes(peak, np.zeros(1)):
-            higher = np.maximum(top, share)
-            top, total = higher, total * np.exp(top - higher) + np.exp(share - higher)
-        with np.errstate(divide="ignore"):
-            return top + np.log(total)
+        found, doubt = self._log_sum(peak, np.zeros((1, len(self.unknown))))
+        if len(rough := np.flatnonzero(doubt > _ROUGH)):
+            some = itemgetter((..., rough))
+            part = replace(self, rows=self.rows[rough], linear=map_arrays(some, self.linear))
+            count = _SHIFTS[len(self.unknown) > 1]
+            shifts = np.outer(np.arange(count), _LATTICE[: len(self.unknown)]) / count % 1 - 0.5
+            found[:, rough] = part._log_sum(Peak(*map(some, peak)), shifts)[0]
+        return found
+
+    @np.errstate(all="ignore")
+    def _log_sum(self, peak: Peak, shifts: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The mean of these grids' integrals; and by row, how far its odd and even nodes disagree."""
+        top = _finite(self(peak.mode) - peak.log_determinant)
+        halves = np.zeros((2, *top.shape))
+        for shift in shifts:
+            for k, (_, share) in enumerate(self._nodes(peak, shift[:, None, None], len(shifts) > 1)):
+                if (share > top + 100).any():
+                    halves, top = halves * np.exp(np.minimum(top - share, 0)), np.maximum(top, share)
+                halves[k % 2] += np.exp(share - top)
+        total = halves.sum(axis=0)
+        return top + np.log(total / len(shifts)), _finite(abs(halves[0] - halves[1]) / total).mean(axis=0)
 
     def sample(self, rng: Generator) -> dict[int, FloatArray]:
         """A node of a randomly shifted grid, picked by its share, has the integrand's distribution."""
@@ -264,7 +282,7 @@ class Integrand:
         if self.is_quadratic:
             return self.values(peak.at(rng.standard_normal(self._shape)))
         chosen, best = peak.mode, np.full(self._shape[1:], -np.inf)
-        for node, share in self._nodes(peak, rng.uniform(-0.5, 0.5, self._shape)):
+        for node, share in self._nodes(peak, rng.uniform(-0.5, 0.5, self._shape), is_wide=True):
             share += rng.gumbel(size=share.shape)
             chosen, best = np.where(share > best, node, chosen), np.maximum(share, best)
         return self.values(chosen)
@@ -343,7 +361,7 @@ class Marginal:
         return found
 
 
-def is_observed(model: Model, responses: Collection[int]) -> np.ndarray:
+def is_observed(model: Model, responses: Collection[int]) -> BoolArray:
     """The rows that have any of these responses."""
     gaps = {each.response: each.is_absent for each in model.design.latent}
     return ~np.logical_and.reduce([gaps.get(at, np.zeros(model.n_rows, dtype=bool)) for at in responses])

@@ -75,7 +75,8 @@ class Calibration:
         self.evidence = dict.fromkeys(range(len(model.predictors)), Evidence(zero, zero))
         with suppress(np.linalg.LinAlgError, ValueError):
             self._fit()
-        self.pilot = LatentPilot(*np.reshape(maps, (-1, 2)).T, self.evidence)
+        centre, scale = np.reshape(maps, (-1, 2)).T
+        self.pilot = LatentPilot(centre, scale, self.evidence)
 
     def _measure(self, number: int) -> list[tuple[float, float]]:
         """By moments. Gives the centre and the scale of each mean, and of each SD."""

@@ -87,7 +87,7 @@ class Units(NamedTuple):
     """Those that have a unit."""
     of_row: IntArray | None
     """Each row's level; None if the units are rows."""
-    count: int
+    n_units: int
 
     @property
     def size(self) -> str:
@@ -114,7 +114,8 @@ class _Writer:
     def __init__(self, model: Model, pilot: LatentPilot | None, is_drawing: bool) -> None:
         self.model, self.pilot, self.is_drawing, self.latent = model, pilot, is_drawing, model.design.latent
         self.declarations, self.data, self.start = dict[str, str](), dict[str, Any](), dict[str, FloatArray]()
-        self.parameters, self.transformed, self.lines, self.outputs = ([] for _ in range(4))
+        self.parameters, self.transformed = list[str](), list[str]()
+        self.lines, self.outputs = list[str](), list[str]()
         self.vectors = {f"eta_{predictor_tag(model, at)}" for at in range(len(model.predictors))}
         self.current: dict[int, str] = {}
         """The values of the variables so far, in every row."""
@@ -135,7 +136,8 @@ class _Writer:
         if values.dtype.kind == "i":
             kind = f"array[{size}] int" if size else "int"
         elif values.ndim and np.ptp(values) > 0:
-            kind, _ = f"vector[{size}]", self.vectors.add(name)
+            kind = f"vector[{size}]"
+            self.vectors.add(name)
         else:
             kind, values = "real", values.ravel()[0]
         self.declarations[name] = f"{kind} {name};" + f"  // {meaning}" * bool(meaning)
@@ -243,7 +245,7 @@ class _Writer:
         return f"append_row(0, {compact})[{self.given(name, is_present.cumsum() * is_present + 1, size)}]"
 
     def _write(self, units: Units) -> None:
-        self.given(units.size, units.count, "", "rows or levels with unknown values")
+        self.given(units.size, units.n_units, "", "rows or levels with unknown values")
         self.lines.append(
             f"// The true values of {'rows' if units.of_row is None else 'levels'}, and their density"
         )
@@ -253,8 +255,8 @@ class _Writer:
             count = self.given(f"n_latent_{k + 1}", int((noise > 0).sum()), "", "unknown values")
             starts[k] = self.vector(f"start_{k + 1}", value[noise > 0], count, "their stand-ins")
             if (is_measured := (noise > 0) & np.isfinite(noise)).any():
-                precision = np.where(is_measured, noise, np.inf) ** -2.0
-                precisions[k] = self.given(f"precision_{k + 1}", precision, units.size, "of the measurements")
+                inverse = np.where(is_measured, noise, np.inf) ** -2.0
+                precisions[k] = self.given(f"precision_{k + 1}", inverse, units.size, "of the measurements")
                 self.constant -= (np.log(noise[is_measured]) + LOG_ROOT_TWO_PI).sum()
         priors = self._prior_factors(units, starts) if units.noisy else []
         if self.pilot:
@@ -299,7 +301,7 @@ class _Writer:
                 )
             )
         self.add(f"-{units.size} * sum(log({sds}))")
-        self.constant -= units.count * len(factors) * LOG_ROOT_TWO_PI
+        self.constant -= units.n_units * len(factors) * LOG_ROOT_TWO_PI
         if not units.noisy.correlation:
             return factors
         self.add(f"-{units.size} * sum(log(diagonal(L_{correlation})))")
@@ -388,7 +390,7 @@ class _Writer:
             return list(terms)
         total = _sum(terms) if self.is_vector(_sum(terms)) else f"rep_vector({_sum(terms)}, N)"
         order = self.given(f"order_{units.tag}", np.argsort(units.of_row, kind="stable") + 1, "N")
-        ends = np.r_[0, np.bincount(units.of_row, minlength=units.count).cumsum()] + 1
+        ends = np.r_[0, np.bincount(units.of_row, minlength=units.n_units).cumsum()] + 1
         self.vectors.add(order)
         return [f"level_sums({total}, {order}, {self.given(f'ends_{units.tag}', ends, f'{units.size} + 1')})"]
 
@@ -398,7 +400,7 @@ class _Writer:
         variables, size, of_rows = units.variables, units.size, self._response_factors(units)
         unknown = {k: self._measured(units, k)[1] > 0 for k in variables}
         masks = {
-            k: "1" if x.all() else self.vector(f"is_unknown_{k + 1}", 1.0 * x, size)
+            k: "1" if x.all() else self.vector(f"is_unknown_{k + 1}", x.astype(float), size)
             for k, x in unknown.items()
         }
 
@@ -476,7 +478,7 @@ class _Writer:
                 tag = predictor_tag(model, model.responses[own].predictors["mu"])
                 self.lines.append(f"eta_{tag} -= {shifts[k]};  // in place of moving the response")
         for k, each in enumerate(self.latent):
-            if each.source in deviations and each.source_row is not None:
+            if each.source is not None and each.source in deviations and each.source_row is not None:
                 rows = self.given(f"source_{k + 1}", each.source_row + 1, "N", "the row that each one reads")
                 shifts[k] = self.let(f"shift_{k + 1}", f"{shifts[each.source]}[{rows}]", "N")
 

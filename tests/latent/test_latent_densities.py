@@ -95,11 +95,11 @@ def drawn(model, **values):
 LIKELIHOODS = {
     "bernoulli": ("hit", {}, lambda y, eta: stats.bernoulli.pmf(y, expit(eta))),
     "poisson": ("count", {}, lambda y, eta: stats.poisson.pmf(y, np.exp(eta))),
-    "student": ("y", {"sigma": 0.6, "nu": 3}, lambda y, eta: stats.t.pdf(y, 3, eta, 0.6)),
+    "student": ("y", {"sigma": 0.2, "nu": 3}, lambda y, eta: stats.t.pdf(y, 3, eta, 0.2)),
 }
 
 
-@pytest.mark.parametrize("slope", [0.3, 2.5])
+@pytest.mark.parametrize("slope", [0.3, 2.5, 6])
 @pytest.mark.parametrize("family", LIKELIHOODS)
 def test_a_rows_likelihood_is_integrated_over_its_true_value(family, slope):
     (y, scalars, likelihood), data = LIKELIHOODS[family], frame()
