@@ -84,7 +84,7 @@ task_call <- function(request) {
     on.exit(dev.off())
     force(plots)
   }
-  known <- list2env(list(drawn = drawn, file = file, new = head(model$data, 100)))
+  known <- list2env(list(drawn = drawn, file = file, new = head(fit$data, 100)))
   eval(head(code, -1), known)  # Only the last statement is timed.
   times <- numeric()
   while (length(times) < request$repeats && sum(times) < request$budget) {
@@ -105,6 +105,7 @@ task_kfold <- function(request) {
   list(seconds = time, elpd = result$estimates["elpd_kfold", "Estimate"], mcse = sqrt(sum(variances)))
 }
 
+fit <- NULL
 input <- file("stdin", "r")
 while (length(line <- readLines(input, 1)) > 0) {
   request <- jsonlite::fromJSON(line, simplifyVector = FALSE)
@@ -112,9 +113,9 @@ while (length(line <- readLines(input, 1)) > 0) {
     {
       if (is.null(request$saved)) {
         cmdstanr::set_cmdstan_path(file.path(request$work, "cmdstan"))
-      } else { # One call of another package on a saved fit. Loading that package is not timed.
-        model <- fit <- readRDS(request$saved)
-        loadNamespace(sub("::.*", "", request$code))
+      } else { # A call on a saved fit. Loading that, and the call's package, is not timed.
+        if (!identical(request$saved, attr(fit, "saved"))) fit <- structure(readRDS(request$saved), saved = request$saved)
+        for (package in regmatches(request$code, gregexpr("\\w+(?=::)", request$code, perl = TRUE))[[1]]) loadNamespace(package)
       }
       get(paste0("task_", request$task))(request)
     },

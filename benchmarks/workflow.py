@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shlex
 import subprocess
 import tracemalloc
@@ -71,18 +72,22 @@ class Workflow:
             self.held = self.brms.fit(self.cases[name], 1, self.options.iter)
         return self.held
 
+    def saved_brms_fit(self, name):
+        if not (saved := self.options.work / "brms" / name / "fit.rds").exists():
+            self.brms_fit(name)
+            self.brms.ask("call", code=f"saveRDS(fit, '{saved}')", repeats=1, budget=BUDGET)
+        return str(saved)
+
     def brms_call(self, name, code, repeats=REPEATS):
-        self.brms_fit(name)
-        request = {"code": code, "repeats": repeats, "budget": BUDGET}
+        request = {"code": code, "repeats": repeats, "budget": BUDGET, "saved": self.saved_brms_fit(name)}
+        self.held = None  # R now holds the saved fit.
         if self.options.rscript_saved and code.startswith(("modelsummary::", "marginaleffects::")):
-            return self.call_on_saved_fit(name, request)
+            return self.call_in_other_r(request)
         return self.brms.ask("call", **request)
 
-    def call_on_saved_fit(self, name, request):
-        saved, reply = self.scratch / f"{name}.rds", self.scratch / "reply.json"
-        if not saved.exists():
-            self.brms.ask("call", code=f"saveRDS(fit, '{saved}')", repeats=1, budget=BUDGET)
-        line = json.dumps(request | {"task": "call", "saved": str(saved), "reply": str(reply)})
+    def call_in_other_r(self, request):
+        reply = self.scratch / "reply.json"
+        line = json.dumps(request | {"task": "call", "reply": str(reply)})
         command = [*shlex.split(self.options.rscript_saved), HERE / "brms.R"]
         subprocess.run(command, input=line + "\n", text=True, capture_output=True, check=True)
         if "error" in (answer := json.loads(reply.read_text())):
@@ -144,6 +149,8 @@ class Workflow:
                 paired_calls(name, data, file) | draws_calls(name, data) if name in SUBJECTS else SMOOTH_CALLS
             )
             for label, (call, code) in pairs.items():
+                if not re.search(self.options.calls, f"{name} {label}"):
+                    continue
                 ours = self.time(("calls", name, label), call, name)
                 row = self.results.measure(("calls", name, label, "brms"), self.brms_call, name, code)
                 theirs = middle([row], "seconds")
@@ -205,6 +212,7 @@ def main():
     parser.add_argument(
         "--rscript-saved", help="an R with modelsummary and marginaleffects, if that is another"
     )
+    parser.add_argument("--calls", default="", help="a regular expression for a case's name, then a call's")
     options = parser.parse_args()
     os.environ["BRMSPY_BACKEND"] = "embedded"
     matplotlib.use("agg")
