@@ -16,6 +16,7 @@ nav:
       - Gaussian processes: gaussian-processes.md
       - Families: families.md
       - Ratings, choices and shares: categories.md
+      - Correlated residuals: series.md
       - Mixtures: mixtures.md
       - Missing values and measurement error: incomplete-data.md
       - Families of your own: custom-families.md

@@ -151,6 +151,18 @@ def saturating_curve(rng):
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(mu, truth["sigma"])}), truth
 
 
+def autoregressive(rng):
+    """Series of unequal lengths, in shuffled rows."""
+    lengths = [3, 5, 6, 8, 8, 10, 14, 20]
+    g, t = np.repeat(np.arange(len(lengths)), lengths), np.concatenate(list(map(np.arange, lengths)))
+    x, truth = rng.normal(1, 1, len(g)), {"sigma": rng.lognormal(0, 0.3), "ar[1]": rng.normal(0.4, 0.25)}
+    noise = rng.normal(0, truth["sigma"], len(g))
+    for row in np.flatnonzero(t):
+        noise[row] += truth["ar[1]"] * noise[row - 1]
+    y = coefficients(rng, truth, x, 0, 1, 1) + intercepts(rng, truth, "g", g, 1) + noise
+    return pd.DataFrame({"g": g, "t": t, "x": x, "y": y}).iloc[rng.permutation(len(g))], truth
+
+
 def approximate_gp(rng):
     """Ten sine waves on a box that reaches 1.25 ranges from the mean place."""
     x, truth = np.linspace(0, 1, 50), {"b_Intercept": rng.normal(1, 0.5)}
@@ -250,6 +262,11 @@ DESIGNS = {
         "gaussian",
         bp.prior("normal(3, 0.5)", nlpar="top") + bp.prior("normal(0, 1.5)", nlpar="half", lb=0)
         + bp.prior("normal(0, 0.5)", "sd", nlpar="top") + bp.prior("lognormal(-1, 0.3)", "sigma"),
+    ),
+    "autoregressive": (
+        autoregressive, 2, ["y ~ x + (1 | g) + ar(t, g)"], "gaussian",
+        {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 1)", "ar": "normal(0.4, 0.25)",
+         "sigma": "lognormal(0, 0.3)"},
     ),
     "approximate_gp": (
         approximate_gp, 2, ["y ~ gp(x, k = 10)"], "poisson",

@@ -149,12 +149,13 @@ class Conditioner:
         entries, n_draws = self._entries, len(self.draws)
         size = min(stop, entries.target.max() + 1) - start
         found = np.empty((3 if kind == "latent" else 1, size, n_draws))
+        most = BLOCK_VALUES // (8 if "nu" in self.draws.values else 1)  # A t may need a grid for each value.
         for number, batch in enumerate(self._batches):
             places = entries.target[batch.rows] - start
             if not (is_wanted := (places >= 0) & (places < size)).any():
                 continue
             # A dense matrix is applied to many draws at once, to be read only once.
-            step = max(1, BLOCK_VALUES // batch.rows.size, 256 * self.residuals.structure.reads_times)
+            step = max(1, most // batch.rows.size, 256 * self.residuals.structure.reads_times)
             for first in range(0, n_draws, step):
                 some, rng = slice(first, first + step), np.random.default_rng([self.seed, number, first])
                 values = self._compute(kind, batch, some, rng)

@@ -80,9 +80,9 @@ class StudentMove:
         moves = [centre + scale * np.sinh(x + offset) for centre, scale in self._peaks for x in _GRID]
         logs = []
         for number, move in enumerate(moves):
-            fineness = [(scale**2 + (move - centre) ** 2) ** -2 for centre, scale in self._peaks]
-            own = fineness[number // len(_GRID)]
-            logs.append(self._log_product(move) + np.log(_SPACING * own**0.75 / sum(fineness)))
+            squares = [scale**2 + (move - centre) ** 2 for centre, scale in self._peaks]
+            own, other = squares if number < len(_GRID) else squares[::-1]
+            logs.append(self._log_product(move) + np.log(_SPACING * np.sqrt(own) / (1 + (own / other) ** 2)))
         return np.array(moves), np.array(logs)
 
     def log_density(self, move: FloatArray) -> FloatArray:

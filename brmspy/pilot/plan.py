@@ -126,6 +126,8 @@ def _search_correlated(model: Model) -> Search:
         found = problem.found if problem.declared else None
 
     def correlated(plan: Plan) -> Plan:
+        if isinstance(problem, WhitenedProblem) and (exact := problem.exact_rows()):
+            return replace(plan, normal=exact)
         own = replace(plan.model, residuals=model.residuals)
         series = found and found.holding(plan.coordinates.held)
         return replace(plan, model=own, normal=None, is_integrated=False, series=series)

@@ -99,6 +99,17 @@ class WhitenedProblem(Problem):
                     break
                 earlier = pilot
 
+    def exact_rows(self) -> NormalRows | None:
+        """With a known covariance and no group effects, whitened rows are the model, and can be rotated."""
+        if self.declared or self.model.blocks or self.normal is None or not self.is_linear:
+            return None
+        ((_, times),), normal = self.batches, self.normal
+        log_slopes = self.structure.whiten(np.zeros((1, 1, len(times))), times, {})[1]
+        rotated = np.asarray(np.linalg.qr(np.column_stack([normal.design.fixed[0], normal.y]), mode="r"))
+        design = RowDesign((rotated[:, :-1],), (np.zeros(len(rotated)),), ())
+        constant = float(log_slopes.sum()) - normal.count * np.log(2 * np.pi) / 2
+        return NormalRows(design, rotated[:, -1], 0.0, normal.count, constant)
+
     def natural(self, points: FloatArray) -> Arrays:
         """Draws of the structure's parameters, from points x the entries of `x`."""
         found, start = {}, 0

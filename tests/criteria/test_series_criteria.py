@@ -1,6 +1,6 @@
 """Criteria of models with correlated residuals, against closed forms.
 
-Sigma, the SDs and the correlation are constants, so the responses are jointly normal with the rest integrated out.
+Sigma, the SDs and the correlation are constants, so with the rest integrated out the responses are normal.
 """
 
 from functools import cache

@@ -1,10 +1,15 @@
 """The project's own models and those of the shared catalogue, against long runs of R's brms."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
 import brmspy as bp
+from brmspy.criteria.pointwise import Pointwise
+from brmspy.criteria.psis import leave_out
+from brmspy.model.series import correlated_rows
 from tests.monte_carlo import assert_mixes
 from tests.shared import BRMS_CASES, read_data
 
@@ -57,6 +62,12 @@ def assert_agrees(fit, name, cases=BRMS_CASES):
         # quarter of the draws. Five errors exceed 1.5 only where p_loo is in the hundreds.
         error = np.sqrt(4 * reference["loo"]["p"] * (1 / fit.ndraws + 1 / reference["draws"]))
         elpd = fit.loo(method="psis").elpd
+        if (own := correlated_rows(fit.posterior.model)) and own.structure.scales_innovations:
+            # brms scores such a row given only its past.
+            found = Pointwise(fit.posterior).measure(
+                partial(leave_out, chains=fit.nchains), given_others=False
+            )
+            elpd = found[0].sum()
         assert elpd == pytest.approx(reference["loo"]["elpd"], abs=max(1.5, 5 * error))
         if "waic" in reference:
             assert fit.waic().elpd == pytest.approx(reference["waic"]["elpd"], abs=max(1.5, 5 * error))
