@@ -28,7 +28,7 @@ LIMITS = {
     "Categories of a response": "design.ordinal.MAX_CATEGORIES",
     "Levels of a text predictor": "design.data_checks.MANY_LEVELS",
     "Degree of `poly`": "design.contrasts.MAX_DEGREE",
-    "`k` of a smooth": "terms.smooth.MAX_BASIS",
+    "`k` of a smooth": "design.smooth_calls.MAX_BASIS",
     "Size of a value": "design.encoded.MAX_MAGNITUDE",
     "`iter`": "backends.settings.MAX_ITER",
     "Draws kept": "backends.settings.MAX_DRAWS",
