@@ -161,6 +161,9 @@ def set_nl(nl: bool = True, dpar: str | None = None, resp: str | None = None) ->
 def set_rescor(rescor: bool = True) -> BrmsFormula:
     """Say whether the residuals of several responses correlate.
 
+    By default they do if all are gaussian or all are student. With True, responses of other families
+    are joined by a Gaussian copula, in which each keeps its own family. At most two may be discrete.
+
     Args:
         rescor: True estimates their correlations. False fixes them at zero.
 

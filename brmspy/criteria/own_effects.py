@@ -14,6 +14,7 @@ from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
 from brmspy.model import Draws, GroupBlock, Model, log_effect_density, take_observations
+from brmspy.model.copula import Copula
 from brmspy.model.latent import entangled, has_views, is_quadratic, products_of
 from brmspy.model.marginal import Marginal
 from brmspy.model.predictors import distributional, stand_in_predictor
@@ -265,6 +266,8 @@ class ConditionalLikelihood:
     def is_quadratic(self) -> bool:
         """Whether the effects move only the means of normal distributions that are observed in full."""
         model = self._model
+        if isinstance(model.residuals, Copula):
+            return False
         unknown = [k for k in entangled(model) if not model.design.latent[k].group]
         if unknown and not is_quadratic(model, range(len(model.responses)), unknown):
             return False

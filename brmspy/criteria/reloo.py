@@ -46,7 +46,7 @@ def score_refit(
     rows = held_out.rows
     draws = refit.draws if correlated_rows(model) else with_own_levels(model, refit.draws, rows[0])
     is_linked = response is not None and len(linked_responses(model, response)) > 1
-    if is_linked and model.residuals.has_independent_responses and not held_out.groups:
+    if is_linked and not held_out.groups:
         # The row's other responses are not left out, so their likelihood goes back in as weights.
         own, joint = (joint_log_likelihood(model, refit.draws, rows, each) for each in (response, None))
         efficiency = likelihood_efficiency(joint[None], refit.n_chains)

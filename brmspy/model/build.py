@@ -18,13 +18,14 @@ from brmspy.errors import BrmspyError, did_you_mean, warn
 from brmspy.model.baselines import build_baselines, with_baseline
 from brmspy.model.categories import build_correlation
 from brmspy.model.checks import check_model
+from brmspy.model.copula import Copula
 from brmspy.model.covariances import COVERED_SD, ScaleSizeError, build_blocks, build_rescor
 from brmspy.model.latent import build_noisy_sets, check_latent
 from brmspy.model.memberships import residuals_by_group
 from brmspy.model.mixtures import build_shares, check_order, encoded_formulas
 from brmspy.model.model import Model, Predictor, Response
 from brmspy.model.names import bound_terms, canonical_target
-from brmspy.model.residuals import CorrelatedResponses, Independent
+from brmspy.model.residuals import Independent
 from brmspy.model.responses import (
     build_predictor,
     build_scalar,
@@ -122,6 +123,7 @@ def _assemble(specification: Specification, design: Design, drop_unmatched: bool
 
 def _with_priors(specification: Specification, design: Design, matcher: PriorMatcher) -> Model:
     rescor = build_rescor(specification, design.responses, matcher)
+    normal_or_t = None if rescor is None or isinstance(rescor, Copula) else rescor.correlation
     responses: list[Response] = []
     predictors: list[Predictor] = []
     scopes: list[Scope] = []
@@ -148,8 +150,8 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         for name, each in nlpar_designs(built).items():
             scopes.append(replace(scope, nlpar=name))
             predictors.append(build_predictor(position, each, scopes[-1], None))
-        scalars = _scalars(specification, design, position, scope, rescor)
-        if rescor and responses and "nu" in scalars:
+        scalars = _scalars(specification, design, position, scope, normal_or_t)
+        if normal_or_t and responses and "nu" in scalars:
             scalars["nu"] = responses[0].scalars["nu"]
         thresholds, deltas = build_thresholds(family, observations, designs.get("mu"), scope)
         shares = build_shares(specified, scope)
@@ -178,7 +180,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
         tuple(responses),
         tuple(predictors),
         blocks,
-        series or (Independent() if rescor is None else CorrelatedResponses(rescor)),
+        series or rescor or Independent(),
         matcher.table(),
         specification.sample_prior,
         noisy=noisy,

@@ -13,8 +13,10 @@ from brmspy.design.encoded import GroupTerm, PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError
 from brmspy.families.censoring import is_truncated
 from brmspy.formula.latent import row_terms
+from brmspy.model.copula import Copula, check_margins, needs_copula
 from brmspy.model.model import GroupBlock
 from brmspy.model.relatedness import check_covariance
+from brmspy.model.residuals import CorrelatedResponses
 from brmspy.model.specification import Specification
 from brmspy.priors import Density, Target
 from brmspy.priors.matching import POSITIVE, Limits, PriorMatcher
@@ -145,27 +147,31 @@ def _check_links(sets: Sequence[LinkedTerms]) -> None:
 
 def build_rescor(
     specification: Specification, designs: Sequence[ResponseDesign], matcher: PriorMatcher
-) -> Correlation | None:
-    """As in brms, residuals are correlated by default wherever the families and response terms allow."""
-    if specification.rescor is False:
+) -> CorrelatedResponses | None:
+    """As in brms, residuals are correlated by default where they can be multivariate normal or t."""
+    families = [response.family for response in specification.responses]
+    is_copula = needs_copula(families)
+    if specification.rescor is False or (is_copula and not specification.rescor):
         return None
     if obstacle := _obstacle(specification, designs):
         if specification.rescor:
             raise BrmspyError(f"Residual correlations need {obstacle}. Use rescor=False.")
         return None
-    _check_shared_parts(specification, designs)
+    _check_shared_weights(designs)
     prior = matrix_prior(matcher, Target("rescor"), len(designs))
+    correlation = Correlation(tuple(range(len(designs))), prior)
+    if is_copula:
+        check_margins(families, correlation)
+        return Copula(correlation)
+    _check_shared_nu(specification)
     if prior.name == "inv_wishart":
         _check_free_sigmas(specification, designs)
-    return Correlation(tuple(range(len(designs))), prior)
+    return CorrelatedResponses(correlation)
 
 
 def _obstacle(specification: Specification, designs: Sequence[ResponseDesign]) -> str | None:
-    families = [response.family for response in specification.responses]
-    if len(families) < 2:
+    if len(designs) < 2:
         return "two or more responses"
-    if len({family.name for family in families}) > 1 or not families[0].allows_rescor:
-        return f"all responses gaussian, or all student, not {' and '.join(each.name for each in families)}"
     if any("subset" in row_terms(each.formulas["mu"]) for each in specification.responses):
         return "responses without subset()"
     for design in designs:
@@ -175,13 +181,16 @@ def _obstacle(specification: Specification, designs: Sequence[ResponseDesign]) -
     return None
 
 
-def _check_shared_parts(specification: Specification, designs: Sequence[ResponseDesign]) -> None:
+def _check_shared_weights(designs: Sequence[ResponseDesign]) -> None:
     weights = [design.observations.weights for design in designs if design.observations.weights is not None]
     if any(not np.array_equal(each, weights[0]) for each in weights[1:]):
         raise BrmspyError(
             "With residual correlations a row has one weight, but the responses' weights differ. "
             "Use the same weights(), or rescor=False."
         )
+
+
+def _check_shared_nu(specification: Specification) -> None:
     if any("nu" in response.formulas for response in specification.responses):
         raise BrmspyError(
             "With residual correlations the responses share one nu. Remove its formula, or use rescor=False."

@@ -190,6 +190,8 @@ def _noise_weights(model: Model, population: Population, place: int, root: Float
 
 def _rescor_map(model: Model, estimate: Estimate) -> FloatArray | None:
     """(7) for residual correlations."""
+    if "rescor_map" in estimate.residuals:
+        return estimate.residuals["rescor_map"]
     if not isinstance(model.residuals, CorrelatedResponses):
         return None
     # Each row with any information counts as a level that is measured exactly.

@@ -10,8 +10,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray, IntArray, by_member, over_members
+from brmspy.model.copula import Copula
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Arrays, ScaledNormals
+from brmspy.pilot.copula import improved_correlations
 from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
 from brmspy.pilot.curvature import Point, RowLikelihood, latent_prior_slopes, positive_definite
 from brmspy.pilot.population import Population
@@ -415,7 +417,9 @@ class GeneralEstimator(Estimator):
 
     def update_scalars(self) -> None:
         """One Newton step on the scalars and the intercepts together, since they are often confounded."""
-        if "rescor" in self.residuals:
+        if isinstance(own := self.model.residuals, Copula):
+            self.residuals = improved_correlations(own.correlation, self.likelihood, self.point())
+        elif "rescor" in self.residuals:
             self._update_rescor()
         n_predictors, priors = self.likelihood.n_predictors, self.population.scalar_priors
         if not priors:

@@ -14,6 +14,7 @@ from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, did_you_mean
 from brmspy.model import named_draws, quantities
+from brmspy.model.copula import Copula
 from brmspy.model.names import column_labels
 from brmspy.parameters.naming import Owner
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimate_table, estimates
@@ -140,7 +141,12 @@ def variance_components(posterior: Posterior, layout: TableOptions) -> Tables:
         if "sigma" in response.scalars
     }
     if sigmas:
-        rescor = draws.values.get("rescor") if len(sigmas) == len(model.responses) else None
+        # A copula's correlations are those of the residuals only where these are normal.
+        are_normal = all(response.family.normal_scale for response in model.responses)
+        is_joint = len(sigmas) == len(model.responses) and (
+            are_normal or not isinstance(model.residuals, Copula)
+        )
+        rescor = draws.values.get("rescor") if is_joint else None
         tables["residual__"] = _components(np.column_stack([*sigmas.values()]), rescor, [*sigmas], layout)
     return tables
 

@@ -15,6 +15,7 @@ from brmspy.criteria.left_out import INTEGRATION, MATCHING, PSIS, REFIT
 from brmspy.design.encoded import is_category_specific
 from brmspy.display import counted, joined
 from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
+from brmspy.model.copula import Copula
 from brmspy.model.draws import covered_sds, stated_parameters
 from brmspy.model.mixtures import describe_mixtures
 from brmspy.model.names import is_centred
@@ -226,6 +227,7 @@ def _families(model: Model) -> str:
     if len(model.responses) > 1:
         clauses.append(
             f"residual correlations were {'not ' * model.residuals.has_independent_responses}estimated"
+            + " through a Gaussian copula" * isinstance(model.residuals, Copula)
         )
     if series := describe_series(model):
         clauses.append(f"residuals were modelled as {' '.join(series.split())}")

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 _FILES = (
     "effects",
+    "copula",
     "likelihood",
     "distributions",
     "coordinates",

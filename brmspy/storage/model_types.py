@@ -16,6 +16,7 @@ from brmspy.families import DISTRIBUTIONS, Family, Mixture
 from brmspy.families.custom import Custom, CustomFamily
 from brmspy.families.definitions import Definition
 from brmspy.model import autocorrelation
+from brmspy.model.copula import Copula
 from brmspy.model.memberships import SharedComponents
 from brmspy.model.model import NoisySet
 from brmspy.model.residuals import CorrelatedResponses, Independent
@@ -59,6 +60,7 @@ RECORDS: dict[str, type] = {
     "response_design": encoded.ResponseDesign,
     "independent_residuals": Independent,
     "correlated_responses": CorrelatedResponses,
+    "copula": Copula,
     "shared_components": SharedComponents,
     "series_rows": encoded.SeriesRows,
     "correlated_rows": CorrelatedRows,

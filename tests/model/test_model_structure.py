@@ -111,7 +111,6 @@ def test_group_distributions_have_a_shape():
         (bf("c ~ x", "muA ~ 1", family="categorical"), "reference"),
         (bf("y ~ x") + bf("y ~ freq"), "two formulas"),
         (bf("y ~ x", rescor=True), "two or more"),
-        (bf("mvbind(w, rt) ~ x", family="lognormal", rescor=True), "all responses gaussian"),
         (bf("mvbind(y, rt) ~ x", "nu ~ x", family="student"), "share one nu"),
         (bf("y | weights(w) ~ x") + bf("rt | weights(o) ~ x"), "weights differ"),
         (bf("y ~ (1 |p| g)", "sigma ~ (1 |p| h)"), "one grouping factor"),

@@ -83,6 +83,11 @@ STRUCTURES = {
     "categorical": {"formula": "choice ~ x + (1 |p| h)", "family": "categorical"},
     "distributional": {"formula": bp.bf("y ~ f + (1 + f |p| g)", "sigma ~ f + (1 |p| g)")},
     "multivariate": {"formula": bp.bf("mvbind(y, y2) ~ x + (1 |p| g)", rescor=True), "family": "student"},
+    "copula": {
+        "formula": bp.bf("hit ~ x + (1 |p| g)", family="bernoulli")
+        + bp.bf("rt ~ f + (1 |p| g)", family="shifted_lognormal")
+        + bp.bf("rating ~ x", family="cumulative", rescor=True)
+    },
     "inverse-Wishart": {
         "formula": bp.bf("mvbind(y, y2) ~ 1 + (1 |p| g)", rescor=True),
         "prior": [P("inv_wishart(3, 0.5)", class_="cor"), P("inv_wishart(4, 2)", class_="rescor")],
