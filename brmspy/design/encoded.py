@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -279,6 +279,8 @@ class EncodedTerm(ABC):
     """For those who put it in one."""
     is_discrete: ClassVar[bool] = False
     """Whether its variable takes only the values that were seen."""
+    has_panel: ClassVar[bool] = True
+    """Whether `conditional_effects` shows it unasked."""
     is_total: ClassVar[bool] = False
     """Whether it has a value at every number, however far from the data."""
 
@@ -289,6 +291,11 @@ class EncodedTerm(ABC):
 
         So whatever it learns from the data must go through `builder.coder.variables.remember`.
         """
+
+    @classmethod
+    def reads(cls, call: Call) -> Sequence[Expression]:
+        """The parts of its call whose names are columns."""
+        return [call]
 
     @classmethod
     def describe(cls, learned: Mapping[str, Any]) -> Iterable[str]:
@@ -302,6 +309,12 @@ KINDS: dict[str, type[EncodedTerm]] = {}
 
 def special_call(node: Expression) -> Call | None:
     return node if isinstance(node, Call) and node.function in KINDS else None
+
+
+def read_from_rows(variables: Iterable[Expression]) -> Iterator[Expression]:
+    """Without what a special call names outside the data."""
+    for node in variables:
+        yield from KINDS[call.function].reads(call) if (call := special_call(node)) else [node]
 
 
 def kind_of_term(term: Term) -> type[EncodedTerm] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from brmspy.design.contrasts import Contrast
-from brmspy.design.encoded import KINDS, ResponseKind
+from brmspy.design.encoded import KINDS, ResponseKind, read_from_rows
 from brmspy.design.labelled import Matrices
 from brmspy.design.splines import Knots
 from brmspy.design.table import ColumnType
@@ -65,7 +65,7 @@ def nlpars_of(formulas: Mapping[str, Formula]) -> list[str]:
 
 
 def _variables(terms: Terms) -> Iterator[Expression]:
-    yield from (variable for term in terms.terms if term != (INTERCEPT,) for variable in term)
+    yield from read_from_rows(variable for term in terms.terms if term != (INTERCEPT,) for variable in term)
     yield from terms.offsets
 
 

@@ -47,7 +47,6 @@ _TWINS = {"TRUE": "1", "1": "TRUE", "FALSE": "0", "0": "FALSE"}
 _WHOLE_TERMS = ("col", "offset")
 _UNSUPPORTED = {
     **dict.fromkeys(("te", "ti"), "As in brms, write t2(x, z) for a tensor product."),
-    "car": "",
     **dict.fromkeys(AUTOCOR_TERMS, "It is a term of its own, as in y ~ x + ar(time, gr)."),
     **dict.fromkeys(RESPONSE_TERMS, "It goes before the '~', as in y | se(s) ~ x."),
     "cs": "It goes in the main formula of an ordinal response, as in y ~ cs(x).",

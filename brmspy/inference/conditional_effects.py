@@ -12,7 +12,7 @@ import pandas as pd
 from brmspy import prediction
 from brmspy.arrays import FloatArray
 from brmspy.design import as_frame
-from brmspy.design.encoded import KINDS
+from brmspy.design.encoded import KINDS, kind_of_term
 from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError, warn
 from brmspy.formula import Name, names_in
@@ -365,6 +365,8 @@ def choose_effects(
         shown += formulas[name].nlpars or ()
     for formula in (formulas[name] for name in shown):
         for term in formula.population.terms:
+            if (kind := kind_of_term(term)) and not kind.has_panel:
+                continue
             names = [name for name in names_in(*term) if name in variables]
             # As in brms, the horizontal axis goes to a number before a factor, and then to one in steps.
             names.sort(key=lambda name: (variables[name].is_factor, not variables[name].is_stepwise))

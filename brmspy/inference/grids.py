@@ -14,7 +14,7 @@ import pandas as pd
 
 from brmspy.design import grouping_columns, predictor_columns, response_columns
 from brmspy.design.columns import as_values, match_name
-from brmspy.design.encoded import KINDS
+from brmspy.design.encoded import KINDS, read_from_rows
 from brmspy.design.factors import label_of, widened
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.families.censoring import is_truncated
@@ -148,7 +148,7 @@ def variables_of(model: Model, response: int) -> dict[str, GridVariable]:
 def term_nodes(model: Model, response: int) -> Iterator[Expression]:
     for formula in model.design.recipe.responses[response].formulas.values():
         yield from formula.additions
-        yield from (variable for term in formula.population.terms for variable in term)
+        yield from read_from_rows(variable for term in formula.population.terms for variable in term)
         yield from (variable for bar in formula.groups for variable in bar.variables)
 
 

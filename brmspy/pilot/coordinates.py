@@ -17,11 +17,13 @@ from brmspy.model.residuals import CorrelatedResponses
 from brmspy.pilot.bounds import Bounds, Confined, near_map
 from brmspy.pilot.covariances import column_evidence, curved_evidence, level_covariances, pair_map, sd_map
 from brmspy.pilot.curvature import latent_prior_slopes, positive_definite
-from brmspy.pilot.elimination import Conditional, Parents, eliminate, noise_sizes
+from brmspy.pilot.elimination import Conditional, Parents, eliminate, field_coupling, noise_sizes
 from brmspy.pilot.estimate import Estimate
+from brmspy.pilot.fields import Field, FieldCoordinates, field_coordinates
 from brmspy.pilot.population import Population
 from brmspy.pilot.scaled import ScaledCoordinates, integrated_out, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
+from brmspy.priors.density import constrain
 from brmspy.solver.structured import spread
 
 INFORMATIVE = 0.02
@@ -103,6 +105,8 @@ class Coordinates:
     """None where the priors say next to nothing about the swept directions."""
     rescor_map: FloatArray | None
     """The two numbers of (7) x residual correlations."""
+    fields: dict[str, FieldCoordinates]
+    """By key."""
 
 
 def choose_coordinates(
@@ -176,7 +180,30 @@ def choose_coordinates(
         prior_mean=np.pad(estimate.prior_mean, (0, n_scalars)),
         prior_precision=ridge if is_informative else None,
         rescor_map=_rescor_map(model, estimate),
+        fields={
+            each.declared.key: _field_coordinates(model, population, estimate, each, values)
+            for each in estimate.fields
+        },
     )
+
+
+def _field_coordinates(
+    model: Model, population: Population, estimate: Estimate, field: Field, values: FloatArray
+) -> FieldCoordinates:
+    evidence = estimate.evidence_on(field, population, estimate.prior_precision, estimate.prior_mean)
+    coupling = field_coupling(model, population, estimate, field)[1]
+    noise = np.eye(1, 1 + len(population.scalar_priors))[0]
+    if (at := population.noise_places(model).get(field.predictor)) is not None:
+        noise[[0, 1 + at]] = (
+            0,
+            constrain(values[population.n_linear + at], population.scalar_priors[at]) ** -2,
+        )
+    prior = [
+        0.0 if field.absorber is None else each[field.absorber]
+        for each in (estimate.prior_mean, estimate.prior_precision)
+    ]
+    scores = np.column_stack([evidence.score + coupling @ values, coupling])
+    return field_coordinates(field, evidence, scores, noise, np.array(prior))
 
 
 def _noise_weights(model: Model, population: Population, place: int, root: FloatArray) -> FloatArray:

@@ -18,6 +18,7 @@ from brmspy.model.model import GroupBlock, Model
 from brmspy.pilot.covariances import level_covariances, missing_curvature
 from brmspy.pilot.curvature import positive_definite, positive_part
 from brmspy.pilot.estimate import Estimate
+from brmspy.pilot.fields import Field
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import level_sums
 from brmspy.pilot.scaled import with_precisions
@@ -113,6 +114,11 @@ class _Elimination:
         ]
         self.marginal = np.tensordot(self.sensitivity, self.weights @ self.sensitivity, axes=([0, 1], [0, 1]))
         self.shares = _NoiseShares(model, population, estimate)
+        for field in estimate.fields:
+            information, coupling = field_coupling(model, population, estimate, field)
+            response = field.posterior(information).response(coupling)
+            self.marginal -= coupling.T @ response
+            self.sensitivity[:, field.predictor] -= response[field.area]
 
     def remove(self, i: int, sweep: Sweep, unswept: FloatArray) -> Conditional:
         """`H` and `g` of (3) and `K` for block `i`, whose term then leaves `Q` as in (9)."""
@@ -197,6 +203,18 @@ class _Elimination:
         # Lognormal effects are far from linear in their coordinates, so they stay as in the textbook.
         level_weights = self.estimate.level_weights[i] * (block.dist != "lognormal")
         return np.stack(sums, axis=1) * np.tile(level_weights, (places, 1))[:, :, None]
+
+
+def field_coupling(
+    model: Model, population: Population, estimate: Estimate, field: Field
+) -> tuple[FloatArray, FloatArray]:
+    """`H` and `K` of a field's areas."""
+    weights, size = estimate.information[:, field.predictor], field.declared.size
+    products = np.einsum("ni,nip->np", weights, _population_sensitivity(population, estimate))
+    products[:, [population.n_linear + place for place in population.noise_places(model).values()]] = 0
+    return np.bincount(field.area, weights[:, field.predictor].clip(0), size), level_sums(
+        field.area, products, size
+    )
 
 
 def _population_sensitivity(population: Population, estimate: Estimate) -> FloatArray:

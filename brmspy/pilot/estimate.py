@@ -16,6 +16,7 @@ from brmspy.parameters.declarations import Arrays, ScaledNormals
 from brmspy.pilot.copula import improved_correlations
 from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
 from brmspy.pilot.curvature import Point, RowLikelihood, latent_prior_slopes, positive_definite
+from brmspy.pilot.fields import AreaEvidence, Field, first_fields
 from brmspy.pilot.population import Population
 from brmspy.pilot.rows import NormalRows, RowDesign, columns_of, level_sums
 from brmspy.pilot.scaled import Hyperparameters, with_precisions
@@ -64,6 +65,16 @@ class Estimate:
     """The parameters of the model's residual structure, by key."""
     own_scalars: IntArray | None = None
     """Rows x the inputs after the predictors: which scalars those are, if not all in their order."""
+    fields: tuple[Field, ...] = ()
+
+    def evidence_on(
+        self, field: Field, population: Population, ridge: FloatArray, mean: FloatArray
+    ) -> AreaEvidence:
+        at, span = field.predictor, population.of_predictor[field.predictor]
+        distance = self.values[span] - mean[span]
+        return field.evidence(
+            self.information[:, at, at], self.score[:, at], self.design.fixed[at], ridge[span], distance
+        )
 
 
 class Estimator(ABC):
@@ -108,6 +119,7 @@ class Estimator(ABC):
         self.pinned = {i: prior.lower for i, prior in enumerate(priors) if prior.is_constant}
         self.values[list(self.pinned)] = list(self.pinned.values())
         self.variance = np.zeros(self.offsets.shape)
+        self.fields = list(first_fields(model, population, scales))
         self.residuals = {
             each.key: each.typical()
             for each in model.residuals.declare([r.name for r in model.responses], ())
@@ -116,10 +128,13 @@ class Estimator(ABC):
     def run(self) -> Estimate:
         for done in range(1, self.most_rounds + 1):
             before = self._summary()
+            if self.fields and done > 1:
+                self._update_fields()
             self._update_sds(self._solve())
             self.update_scalars()
             change = np.abs(self._summary() - before).max(initial=0)
-            if change < (SETTLED if done < self.usual_rounds else CREEPING) and self.has_settled():
+            is_ready = done > bool(self.fields) and self.has_settled()
+            if change < (SETTLED if done < self.usual_rounds else CREEPING) and is_ready:
                 break
         self._solve()
         return self.estimate(*self.curvature())
@@ -129,6 +144,7 @@ class Estimator(ABC):
         self.values = self.population.adopt(earlier.values, earlier.population)
         self.effects, self.covariances = earlier.effects, earlier.covariances
         self.hyperparameters = list(earlier.hyperparameters)
+        self.fields, self.offsets = list(earlier.fields), earlier.offsets.copy()
         self.penalty_sds, self.variance, self.residuals = (
             earlier.penalty_sds,
             earlier.variance,
@@ -163,6 +179,7 @@ class Estimator(ABC):
             information,
             level_weights,
             self.residuals,
+            fields=tuple(self.fields),
         )
 
     @abstractmethod
@@ -209,7 +226,7 @@ class Estimator(ABC):
 
     def _summary(self) -> FloatArray:
         log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]
-        log_sds += [each.latent for each in self.hyperparameters]
+        log_sds += [each.latent for each in (*self.hyperparameters, *self.fields)]
         return np.concatenate([*log_sds, np.log(self.penalty_sds), self.values[self.linear.stop :]])
 
     def _solve(self) -> CrossProducts:
@@ -249,6 +266,17 @@ class Estimator(ABC):
         before, self.pinned = self.pinned, strays if may_release else strays | self.pinned
         return self.pinned != before
 
+    def _update_fields(self) -> None:
+        """Each with its predictor's coefficients integrated out. For the other steps it is an offset."""
+        here = self.estimate(*self.curvature())
+        information = np.concatenate(
+            [here.information[:, at, at].clip(0) @ each**2 for at, each in enumerate(self.design.fixed)]
+        )
+        for i, old in enumerate(self.fields):
+            evidence = here.evidence_on(old, self.population, *self._penalty(information))
+            self.fields[i] = old.improved(evidence, 1.5 * self.scales[old.predictor])
+            self.offsets[old.predictor] += (self.fields[i].effects - old.effects)[old.area]
+
     def _update_sds(self, cross: CrossProducts) -> None:
         """(4) for each block and penalised term, and the variance that `V` gives each row's predictor."""
         self.variance = np.zeros(self.offsets.shape)
@@ -274,6 +302,8 @@ class Estimator(ABC):
             theta, information = self.hyperparameters[i], cross.fixed_information[np.ix_(places, places)]
             evidence = theta.evidence(information, self.values[places])
             self.hyperparameters[i] = theta.given(self._known(theta.normals)).improved(evidence)
+        for field in self.fields:
+            self.variance[field.predictor] += field.variances[field.area]
         np.maximum(self.variance, 0, out=self.variance)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from brmspy.arrays import Distinct, FloatArray, IntArray, by_member, distinct_rows
 from brmspy.model import GroupBlock, Model, bound_terms, declarations
 from brmspy.model.names import predictor_tag
+from brmspy.parameters.neighbours import StandardNormals
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import scaling_block
 from brmspy.pilot.integration import can_integrate
@@ -92,7 +93,8 @@ def program_for(original: Model, plan: Plan) -> Program:
         blocks[i]["has_basis"] = not is_diagonal
         data |= {} if is_diagonal else {f"basis_of_levels_{i + 1}": basis}
     shares = list(plan.population.sticks)
-    whitened = [*(each.key for each in (*plan.population.penalised, *plan.population.scaled)), *shares]
+    normals = (*plan.population.penalised, *plan.population.scaled, *_of_fields(plan))
+    whitened = [*(each.key for each in normals), *shares]
     code = render_program(
         "fast.stan.j2",
         **textbook_context(model, slots, likelihood, design.offsets, whitened, plan.normal is not None),
@@ -156,6 +158,10 @@ def _block(model: Model, block: GroupBlock, number: int) -> dict[str, Any]:
     return block_context(model, block, number) | {"kinds": correlation_kinds(block)}
 
 
+def _of_fields(plan: Plan) -> list[StandardNormals]:
+    return [each for each in declarations(plan.model) if isinstance(each, StandardNormals)]
+
+
 def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int, ...]]:
     """The variables of the parameters block that the pilot whitens, in its order."""
     coordinates = plan.coordinates
@@ -164,6 +170,7 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
     shapes |= {"z_near": coordinates.near_centre.shape} if has_bounds(plan) else {}
     shapes |= {"z_sds": (n_sds,)} if n_sds else {}
     shapes |= {f"z_{each.key}": each.shape for each in (*plan.population.penalised, *plan.sampled_scaled)}
+    shapes |= {f"z_{each.key}": each.shape for each in _of_fields(plan)}
     for number, block in enumerate(plan.sampled_blocks, start=1):
         shapes |= {f"z_pairs_{number}": block.pair_map.shape[1:], f"z_{number}": block.score.shape}
     if coordinates.rescor_map is not None:

@@ -13,10 +13,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model import GroupBlock, bound_terms
+from brmspy.model import GroupBlock, bound_terms, declarations
 from brmspy.model.declarations import shape_key
 from brmspy.model.names import predictor_tag, scalar_key
 from brmspy.parameters.declarations import CorrelatedNormals
+from brmspy.parameters.neighbours import MarkovField
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import BlockCoordinates
 from brmspy.pilot.covariances import sd_map
@@ -32,6 +33,9 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
     data |= _population_data(plan) | _sd_data(plan, slots) | _term_data(plan)
     data |= _threshold_data(plan)
     log_determinant = coordinates.log_determinant
+    for key, field in coordinates.fields.items():
+        data |= {f"{name}_{key.partition('_')[2]}": value for name, value in field.data.items()}
+        log_determinant += field.log_determinant
     log_determinant += sum(each.log_determinant for each in plan.population.thresholds.values())
     log_determinant += coordinates.near.log_constant + coordinates.far.log_constant
     sd_of_column = [place - 1 for i in range(len(model.blocks)) for place in data[f"sd_{i + 1}_place"]]
@@ -157,6 +161,12 @@ def _sd_keys(plan: Plan) -> list[str]:
     blocks = list(enumerate(plan.model.blocks))
     sds = [*(f"sd_{i + 1}" for i, _ in blocks), *(each.sd.key for each in plan.population.penalised)]
     sds += [given.key for each in plan.population.scaled for given in each.given]
+    sds += [
+        given.key
+        for each in declarations(plan.model)
+        if isinstance(each, MarkovField)
+        for given in each.given
+    ]
     return sds + [shape_key(block, i) for i, block in blocks if block.shape]
 
 
@@ -202,7 +212,7 @@ def _sd_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     maps = [
         *(block.sd_maps for block in plan.coordinates.blocks),
         *(each.sd_map for each in plan.coordinates.penalised),
-        *(each.sd_maps for each in plan.coordinates.scaled),
+        *(each.sd_maps for each in (*plan.coordinates.scaled, *plan.coordinates.fields.values())),
         *(sd_map(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
     ]
     return {"n_sds": len(priors), "sd_map": np.vstack(maps).T} | _bounds_data("sd_bounds", priors)

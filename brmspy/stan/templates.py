@@ -40,9 +40,10 @@ def render(name: str, /, **context: Any) -> str:
     return environment().get_template(name).render(context)
 
 
-def macros(name: str) -> Any:
+def macros(name: str, /, **options: Any) -> Any:
     """What the template at `name` defines."""
-    return environment().get_template(f"{name}.stan.j2").module
+    template = environment().get_template(f"{name}.stan.j2")
+    return template.make_module(options) if options else template.module
 
 
 def render_program(name: str, /, **context: Any) -> str:

@@ -29,6 +29,7 @@ from brmspy.parameters.declarations import (
     ScaledNormals,
     Simplex,
 )
+from brmspy.parameters.neighbours import StandardNormals
 from brmspy.priors.density import inside, unconstrain
 from brmspy.stan.curves import curve_contexts, curve_data, is_one_number
 from brmspy.stan.latent import latent_text
@@ -114,14 +115,18 @@ def textbook_context(
     is_rotated: bool = False,
 ) -> dict[str, Any]:
     """`whitened` are the keys of the normals and simplexes that do not keep the textbook's coordinates."""
-    predictors = [
+    predictors: list[dict[str, Any]] = [
         {
             "tag": predictor_tag(model, position),
             "has_offset": bool(offset.any()),
             "is_linear": model.predictors[position].design.curve is None,
             "is_one_number": is_one_number(model, position),
             "terms": [
-                {"tag": each.tag, "linear": each.linear, "macros": macros(each.term.template)}
+                {
+                    "tag": each.tag,
+                    "linear": each.linear,
+                    "macros": macros(each.term.template, **each.term.template_options),
+                }
                 for each in bound_terms(model, position)
             ],
         }
@@ -138,6 +143,9 @@ def textbook_context(
         "slots": slots,
         "own_slots": [slot for slot in slots if slot.source is None],
         "predictors": predictors,
+        "fields": [
+            term for each in predictors for term in each["terms"] if hasattr(term["macros"], "coordinates")
+        ],
         "curves": curve_contexts(model),
         "own_correlations": _own_correlations(model),
         "spaced": _spaced_thresholds(model),
@@ -271,7 +279,7 @@ def textbook_start(
         if isinstance(each, Simplex) and each.key not in whitened:
             start[each.key] = values[each.key]
         elif (
-            isinstance(each, Normals | ScaledNormals)
+            isinstance(each, Normals | ScaledNormals | StandardNormals)
             and each.key not in whitened
             and not isinstance(each, Shrunk)
         ):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, IntArray
 from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars, ScaledNormals
 from brmspy.parameters.naming import Owner, ParameterClass, Section
@@ -25,7 +25,7 @@ class SpecialTerm(EncodedTerm):
     """
 
     template: ClassVar[str]
-    """With the macros `data(tag)` and `value(tag)`."""
+    """With the macros `data(tag)` and `value(tag)`. A term with a `MarkovField` has more: see `car`'s."""
     classes: ClassVar[tuple[ParameterClass, ...]] = ()
     """Those that it adds to brms's common ones."""
 
@@ -49,6 +49,15 @@ class SpecialTerm(EncodedTerm):
         """What the macro `data` declares, by name without the tag."""
 
     # All that follows is optional. A term that says none of it is sampled as in the textbook, on every row.
+
+    @property
+    def template_options(self) -> Mapping[str, Any]:
+        """Variables for its template."""
+        return {}
+
+    def field_places(self) -> IntArray:
+        """Each row's place in the `MarkovField` that it declares."""
+        raise NotImplementedError
 
     @property
     def smooth_call(self) -> str | None:

@@ -15,6 +15,7 @@ frame = frame.assign(
     arm=frame["g"] < "g5",
 )
 prior, related = bp.set_prior("normal(0, 2)"), {"data2": {"A": kin}}
+chain = {"data2": {"W": 1 * (kin == 0.6)}}
 refused = {"pruning": "cannot be pruned"}
 
 FEATURES = {
@@ -26,4 +27,7 @@ FEATURES = {
         "y ~ x + f + (1 | mm(g, h, weights = cbind(share, 1 - share)))", frame, None, prior, {}, refused
     ),
     "strata": Feature("count ~ x + f + (1 + x | gr(g, by = arm))", frame, "poisson", prior, {}, refused),
+    "areas": Feature(
+        'count ~ x + f + car(W, gr = h, type = "bym2") + (1 | g)', frame, "poisson", prior, chain
+    ),
 }

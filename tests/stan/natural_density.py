@@ -2,11 +2,13 @@
 
 import numpy as np
 from scipy import special, stats
+from scipy.sparse import csgraph
 
 from brmspy.model import bound_terms, pointwise_log_likelihood
 from brmspy.model.baselines import declare_baselines
 from brmspy.model.names import predictor_tag, scalar_key, threshold_key
 from brmspy.parameters.declarations import Normals, Scalars, ScaledNormals, Simplex
+from brmspy.parameters.neighbours import MarkovField, StandardNormals
 
 IN_SCIPY = {
     "normal": stats.norm,
@@ -79,7 +81,7 @@ def natural_vector(model, draws):
         matrix[:, *np.tril_indices(matrix.shape[1], -1)] for _, matrix, _ in correlation_sets(model, draws)
     ]
     parts += [values.effects.reshape(len(values.effects), -1) for values in draws.blocks]
-    parts += [draws[each.key] for each in of_terms(model, Normals | ScaledNormals)]
+    parts += [draws[each.key] for each in of_terms(model, Normals | ScaledNormals | StandardNormals)]
     return np.column_stack([*parts, *(draws[each.key][:, 1:] for each in simplexes(model))])
 
 
@@ -103,7 +105,24 @@ def log_joint(model, draws):
         total += stats.norm(0, draws[each.sd.key][0]).logpdf(draws[each.key][0]).sum()
     for each in of_terms(model, ScaledNormals):
         total += stats.norm(0, each.sds(draws)[0]).logpdf(draws[each.key][0]).sum()
+    for each in of_terms(model, StandardNormals):
+        law = field_law(each, draws) if isinstance(each, MarkovField) else stats.norm
+        total += np.sum(law.logpdf(draws[each.key][0]))
     return total
+
+
+def field_law(field, draws):
+    """From the list of neighbours alone. SciPy's singular normal has its density on the sums' constraints."""
+    adjacency, kind = np.zeros((field.size, field.size)), field.neighbours.kind
+    adjacency[tuple(field.neighbours.edges)] = 1
+    adjacency += adjacency.T
+    dependence = draws[field.given[1].key][0] if kind == "escar" else 1
+    precision = np.diag(np.maximum(adjacency.sum(axis=1), 1)) - dependence * adjacency
+    covariance = np.linalg.pinv(precision, rcond=1e-12, hermitian=True)
+    regions = csgraph.connected_components(adjacency)[1]
+    for is_in in regions == np.unique(regions)[:, None] if kind == "bym2" else ():
+        covariance[is_in] /= stats.gmean(covariance.diagonal()[is_in])
+    return stats.multivariate_normal(cov=covariance, allow_singular=True)
 
 
 def matrix_density(prior, correlation, sds):

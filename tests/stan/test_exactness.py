@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from brmspy.backends import get_backend
+from brmspy.parameters.neighbours import MarkovField
 from brmspy.pilot import make_plan
 from brmspy.pilot.coordinates import scaling_block
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
-from tests.stan.natural_density import log_joint, natural_vector
+from tests.stan.natural_density import log_joint, natural_vector, of_terms
 from tests.stan.probe import dimension, draws_at, gradient_at
 from tests.stan.structures import STRUCTURES, structure
 
@@ -74,6 +75,15 @@ def programs(name, balanced):
         yield translate(model, "plain")
 
 
+def volume_and_idle(model, slopes, point):
+    """A field's constraints each leave one more direction that moves nothing."""
+    count = sum(each.neighbours.constraints.shape[1] for each in of_terms(model, MarkovField))
+    if not count:
+        return np.linalg.slogdet(slopes)[1], []
+    directions, sizes, _ = np.linalg.svd(slopes)
+    return np.log(sizes[:-count]).sum(), point @ directions[:, -count:]
+
+
 def density_error(program, seed, natural_vector=natural_vector, log_joint=log_joint):
     """The two functions take the model and its draws."""
     size = dimension(program)
@@ -83,8 +93,9 @@ def density_error(program, seed, natural_vector=natural_vector, log_joint=log_jo
     slopes = (natural[1 : size + 1] - natural[size + 1 :]) / (2 * STEP)
     # A constant's coordinate moves nothing, and is standard normal.
     is_idle = np.abs(slopes).max(axis=1) < 1e-9
-    expected = log_joint(program.model, draws) + np.linalg.slogdet(slopes[~is_idle])[1]
-    expected -= np.sum(point[is_idle] ** 2 + np.log(2 * np.pi)) / 2
+    log_volume, idle = volume_and_idle(program.model, slopes[~is_idle], point[~is_idle])
+    expected = log_joint(program.model, draws) + log_volume
+    expected -= np.sum(np.r_[point[is_idle], idle] ** 2 + np.log(2 * np.pi)) / 2
     return get_backend("embedded").evaluate(program.code, program.data, point[None])[0] - expected
 
 

@@ -17,8 +17,10 @@ CASES = {
     "s": "s(time, k = 4, by = f)",
     "t2": "t2(time, dose, k = 3)",
     "s by level": 's(time, f, bs = "fs", k = 4)',
+    "car": "car(W, gr = time)",
     "decay": "decay(time)",
 }
+CHAIN = pd.DataFrame(np.eye(6, k=1) + np.eye(6, k=-1))
 SETTINGS = {
     "gaussian": ("y ~ f + {} + (1 | g)", "gaussian"),
     "counts": ("count ~ f + {} + (1 | g)", "poisson"),
@@ -39,7 +41,11 @@ def repeated_rows():
 
 def arguments(kind, setting):
     formula, family = SETTINGS[setting]
-    return {"formula": bp.bf(*formula.format(CASES[kind]).split("\n")), "family": family}
+    return {
+        "formula": bp.bf(*formula.format(CASES[kind]).split("\n")),
+        "family": family,
+        "data2": {"W": CHAIN},
+    }
 
 
 def model_of(kind, setting):
