@@ -84,8 +84,8 @@ class Field:
     predictor: int
     area: IntArray
     """Of each row."""
-    absorber: int | None
-    """The place of an intercept that takes up a proper field's mean, which is then held at zero here."""
+    intercept: int | None
+    """The place of its predictor's, if that is free to move."""
     latent: FloatArray
     """The hyperparameters, on the real line."""
     effects: FloatArray
@@ -94,6 +94,12 @@ class Field:
     @property
     def priors(self) -> list[Density]:
         return [each.parameters[0].prior for each in self.declared.given]
+
+    @property
+    def absorber(self) -> int | None:
+        """The place of an intercept that takes up a proper field's mean, which is then held at zero here."""
+        own = self.declared.neighbours
+        return None if own.is_intrinsic or len(own.islands) else self.intercept
 
     @cached_property
     def constraints(self) -> FloatArray:
@@ -203,15 +209,15 @@ def first_fields(model: Model, population: Population, scales: FloatArray) -> It
     for position in range(len(model.predictors)):
         for term in bound_terms(model, position):
             for each in (each for each in term.declared.values() if isinstance(each, MarkovField)):
-                priors, own = [given.parameters[0].prior for given in each.given], each.neighbours
+                priors = [given.parameters[0].prior for given in each.given]
                 guesses = zip((scales[position] / 2, 0.5), priors, strict=False)
                 latent = [0.0 if p.is_constant else unconstrain(inside(x, p, 0.1 * x), p) for x, p in guesses]
                 intercept = population.intercepts.get(position)
                 is_free = intercept is not None and not is_bounded(population.priors[intercept])
-                absorber = intercept if is_free and not (own.is_intrinsic or len(own.islands)) else None
+                intercept = intercept if is_free else None
                 zeros = np.zeros(each.size)
                 yield Field(
-                    each, position, term.term.field_places(), absorber, np.array(latent), zeros, zeros
+                    each, position, term.term.field_places(), intercept, np.array(latent), zeros, zeros
                 )
 
 
@@ -262,6 +268,7 @@ def field_coordinates(
         "strengths": np.vstack([strengths, *(each / (each @ at_pilot) for each in (rest, of_centre))]),
         "smooth_score": smooth_score,
         "noise": noise,
+        **_mean_residual(field, evidence.information, scores, has_noise=not noise[0]),
     }
     if own.kind == "bym2":
         shares = np.array([1 - share, share / max(posterior.a**2, 1e-300)])
@@ -272,6 +279,17 @@ def field_coordinates(
             "absorber_prior": absorber_prior,
         }
     return FieldCoordinates(data, field.sd_maps(evidence), float(np.log(spread).sum() + volume))
+
+
+def _mean_residual(
+    field: Field, information: FloatArray, scores: FloatArray, has_noise: bool
+) -> dict[str, FloatArray]:
+    """Where the field can fit every row, sigma reaches down to zero, and the intercept's SD with it."""
+    fitter, residual = np.zeros(scores.shape[1] - 1), np.zeros(scores.shape[1])
+    if has_noise and field.intercept is not None and field.constraints.shape[1] == 1 and information.all():
+        residual = field.constraints[:, 0] / information @ scores
+        fitter[field.intercept], residual = 1, residual / residual[1 + field.intercept]
+    return {"mean_fitter": fitter, "mean_residual": residual}
 
 
 def _smoothest(field: Field) -> FloatArray:

@@ -34,8 +34,8 @@ DATA = pd.DataFrame({"area": np.repeat(LABELS[1:], 2), "g": np.arange(22) % 3, "
 DATA = DATA.assign(y=rng.normal(DATA.index / 8), count=rng.poisson(3 + DATA.index))
 
 
-def model_of(formula, adjacency=WHOLE, **options):
-    return build_model(specify(formula, data2={"W": (adjacency, LABELS)}, **options), DATA)
+def model_of(formula, adjacency=WHOLE, data=DATA, **options):
+    return build_model(specify(formula, data2={"W": (adjacency, LABELS)}, **options), data)
 
 
 @pytest.mark.parametrize("kind", ["escar", "icar", "bym2"])
@@ -47,7 +47,8 @@ def model_of(formula, adjacency=WHOLE, **options):
 def test_both_programs_are_exact_under_a_wrong_pilot(kind, formula, family, adjacency, monkeypatch):
     monkeypatch.setattr(fields, "ALL_SMOOTH", 5)
     monkeypatch.setattr(fields, "SMOOTH", 3)
-    model = model_of(f"{formula} + car(W, area, '{kind}')", adjacency, family=family)
+    data = DATA if adjacency is BROKEN else DATA.assign(area=np.resize(LABELS, len(DATA)))
+    model = model_of(f"{formula} + car(W, area, '{kind}')", adjacency, data, family=family)
     plan = misled(make_plan(model), rng := np.random.default_rng(1))
     ((key, chosen),) = plan.coordinates.fields.items()
     assert chosen.data["strengths"][:, 2].any()  # A pilot that fails has no information.
