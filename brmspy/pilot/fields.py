@@ -26,6 +26,7 @@ from brmspy.priors.density import constrain, inside, is_bounded, latent_log_prio
 
 ALL_SMOOTH, SMOOTH = 100, 24
 """A map of up to so many areas has all its patterns whitened one by one; a larger, its smoothest few."""
+KRYLOV = 4
 JITTER = 1e-8
 """Keeps `P` invertible in a region without data."""
 STEP, LONGEST_STEP = 0.02, 1.0
@@ -225,7 +226,7 @@ def first_fields(model: Model, population: Population, scales: FloatArray) -> It
 class FieldCoordinates:
     """The numbers of (22), under the names that the template gives them."""
 
-    data: dict[str, FloatArray | int]
+    data: dict[str, FloatArray | float]
     sd_maps: FloatArray
     log_determinant: float
 
@@ -243,7 +244,8 @@ def field_coordinates(
     parts = own.structure, sparse.diags_array(own.degrees), sparse.diags_array(posterior.information)
     at_pilot = np.array([posterior.dependence, 1 - posterior.dependence, posterior.b**2])
 
-    smooth = _smoothest(field)
+    score = (evidence.score / posterior.widening)[:, None]
+    smooth = _patterns(field, posterior, score)
     smooth = smooth @ linalg.eigh(smooth.T @ (parts[2] @ smooth), smooth.T @ (precision @ smooth))[1]
     spread = precision.diagonal() ** -0.5
     # Orthogonal to these, a spread vector meets the constraints, and is independent of the smooth patterns.
@@ -253,26 +255,31 @@ def field_coordinates(
 
     strengths = np.array([np.einsum("nk,nk->k", smooth, part @ smooth) for part in parts]).T
     rest = np.array([part.diagonal() @ spread**2 for part in parts])
-    typical = posterior.solve((evidence.score / posterior.widening)[:, None])[:, 0]
-    typical -= smooth @ (smooth.T @ (precision @ typical))
-    of_centre = np.array([typical @ (part @ typical) for part in parts]) + 1e-12 * rest
     level = constraints if field.absorber is None else np.ones((own.size, 1))
     volume = np.linalg.slogdet(projection.T @ (np.hstack([smooth, level]) / spread[:, None]))[1]
     share = posterior.a**2 * np.sum(posterior.information**2) / max(posterior.information.sum(), 1e-300)
-    data: dict[str, FloatArray | int] = {
+    data: dict[str, FloatArray | float] = {
         "n_smooth": smooth.shape[1],
         "n_held": constraints.shape[1],
         "projection": projection,
         "patterns": np.hstack([spread[:, None] * projection, smooth, centres]),
         "spread": spread,
-        "strengths": np.vstack([strengths, *(each / (each @ at_pilot) for each in (rest, of_centre))]),
+        "strengths": np.vstack([strengths, rest / (rest @ at_pilot)]),
         "smooth_score": smooth_score,
         "noise": noise,
         **_mean_residual(field, evidence.information, scores, has_noise=not noise[0]),
     }
     if own.kind == "bym2":
         shares = np.array([1 - share, share / max(posterior.a**2, 1e-300)])
-        data |= {"noise_shares": shares, "area_information": evidence.information, "area_score": scores}
+        # The mean's slope in a², beyond what one factor on all areas' information accounts for.
+        misfit = score - posterior.b**2 * posterior.information[:, None] * posterior.solve(score)
+        data["tilt"] = posterior.solve((shares[1] - posterior.information)[:, None] * misfit)[:, 0]
+        data |= {
+            "tilt_origin": posterior.a**2,
+            "noise_shares": shares,
+            "area_information": evidence.information,
+            "area_score": scores,
+        }
     if not own.is_intrinsic:
         data |= {
             "absorber": 1.0 * (np.arange(scores.shape[1] - 1) == field.absorber),
@@ -292,8 +299,8 @@ def _mean_residual(
     return {"mean_fitter": fitter, "mean_residual": residual}
 
 
-def _smoothest(field: Field) -> FloatArray:
-    """A basis of the patterns that the prior restrains least, by a few rounds of subspace iteration."""
+def _patterns(field: Field, posterior: FieldPosterior, score: FloatArray) -> FloatArray:
+    """A basis of those that the prior restrains least, and of those in which the mean moves with `b`."""
     own, constraints = field.declared.neighbours, field.constraints
     if own.size - constraints.shape[1] <= ALL_SMOOTH:
         return np.linalg.qr(constraints, mode="complete")[0][:, constraints.shape[1] :]
@@ -301,4 +308,7 @@ def _smoothest(field: Field) -> FloatArray:
     basis = np.random.default_rng(0).standard_normal((own.size, SMOOTH))
     for _ in range(4):
         basis = np.linalg.qr(prior.solve(own.degrees[:, None] * basis))[0]
-    return basis - constraints @ (constraints.T @ basis)
+    for _ in range(KRYLOV):
+        basis = np.linalg.qr(np.hstack([basis, posterior.solve(score)]))[0]
+        score = posterior.information[:, None] * basis[:, -1:]
+    return np.linalg.qr(np.hstack([constraints, basis]))[0][:, constraints.shape[1] :]
