@@ -1,4 +1,4 @@
-"""A Markov field in the pilot, and its coordinates, (22). Every step is sparse, or has a few dense columns.
+"""A Markov field in the pilot, and its coordinates, (23). Every step is sparse, or has a few dense columns.
 
 The data on each area are a normal curve with information `h` and score `g`. With the independent part
 integrated out they are divided by `1 + a² h`, and the field's precision is `P = Q + b² diag(h)`.
@@ -224,7 +224,7 @@ def first_fields(model: Model, population: Population, scales: FloatArray) -> It
 
 @dataclass(frozen=True, eq=False)
 class FieldCoordinates:
-    """The numbers of (22), under the names that the template gives them."""
+    """The numbers of (23), under the names that the template gives them."""
 
     data: dict[str, FloatArray | float]
     sd_maps: FloatArray

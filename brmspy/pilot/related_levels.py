@@ -1,4 +1,4 @@
-"""Levels that a known matrix relates, as independent ones: `r = B v`, with `B B' = A`, (20).
+"""Levels that a known matrix relates, as independent ones: `r = B v`, with `B B' = A`, (21).
 
 Any such `B` is exact. The one chosen also makes the data's information on `v` diagonal, so the rest of the
 pilot and of the program treat `v` as the effects of an ordinary block.
@@ -46,7 +46,7 @@ def with_bases(design: RowDesign, bases: Bases) -> RowDesign:
 
 
 def rotated_by_levels(model: Model, normal: NormalRows) -> tuple[NormalRows, Bases] | None:
-    """(21): a row for each of `v`, which no other row sees. A gradient then needs no product with `B`.
+    """(22): a row for each of `v`, which no other row sees. A gradient then needs no product with `B`.
 
     It takes one related block of one column. Any other block must be a copy of it without the matrix, which
     rotates with it if the levels are equally well measured.

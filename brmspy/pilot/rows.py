@@ -106,7 +106,7 @@ class NormalRows:
     count: float
     log_constant: float
     is_diagonal: bool = False
-    """Whether each block has one column and one row a level, the levels being those of (21)."""
+    """Whether each block has one column and one row a level, the levels being those of (22)."""
 
 
 def is_normal_linear(model: Model) -> bool:
