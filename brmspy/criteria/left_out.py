@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.criteria.psis import heavy_tail_factor, weighted_log_mean
 from brmspy.model import BlockDraws, Draws, GroupBlock, Model
+from brmspy.model.names import markov_fields
 
 PSIS, INTEGRATION, MATCHING, REFIT = METHODS = ("psis", "integration", "moment matching", "refit")
 
@@ -42,9 +44,15 @@ class LeftOut:
 
 
 def with_own_levels(model: Model, draws: Draws, row: int) -> Draws:
-    """With the effects of only that row's levels in each block: all that predicting the row needs."""
+    """With the effects of only that row's levels and areas: all that predicting the row needs."""
+    of_areas = {
+        part.key: draws[part.key][:, areas[[row]]]
+        for _, field, areas in markov_fields(model)
+        for part in filter(None, (field, field.independent))
+    }
     return draws.replacing(
-        {
+        of_areas
+        | {
             BlockDraws.keys(position).effects: draws.blocks[position].effects[:, np.ravel(block.index[row])]
             for position, block in enumerate(model.blocks)
         }
@@ -59,4 +67,15 @@ def with_one_level(model: Model) -> Model:
         index = np.broadcast_to(members, block.index.shape)
         return replace(block, levels=("",) * len(members), index=index)
 
-    return replace(model, blocks=tuple(map(narrowed, model.blocks)))
+    def in_one_area(term: Any) -> Any:
+        return (
+            replace(term, **{term.field_index: np.zeros(model.n_rows, np.int64)})
+            if term.field_index
+            else term
+        )
+
+    predictors = (
+        replace(each, design=replace(each.design, terms=tuple(map(in_one_area, each.design.terms))))
+        for each in model.predictors
+    )
+    return replace(model, blocks=tuple(map(narrowed, model.blocks)), predictors=tuple(predictors))

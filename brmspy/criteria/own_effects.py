@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
-from brmspy.model import Draws, GroupBlock, Model, log_effect_density, take_observations
+from brmspy.model import BlockDraws, Draws, GroupBlock, Model, log_effect_density, take_observations
 from brmspy.model.copula import Copula
 from brmspy.model.latent import entangled, has_views, is_quadratic, products_of
 from brmspy.model.marginal import Marginal
@@ -43,8 +43,16 @@ class BlockShare:
         """Draws x levels x columns."""
         return vector[:, self.span].reshape(len(vector), len(self.levels), len(self.columns))
 
+    def values(self, draws: Draws) -> BlockDraws:
+        return draws.blocks[self.position]
+
+    def place(self, effects: FloatArray, draws: Draws, own: Draws, row: int) -> None:
+        """Write effects, less their centre, into `own`: the `draws` narrowed to one row's levels."""
+        members = np.searchsorted(self.levels, np.ravel(self.block.index[row]))
+        self.values(own).effects[:, :, self.columns] = (self.centre(draws) + effects)[:, members]
+
     def factor(self, draws: Draws) -> FloatArray:
-        values, columns = draws.blocks[self.position], self.columns
+        values, columns = self.values(draws), self.columns
         correlation = values.correlation[:, columns[:, None], columns]
         return covariance_factor(replace(values, sds=values.sds[:, columns], correlation=correlation))
 
@@ -124,7 +132,7 @@ class OwnEffects:
     def effects(self, draws: Draws) -> FloatArray:
         """The draws' own values, less their centres."""
         own = [
-            draws.blocks[part.position].effects[:, part.levels[:, None], part.columns] - part.centre(draws)
+            part.values(draws).effects[:, part.levels[:, None], part.columns] - part.centre(draws)
             for part in self.parts
         ]
         return np.hstack([each.reshape(len(each), -1) for each in own])
@@ -142,7 +150,7 @@ class OwnEffects:
     def log_density(self, draws: Draws, standard: FloatArray) -> FloatArray:
         total = np.zeros(len(standard))
         for part in self.parts:
-            values, own = draws.blocks[part.position], part.of(standard)
+            values, own = part.values(draws), part.of(standard)
             if values.shape is None:
                 total -= 0.5 * (np.einsum("sjk,sjk->s", own, own) + own[0].size * np.log(2 * np.pi))
                 continue
@@ -157,7 +165,7 @@ class OwnEffects:
         """Of the normal density that touches the effects' own at `standard`: less, far out in a tail."""
         precision = np.ones(standard.shape)
         for part in self.parts:
-            if (shape := draws.blocks[part.position].shape) is not None:
+            if (shape := part.values(draws).shape) is not None:
                 freedom = shape[:, None] if part.block.dist == "student" else _LOGNORMAL_FREEDOM
                 weight = (freedom + len(part.columns)) / (freedom + (part.of(standard) ** 2).sum(axis=2))
                 precision[:, part.span] = np.repeat(np.minimum(weight, 1), len(part.columns), axis=1)

@@ -26,6 +26,7 @@ from brmspy.errors import BrmspyError
 from brmspy.fitting import JobError
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.model import design_cells, identical_rows
+from brmspy.model.names import markov_fields
 from brmspy.posterior import Posterior
 from brmspy.posterior.options import map_chunks, thread_count
 
@@ -137,7 +138,7 @@ class Rescoring:
 
     def _integrate(self) -> Iterator[tuple[int, LeftOut]]:
         left, rows = self._budget.integrated_rows, []
-        if not (left and self._model.blocks):
+        if not (left and (self._model.blocks or markov_fields(self._model))):
             return
         is_common = self._is_high.mean() > COMMON_SHARE
         for row in self._reweightable(self._is_high | (self.pareto_k > DOUBTFUL_K) | is_common):

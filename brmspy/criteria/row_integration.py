@@ -18,6 +18,7 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.criteria.integration import conditional_chunks, proposal
 from brmspy.criteria.left_out import INTEGRATION, LeftOut, with_own_levels
+from brmspy.criteria.own_area import with_own_areas
 from brmspy.criteria.own_effects import (
     ConditionalLikelihood,
     NormalApproximation,
@@ -30,7 +31,8 @@ from brmspy.criteria.own_effects import (
 from brmspy.criteria.pointwise import mean_draw
 from brmspy.criteria.psis import likelihood_efficiency, log_mean_exp, smooth
 from brmspy.fitting import derive_seed
-from brmspy.model import BlockDraws, Draws, Model
+from brmspy.model import Draws, Model
+from brmspy.model.names import markov_fields
 from brmspy.posterior import Posterior
 
 # Korobov lattices, for one, two and more dimensions: node j is j * (1, 13, 13^2, ...) / nodes, modulo 1.
@@ -43,6 +45,8 @@ def rows_sharing_effects(model: Model, row: int) -> IntArray:
     is_shared = np.zeros(model.n_rows, bool)
     for block in model.blocks:
         is_shared |= np.isin(block.index, block.index[row]).reshape(model.n_rows, -1).any(axis=1)
+    for _, _, areas in markov_fields(model):
+        is_shared |= areas == areas[row]
     return np.flatnonzero(is_shared)
 
 
@@ -58,7 +62,7 @@ class RowIntegrator:
         """None if no group effect reaches the row."""
         model, draws, rows = self._model, self._posterior.draws, rows_sharing_effects(self._model, row)
         is_own = [np.isin(np.arange(len(block.levels)), block.index[row]) for block in model.blocks]
-        latent = own_effects_of(model, rows, is_own)
+        latent = with_own_areas(model, self._mean, own_effects_of(model, rows, is_own), row)
         omitted = Omitted(int(np.searchsorted(rows, row)), self._response)
         if not (latent.size and len(loadings := self._loadings(latent, omitted.place))):
             return None
@@ -78,9 +82,7 @@ class RowIntegrator:
             return None
         own = with_own_levels(model, draws, row)
         for part in latent.parts:
-            members = np.searchsorted(part.levels, np.ravel(part.block.index[row]))
-            drawn = part.centre(draws) + part.of(effects)
-            own[BlockDraws.keys(part.position).effects][:, :, part.columns] = drawn[:, members]
+            part.place(part.of(effects), draws, own, row)
         efficiency = likelihood_efficiency(log_likelihood[None], self._posterior.n_chains)
         smoothed = smooth(-log_likelihood[None], efficiency)
         return LeftOut.weighted(INTEGRATION, own, log_likelihood, smoothed, efficiency)

@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
+from brmspy.arrays import IntArray
 from brmspy.design import Design, coefficient_name, response_name
 from brmspy.design.encoded import level_suffixes
 from brmspy.families.catalogue.categories import Categorical
 from brmspy.model.model import GroupBlock, Model, Predictor, Response
 from brmspy.parameters.naming import Owner
+from brmspy.parameters.neighbours import MarkovField
 from brmspy.priors import Target
 from brmspy.terms.protocol import BoundTerm, SpecialTerm
 
@@ -101,3 +103,14 @@ def bound_terms(model: Model, position: int | None = None) -> list[BoundTerm]:
         tag = f"{term.function}{counts[term.function]}_{predictor_tag(model, position)}"
         found.append(BoundTerm(cast(SpecialTerm, term), parameters, owner_of(model, position), tag))
     return found
+
+
+def markov_fields(model: Model) -> list[tuple[int, MarkovField, IntArray]]:
+    """Each with its predictor's position, and the rows' places in it."""
+    return [
+        (position, declared, getattr(each.term, each.term.field_index))
+        for position in range(len(model.predictors))
+        for each in bound_terms(model, position)
+        for declared in (each.declared.values() if each.term.field_index else ())
+        if isinstance(declared, MarkovField)
+    ]

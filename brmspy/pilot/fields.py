@@ -15,7 +15,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.model import Model, bound_terms
+from brmspy.model import Model
+from brmspy.model.names import markov_fields
 from brmspy.parameters.neighbours import FieldShape, MarkovField, Neighbours, sparse_factor
 from brmspy.pilot.covariances import latent_map, missing_curvature
 from brmspy.pilot.curvature import positive_definite
@@ -207,19 +208,14 @@ class Field:
 
 
 def first_fields(model: Model, population: Population, scales: FloatArray) -> Iterator[Field]:
-    for position in range(len(model.predictors)):
-        for term in bound_terms(model, position):
-            for each in (each for each in term.declared.values() if isinstance(each, MarkovField)):
-                priors = [given.parameters[0].prior for given in each.given]
-                guesses = zip((scales[position] / 2, 0.5), priors, strict=False)
-                latent = [0.0 if p.is_constant else unconstrain(inside(x, p, 0.1 * x), p) for x, p in guesses]
-                intercept = population.intercepts.get(position)
-                is_free = intercept is not None and not is_bounded(population.priors[intercept])
-                intercept = intercept if is_free else None
-                zeros = np.zeros(each.size)
-                yield Field(
-                    each, position, term.term.field_places(), intercept, np.array(latent), zeros, zeros
-                )
+    for position, field, areas in markov_fields(model):
+        guesses = zip(
+            (scales[position] / 2, 0.5), (each.parameters[0].prior for each in field.given), strict=False
+        )
+        latent = [0.0 if p.is_constant else unconstrain(inside(x, p, 0.1 * x), p) for x, p in guesses]
+        intercept, zeros = population.intercepts.get(position), np.zeros(field.size)
+        is_free = intercept is not None and not is_bounded(population.priors[intercept])
+        yield Field(field, position, areas, intercept if is_free else None, np.array(latent), zeros, zeros)
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,6 +46,7 @@ class Car(SpecialTerm):
     function = "car"
     template = "terms/car"
     has_panel = False
+    field_index = "area"
     whole = ("matrix",)
     classes = (_SDCAR, *(each for each, _ in _SECOND.values()), RCAR)
 
@@ -143,9 +144,6 @@ class Car(SpecialTerm):
 
     def row_keys(self) -> Iterable[NDArray[Any]]:
         return (self.area,)
-
-    def field_places(self) -> IntArray:
-        return self.area
 
 
 def _arguments(call: Call) -> dict[str, Expression]:

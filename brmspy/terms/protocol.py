@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from brmspy.arrays import FloatArray, IntArray
+from brmspy.arrays import FloatArray
 from brmspy.design.encoded import KINDS, EncodedTerm
 from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars, ScaledNormals
 from brmspy.parameters.naming import Owner, ParameterClass, Section
@@ -55,9 +55,8 @@ class SpecialTerm(EncodedTerm):
         """Variables for its template."""
         return {}
 
-    def field_places(self) -> IntArray:
-        """Each row's place in the `MarkovField` that it declares."""
-        raise NotImplementedError
+    field_index: ClassVar[str] = ""
+    """If it declares a `MarkovField`, the attribute that has each row's place there."""
 
     @property
     def smooth_call(self) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 
 import brmspy as bp
 from brmspy.model import build_model, specify
@@ -14,7 +14,7 @@ from brmspy.pilot import fields, make_plan
 from brmspy.stan import translate
 from brmspy.stan.fast import program_for
 from tests.model.examples import random_draws
-from tests.monte_carlo import assert_means, assert_sds
+from tests.monte_carlo import assert_means, assert_near, assert_sds
 from tests.stan.natural_density import field_law, of_terms
 from tests.stan.test_exactness import density_error, misled
 
@@ -95,6 +95,31 @@ def test_an_area_without_rows_is_predicted_from_its_neighbours():
     assert_sds(found, np.sqrt(covariance.diagonal()))
     np.testing.assert_allclose(fit.as_draws_df()["rcar[l]"], found[:, 0] - 1, atol=1e-12)
     assert "1 without rows" in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("kind", "adjacency", "more"),
+    [
+        ("escar", BROKEN, {"car": 0.9}),
+        ("icar", WHOLE, {}),
+        ("bym2", WHOLE, {"rhocar": 0.7}),
+        ("bym2", BROKEN, {"rhocar": 0.3}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Pareto k")
+def test_leaving_out_an_area_equals_the_closed_form(kind, adjacency, more):
+    known, data = {"sdcar": 0.8, "sigma": 0.2} | more, DATA[::2]
+    prior = [bp.set_prior(f"constant({value})", class_=name) for name, value in known.items()]
+    prior.append(bp.set_prior("normal(0, 20)", class_="Intercept"))
+    fit = bp.brm(f"y ~ car(W, area, '{kind}')", data, prior=prior, data2={"W": (adjacency, LABELS)}, seed=1)
+    (field,), share = of_terms(fit.posterior.model, MarkovField), more.get("rhocar", 1)
+    spatial = share * field_law(field, fit.posterior.draws).cov + (1 - share) * np.eye(12)
+    precision = np.linalg.inv(400 + 0.8**2 * spatial[1:, 1:] + 0.2**2 * np.eye(11))
+    misses, sds = precision @ data["y"] / precision.diagonal(), precision.diagonal() ** -0.5
+    found = fit.loo()
+    assert (found.scored_by == "integration").mean() > 0.5
+    assert_near(found.pointwise, stats.norm.logpdf(misses, 0, sds), found.pointwise_mcse, slack=0.01)
+    assert_near(fit.loo_epred().to_numpy().ravel(), data["y"] - misses, sds / 20)
 
 
 @pytest.mark.parametrize(
