@@ -13,6 +13,7 @@ nav:
   - Models:
       - Formulas and data: formulas.md
       - Non-linear formulas: nonlinear.md
+      - Related groups and areas: related-groups.md
       - Gaussian processes: gaussian-processes.md
       - Families: families.md
       - Ratings, choices and shares: categories.md

@@ -51,7 +51,9 @@ def fit_one(name, number):
     warnings.simplefilter("ignore", bp.BrmspyWarning)
     started, settings = time.process_time(), {"cores": 1, "backend": "embedded", "progress": False}
     with patch("brmspy.stan.program_for", without_jacobian) if name == CONTROL else nullcontext():
-        fit = bp.brm(formula, data, family, priors, seed=number + 1, **settings)
+        fit = bp.brm(
+            formula, data, family, priors, data2=data.attrs.pop("data2", None), seed=number + 1, **settings
+        )
     draws, true = fit.as_draws_df()[list(truth)].to_numpy(), np.array(list(truth.values()))
     thinned = draws[np.linspace(0, len(draws) - 1, RANKS - 1).astype(int)]
     lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)

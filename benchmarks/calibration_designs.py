@@ -78,6 +78,43 @@ def missing_predictor(rng):
     return pd.DataFrame({"x": x, "y": y, "z": z}), truth
 
 
+def random_tree(rng, size):
+    """The correlations of a coalescent tree's tips: the share of their history that they have in common."""
+    parted, clades, time = np.zeros((size, size)), [[tip] for tip in range(size)], 0.0
+    while len(clades) > 1:
+        time += rng.exponential(1 / len(clades))
+        first, second = sorted(rng.choice(len(clades), 2, replace=False))
+        parted[np.ix_(clades[first], clades[second])] = time
+        clades[first] += clades.pop(second)
+    return 1 - (parted + parted.T) / time
+
+
+def with_tree(frame, tree):
+    frame.attrs["data2"] = {"A": (tree.tolist(), range(len(tree)))}
+    return frame
+
+
+def phylogeny(rng):
+    """One row a species, so only the tree tells their SD from sigma."""
+    tree, x, truth = random_tree(rng, 50), rng.normal(1, 1, 50), {"sigma": abs(rng.normal())}
+    truth["sd_g__Intercept"] = abs(rng.normal())
+    effects = truth["sd_g__Intercept"] * np.linalg.cholesky(tree) @ rng.normal(size=50)
+    truth["r_g[0,Intercept]"] = effects[0]
+    y = rng.normal(coefficients(rng, truth, x, 0, 1, 1) + effects, truth["sigma"])
+    return with_tree(pd.DataFrame({"g": range(50), "x": x, "y": y}), tree), truth
+
+
+def phylogenetic_slopes(rng):
+    tree, g = random_tree(rng, 25), np.repeat(np.arange(25), rng.integers(1, 5, 25))
+    x, truth = rng.normal(1, 1, len(g)), {}
+    # The root is lower triangular and starts with a one, so the first species keeps its effects.
+    intercept, slope = (pairs(rng, truth, "g", np.arange(25), [0.5, 0.5], "x") @ np.linalg.cholesky(tree).T)[
+        :, g
+    ]
+    eta = coefficients(rng, truth, x, 1, 0.5, 0.3) + intercept + slope * x
+    return with_tree(pd.DataFrame({"g": g, "x": x, "y": rng.poisson(np.exp(eta))}), tree), truth
+
+
 def sparse_bernoulli(rng):
     g = np.repeat(np.arange(25), rng.integers(1, 6, 25))
     x, truth = rng.normal(1, 1, len(g)), {}
@@ -210,6 +247,14 @@ COMPONENTS |= dict.fromkeys(("sigma1", "sigma2"), "lognormal(-0.7, 0.3)")
 # Name: the simulator, how many values the response must show, formulas, family, priors by "class dpar".
 # The formulas and the priors may also be as `brm` takes them.
 DESIGNS = {
+    "phylogeny": (
+        phylogeny, 2, ["y ~ x + (1 | gr(g, cov = A))"], "gaussian",
+        {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 1)", "sigma": "normal(0, 1)"},
+    ),
+    "phylogenetic_slopes": (
+        phylogenetic_slopes, 2, ["y ~ x + (1 + x | gr(g, cov = A))"], "poisson",
+        {"Intercept": "normal(1, 0.5)", "b": "normal(0, 0.3)", "sd": "normal(0, 0.5)", "cor": "lkj(2)"},
+    ),
     "gaussian_crossed": (
         gaussian_crossed, 2, ["y ~ x + (1 + x | subj) + (1 + x | item)"], "gaussian",
         {"Intercept": "normal(0, 1)", "b": "normal(0, 1)", "sd": "normal(0, 1)", "cor": "lkj(2)",

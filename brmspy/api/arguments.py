@@ -14,7 +14,7 @@ _ADVICE = {
     "adapt_delta": "Pass control={'adapt_delta': 0.95}.",
     "algorithm": "brmspy always samples by NUTS. For a quick approximation, use lmer() or glmer().",
     "autocor": "Add the term to the formula, as in y ~ x + ar(time, gr).",
-    "cov_ranef": "Known covariances of group effects are not supported. Use a term such as (1 | g).",
+    "cov_ranef": "Write (1 | gr(g, cov = A)), and pass data2={'A': matrix}.",
     "draws": "Pass iter=, which counts the warm-up too, and warmup=.",
     "drop_unused_levels": "Leave it out: a predictor's levels that have no rows are always dropped.",
     "empty": "To see a model without fitting it, call stancode(), standata() or get_prior().",

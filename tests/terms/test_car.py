@@ -116,10 +116,11 @@ def test_leaving_out_an_area_equals_the_closed_form(kind, adjacency, more):
     spatial = share * field_law(field, fit.posterior.draws).cov + (1 - share) * np.eye(12)
     precision = np.linalg.inv(400 + 0.8**2 * spatial[1:, 1:] + 0.2**2 * np.eye(11))
     misses, sds = precision @ data["y"] / precision.diagonal(), precision.diagonal() ** -0.5
-    found = fit.loo()
+    found = fit.loo(moment_match=False, reloo=False)
     assert (found.scored_by == "integration").mean() > 0.5
     assert_near(found.pointwise, stats.norm.logpdf(misses, 0, sds), found.pointwise_mcse, slack=0.01)
-    assert_near(fit.loo_epred().to_numpy().ravel(), data["y"] - misses, sds / 20)
+    predicted = fit.loo_epred(moment_match=False, reloo=False).to_numpy().ravel()
+    assert_near(predicted, data["y"] - misses, sds * (1000**-0.5 + found.pointwise_mcse))
 
 
 @pytest.mark.parametrize(
