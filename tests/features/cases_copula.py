@@ -9,4 +9,4 @@ frame = frame.assign(y=np.exp(eta + 0.4 * first), correct=(eta + second > 0).ast
 formula = bp.bf("y ~ x + f + (1 | g)", family="lognormal") + bp.bf("correct ~ x + f", family="bernoulli")
 prior = [bp.set_prior("normal(0, 2)", resp=name) for name in ("y", "correct")]
 
-FEATURES = {"copula": Feature(formula + bp.set_rescor(True), frame, prior=prior)}
+FEATURES = {"copula": Feature(formula + bp.set_rescor(True), frame, prior=prior, resp="y")}

@@ -29,6 +29,8 @@ class Feature:
     """For each check that has no meaning here, words of the message that says why."""
     dpar: str | None = None
     """For marginal means, where the family has no `mu`."""
+    resp: str | None = None
+    """For the calls that take one response of several."""
     has_true_values: bool = False
     """Whether rows have latent predictors, which new rows draw afresh."""
 

@@ -113,7 +113,7 @@ def bayes_factor(fit, feature, folder):
 
 @check
 def marginal_means(fit, feature, folder):
-    means = fit.emmeans("f", dpar=feature.dpar)
+    means = fit.emmeans("f", dpar=feature.dpar, resp=feature.resp)
     assert_finite(means.table["Estimate"])
     assert_finite(means.pairs().table["Estimate"])
 
@@ -121,14 +121,16 @@ def marginal_means(fit, feature, folder):
 @check
 def average_effects(fit, feature, folder):
     def mean(**changes):
-        return fit.posterior_epred(fit.data.assign(**changes)).mean(axis=1).reshape(fit.ndraws, -1)
+        expected = fit.posterior_epred(fit.data.assign(**changes), resp=feature.resp)
+        return expected.mean(axis=1).reshape(fit.ndraws, -1)
 
     if feature.has_true_values:
         assert_finite([fit.avg_comparisons("f").draws, fit.avg_slopes("x").draws])
         return
     difference = mean(f="b") - mean(f="a")
-    np.testing.assert_allclose(fit.avg_comparisons("f").draws, difference, atol=1e-9 * abs(mean()).max())
-    assert_finite(fit.avg_slopes("x", by="f", average="typical").draws)
+    found = fit.avg_comparisons("f", resp=feature.resp).draws
+    np.testing.assert_allclose(found, difference, atol=1e-9 * abs(mean()).max())
+    assert_finite(fit.avg_slopes("x", by="f", average="typical", resp=feature.resp).draws)
 
 
 @check
@@ -150,7 +152,7 @@ def plots(fit, feature, folder):
 
 @check
 def predictive_check(fit, feature, folder):
-    assert fit.pp_check() is not None
+    assert fit.pp_check(resp=feature.resp) is not None
     plt.close("all")
 
 
