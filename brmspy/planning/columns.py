@@ -31,7 +31,7 @@ from brmspy.formula import (
     names_in,
     parse_formula,
 )
-from brmspy.formula.latent import row_terms
+from brmspy.formula.latent import allows_gaps, row_terms
 from brmspy.model import Response, ResponseSpecification, Specification
 
 _STARTS = (np.linspace(0.4, 0.6, 3), np.linspace(1e4, 2e4, 3), np.linspace(-2e4, -1e4, 3))
@@ -44,20 +44,16 @@ def on_model_scale(specification: Specification) -> Specification:
     for position, response in enumerate(specification.responses):
         formula = response.formulas["mu"]
         if not (
-            isinstance(node := formula.responses[0], Name) or is_call(node, "cbind") or has_gaps(formula)
+            isinstance(node := formula.responses[0], Name) or is_call(node, "cbind") or allows_gaps(formula)
         ):
             formulas[position, "mu"] = replace(formula, responses=(Name(str(node)),))
     return specification.with_formulas(formulas)
 
 
-def has_gaps(formula: Formula) -> bool:
-    return "mi" in row_terms(formula)
-
-
 def gaps_in(specification: Specification, frame: pd.DataFrame) -> dict[str, BoolArray]:
-    """Under `mi()`, a response that the design has in some rows stays missing in the others."""
+    """Under `mi()` or `subset()`, a response that the design has in some rows stays missing in the rest."""
     formulas = (each.formulas["mu"] for each in specification.responses)
-    names = names_in(*(each.responses[0] for each in formulas if has_gaps(each)))
+    names = names_in(*(each.responses[0] for each in formulas if allows_gaps(each)))
     columns = {name: column for name in names if (column := find_column(frame, name)) is not None}
     return {name: column.isna().to_numpy() for name, column in columns.items() if column.notna().any()}
 

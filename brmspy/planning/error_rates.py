@@ -132,6 +132,6 @@ class ErrorRates(Plotted, Saveable, Displayable):
         texts = filter(None, (self.caution, self.paragraph))
         return [
             Heading("Error rates"),
-            Table(shown, note=note, as_numbers=shown.columns[2:]),
+            Table(shown, note=note, as_numbers=list(shown)[2:]),
             *map(Paragraph, texts),
         ]

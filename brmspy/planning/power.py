@@ -261,11 +261,10 @@ class Power(Plotted, Saveable, Displayable):
 
     def _findings(self) -> Iterator[str]:
         parts = [
-            f"{row['power']:.0%} (95% Monte Carlo interval {row['lower']:.0%} to {row['upper']:.0%})"
-            + _where(row, self.keys)
+            f"{row['power']:.1%} ({row['lower']:.1%} to {row['upper']:.1%})" + _where(row, self.keys)
             for row in self.table.to_dict("records")
         ]
-        yield f"The power was {joined(parts, '; ')}."
+        yield f"The power, with its 95% Monte Carlo interval, was {joined(parts, '; ')}."
         if count := len(self.failures):
             yield f"The {count:,} fits that failed were counted against the power."
 

@@ -36,9 +36,9 @@ class Source:
     fit_name: str = "pilot"
 
     def __post_init__(self) -> None:
-        if any("subset" in row_terms(each.formulas["mu"]) for each in self.specification.responses):
+        if any("index" in row_terms(each.formulas["mu"]) for each in self.specification.responses):
             raise BrmspyError(
-                "brmspy cannot simulate a model with subset(). Give each response its own design."
+                "brmspy cannot simulate a model in which mi() reads other rows through index()."
             )
 
     @classmethod

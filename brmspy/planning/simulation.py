@@ -136,7 +136,7 @@ class Simulator:
         found = (simulated_columns(*each, self.frame, specification.functions) for each in triples)
         columns = {name: column for each in found for name, column in each.items()}
         for name, is_gap in gaps_in(specification, self.frame).items():
-            columns[name] = np.where(is_gap, np.nan, columns[name])
+            columns[name] = pd.Series(columns[name]).mask(is_gap).array
         return columns
 
     def data(self, values: list[FloatArray], design: pd.DataFrame | None = None) -> pd.DataFrame:

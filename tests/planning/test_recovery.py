@@ -72,6 +72,7 @@ def test_error_rates_are_those_of_the_t_tests_and_enter_the_report(tmp_path):
     found = [*table.false_positives[["maximal", "intercepts only"]], table.power["maximal"]]
     assert_near(found, exact, np.sqrt(exact * (1 - exact) / 80))
     pd.testing.assert_series_equal(table.loc["pruned"], table.loc["maximal"], check_names=False)
+    assert "intercepts only" in str(pruning).partition("Error rates")[2]
     saved = bp.load(pruning.save(tmp_path / "pruning"))
     assert "Error rates" in bp.report(saved, tmp_path / "pruning.html").read_text()
     with pytest.raises(bp.BrmspyError, match="test takes coefficients"):

@@ -154,6 +154,16 @@ def test_a_response_that_predicts_another_is_simulated_first_and_keeps_its_gaps(
     assert_covariance(data[["x", "y"]].dropna().to_numpy(), np.array([[2, 2], [2, 4.25]]))
 
 
+def test_a_response_of_a_subset_can_be_fitted_again():
+    formula = bp.bf("y ~ 1") + bp.bf("z | subset(row < 9) ~ 1", family="poisson")
+    truth = {"b_y_Intercept": 0, "b_z_Intercept": 3, "sigma_y": 1}
+    design = ROWS[:20].assign(z=np.where(ROWS.row[:20] < 9, 0, np.nan))
+    data = bp.simulate(formula, design, truth, seed=1)
+    assert (data.z.isna() == design.z.isna()).all()
+    assert abs(data.z.mean() - np.e**3) < 4.5 * (np.e**3 / 8) ** 0.5
+    assert bp.standata(formula, data, parameterization="plain")["N"] == 20
+
+
 LAGS = abs(np.subtract.outer(range(3), range(3)))
 
 
