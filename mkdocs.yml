@@ -9,6 +9,7 @@ use_directory_urls: false
 nav:
   - Getting started: index.md
   - From data to a paper: tutorial-paper.md
+  - Planning a study: planning.md
   - Coming from R: from-r.md
   - Models:
       - Formulas and data: formulas.md

@@ -17,16 +17,16 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 import brmspy as bp
 from benchmarks.calibration_designs import DESIGNS
 from benchmarks.harness import Results, log, parser_for, print_table
+from brmspy.planning.recovery import LEVEL, calibration_tests, measured
 from brmspy.stan.fast import program_for
 
 CONTROL, CONTROL_DESIGN = "without_jacobian", "gaussian_crossed"
 JACOBIAN = "dot_product(to_vector(n_swept) - J, log(diagonal(C)))"
-RANKS, BINS, LEVEL, LOW_ESS = 100, 10, 0.005, 400
+LOW_ESS = 400
 
 
 def without_jacobian(*arguments):
@@ -55,10 +55,9 @@ def fit_one(name, number):
             formula, data, family, priors, data2=data.attrs.pop("data2", None), seed=number + 1, **settings
         )
     draws, true = fit.as_draws_df()[list(truth)].to_numpy(), np.array(list(truth.values()))
-    thinned = draws[np.linspace(0, len(draws) - 1, RANKS - 1).astype(int)]
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    *_, lower, upper, ranks = measured(draws, true).T
     return {
-        "ranks": dict(zip(truth, (thinned < true).sum(axis=0).tolist(), strict=True)),
+        "ranks": dict(zip(truth, ranks.astype(int).tolist(), strict=True)),
         "covered": dict(zip(truth, ((lower <= true) & (true <= upper)).tolist(), strict=True)),
         "divergences": int(fit.diagnostics.divergences),
         "ess": float(fit.diagnostics.min_ess_bulk),
@@ -83,8 +82,8 @@ def run(name, results, options):
 def summarise(name, rows, wanted):
     fits = pd.DataFrame(rows)
     ranks, covered = pd.DataFrame(list(fits.ranks)), pd.DataFrame(list(fits.covered))
-    uniform = ranks.apply(lambda r: stats.chisquare(np.bincount(r * BINS // RANKS, minlength=BINS)).pvalue)
-    covering = covered.apply(lambda hits: stats.binomtest(int(hits.sum()), len(hits), 0.95).pvalue)
+    tests = pd.DataFrame({each: calibration_tests(ranks[each], covered[each]) for each in ranks}).T
+    uniform, covering = tests["p_ranks"], tests["p_coverage"]
     corrected = [min(1.0, float(p.min()) * len(p)) for p in (uniform, covering)]
     coverage = covered.mean()
     return [

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -70,10 +70,10 @@ def as_frame(y: FloatArray, effect: float) -> pd.DataFrame:
     return pd.DataFrame({"y": y.ravel() + effect * x, "x": x, "subj": subject, "item": item})
 
 
-def rates(rules: Mapping[str, Rule], seed: int) -> pd.DataFrame:
+def rates(rules: Mapping[str, Rule], seed: int, cells: Sequence[Cell] = CELLS) -> pd.DataFrame:
     """The percentage of intervals that exclude zero, by design, measure and model, and by the slopes' SD."""
     found: dict[tuple[str, float, str, str], dict[int, float]] = {}
-    for cell in CELLS:
+    for cell in cells:
         data = Summaries.of(cell.simulate(seed))
         structures = {
             "maximal": data.everywhere(CORRELATED),

@@ -38,6 +38,7 @@ FEATURES = {
                 "plots",
                 "predictive_check",
                 "loo_predictions",
+                "simulation",
                 "tidy_draws",
                 "average_effects",
             ),

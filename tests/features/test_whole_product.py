@@ -76,6 +76,13 @@ def new_scores(fit, feature, folder):
 
 
 @check
+def simulation(fit, feature, folder):
+    data = bp.simulate(fit, assurance=True, seed=1)
+    assert not data.equals(feature.data)
+    assert bp.standata(**feature.arguments | {"data": data}, parameterization="plain")["N"] == fit.nobs
+
+
+@check
 def new_levels(fit, feature, folder):
     new = fit.data.iloc[:2].assign(g="unseen")
     assert_finite(fit.posterior_predict(new, allow_new_levels=True, seed=1))
