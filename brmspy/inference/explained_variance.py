@@ -218,7 +218,8 @@ def _residual_variance(rows: Forecast, response: int) -> FloatArray:
     typical = None if exposure is None else np.average(exposure, weights=row_weights(own), keepdims=True)
 
     def mean(where: slice, piece: Chunk) -> FloatArray:
-        relative = 1 if typical is None else piece.observations(response).exposure / typical
+        exposed = piece.observations(response).exposure
+        relative = 1 if exposed is None or typical is None else exposed / typical
         return link.inverse(piece.predictor(own.predictors["mu"])) @ (shares[where] * relative)
 
     centre = link.apply(np.asarray(sum(cells.map(mean))))[:, None]

@@ -155,7 +155,7 @@ class NegativeBinomial(Events):
         """The shape, or its reciprocal sigma, is that of one unit of exposure."""
         if observations.exposure is None:
             return {}
-        exposure = 10 ** np.round(np.log10(np.median(observations.exposure)))
+        exposure = float(10 ** np.round(np.log10(np.median(observations.exposure))))
         return {"shape": 1 / exposure, "sigma": exposure}
 
 
