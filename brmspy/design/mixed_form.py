@@ -76,14 +76,18 @@ def tensor(
         cuts = range(wiggles.shape[1], len(wiggles))
         choices.append(np.split(np.eye(len(wiggles)), cuts if is_full else cuts[:1], axis=1))
     columns = _products([each.at(x) for each, x in zip(margins, values, strict=True)])
-    parts, free = [], [np.zeros((columns.shape[1], 0))]
+    parts, free = list[FloatArray](), [np.zeros((columns.shape[1], 0))]
     for backwards in product(*(range(len(each)) for each in choices[::-1])):
-        chosen = reduce(np.kron, (own[k] for own, k in zip(choices, backwards[::-1], strict=True)))
+        chosen = reduce(_kronecker, (own[k] for own, k in zip(choices, backwards[::-1], strict=True)))
         (free if all(backwards) else parts).append(chosen)
     null = np.hstack(free)
     if is_centred and null.size:
         null = null @ _orthogonal_to(columns.mean(axis=0) @ null)
     return MixedForm(tuple(margins), (null, *(each / _size(columns) for each in parts)))
+
+
+def _kronecker(first: FloatArray, second: FloatArray) -> FloatArray:
+    return np.asarray(np.kron(first, second))
 
 
 def _products(margins: Sequence[FloatArray]) -> FloatArray:

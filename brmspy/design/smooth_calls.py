@@ -107,7 +107,7 @@ def _read_single(call: Call, given: dict[str, Expression], coder: Coder) -> Smoo
         if len(factors) > 1 or not numbers:
             raise BrmspyError('bs = "fs" takes a number and one factor. A second factor can be by')
         extra = given.get("xt", Constant("tp"))
-        inner = bind(extra, ("bs",)) if isinstance(extra, Call) else {"bs": extra}
+        inner: dict[str, Expression] = bind(extra, ("bs",)) if isinstance(extra, Call) else {"bs": extra}
         (basis,) = _each(inner, "bs", str, 1, "tp")
     margin = Margin(numbers, basis, size, _listed(given.get("m"), "m", int))
     return SmoothCall((margin,), factors, (), given.get("by"))

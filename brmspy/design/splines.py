@@ -210,7 +210,7 @@ def p_spline(x: FloatArray, size: int | None, orders: tuple[int, int], knots: Fl
 
 def indicators(count: int) -> Penalised:
     """Of codes from 0, with a ridge penalty."""
-    spline = Piecewise(np.arange(count + 1) - 0.5, 0, np.eye(count), 0)
+    spline = Piecewise(np.arange(-0.5, count, dtype=float), 0, np.eye(count), 0)
     return Penalised(spline, np.eye(count), np.zeros((count, 0)))
 
 

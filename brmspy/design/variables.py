@@ -18,7 +18,7 @@ from brmspy.design.encoded import KINDS, MAX_MAGNITUDE
 from brmspy.design.factors import Column, Factor, as_factor, label_of
 from brmspy.design.newdata import known_codes, refuse_respelled
 from brmspy.design.recipe import Recipe
-from brmspy.design.regression_splines import spline_columns
+from brmspy.design.regression_splines import learn_spline, spline_arguments
 from brmspy.design.table import DataTable, with_gaps
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import (
@@ -287,6 +287,11 @@ def _poly(variables: Variables, call: Call) -> FloatArray:
     return variables.remember(str(call), learn).at(x)
 
 
+def _spline(variables: Variables, call: Call) -> FloatArray:
+    x = variables.vector(spline_arguments(call)["x"])
+    return variables.remember(str(call), lambda: learn_spline(call, x, variables.number)).at(x)
+
+
 def _statistic(function: Callable[[FloatArray], Any], variables: Variables, call: Call) -> float:
     """A summary of the training rows, so that `I(x - mean(x))` keeps its meaning on new data."""
     if len(call.arguments) > 1:
@@ -359,7 +364,7 @@ def _if_else(variables: Variables, call: Call) -> Any:
 TRANSFORMS: dict[str, Callable[[Variables, Call], Any]] = {
     "scale": _scale, "center": _scale, "poly": _poly, "ifelse": _if_else, "as.numeric": _as_numeric,
     "factor": _factor, "as.factor": _factor, "ordered": _factor, "relevel": _relevel,
-    "bs": spline_columns, "ns": spline_columns,
+    "bs": _spline, "ns": _spline,
     "mean": partial(_statistic, np.mean), "median": partial(_statistic, np.median),
     "sd": partial(_statistic, _sd), "min": partial(_statistic, np.min), "max": partial(_statistic, np.max),
 }  # fmt: skip

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from brmspy.arrays import FloatArray
 from brmspy.model import Draws, Model
@@ -35,6 +36,5 @@ def to_sample(model: Model) -> Model:
 
 def read_as(model: Model, program: Program) -> Program:
     """The program is that of `to_sample(model)`."""
-    return (
-        program if program.model is model else _Regrouped(**vars(program) | {"model": model}, sampled=program)
-    )
+    fields: dict[str, Any] = {**vars(program), "model": model, "sampled": program}
+    return program if program.model is model else _Regrouped(**fields)
