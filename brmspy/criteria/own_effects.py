@@ -17,6 +17,7 @@ from brmspy.model import BlockDraws, Draws, GroupBlock, Model, log_effect_densit
 from brmspy.model.copula import Copula
 from brmspy.model.latent import entangled, has_views, is_quadratic, products_of
 from brmspy.model.marginal import Marginal
+from brmspy.model.monotonic_slopes import monotonic_slopes
 from brmspy.model.predictors import distributional, stand_in_predictor
 from brmspy.model.residuals import Outcome
 from brmspy.prediction.new_levels import covariance_factor
@@ -126,6 +127,23 @@ class OwnEffects:
     def shift(self, effects: FloatArray) -> FloatArray:
         return (effects @ self.design.T).reshape(len(effects), len(self.rows), -1)
 
+    def score(self, slopes: FloatArray) -> FloatArray:
+        """From draws x rows x predictors of slopes in the predictors, those in the effects."""
+        return slopes.reshape(len(slopes), -1) @ self.design
+
+    def under(self, model: Model, draws: Draws) -> OwnEffects:
+        """With these draws' own design, if a slope in `mo()` makes it depend on them."""
+        slopes = [
+            (p, s) for p in self.parts for s in monotonic_slopes(model, p.block) if s.column in p.columns
+        ]
+        if not slopes:
+            return self
+        stretch = np.ones((len(draws), len(self.rows), self.size))
+        for part, slope in slopes:
+            places = part.start + np.flatnonzero(np.tile(part.columns == slope.column, len(part.levels)))
+            stretch[:, :, places] = slope.stretch(draws.values, self.rows)[:, :, None]
+        return _StretchedEffects(self.parts, self.rows, self.design * stretch.repeat(len(self.predictors), 1))
+
     def information(self, curvature: FloatArray) -> FloatArray:
         return (self._pairs @ curvature.reshape(len(curvature), -1).T).T.reshape(-1, self.size, self.size)
 
@@ -170,6 +188,26 @@ class OwnEffects:
                 weight = (freedom + len(part.columns)) / (freedom + (part.of(standard) ** 2).sum(axis=2))
                 precision[:, part.span] = np.repeat(np.minimum(weight, 1), len(part.columns), axis=1)
         return precision
+
+
+@dataclass(frozen=True, eq=False)
+class _StretchedEffects(OwnEffects):
+    designs: FloatArray
+    """One for each draw."""
+
+    @cached_property
+    def design(self) -> FloatArray:
+        return self.designs
+
+    def shift(self, effects: FloatArray) -> FloatArray:
+        return batched_product(self.design, effects).reshape(len(effects), len(self.rows), -1)
+
+    def score(self, slopes: FloatArray) -> FloatArray:
+        return batched_product(self.design.mT, slopes.reshape(len(slopes), -1))
+
+    def information(self, curvature: FloatArray) -> FloatArray:
+        by_row = self.design.reshape(len(self.design), len(self.rows), -1, self.size)
+        return self.design.mT @ (curvature @ by_row).reshape(self.design.shape)
 
 
 def own_effects_of(model: Model, rows: IntArray, is_new: Sequence[BoolArray]) -> OwnEffects:
@@ -249,6 +287,7 @@ class ConditionalLikelihood:
     """Under each draw of everything but the effects in `latent`."""
 
     def __init__(self, model: Model, draws: Draws, latent: OwnEffects, response: int | None) -> None:
+        latent = latent.under(model, draws)
         self.draws, self.latent, self.factor = draws, latent, latent.factor(draws)
         self._model, self._omitted = model, cast(Omitted | None, None)
         self._observations = {
@@ -365,7 +404,7 @@ class ConditionalLikelihood:
     def approximate(self, expansion: Expansion, precision: FloatArray) -> NormalApproximation:
         """The effects' posterior under that likelihood and a normal prior."""
         pull = expansion.slope - batched_product(expansion.curvature, self.offset)
-        score = batched_product(self.factor.mT, pull.reshape(len(pull), -1) @ self.latent.design)
+        score = batched_product(self.factor.mT, self.latent.score(pull))
         information = self.factor.mT @ self.latent.information(expansion.curvature) @ self.factor
         diagonal = np.arange(self.latent.size)
         information[:, diagonal, diagonal] += precision + 1e-12 * information[:, diagonal, diagonal]

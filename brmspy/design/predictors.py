@@ -170,14 +170,36 @@ class PredictorBuilder:
         self, formula: Formula, bar: Bar, cell_means: bool, covariance: LabelledMatrix | None
     ) -> tuple[Columns, tuple[str, ...], IntArray]:
         terms = _with_reserved_intercept(formula.group_terms(bar))
-        build = partial(self._columns, terms.terms, terms.intercept, cell_means, bar.group)
+        plain = tuple(term for term in terms.terms if kind_of_term(term) is None)
+        build = partial(self._columns, plain, terms.intercept, cell_means, bar.group)
         columns = member_columns(self.variables, bar, build) if bar.has_members else build()
+        if monotonic := tuple(term for term in terms.terms if term not in plain):
+            columns = columns.beside(self._equal_steps(formula, bar, monotonic))
         levels, index = self._index(bar, covariance.labels if covariance else ())
         if bar.by:
             columns = by_stratum(self.variables, bar, columns, levels, index)
         if bar.has_members:
             merge_repeats(index, columns.matrix)
         return columns, levels, index
+
+    def _equal_steps(self, formula: Formula, bar: Bar, terms: tuple[Term, ...]) -> Columns:
+        """The columns of slopes in `mo()`, each of which takes its shape from a population-level term."""
+        if any(str(variable) in self.latent for term in terms for variable in term):
+            raise BrmspyError(f"In {bar}, mo() cannot interact with me() or mi().")
+        kind = KINDS["mo"]
+        shapes = [term for term in formula.population.terms if kind_of_term(term) is kind]
+        known = [each.name for each in kind.encode(self.builder, shapes, shapes).terms]
+        calls = {call for term in terms for call in filter(None, map(special_call, term))}
+        codes = {str(c): vars(kind.encode(self.builder, [(c,)], ()).terms[0])["codes"] * 1.0 for c in calls}
+        coder = Coder(self.variables.given(codes), self.builder.coder.requested)
+        whole = MatrixBuilder(coder).build(terms, True)
+        for coef, source in zip(whole.coefs[1:], whole.sources[1:], strict=True):
+            if coef not in known:
+                raise BrmspyError(
+                    f"The slopes of {source.term} in {bar} take their shape from the population-level term, "
+                    f"but the formula has no coefficient {coef!r}. Add {source.term} there too."
+                )
+        return Columns(whole.matrix[:, 1:], whole.coefs[1:], whole.sources[1:])
 
     def _index(self, bar: Bar, relatives: tuple[str, ...]) -> tuple[tuple[str, ...], IntArray]:
         if (key := (bar.group, bar.cov)) not in self._indices:
@@ -204,7 +226,9 @@ def _check_special_terms(formula: Formula) -> None:
                     f"As in brms, {part} cannot be inside the group term {bar}. For a curve at each level, "
                     f'add a factor smooth, as in s(x, {bar.group}, bs = "fs", m = 1).'
                 )
-            if is_call(part, "offset", *AUTOCOR_TERMS, *KINDS):
+            if is_call(part, "mo") and not bar.is_ordinary:
+                raise BrmspyError(f"{part} cannot be a slope of a group with cov, by or mm(), as in {bar}.")
+            if is_call(part, "offset", *AUTOCOR_TERMS, *KINDS.keys() - {"mo"}):
                 raise BrmspyError(
                     f"{part} is not supported inside the group term {bar}. "
                     "Keep it among the population terms, and let a plain predictor vary by group."

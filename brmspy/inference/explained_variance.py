@@ -19,6 +19,7 @@ from brmspy.model import BlockDraws, GroupBlock, Model, Response
 from brmspy.model.components import without_lots
 from brmspy.model.latent import refuse_latent_slopes
 from brmspy.model.marginal import is_observed
+from brmspy.model.monotonic_slopes import drawn_columns
 from brmspy.model.series import refuse_correlated
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
@@ -156,7 +157,7 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
         weights = row_weights(model.responses[predictor.response])
         for block, values in zip(model.blocks, rows.draws.blocks, strict=True):
             if position in block.predictors:
-                own = _variance(block, values, position, weights)
+                own = _variance(_moments(rows, block, position, weights), block, values)
                 variances[block.group] = variances.get(block.group, 0) + own
         if variances:
             shares = _shares(variances, _residual_variance(rows, predictor.response))
@@ -189,10 +190,18 @@ def _shares(variances: dict[str, FloatArray], residual: FloatArray) -> dict[str,
         return {name: np.where(np.isinf(own), 1, own / (total + residual)) for name, own in variances.items()}
 
 
-def _variance(block: GroupBlock, values: BlockDraws, predictor: int, weights: FloatArray) -> FloatArray:
+def _moments(rows: Forecast, block: GroupBlock, predictor: int, weights: FloatArray) -> FloatArray:
+    """The mean products of the predictor's columns: of each draw, where they depend on it."""
+    total, is_own = np.zeros((1, 1, 1)), np.equal(block.predictors, predictor)
+    for some in (slice(start, start + 250) for start in range(0, len(weights), 250)):
+        for _, matrix in by_member(block):
+            drawn = drawn_columns(rows.model, block, matrix, rows.draws.values, some) * is_own
+            total = total + drawn.mT * weights[some] @ drawn
+    return total * block.level_variance / weights.sum()
+
+
+def _variance(moments: FloatArray, block: GroupBlock, values: BlockDraws) -> FloatArray:
     """The variance that the block adds to a row's linear predictor, averaged over the rows."""
-    matrices = (matrix * np.equal(block.predictors, predictor) for _, matrix in by_member(block))
-    moments = sum(matrix.T * weights @ matrix for matrix in matrices) * block.level_variance / weights.sum()
     variance = np.einsum("si,sij,sj->s", values.sds, values.correlation * moments, values.sds)
     if block.dist != "student" or values.shape is None:
         return variance

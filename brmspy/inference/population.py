@@ -13,6 +13,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues
 from brmspy.families.quadrature import normal_rule
+from brmspy.model.monotonic_slopes import drawn_columns
 from brmspy.model.predictors import distributional
 from brmspy.prediction import Chunk
 from brmspy.prediction.new_levels import new_level_factor, standard_lognormal
@@ -155,9 +156,8 @@ def _parts(
         if not owners.any():
             continue
         for _, matrix in by_member(block):
-            loadings = np.einsum(
-                "nk,dk,skj->sndj", matrix[piece.rows], owners, new_level_factor(block, values)
-            )
+            drawn = drawn_columns(piece.model, block, matrix, piece.draws.values, piece.rows)
+            loadings = np.einsum("snk,dk,skj->sndj", drawn, owners, new_level_factor(block, values))
             spread = float(np.hypot(spread, np.sqrt((loadings**2).sum(axis=-1).max())))
             if values.shape is None:
                 normal.append(loadings)

@@ -10,6 +10,7 @@ import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import GroupBlock, Model, Response, bound_terms, identical_rows, take_rows
+from brmspy.model.monotonic_slopes import drawn_columns, has_monotonic_slopes, monotonic_slopes
 from brmspy.parameters.declarations import Arrays
 from brmspy.solver.crossproducts import Effects
 from brmspy.solver.structured import StructuredEffects
@@ -66,13 +67,18 @@ def row_design(model: Model, rows: IntArray | slice = slice(None), held: Arrays 
     return RowDesign(
         tuple(_fixed_columns(model, position, rows, held or {}) for position in range(len(model.predictors))),
         tuple(predictor.design.offset[rows] for predictor in model.predictors),
-        tuple(_effects(block, rows) for block in model.blocks),
+        tuple(_effects(model, block, rows, held or {}) for block in model.blocks),
     )
 
 
-def _effects(block: GroupBlock, rows: IntArray | slice) -> Effects:
+def _effects(model: Model, block: GroupBlock, rows: IntArray | slice, held: Arrays) -> Effects:
     kind = Effects if block.index.ndim == 1 else StructuredEffects
-    return kind(block.index[rows], block.matrix[rows], len(block.levels))
+    matrix = block.matrix[rows]
+    if held and has_monotonic_slopes(model):
+        owners = (slope.owner for slope in monotonic_slopes(model, block))
+        draw = {key: x[None] for each in owners for key, x in each.by_key(each.held_at(held)).items()}
+        matrix = drawn_columns(model, block, block.matrix, draw, rows)[0]
+    return kind(block.index[rows], matrix, len(block.levels))
 
 
 def _fixed_columns(model: Model, position: int, rows: IntArray | slice, held: Arrays) -> FloatArray:

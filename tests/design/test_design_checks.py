@@ -63,7 +63,7 @@ def test_effects_that_fit_every_row_are_confounded_with_the_residual(bars, expec
         ("y ~ q + q2", "a coefficient of q and q2 would both be named 'q2'"),
         ("y ~ I((x + z) * k) + I(x + z * k)", "both be named"),
         ("mvbind(a_b, ab) ~ 1", "a_b and ab would both be named 'ab'"),
-        ("y ~ (mo(x)|g)", "not supported inside"),
+        ("y ~ (offset(x)|g)", "not supported inside"),
         ("y ~ (s(x)|g)", "factor smooth"),
         ("y ~ s(x):g", "by = f"),
         ("y ~ (offset(x) | g)", "not supported inside"),
