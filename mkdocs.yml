@@ -15,6 +15,7 @@ nav:
       - Formulas and data: formulas.md
       - Non-linear formulas: nonlinear.md
       - Related groups and areas: related-groups.md
+      - Smooths: smooths.md
       - Gaussian processes: gaussian-processes.md
       - Families: families.md
       - Ratings, choices and shares: categories.md
