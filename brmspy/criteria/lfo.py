@@ -93,10 +93,15 @@ def read_times(model: Model, given: Any, source: Any) -> Grouping:
     if given is not None and given.name != str(term.time):
         raise BrmspyError(f"The times are those of {term.call}. Leave out time=.")
     rows = series_of(model)
-    time = rows.time if term.time is not None else pd.Series(rows.time).groupby(rows.series).rank().to_numpy()
-    column = model.design.data.get(name := str(term.time or "step"))
-    is_shown = term.time is not None and column is not None
-    return _in_order(name, time, as_factor(clean_column(column, name) if is_shown else time))
+    time = (
+        rows.time
+        if term.time is not None
+        else pd.Series(rows.time).groupby(rows.series).rank().to_numpy(np.float64)
+    )
+    own = model.design.data.get(name := str(term.time or "step"))
+    return _in_order(
+        name, time, as_factor(time if own is None or term.time is None else clean_column(own, name))
+    )
 
 
 def _in_order(name: str, time: FloatArray, labels: Factor) -> Grouping:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -75,14 +77,16 @@ def _times(variables: Variables, term: Autocor, node: Expression) -> FloatArray:
     return np.where(np.isfinite(time), time, np.nan)
 
 
-def level_times(levels: tuple[str, ...], origins: set[str], node: object, needs_order: bool) -> FloatArray:
+def level_times(
+    levels: tuple[str, ...], origins: Collection[str], node: object, needs_order: bool
+) -> FloatArray:
     """Numbers and dates have their own order, and a Categorical has the one that it was given."""
     if are_numbers(levels) and len(set(map(float, levels))) == len(levels):
         return np.array(levels, dtype=float)
     if all(level[:4].isdigit() and level[4:5] == "-" for level in levels):
         dates = pd.to_datetime(pd.Series(levels), format="ISO8601", utc=True, errors="coerce")
         if dates.notna().all():
-            return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+            return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64)
     if needs_order and "declared" not in origins:
         raise BrmspyError(
             f"{node} holds labels ({listing(levels, 4)}), whose order in time is unclear. Make it numbers, "

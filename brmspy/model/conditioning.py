@@ -279,7 +279,7 @@ class Conditioner:
             history.source[at[replaces]] = size + rows[is_old][replaces]
             history.status[at[has_y[is_old]]] = FITTED
         added = Entries(copies.of_row, time, size + rows, size + rows, np.where(has_y, GIVEN, UNKNOWN), rows)
-        parts = [history, Entries(*(each[~is_old] for each in added))]
+        parts = [history, Entries._make(each[~is_old] for each in added)]
         parts += self._skipped(parts[1], new.series[~is_old], old)
         return Entries(*map(np.concatenate, zip(*parts, strict=True)))
 

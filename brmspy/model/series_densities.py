@@ -170,7 +170,7 @@ class Series:
         structure, sigma = self.structure, self.sigma
         if structure.scales_innovations and np.ptp(sigma, axis=-1).any():
             lags = self._lags(u)
-            information = sum(slope**2 for _, slope in lags)
+            information: Any = sum(slope**2 for _, slope in lags)
             return -sum(e * slope for e, slope in lags) / information, information**-0.5
         pull, diagonal = structure.precision((u - self._centre()) / sigma, self.times, self.draws)
         return -sigma * pull / diagonal, sigma / np.sqrt(diagonal)

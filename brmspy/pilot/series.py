@@ -61,11 +61,11 @@ class WhitenedProblem(Problem):
         super().__init__(with_independent_rows(original), True, all(self.is_nested.values()))
         self.mean = (response := original.responses[0]).predictors["mu"]
         self.is_linear = response.family.link("mu").name == "identity" and not original.has_curves
-        self.declared, self.latent_priors, start = self.structure.declare(), list[Density](), []
+        self.declared, self.latent_priors, start = self.structure.declare(), list[Density](), list[float]()
         for each in self.declared:
             if isinstance(each, Scalars):
                 priors = [parameter.prior for parameter in each.parameters]
-                start += [unconstrain(inside(0.0, prior, 0.2), prior) for prior in priors]
+                start += [float(unconstrain(inside(0.0, prior, 0.2), prior)) for prior in priors]
             else:
                 assert isinstance(each, Correlations)
                 scales = pair_map(each.sets, np.eye(each.size), np.zeros((1, each.size)))[1]

@@ -55,8 +55,8 @@ _NO_COLUMNS = np.zeros(0, dtype=np.int64)
 
 def program_for(original: Model, plan: Plan) -> Program:
     model, series = plan.model, series_part(plan.model, plan.series)
-    sources = slot_sources(plan) | dict.fromkeys(whitened_keys(model), "noisy")
-    slots = model_slots(model, {**sources, **series.sources})
+    sources = {**slot_sources(plan), **series.sources}
+    slots = model_slots(model, sources | dict.fromkeys(whitened_keys(model), "noisy"))
     latent = latent_text(model, plan.latent)
     is_merged = model.sample_prior == "only" or can_merge_rows(model)
     rows = plan.cells.first if is_merged else slice(None)
