@@ -319,7 +319,7 @@ def error_rates(
     tests = read_tests(
         source.model, {name.partition("_")[2]: f"`{name}`" for name in slopes} if test is None else test
     )
-    if wrong := [label for label, each in tests.items() if each.expression not in map(Name, slopes)]:
+    if wrong := [label for label, each in tests.items() if each.expression not in [*map(Name, slopes)]]:
         raise BrmspyError(f"test takes coefficients, among {listing(slopes)}; not {wrong[0]!r}.")
     analysis = _analysis(pruning.maximal, method, list(tests.values()), Criterion())
     keep, rule = pruning.method.keep, RULES[pruning.method.rule]

@@ -160,8 +160,11 @@ class ByLikelihood(Analysis):
 
     def of_problem(self, problem: Problem, model: Model) -> FloatArray:
         structure = structure_of(model)
-        is_linear = isinstance(problem, LinearProblem)
-        found: Estimates = problem.fit(structure, **{"reml": self.reml} if is_linear else {})
+        found: Estimates = (
+            problem.fit(structure, reml=self.reml)
+            if isinstance(problem, LinearProblem)
+            else problem.fit(structure)
+        )
         if found.separating_columns:
             raise BrmspyError(
                 "The predictors separate the outcomes, so a coefficient has no finite estimate."

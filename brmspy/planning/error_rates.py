@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,7 @@ class ErrorRates(Plotted, Saveable, Displayable):
     @classmethod
     def of(cls, tests: Sequence[str], found: Sequence[Outcomes], seed: int, paragraph: str) -> ErrorRates:
         """`found` are the data sets without the effects, and those with them."""
-        count, columns, failures = len(found[0].values), {}, []
+        count, columns, failures = len(found[0].values), dict[str, Any](), []
         for measure, (values, reasons) in zip(MEASURES, found, strict=True):
             successes = np.nansum(values, axis=0).T.ravel()
             lower, upper = rate_limits(successes, count)

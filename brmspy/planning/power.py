@@ -107,7 +107,9 @@ def replicate_table(
     table = pd.DataFrame(found.values.reshape(len(numbers), -1), columns=list(FINDINGS))
     leading = {**labels, TEST: np.tile(tests, count), "replicate": numbers + 1}
     leading["truth"] = np.resize(truth, (count, len(tests))).ravel()
-    table = table.assign(success=table["success"] == 1, failure=[found.failures.get(k, "") for k in numbers])
+    table = table.assign(
+        success=table["success"] == 1, failure=[found.failures.get(k, "") for k in numbers.tolist()]
+    )
     return pd.concat([pd.DataFrame(leading), table], axis=1)
 
 

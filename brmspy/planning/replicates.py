@@ -90,7 +90,7 @@ class Schedule:
             for start in range(0, self.n, trial.batch_size)
         }
         done: dict[str, Any] = dict(checkpoint.earlier["batches"]) if checkpoint.earlier else {}
-        jobs = {
+        jobs: dict[str, Callable[[], Any]] = {
             label: partial(_batch, trials[place], range(start, min(start + trials[place].batch_size, self.n)))
             for label, (place, start) in batches.items()
             if label not in done

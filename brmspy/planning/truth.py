@@ -95,7 +95,7 @@ def stated_truth(model: Model, stated: Mapping[str, float]) -> Arrays:
     if missing := [name for name in needed if name not in stated]:
         raise BrmspyError(f"parameters lacks {listing(missing, 100)}. {_needs(needed)}")
     for each, _, index in (place for place in constants if place[0].centring):
-        points[each.key][:, *index] -= np.asarray(each.shift(points))[:, *index]
+        points[each.key][:, index[0]] -= np.asarray(each.shift(points))[:, index[0]]
     return _checked(model, points, stated)
 
 
@@ -177,7 +177,8 @@ def _assigned(model: Model, points: Arrays, given: Mapping[str, Any]) -> dict[st
     changed = {key: values.copy() for key, values in points.items()}
     for each, entry, index in _places(model):
         if entry.name in given:
-            changed[each.key][:, *index] = changed[each.key][:, *index[::-1]] = given[entry.name]
+            by_entry = changed[each.key].T  # A view, with the points last.
+            by_entry[index] = by_entry[index[::-1]] = given[entry.name]
     return changed
 
 

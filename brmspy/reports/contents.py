@@ -188,12 +188,13 @@ def pruning_report(pruning: Pruning) -> Document:
 
 
 def _simulation_section(result: Any) -> ReportSection:
-    plot, caption = {
+    figures: dict[type, tuple[Any, str]] = {
         Power: (plots.power_plot, "Power in the simulated studies."),
         Recovery: (plots.recovery_plot, "The estimates, against the true values."),
         ErrorRates: (plots.error_rate_plot, "False positives and power of each analysis."),
-    }[type(result)]
-    return _section(result.blocks(), Picture(plot(result), caption))  # type: ignore[operator]
+    }
+    plot, caption = figures[type(result)]
+    return _section(result.blocks(), Picture(plot(result), caption))
 
 
 def _other_parameters(fits: Fits) -> Sequence[Block]:

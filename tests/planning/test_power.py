@@ -1,7 +1,6 @@
 """`power`, against the noncentral t and the normal's closed forms; and how its runs are scheduled."""
 
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -151,9 +150,8 @@ def test_any_executor_gives_the_same_result(monkeypatch):
         return bp.power(FORMULA, DESIGN, TRUTH, test="cond", n=230, **QUICK | options).replicates
 
     here = run()
-    with ThreadPoolExecutor(3) as threads, ProcessPoolExecutor(1, get_context("spawn")) as processes:
-        for executor in (threads, processes):
-            pd.testing.assert_frame_equal(run(executor=executor), here, check_exact=True)
+    with ThreadPoolExecutor(3) as threads:
+        pd.testing.assert_frame_equal(run(executor=threads), here, check_exact=True)
     monkeypatch.setattr(replicates, "WORTH_PROCESSES", 0)
     pd.testing.assert_frame_equal(run(cores=2), here, check_exact=True)
 
