@@ -103,5 +103,6 @@ def _log_prior(posterior: Posterior, chosen: Names) -> FloatArray:
     known = {}
     for each in (each for each in declarations(posterior.model) if isinstance(each, Scalars)):
         for (_, parameter), values in zip(each.stated(), each.centred(posterior.draws.values).T, strict=True):
-            known[parameter.name] = parameter.prior.log_density(values)
+            if not parameter.prior.is_shrunk:
+                known[parameter.name] = parameter.prior.log_density(values)
     return np.sum([*select(known, chosen, "prior of a single parameter").values()], axis=0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -58,9 +57,9 @@ class LabelledMatrix:
             return self.values[np.ix_(rows, columns)]
         return self.sparse()[rows][:, columns].toarray()
 
-    @cached_property
-    def mean_diagonal(self) -> float:
-        return float((self.values if self.places is None else self.sparse()).diagonal().mean())
+    def mean_diagonal(self, levels: Sequence[str]) -> float:
+        diagonal = (self.values if self.places is None else self.sparse()).diagonal()
+        return float(diagonal[self.positions(levels, "levels")].mean())
 
     def require_symmetric(self) -> None:
         matrix: Any = self.values if self.places is None else self.sparse()

@@ -267,7 +267,7 @@ def match_groups(
 ) -> tuple[tuple[str, ...], IntArray]:
     """`relatives` are the labels of a known covariance, which the model knows of even without their rows."""
     known, levels = variables.recipe.learned[f"levels of {bar.group}"]
-    keys, index = _combine(_factors(variables, bar))
+    keys, index = _combine(_factors(variables, bar, allow_new_levels))
     position = {key: i for i, key in enumerate(zip(*known, strict=True))}
     found = list(zip(*keys, strict=True))
     unseen = [key for key in found if key not in position]
@@ -291,9 +291,17 @@ def match_groups(
     return levels + added, np.array([position[key] for key in found])[index]
 
 
-def _factors(variables: Variables, bar: Bar) -> list[Factor]:
+def _factors(variables: Variables, bar: Bar, allow_new_levels: bool = False) -> list[Factor]:
     factors = [variables.factor(_column(node)) for node in bar.factors]
+    if bar.has_members and allow_new_levels:
+        factors = [_with_blanks_named(*pair) for pair in zip(factors, bar.factors, strict=True)]
     return [stacked(factors)] if bar.has_members else factors
+
+
+def _with_blanks_named(factor: Factor, node: Expression) -> Factor:
+    """So that the members of a row that have no label are different new levels."""
+    codes = np.where(factor.codes < 0, len(factor.levels), factor.codes)
+    return Factor(codes, (*factor.levels, f"{_UNNAMED} {node}"))
 
 
 def _column(node: Expression) -> Expression:

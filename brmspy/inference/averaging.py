@@ -295,12 +295,18 @@ class Averaging:
         return _with_typical_new_levels(rows)
 
     def _with_slopes(self, rows: Forecast, frame: pd.DataFrame) -> Forecast:
-        """A population average reads the columns of the groups that it integrates out, not their labels."""
+        """A population average reads the columns of the groups that it integrates out, not their labels.
+
+        Those of `mm()` stay, since they say which of a row's members are the same group.
+        """
         name = rows.model.responses[self.position].name
+        members = grouping_columns(
+            rows.model.design.recipe.responses, [b.group for b in rows.model.blocks if b.index.ndim > 1]
+        )
         labels = [
             column.name
             for each in self.variables.values()
-            if each.is_group and not each.is_predictor and each.name not in self.kept_factors
+            if each.is_group and not each.is_predictor and each.name not in (*self.kept_factors, *members)
             if (column := find_column(frame, each.name)) is not None
         ]
         whole = prediction.forecast(

@@ -21,6 +21,7 @@ from brmspy.model.latent import refuse_latent_slopes
 from brmspy.model.marginal import is_observed
 from brmspy.model.monotonic_slopes import drawn_columns
 from brmspy.model.series import refuse_correlated
+from brmspy.model.smooth_blocks import as_smooth_blocks, smooth_block_calls
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
     Chunk,
@@ -143,6 +144,8 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
             "With cs() in a group term, each threshold has its own variances, so there is no one ICC."
         )
     refuse_latent_slopes(model, "An ICC")
+    grouped, draws = as_smooth_blocks(model, rows.draws)
+    names = [*(block.group for block in model.blocks), *smooth_block_calls(model)]
     found: dict[str, FloatArray] = {}
     for position, predictor in enumerate(model.predictors):
         if predictor.response not in rows.responses or not predictor.dpar.startswith("mu"):
@@ -155,10 +158,10 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
             )
         variances: dict[str, FloatArray] = {}
         weights = row_weights(model.responses[predictor.response])
-        for block, values in zip(model.blocks, rows.draws.blocks, strict=True):
+        for name, block, values in zip(names, grouped.blocks, draws.blocks, strict=True):
             if position in block.predictors:
                 own = _variance(_moments(rows, block, position, weights), block, values)
-                variances[block.group] = variances.get(block.group, 0) + own
+                variances[name] = variances.get(name, 0) + own
         if variances:
             shares = _shares(variances, _residual_variance(rows, predictor.response))
             found |= {predictor.prefix + group: share for group, share in shares.items()}

@@ -104,6 +104,7 @@ def _block(sets: Sequence[LinkedTerms], scopes: Sequence[Scope]) -> GroupBlock:
         shape=_shape(matcher, first),
         covariance=first.covariance,
         strata=first.strata,
+        mean_diagonal=first.covariance.mean_diagonal(first.levels) if first.covariance else None,
     )
 
 

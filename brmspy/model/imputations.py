@@ -6,13 +6,17 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from brmspy.design import as_frame
 from brmspy.errors import BrmspyError
 from brmspy.model.declarations import declarations
 from brmspy.model.draws import Draws, named_draws
-from brmspy.model.model import Model
+from brmspy.model.latent import with_variables
+from brmspy.model.model import GroupBlock, Model
 from brmspy.model.names import bound_terms
 from brmspy.model.predictors import rebind
+from brmspy.terms.gaussian_process import GaussianProcess
 
 NUMBER = ".imp"
 """mice's column in a long frame. Its 0 marks the original data."""
@@ -67,7 +71,34 @@ def _like(first: Model, own: Model) -> Model:
     model = rebind(first, first.design.encode(own.design.data, response=True))
     for response in model.responses:
         response.family.check(response.observations, response.label)
-    return model
+    _require_same_parameters(model, own)
+    # Encoding took the rows for new ones, whose true values no draws hold.
+    fitted = {each.key: each for each in own.design.latent if each.by_level is not None}
+    return with_variables(model, lambda each: fitted.get(each.key) or each.numbered())
+
+
+def _require_same_parameters(model: Model, own: Model) -> None:
+    """`model` has the parameters of the first frame, which must cover the rows of `own`."""
+    for term in (each.term for each in bound_terms(model)):
+        if isinstance(term, GaussianProcess) and (term.site < 0).any():
+            raise BrmspyError(
+                f"It has places in {term.label} that the first frame lacks, and an exact process has a "
+                "parameter for each place. Use the approximate form, with k."
+            )
+    for block, other in zip(model.blocks, own.blocks, strict=True):
+        if block.strata and other.strata and _strata(block) != _strata(other):
+            raise BrmspyError(f"A level of {block.group} has another value of by than in the first frame.")
+    for one, two in zip(model.design.latent, own.design.latent, strict=True):
+        is_view = one.source is not None
+        if one.levels != two.levels or (is_view and not np.array_equal(one.value, two.value)):
+            raise BrmspyError(f"{one.label} has other levels or values than in the first frame.")
+
+
+def _strata(block: GroupBlock) -> dict[str, str]:
+    assert block.strata is not None
+    return {
+        level: block.strata.labels[k] for level, k in zip(block.levels, block.strata.of_level, strict=True)
+    }
 
 
 def _meaning(model: Model) -> tuple[Any, ...]:

@@ -80,6 +80,8 @@ class GroupBlock:
     strata: Strata | None = None
     sd_runs: tuple[int, ...] = ()
     """The lengths of the stretches of uncorrelated columns that share their first one's SD, if any do."""
+    mean_diagonal: float | None = None
+    """Of the `covariance`, over the fitted levels. Its other labels are no part of the model."""
 
     @property
     def sd_columns(self) -> list[IntArray]:
@@ -99,7 +101,7 @@ class GroupBlock:
     @property
     def level_variance(self) -> float:
         """Of a typical level, in units of the SDs' squares."""
-        return 1.0 if self.covariance is None else self.covariance.mean_diagonal
+        return self.mean_diagonal or 1.0
 
     def own_effects(self, effects: FloatArray) -> FloatArray:
         """Draws x levels x columns, with a level's effects in its own stratum repeated in the others."""

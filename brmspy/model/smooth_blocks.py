@@ -72,6 +72,11 @@ def as_smooth_blocks(model: Model, draws: Draws) -> tuple[Model, Draws]:
     return sampled, replace(draws, values=_renamed(values, _kept(model), bound_terms(sampled)))
 
 
+def smooth_block_calls(model: Model) -> list[str]:
+    """For each of the further blocks, its call as the formula writes it."""
+    return [parts[0][2].label for parts in _parts(model).values()]
+
+
 def _kept(model: Model) -> list[BoundTerm]:
     return [each for each in bound_terms(model) if not _is_by_level(each.term)]
 

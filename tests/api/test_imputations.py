@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import brmspy as bp
+from brmspy.model import build_model, specify
+from brmspy.model.imputations import imputed_models
 from tests.monte_carlo import assert_near, mean_of
 
 KNOWN = {
@@ -65,3 +67,24 @@ def test_any_form_of_the_frames_and_any_executor_give_the_same_fit(tmp_path):
 def test_unlike_frames_are_refused(change, message):
     with pytest.raises(bp.BrmspyError, match=message):
         bp.brm_multiple("y ~ x", change(imputations()))
+
+
+@pytest.mark.parametrize(
+    ("term", "message"), [("gp(x)", "approximate form"), ("(1 | gr(g, by = arm))", "another value of by")]
+)
+def test_frames_that_need_other_parameters_are_refused(term, message):
+    frames = [
+        each.assign(g=each.index // 2, arm=each.index > 10 * k + 9) for k, each in enumerate(imputations())
+    ]
+    with pytest.raises(bp.BrmspyError, match=message):
+        bp.brm_multiple(f"y ~ {term}", frames)
+
+
+@pytest.mark.parametrize("term", ["me(x, 0.5)", "me(x, 0.5, gr = g)"])
+def test_each_frame_has_the_true_values_of_its_own_measurements(term):
+    frames = [each.assign(g=each.index) for each in imputations(2)]
+    models = imputed_models(lambda frame: build_model(specify(f"y ~ {term}"), frame), frames)
+    found, own = (
+        each.design.latent[0] for each in (models[1], build_model(specify(f"y ~ {term}"), frames[1]))
+    )
+    np.testing.assert_equal((found.slot, found.value, found.by_level), (own.slot, own.value, own.by_level))

@@ -229,3 +229,31 @@ def test_too_many_related_levels_are_refused(monkeypatch):
     monkeypatch.setattr(relatedness, "MOST_LEVELS", 5)
     with pytest.raises(bp.BrmspyError, match="at most 5. Approximate it"):
         model_of(f"y ~ {PHYLOGENY}")
+
+
+def test_labels_without_rows_change_no_share_or_average():
+    larger = A.copy()
+    larger.loc["a", "a"] = larger.loc["b", "b"] = 50.0
+    fit = bp.brm(f"y ~ {PHYLOGENY}", DATA, data2={"A": larger}, chains=1, seed=1)
+    variance, sigma = 2 * fit.as_draws_df()["sd_g__Intercept"] ** 2, fit.as_draws_df()["sigma"]
+    np.testing.assert_allclose(np.ravel(fit.icc(summary=False)), variance / (variance + sigma**2))
+
+
+def test_population_averages_weigh_the_members():
+    prior = bp.set_prior("normal(0, 0.5)", class_="sd")
+    fit = bp.brm("count ~ x + (1 | mm(g, h))", DATA, "poisson", prior, chains=1, seed=1)
+    draws = fit.as_draws_df()
+    centre, variance = (draws[[name]].to_numpy() for name in ("b_Intercept", "sd_mmgh__Intercept"))
+    variance, squares = variance**2, np.where(DATA["g"] == DATA["h"], 1, 0.5)
+    assert np.ptp(squares)
+    rows = fit.avg_predictions(variables={"x": [0]}, average="population")
+    np.testing.assert_allclose(np.ravel(rows.draws), np.exp(centre + variance * squares / 2).mean(1), 1e-4)
+    grid = fit.emmeans(at={"x": 0}, scale="response", average="population")
+    np.testing.assert_allclose(np.ravel(grid.draws), np.exp(centre + variance / 4).ravel(), 1e-4)
+
+
+def test_a_smooth_by_level_has_its_share_of_the_variance():
+    fit = bp.brm('y ~ s(g, bs = "re") + (1 | site)', DATA, chains=1, seed=1)
+    parts = fit.as_draws_df()[["sd_site__Intercept", "sds_sg_1", "sigma"]].to_numpy() ** 2
+    found = fit.icc(summary=False)
+    np.testing.assert_allclose(np.asarray(found)[:, :2], parts[:, :2] / parts.sum(axis=1, keepdims=True))
