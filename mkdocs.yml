@@ -21,6 +21,7 @@ nav:
       - Ratings, choices and shares: categories.md
       - Correlated residuals: series.md
       - Mixtures: mixtures.md
+      - Responses of different families: joint-models.md
       - Missing values and measurement error: incomplete-data.md
       - Families of your own: custom-families.md
       - Priors: priors.md

@@ -5,7 +5,7 @@ Each function returns a data frame and the true parameters, under the names of `
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 import brmspy as bp
 
@@ -145,6 +145,18 @@ def cumulative(rng):
     truth = {"b_x": slope} | {f"b_Intercept[{k + 1}]": thresholds[k] + slope * x.mean() for k in range(3)}
     latent = slope * (x - x.mean()) + intercepts(rng, truth, "g", g, 1) + rng.logistic(size=60)
     return pd.DataFrame({"g": g, "x": x, "y": 1 + np.searchsorted(thresholds, latent)}), truth
+
+
+def copula(rng):
+    """Times and accuracies, whose normal scores are correlated."""
+    g, x = np.repeat(np.arange(10), 6), rng.normal(1, 1, 60)
+    sigma, rho = rng.lognormal(-0.5, 0.3), 2 * rng.beta(2, 2) - 1
+    truth = {"sigma_y": sigma, "rescor__y__hit": rho, "sd_g__y_Intercept": abs(rng.normal(0, 0.5))}
+    mu = coefficients(rng, truth, x, 0, 1, 1, "b_y_") + rng.normal(0, truth["sd_g__y_Intercept"], 10)[g]
+    eta = coefficients(rng, truth, x, 1, 1, 1, "b_hit_")
+    first, second = rng.multivariate_normal([0, 0], [[1, rho], [rho, 1]], 60).T
+    hit = (ndtr(second) > expit(-eta)).astype(int)
+    return pd.DataFrame({"g": g, "x": x, "y": np.exp(mu + sigma * first), "hit": hit}), truth
 
 
 def predicted_sigma(rng):
@@ -316,6 +328,15 @@ DESIGNS = {
     "approximate_gp": (
         approximate_gp, 2, ["y ~ gp(x, k = 10)"], "poisson",
         {"Intercept": "normal(1, 0.5)", "sdgp": "normal(0, 1)", "lscale": "lognormal(-1.3, 0.4)"},
+    ),
+    "copula": (
+        copula, 2,
+        bp.bf("y ~ x + (1 | g)", family="lognormal") + bp.bf("hit ~ x", family="bernoulli", rescor=True),
+        None,
+        bp.prior("normal(0, 1)", "Intercept", resp="y") + bp.prior("normal(1, 1)", "Intercept", resp="hit")
+        + bp.prior("normal(0, 1)", resp="y") + bp.prior("normal(0, 1)", resp="hit")
+        + bp.prior("normal(0, 0.5)", "sd", resp="y") + bp.prior("lognormal(-0.5, 0.3)", "sigma", resp="y")
+        + bp.prior("lkj(2)", "rescor"),
     ),
     "mixture": (
         mixture, 2, ["y ~ 1", "theta2 ~ x"], bp.mixture("gaussian", nmix=2),
