@@ -63,23 +63,40 @@ vector log_beta_fraction(vector a, vector b, vector log_x, vector log1m_x) {
   return leading + log(fraction) + (k < 2000 ? 0 : not_a_number());
 }
 
-// The log probability that a beta(a, b) variable is below x, given log(x) and log(1 - x). Stan's own
-// distribution functions underflow in the tails.
-vector log_beta_tail(vector a, vector b, vector log_x, vector log1m_x) {
+// The log odds that a beta(a, b) variable is below x: both tails for the cost of one.
+vector log_beta_odds(vector a, vector b, vector log_x, vector log1m_x) {
   vector[rows(a)] is_high = is_positive(log_x - log1m_x - log((a + 1) ./ (b + 1)));
+  vector[rows(a)] smaller_tail = log_beta_smaller_tail(a, b, log_x, log1m_x, is_high);
+  return (1 - 2 * is_high) .* (smaller_tail - log1m_exp(smaller_tail));
+}
+
+// The log probability that a beta(a, b) variable is above x where is_high is 1, and below it elsewhere.
+vector log_beta_smaller_tail(vector a, vector b, vector log_x, vector log1m_x, vector is_high) {
   vector[rows(a)] is_low = 1 - is_high;
   vector[rows(a)] first = is_low .* a + is_high .* b;
   vector[rows(a)] second = is_low .* b + is_high .* a;
   vector[rows(a)] log_near = is_low .* log_x + is_high .* log1m_x;
   vector[rows(a)] log_far = is_low .* log1m_x + is_high .* log_x;
-  vector[rows(a)] smaller_tail = log_beta_fraction(first, second, log_near, log_far);
-  return log_tail_or_rest(smaller_tail, is_high);
+  return log_beta_fraction(first, second, log_near, log_far);
+}
+
+// The log probability that a beta(a, b) variable is below x, given log(x) and log(1 - x). Stan's own
+// distribution functions underflow in the tails.
+vector log_beta_tail(vector a, vector b, vector log_x, vector log1m_x) {
+  vector[rows(a)] is_high = is_positive(log_x - log1m_x - log((a + 1) ./ (b + 1)));
+  return log_tail_or_rest(log_beta_smaller_tail(a, b, log_x, log1m_x, is_high), is_high);
 }
 
 // The log probability of an interval, from the log probabilities below and above each of its ends.
 // F(end) - F(start) = F(end) S(start) - F(start) S(end), which keeps its digits in both tails.
 vector log_between(vector below_start, vector above_start, vector below_end, vector above_end) {
   return log_diff_exp(below_end + above_start, below_start + above_end);
+}
+
+// The log odds that a gamma(a, 1) variable is below x, by the same limit as its tails.
+vector log_gamma_odds(vector a, vector x) {
+  vector[rows(a)] log1m_share = -log1p(x / 1e30);
+  return log_beta_odds(a, rep_vector(1e30, rows(a)), log(x) - log(1e30) + log1m_share, log1m_share);
 }
 
 // The log probability that a gamma(a, 1) variable is above x if is_upper, else below it. Divided by a
