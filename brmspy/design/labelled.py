@@ -37,7 +37,7 @@ class LabelledMatrix:
         """The row of each label. `what` says whose they are, as in `levels of species`."""
         found = pd.Index(self.labels).get_indexer(pd.Index(labels))
         if (found < 0).any():
-            missing = list(dict.fromkeys(labels[k] for k in np.flatnonzero(found < 0)))
+            missing = list(dict.fromkeys(labels[k] for k in np.flatnonzero(found < 0).tolist()))
             raise BrmspyError(
                 f"The matrix {self.name} has no row for these {what}: {listing(missing)}."
                 f"{did_you_mean(missing[0], self.labels[:1000]) * (not missing[0].isdigit())} "
@@ -137,7 +137,8 @@ def _frame_parts(name: str, frame: pd.DataFrame) -> tuple[Any, tuple[str, ...], 
         # What a sparse frame leaves out is zero, though pandas may show it as NaN.
         arrays = [column.array for _, column in frame.items()]
         if all(pd.isna(each.fill_value) or each.fill_value == 0 for each in arrays):
-            return frame.astype(pd.SparseDtype(float, 0)).sparse.to_coo(), rows, columns
+            zeroed: Any = frame.astype(pd.SparseDtype(float, 0))
+            return zeroed.sparse.to_coo(), rows, columns
     return frame, rows, columns
 
 

@@ -126,7 +126,7 @@ class Neighbours:
         """One `z`, as `Q^-1` times noise whose covariance is `Q`."""
         first, second = self.edges
         flows = np.sqrt(dependence * self.scales[first]) * rng.standard_normal(len(first))
-        noise = np.bincount(first, flows, self.size) - np.bincount(second, flows, self.size)
+        noise = np.bincount(first, flows, self.size).astype(float) - np.bincount(second, flows, self.size)
         own = (1 - dependence) * self.degrees
         own[self.islands] = 1
         noise += np.sqrt(own) * rng.standard_normal(self.size)

@@ -124,8 +124,10 @@ class _Elimination:
         """`H` and `g` of (3) and `K` for block `i`, whose term then leaves `Q` as in (9)."""
         covariance = self.estimate.covariances[i]
         score = self._couple(i, self.estimate.score[:, :, None])[:, :, 0]
-        own = zip(by_member(self.rows[i]), self.block_sensitivities[i], strict=True)
-        information = reduce(add, (self._level_sums(i, self.weights @ each, *member) for member, each in own))
+        pairs = zip(by_member(self.rows[i]), self.block_sensitivities[i], strict=True)
+        information = reduce(
+            add, (self._level_sums(i, self.weights @ each, *member) for member, each in pairs)
+        )
         information = gathered(self.rows[i], information, squared=True)
         information = positive_part((information + information.mT) / 2, np.sqrt(covariance.diagonal()))
         missing = missing_curvature(information.diagonal(axis1=1, axis2=2), score)
@@ -212,7 +214,7 @@ def field_coupling(
     weights, size = estimate.information[:, field.predictor], field.declared.size
     products = np.einsum("ni,nip->np", weights, _population_sensitivity(population, estimate))
     products[:, [population.n_linear + place for place in population.noise_places(model).values()]] = 0
-    return np.bincount(field.area, weights[:, field.predictor].clip(0), size), level_sums(
+    return np.bincount(field.area, weights[:, field.predictor].clip(0), size).astype(float), level_sums(
         field.area, products, size
     )
 

@@ -125,7 +125,7 @@ class Field:
     ) -> AreaEvidence:
         """From the rows, and the coefficients' precisions and distances from their priors' means."""
         size, weights = self.declared.size, np.maximum(weights, 0)
-        information, slope = (np.bincount(self.area, each, size) for each in (weights, scores))
+        information, slope = level_sums(self.area, np.column_stack([weights, scores]), size).T
         information += missing_curvature(information, slope)
         weighted = columns * weights[:, None]
         coupling = level_sums(self.area, weighted, size)

@@ -56,7 +56,7 @@ def rotated_by_levels(model: Model, normal: NormalRows) -> tuple[NormalRows, Bas
     if not related or any(others) or rows.matrix.shape[1:] != (1,):
         return None
     column, count = rows.matrix[:, 0], rows.n_levels
-    information, is_seen = np.bincount(rows.index, column**2, count), column != 0
+    information, is_seen = np.bincount(rows.index, column**2, count).astype(float), column != 0
     is_even = np.ptp(information) <= 1e-12 * information.max()
     if not all(is_even and _is_copy(each, rows) for each in copies):
         return None

@@ -16,6 +16,7 @@ from brmspy.model.memberships import DrawnAfterwards, membership_groups
 from brmspy.model.series import LatentResiduals, correlated_rows, series_of
 from brmspy.model.series_densities import Series
 from brmspy.parameters.declarations import Arrays, Declaration, Normals, Scalars, ScaledNormals
+from brmspy.parameters.neighbours import MarkovField, StandardNormals
 from brmspy.prediction.new_levels import covariance_factor, standard_effects
 
 
@@ -52,6 +53,16 @@ def _normals(latent: Normals, model: Model, point: Arrays, rng: Generator) -> Fl
 @fresh.register
 def _scaled_normals(latent: ScaledNormals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
     return latent.unstandardised(rng.standard_normal((1, *latent.shape)), point)[0][0]
+
+
+@fresh.register
+def _standard_normals(latent: StandardNormals, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    return rng.standard_normal(latent.shape)
+
+
+@fresh.register
+def _field(latent: MarkovField, model: Model, point: Arrays, rng: Generator) -> FloatArray:
+    return latent.neighbours.random(latent.field_shape(point).dependence[0], rng)
 
 
 @fresh.register

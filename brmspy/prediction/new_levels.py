@@ -64,8 +64,8 @@ def with_new_levels(
         if method == "gaussian":
             effects[:, position] = np.einsum("sij,sj->si", factor, standard_effects(block, values, rng))
             continue
-        for levels, columns in lenders:
-            borrowed = levels[rng.integers(len(levels), size=size if method == "uncertainty" else 1)]
+        for pool, columns in lenders:
+            borrowed = pool[rng.integers(len(pool), size=size if method == "uncertainty" else 1)]
             effects[:, position, columns] = values.effects[np.arange(size), borrowed][:, columns]
     levels = tuple(block.levels[level] for level in used)
     return replace(block, levels=levels, index=index.reshape(block.index.shape)), effects

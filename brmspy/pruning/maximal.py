@@ -117,9 +117,12 @@ def _fullest(
         if bar.group not in {each.group for each in groups} or not bar.is_ordinary
     ]
     taken = {replace(bar, is_twin=False).group for bar in groups}
+    # The matrices of data2 are not at hand, and bear on no slope.
+    fields = "".join(f" - {term_text(term)}" for term, name in special.items() if name == "car")
+    plain = formula.update(f". ~ .{fields}") if fields else formula
     kind: ResponseKind | None = family.kind if family else None
     response = _design(
-        formula.with_groups(
+        plain.with_groups(
             [
                 *trial,
                 *(replace(bar, cov=None) for bar in others if replace(bar, is_twin=False).group not in taken),

@@ -66,7 +66,7 @@ class StructuredDesign(MixedDesign):
 
     def effect_scores(self, values: FloatArray) -> FloatArray:
         scores = [
-            gathered(each, sum(own @ values for own in members).reshape(*shape, *values.shape[1:]))
+            gathered(each, np.reshape(sum(own @ values for own in members), (*shape, *values.shape[1:])))
             for each, members, shape in zip(self.effects, self._members, self.layout.shapes, strict=True)
         ]
         return self.layout.stack(scores, values.shape[1:])
@@ -120,7 +120,7 @@ def solve(
     )
     fixed, inverses = (
         Cholesky(information.copy()),
-        [np.linalg.inv(each) for each in level_precisions(cross, factors)],
+        [np.linalg.inv(each).astype(float) for each in level_precisions(cross, factors)],
     )
 
     def apply(vector: FloatArray) -> FloatArray:

@@ -96,7 +96,10 @@ class Car(SpecialTerm):
         wanted = [("sdcar", scope.defaults.sd(), POSITIVE)]
         wanted += [(kind.name, default, Limits(0.0, 1.0)) for kind, default in self._second]
         suffix = Owner(scope.prefix).suffix
-        found = [scope.parameter(name + suffix, scope.target(name), *rest) for name, *rest in wanted]
+        found = [
+            scope.parameter(name + suffix, scope.target(name), default, limits)
+            for name, default, limits in wanted
+        ]
         if self.kind == "escar" and found[1].prior.lower == 1:
             raise BrmspyError('A car of 1 has no proper distribution. For that model, use type = "icar".')
         return found
