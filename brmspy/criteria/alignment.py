@@ -77,6 +77,11 @@ def _same_values(first: ScoredResponse, other: ScoredResponse, rows: IntArray) -
 def _different_rows(base: Scored, other: Scored, names: tuple[str, str]) -> str:
     start = f"{names[0]!r} and {names[1]!r} were fitted to different rows"
     counts = f"({len(base.index)} and {len(other.index)} of them)"
+    if any(np.isnan(outcome.y).any() for each in (base, other) for outcome in each.outcomes):
+        return (
+            f"{start} {counts}. mi() and subset() keep rows that other models drop. Write them on the "
+            "response in both models, and give both the same rows."
+        )
     causes = {
         name: [column for column in own.missing if column not in rest.missing]
         for name, own, rest in zip(names, (base, other), (other, base), strict=True)

@@ -53,7 +53,7 @@ class Comparison(Displayable, Saveable):
     @property
     def contenders(self) -> list[str]:
         """The best model, and those that it does not clearly beat."""
-        return contenders(self.table, len(self.pointwise))
+        return contenders(self.table, self._n_units)
 
     @property
     def winner(self) -> str | None:
@@ -65,10 +65,12 @@ class Comparison(Displayable, Saveable):
     def _first(self) -> Criterion:
         return next(iter(self.criteria.values()))
 
+    @property
+    def _n_units(self) -> int:
+        return int(self._first.scored.is_observed.sum())
+
     def blocks(self) -> Sequence[Block]:
-        caption = (
-            f"{_TITLES[self.criterion]} over {len(self.pointwise)} {self._first.scored.noun}, best first"
-        )
+        caption = f"{_TITLES[self.criterion]} over {self._n_units} {self._first.scored.noun}, best first"
         empty = [name for name in ("diag_diff", "diag_elpd") if not any(self.table[name])]
         pairs = self.pairwise[["elpd_diff", "se_diff", "ic_diff", "se_ic_diff"]]
         return [

@@ -89,7 +89,9 @@ class KFold(Criterion):
         raise BrmspyError(f"resp must be one of {list(self.expected)}, not {resp!r}.")
 
     def _basis(self) -> str:
-        return f"Based on {self.K}-fold cross-validation of {len(self.pointwise)} {self.scored.noun}."
+        return (
+            f"Based on {self.K}-fold cross-validation of {self.scored.is_observed.sum()} {self.scored.noun}."
+        )
 
     def _details(self) -> list[Block]:
         return [Paragraph(f"The Monte Carlo error of elpd_kfold is about {self.mcse:.2f}.")]

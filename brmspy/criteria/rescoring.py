@@ -232,7 +232,7 @@ def rescore(posterior: Posterior, smoothed: Loo, response: int | None, budget: B
     for units, found in rescoring:
         scores.iloc[units], errors.iloc[units] = found.elpd, math.sqrt(found.variance)
         methods.iloc[units] = found.method
-    counts = methods.value_counts()
+    counts = methods[smoothed.scored.is_observed].value_counts()
     tried = {"moment_match": (budget.matching_passes, MATCHING), "reloo": (budget.refits, REFIT)}
     return replace(
         smoothed,

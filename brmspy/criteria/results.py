@@ -218,7 +218,7 @@ class Waic(Criterion):
 
     @property
     def problems(self) -> list[str]:
-        where = f"{self._n_high} of {len(self.pointwise)} rows"
+        where = f"{self._n_high} of {self.scored.is_observed.sum()} rows"
         text = f"p_waic is above {WAIC_LIMIT} for {where}, so WAIC is unreliable. Use loo()."
         return [text] if self._n_high else []
 

@@ -29,7 +29,7 @@ from brmspy.inference.reference_grid import (
     with_parents,
 )
 from brmspy.inference.scales import Measure, from_link, measure, refuse_threshold_groups
-from brmspy.inference.smooth_groups import SmoothGroups
+from brmspy.inference.smooth_groups import SmoothGroups, pooled_factors
 from brmspy.model import Model, Response
 from brmspy.model.series import refuse_latent_average
 from brmspy.posterior.estimability import probe_of
@@ -78,7 +78,8 @@ def marginal_means(
     kept, integrated, variables = _group_effects(model, position, known, named, average)
     variables = {name: each for name, each in variables.items() if name not in unused}
     # A slope is taken between a number's values, so they are no levels.
-    factors = {name: each for name, each in factors_of(variables, at).items() if name != var}
+    crossed = {var, *(pooled_factors(model, position, known) - named)}
+    factors = {name: each for name, each in factors_of(variables, at).items() if name not in crossed}
     nested = find_nesting(model, position, factors, has_weight) if nesting else {}
     by = list(dict.fromkeys([*(parent for name in by for parent in nested.get(name, ())), *by]))
     primary = [name for name in with_parents(primary, nested) if name not in by]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from brmspy.arrays import BoolArray
-from brmspy.formula import Call, names_in
+from brmspy.formula import Call, is_call, names_in
 from brmspy.inference.grids import GridVariable, term_nodes
 from brmspy.model import Model
 from brmspy.model.smooth_blocks import as_smooth_blocks, smooth_block_calls
@@ -60,3 +60,19 @@ class SmoothGroups:
         out = [is_own[list(block.predictors)] & (call in self.left_out) for call, block in added]
         rows = replace(rows, model=model, draws=draws, include=[*rows.include, *(~mask for mask in out)])
         return rows, [*integrated, *(mask & (average == "population") for mask in out)]
+
+
+def pooled_factors(model: Model, response: int, known: Mapping[str, GridVariable]) -> set[str]:
+    """The areas of `car()` and the factors of `t2()`, unless another population term has them too.
+
+    Their levels share a distribution, so any of them can go with any cell. Nested in a factor, they would
+    give the contrast of just the fitted levels, without the variance between them.
+    """
+    pooled, others = set[str](), set[str]()
+    formulas = model.design.recipe.responses[response].formulas.values()
+    for node in (node for formula in formulas for term in formula.population.terms for node in term):
+        if isinstance(node, Call) and node.function == "t2":
+            pooled.update(name for name in names_in(*node.arguments) if known[name].is_factor)
+        else:
+            (pooled if is_call(node, "car") else others).update(names_in(node))
+    return pooled - others

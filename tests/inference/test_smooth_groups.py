@@ -41,3 +41,17 @@ def test_a_named_speaker_keeps_its_own_effect(fit):
     own = pd.DataFrame({"speaker": [1], "arm": "b", "x": 0.0})
     found = fit.emmeans("speaker", at={"speaker": 1, "arm": "b", "x": 0})
     np.testing.assert_allclose(found.draws, fit.posterior_linpred(own, re_formula="NA"))
+
+
+@pytest.mark.parametrize("term", ["car(W, gr = area)", 't2(x, area, bs = c("cr", "re"), k = 3)'])
+def test_a_contrast_between_areas_has_the_error_of_its_coefficient(term):
+    rng, labels = np.random.default_rng(0), list("abcdef")
+    neighbours = pd.DataFrame(np.eye(6, k=1) + np.eye(6, k=-1), labels, labels)
+    frame = pd.DataFrame({"area": labels * 6, "arm": ["a", "b"] * 18, "x": rng.normal(size=36)})
+    frame["y"] = rng.normal(np.tile(rng.normal(size=6), 6), 0.5)
+    fit = bp.brm(
+        f"y ~ arm + {term}", frame, data2={"W": neighbours} if "W" in term else None, chains=1, seed=1
+    )
+    found = fit.emmeans("arm").pairs()
+    np.testing.assert_allclose(np.ravel(found.draws), -fit.as_draws_df()["b_armb"], atol=1e-12)
+    assert len(fit.emmeans("area").grid) == 6
