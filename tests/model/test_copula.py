@@ -262,3 +262,27 @@ def test_simulated_cells_have_the_density():
     shares = (simulated == np.column_stack([each.y for each in seen])).all(axis=-1).mean(axis=0)
     expected = np.exp(Copula(None).log_likelihood(outcomes(families, seen, values), {"rescor": pair(-0.7)}))
     assert (np.abs(shares - expected) < 4.5 * np.sqrt(expected * (1 - expected) / n)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "eta", "scalars"),
+    [
+        ("gamma", 0, {"shape": 0.03}),
+        ("beta", 0, {"phi": 1.5}),
+        ("student", 1e4, {"sigma": 1e-3, "nu": 1.01}),
+        ("shifted_lognormal", 0, {"sigma": 2.0, "ndt": 0.3}),
+        ("zero_inflated_poisson", 10, {"zi": 0.4}),
+        ("negbinomial", 8, {"shape": 0.05}),
+        ("hurdle_poisson", -12, {"hu": 0.5}),
+    ],
+)
+def test_quantiles_of_awkward_shapes(name, eta, scalars):
+    z = np.linspace(-4, 4, 40)
+    family, seen, values = one_predictor(name, z, np.full(len(z), eta), **scalars)
+    with np.errstate(all="ignore"):
+        y = value_at(family.distribution, z, bind_parameters(family, seen, values), np.random.default_rng(0))
+    cdf = np.vectorize(truth(family, seen, values, 0).cdf)
+    if family.is_discrete:
+        assert ((cdf(y - 1) < special.ndtr(z)) & (special.ndtr(z) <= cdf(y))).all()
+    else:
+        np.testing.assert_allclose(special.ndtri(cdf(y)), z, atol=1e-6)
