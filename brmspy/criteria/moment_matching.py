@@ -102,19 +102,24 @@ class Matcher:
         model, draws, rows = self._posterior.model, self._posterior.draws, np.array([row])
         own = joint_log_likelihood(model, draws, rows, self._response)[None]
         efficiency = likelihood_efficiency(own, self._posterior.n_chains)
-        (log_weights, pareto_k), points, moves = smooth(-own, efficiency), self._points, list[AffineMap]()
-        start, aim = self._start, min(AIMED_K, k_threshold(len(draws)))
+        # The maps are fitted to one half of the draws and move the other, or they would flatter the row.
+        moving, fitting = slice(len(draws) // 2), slice(len(draws) // 2, None)
+        (log_weights, pareto_k), points = smooth(-own[:, fitting], efficiency), self._points
+        aim, moves, ratios = min(AIMED_K, k_threshold(len(draws))), list[AffineMap](), -own
         while pareto_k[0] > aim and len(moves) < MOST_MOVES:
-            for move in takewhile(lambda _: not self.is_spent, _candidates(points, np.exp(log_weights[0]))):
+            candidates = _candidates(points[fitting], np.exp(log_weights[0]))
+            for move in takewhile(lambda _: not self.is_spent, candidates):
                 moved = move.apply(points)
-                tried = _smooth_ratios(self._density.at(draws, moved, rows), start, efficiency)
-                if tried[1][0] < pareto_k[0]:
-                    (log_weights, pareto_k), points = tried, moved
+                tried = _log_ratios(self._density.at(draws, moved, rows), self._start)
+                if (smoothed := smooth(tried[:, fitting], efficiency))[1][0] < pareto_k[0]:
+                    (log_weights, pareto_k), points, ratios = smoothed, moved, tried
                     moves.append(move)
                     break
             else:
                 break
-        return self._split_estimate(rows, points, moves, efficiency, pareto_k) if moves else None
+        if not moves:
+            return None
+        return self._split_estimate(rows, points, moves, efficiency, smooth(ratios[:, moving], efficiency)[1])
 
     def _split_estimate(
         self,
@@ -132,7 +137,7 @@ class Matcher:
         found = self._density.at(draws, np.where(stays, self._points, moved), rows)
         before = self._density.at(draws, np.where(stays, origins, self._points), rows).density
         mixture = np.logaddexp(found.density, before - sum(move.log_determinant for move in moves))
-        log_weights, split_k = _smooth_ratios(found, mixture, efficiency)
+        log_weights, split_k = smooth(_log_ratios(found, mixture), efficiency)
         own = with_own_levels(self._posterior.model, found.draws, rows[0])
         return LeftOut.weighted(
             MATCHING, own, found.own, (log_weights, np.fmax(pareto_k, split_k)), efficiency
@@ -140,10 +145,8 @@ class Matcher:
 
 
 @np.errstate(invalid="ignore")
-def _smooth_ratios(
-    found: Evaluation, proposal: FloatArray, efficiency: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    return smooth(np.fmax(found.without_rows - proposal, -np.inf)[None], efficiency)
+def _log_ratios(found: Evaluation, proposal: FloatArray) -> FloatArray:
+    return np.fmax(found.without_rows - proposal, -np.inf)[None]
 
 
 def _candidates(points: FloatArray, weights: FloatArray) -> Iterator[AffineMap]:
