@@ -19,7 +19,7 @@ from brmspy.pilot.coordinates import scaling_block
 from brmspy.pilot.integration import can_integrate
 from brmspy.pilot.rows import RowDesign, columns_of, row_design
 from brmspy.solver.crossproducts import Effects
-from brmspy.stan.latent import latent_text, whitened_keys
+from brmspy.stan.latent import latent_text, noisy_sources
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
 from brmspy.stan.pilot_data import (
     correlation_kinds,
@@ -56,7 +56,7 @@ _NO_COLUMNS = np.zeros(0, dtype=np.int64)
 def program_for(original: Model, plan: Plan) -> Program:
     model, series = plan.model, series_part(plan.model, plan.series)
     sources = {**slot_sources(plan), **series.sources}
-    slots = model_slots(model, sources | dict.fromkeys(whitened_keys(model), "noisy"))
+    slots = model_slots(model, sources | noisy_sources(model))
     latent = latent_text(model, plan.latent)
     is_merged = model.sample_prior == "only" or can_merge_rows(model)
     rows = plan.cells.first if is_merged else slice(None)

@@ -26,7 +26,7 @@ from brmspy.model.names import predictor_tag, scalar_key
 from brmspy.pilot.latent import LatentPilot, is_sampled
 from brmspy.stan.likelihood_rows import bracket
 from brmspy.stan.program import DRAWN_AFTERWARDS
-from brmspy.stan.slots import bounds_of
+from brmspy.stan.slots import Source, bounds_of
 from brmspy.stan.templates import macros
 
 _NAME = re.compile(r"[A-Za-z]\w*")
@@ -66,8 +66,8 @@ def latent_text(model: Model, pilot: LatentPilot | None = None) -> LatentText:
     )
 
 
-def whitened_keys(model: Model) -> list[str]:
-    return [key for each in model.noisy for key in each.keys[:2]] if is_sampled(model) else []
+def noisy_sources(model: Model) -> dict[str, Source]:
+    return {key: "noisy" for each in model.noisy for key in each.keys[:2]} if is_sampled(model) else {}
 
 
 class Factor(NamedTuple):
