@@ -40,7 +40,7 @@ class OrdinalUnits(Units):
         steps = {"category": passed, "previous": passed - 1}
         steps |= {"start_cut": np.maximum(passed - 1, 0), "end_cut": np.minimum(passed, count - 1)}
         if (step := steps.get(name.removeprefix("specific_"))) is None:
-            return 1.0 * (passed < count) if name == "has_end" else super()._statistic(name)
+            return (passed < count).astype(float) if name == "has_end" else super()._statistic(name)
         return first + step + 1 if name in steps else step * self._n_cells + self._positions + 1
 
     @cached_property
