@@ -50,7 +50,7 @@ class Copula(CorrelatedResponses):
         factor, parameters = self._factor(outcomes, draws), [bind_parameters(*each[1:]) for each in outcomes]
         rows = (*factor.shape[:-2], len(outcomes[0].observations.y))
         shape = np.broadcast_shapes(rows, *(p.shape for p in parameters))
-        values: FloatArray = rng.standard_normal((*shape, len(outcomes))) @ factor.mT
+        values = rng.standard_normal((*shape, len(outcomes))) @ factor.mT
         for k, (each, p) in enumerate(zip(outcomes, parameters, strict=True)):
             require_in_range(each.family, each.values, p)
             values[..., k] = value_at(each.family.distribution, values[..., k], p, rng)
@@ -58,7 +58,7 @@ class Copula(CorrelatedResponses):
 
     def _factor(self, outcomes: Sequence[Outcome], draws: Arrays) -> FloatArray:
         positions = [each.position for each in outcomes]
-        return np.linalg.cholesky(draws[self.key].take(positions, -1).take(positions, -2))
+        return np.asarray(np.linalg.cholesky(draws[self.key].take(positions, -1).take(positions, -2)), float)
 
 
 def _log_ratio(outcomes: Sequence[Outcome], factor: FloatArray) -> FloatArray:
