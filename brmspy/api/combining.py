@@ -104,6 +104,7 @@ def brm_multiple(
 
     def pool(_: Checkpoint) -> Fit:
         posteriors = sample(seeded := settings.seeded())
+        assert seeded.seed is not None
         for number, each in enumerate(posteriors, start=1):
             if each.has_several_modes or each.collapses:
                 warn(f"Frame {number}: {' '.join(diagnose(each).notes)}")

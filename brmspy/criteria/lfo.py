@@ -100,7 +100,9 @@ def read_times(model: Model, given: Any, source: Any) -> Grouping:
     )
     own = model.design.data.get(name := str(term.time or "step"))
     return _in_order(
-        name, time, as_factor(time if own is None or term.time is None else clean_column(own, name))
+        name,
+        np.asarray(time, float),
+        as_factor(time if own is None or term.time is None else clean_column(own, name)),
     )
 
 

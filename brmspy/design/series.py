@@ -86,7 +86,7 @@ def level_times(
     if all(level[:4].isdigit() and level[4:5] == "-" for level in levels):
         dates = pd.to_datetime(pd.Series(levels), format="ISO8601", utc=True, errors="coerce")
         if dates.notna().all():
-            return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64)
+            return np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), np.float64)
     if needs_order and "declared" not in origins:
         raise BrmspyError(
             f"{node} holds labels ({listing(levels, 4)}), whose order in time is unclear. Make it numbers, "

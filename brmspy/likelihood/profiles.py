@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
 def places(model: Model, has_sigma: bool) -> dict[str, Place]:
     """Variances first, as in lme4, under brms's names."""
-    found = {}
+    found: dict[str, Place] = {}
     for factor, block in enumerate(model.blocks):
         found |= {sd.name: Place(factor, k, k) for k, sd in enumerate(block.sds)}
         for i, k in (pair for each in block.correlations for pair in each.pairs):
@@ -134,7 +134,7 @@ class _Held:
     def __init__(self, best: Estimates, place: Place) -> None:
         self._best, self._state, self._submodel = best, best._evaluation, best._submodel
         self._entries: list[tuple[int, int, int]] = []
-        self._is_angle, values, units = place.row != place.column, [], []
+        self._is_angle, values, units = place.row != place.column, list[float](), []
         self._index = -1
         for factor in self._submodel.active:
             root, leading = best.sigma * best.relative_factors[factor], dict.fromkeys(place[1:])

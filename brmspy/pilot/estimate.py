@@ -226,7 +226,7 @@ class Estimator(ABC):
 
     def _summary(self) -> FloatArray:
         log_sds = [np.log(covariance.diagonal()) / 2 for covariance in self.covariances]
-        log_sds += [each.latent for each in (*self.hyperparameters, *self.fields)]
+        log_sds += [each.latent for each in self.hyperparameters] + [each.latent for each in self.fields]
         return np.concatenate([*log_sds, np.log(self.penalty_sds), self.values[self.linear.stop :]])
 
     def _solve(self) -> CrossProducts:

@@ -100,7 +100,7 @@ def _parameters(posterior: Posterior) -> Variables:
         variables[name] = np.stack([effects.values for effects in columns], axis=-1), labels
     for each in (each for each in declarations(model) if isinstance(each, Normals | ScaledNormals)):
         name = each.entries[0].name.rpartition("[")[0] or each.entries[0].stem
-        values = np.column_stack([quantity.values for quantity in each.quantities(draws)])
+        values = np.column_stack([quantity.values for quantity in each.quantities(draws.values)])
         variables[name] = values, {f"{name}__basis": np.arange(each.shape[0]) + 1}
     for own in (each for each in declarations(model) if isinstance(each, TrueValues) and each.shape[0]):
         variables[own.stem] = draws[own.key].copy(), {f"{own.stem}__unit": own.labels}

@@ -212,7 +212,8 @@ def _sd_data(plan: Plan, slots: Sequence[Slot]) -> dict[str, Any]:
     maps = [
         *(block.sd_maps for block in plan.coordinates.blocks),
         *(each.sd_map for each in plan.coordinates.penalised),
-        *(each.sd_maps for each in (*plan.coordinates.scaled, *plan.coordinates.fields.values())),
+        *(each.sd_maps for each in plan.coordinates.scaled),
+        *(each.sd_maps for each in plan.coordinates.fields.values()),
         *(sd_map(prior, prior.lower + 1, np.zeros(0), np.zeros(0)) for prior in shapes),
     ]
     return {"n_sds": len(priors), "sd_map": np.vstack(maps).T} | _bounds_data("sd_bounds", priors)
