@@ -35,8 +35,8 @@ from brmspy.fitting import derive_seed
 from brmspy.model import Draws, Model, select_draws
 from brmspy.model.components import log_shares, lots_for
 from brmspy.model.memberships import LOTS, membership_groups
-from brmspy.model.monotonic_slopes import has_monotonic_slopes
 from brmspy.model.series import correlated_rows
+from brmspy.model.shaped_slopes import has_shaped_slopes
 from brmspy.model.smooth_blocks import as_smooth_blocks, with_smooth_blocks
 from brmspy.posterior import Posterior
 
@@ -126,7 +126,7 @@ def conditional_chunks(
     model: Model, draws: Draws, latent: OwnEffects, response: int | None
 ) -> Iterator[ConditionalLikelihood]:
     """A few draws at a time."""
-    width = len(latent.predictors) * (latent.size if has_monotonic_slopes(model) else len(latent.predictors))
+    width = len(latent.predictors) * (latent.size if has_shaped_slopes(model) else len(latent.predictors))
     step = max(1, CHUNK_VALUES // max(len(latent.rows) * width, latent.size**2))
     for start in range(0, len(draws), step):
         yield _likelihood_of(model)(model, select_draws(draws, slice(start, start + step)), latent, response)

@@ -17,9 +17,9 @@ from brmspy.model import BlockDraws, Draws, GroupBlock, Model, log_effect_densit
 from brmspy.model.copula import Copula
 from brmspy.model.latent import entangled, has_views, is_quadratic, products_of
 from brmspy.model.marginal import Marginal
-from brmspy.model.monotonic_slopes import monotonic_slopes
 from brmspy.model.predictors import distributional, stand_in_predictor
 from brmspy.model.residuals import Outcome
+from brmspy.model.shaped_slopes import shaped_slopes
 from brmspy.prediction.new_levels import covariance_factor
 
 # Lognormal effects have a long right tail, for which a t with these degrees of freedom stands in.
@@ -132,10 +132,8 @@ class OwnEffects:
         return slopes.reshape(len(slopes), -1) @ self.design
 
     def under(self, model: Model, draws: Draws) -> OwnEffects:
-        """With these draws' own design, if a slope in `mo()` makes it depend on them."""
-        slopes = [
-            (p, s) for p in self.parts for s in monotonic_slopes(model, p.block) if s.column in p.columns
-        ]
+        """With these draws' own design, if a shaped slope makes it depend on them."""
+        slopes = [(p, s) for p in self.parts for s in shaped_slopes(model, p.block) if s.column in p.columns]
         if not slopes:
             return self
         stretch = np.ones((len(draws), len(self.rows), self.size))

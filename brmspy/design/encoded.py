@@ -283,6 +283,16 @@ class EncodedTerm(ABC):
     """Whether `conditional_effects` shows it unasked."""
     is_total: ClassVar[bool] = False
     """Whether it has a value at every number, however far from the data."""
+    can_be_slope: ClassVar[bool] = False
+    """Whether a group term may hold it. It then has these two methods, and the macro `bend`."""
+
+    def slope_column(self) -> FloatArray:
+        """The term's value for a size of one, under a plain shape."""
+        raise NotImplementedError
+
+    def slope_stretch(self, draws: Mapping[str, FloatArray], rows: IntArray | slice) -> FloatArray:
+        """Draws x rows: the same under each draw's shape, over `slope_column`. `bend` is their difference."""
+        raise NotImplementedError
 
     @classmethod
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The ordered levels of a rating scale, for `mo()` and for ordinal responses with `thres()`."""
+"""The ordered levels of a rating scale, as a predictor or as a response with `thres()`."""
 
 from dataclasses import replace
 

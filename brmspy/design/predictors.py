@@ -173,8 +173,8 @@ class PredictorBuilder:
         plain = tuple(term for term in terms.terms if kind_of_term(term) is None)
         build = partial(self._columns, plain, terms.intercept, cell_means, bar.group)
         columns = member_columns(self.variables, bar, build) if bar.has_members else build()
-        if monotonic := tuple(term for term in terms.terms if term not in plain):
-            columns = columns.beside(self._equal_steps(formula, bar, monotonic))
+        if shaped := tuple(term for term in terms.terms if term not in plain):
+            columns = columns.beside(self._shaped_slopes(formula, bar, shaped))
         levels, index = self._index(bar, covariance.labels if covariance else ())
         if bar.by:
             columns = by_stratum(self.variables, bar, columns, levels, index)
@@ -182,15 +182,15 @@ class PredictorBuilder:
             merge_repeats(index, columns.matrix)
         return columns, levels, index
 
-    def _equal_steps(self, formula: Formula, bar: Bar, terms: tuple[Term, ...]) -> Columns:
-        """The columns of slopes in `mo()`, each of which takes its shape from a population-level term."""
+    def _shaped_slopes(self, formula: Formula, bar: Bar, terms: tuple[Term, ...]) -> Columns:
+        """The columns of special terms, each of which takes its shape from a population-level term."""
+        (kind,) = set(filter(None, map(kind_of_term, terms)))
         if any(str(variable) in self.latent for term in terms for variable in term):
-            raise BrmspyError(f"In {bar}, mo() cannot interact with me() or mi().")
-        kind = KINDS["mo"]
+            raise BrmspyError(f"In {bar}, {kind.function}() cannot interact with me() or mi().")
         shapes = [term for term in formula.population.terms if kind_of_term(term) is kind]
         known = [each.name for each in kind.encode(self.builder, shapes, shapes).terms]
         calls = {call for term in terms for call in filter(None, map(special_call, term))}
-        codes = {str(c): vars(kind.encode(self.builder, [(c,)], ()).terms[0])["codes"] * 1.0 for c in calls}
+        codes = {str(c): kind.encode(self.builder, [(c,)], ()).terms[0].slope_column() for c in calls}
         coder = Coder(self.variables.given(codes), self.builder.coder.requested)
         whole = MatrixBuilder(coder).build(terms, True)
         for coef, source in zip(whole.coefs[1:], whole.sources[1:], strict=True):
@@ -226,9 +226,10 @@ def _check_special_terms(formula: Formula) -> None:
                     f"As in brms, {part} cannot be inside the group term {bar}. For a curve at each level, "
                     f'add a factor smooth, as in s(x, {bar.group}, bs = "fs", m = 1).'
                 )
-            if is_call(part, "mo") and not bar.is_ordinary:
+            slopes = {name for name, kind in KINDS.items() if kind.can_be_slope}
+            if is_call(part, *slopes) and not bar.is_ordinary:
                 raise BrmspyError(f"{part} cannot be a slope of a group with cov, by or mm(), as in {bar}.")
-            if is_call(part, "offset", *AUTOCOR_TERMS, *KINDS.keys() - {"mo"}):
+            if is_call(part, "offset", *AUTOCOR_TERMS, *KINDS.keys() - slopes):
                 raise BrmspyError(
                     f"{part} is not supported inside the group term {bar}. "
                     "Keep it among the population terms, and let a plain predictor vary by group."

@@ -19,8 +19,8 @@ from brmspy.model import BlockDraws, GroupBlock, Model, Response
 from brmspy.model.components import without_lots
 from brmspy.model.latent import refuse_latent_slopes
 from brmspy.model.marginal import is_observed
-from brmspy.model.monotonic_slopes import drawn_columns
 from brmspy.model.series import refuse_correlated
+from brmspy.model.shaped_slopes import drawn_columns
 from brmspy.model.smooth_blocks import as_smooth_blocks, smooth_block_calls
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (

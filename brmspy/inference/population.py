@@ -13,8 +13,8 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray, by_member
 from brmspy.errors import BrmspyError
 from brmspy.families import DparValues
 from brmspy.families.quadrature import normal_rule
-from brmspy.model.monotonic_slopes import drawn_columns
 from brmspy.model.predictors import distributional
+from brmspy.model.shaped_slopes import drawn_columns
 from brmspy.prediction import Chunk
 from brmspy.prediction.new_levels import new_level_factor, standard_lognormal
 

@@ -25,11 +25,11 @@ from brmspy.model.marginal import Marginal
 from brmspy.model.memberships import drawn_lots, membership_groups
 from brmspy.model.mixtures import drawn_shares
 from brmspy.model.model import GroupBlock, Model
-from brmspy.model.monotonic_slopes import monotonic_slopes
 from brmspy.model.names import bound_terms, predictor_tag, scalar_key
 from brmspy.model.residuals import Outcome
 from brmspy.model.responses import nlpar_designs, predictor_designs
 from brmspy.model.series import correlated_rows
+from brmspy.model.shaped_slopes import shaped_slopes
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import Arrays
 
@@ -63,7 +63,7 @@ def stand_in_predictor(
         columns = _columns(block, predictor, None if include is None else include[position])
         if len(columns):
             total += _group_part(block, draws.blocks[position].effects, rows, columns)
-            for slope in (each for each in monotonic_slopes(model, block) if each.column in columns):
+            for slope in (each for each in shaped_slopes(model, block) if each.column in columns):
                 own = draws.blocks[position].effects[:, block.index[rows], slope.column]
                 total += own * block.matrix[rows, slope.column] * (slope.stretch(draws.values, rows) - 1)
     return total

@@ -10,7 +10,7 @@ import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray, IntArray, distinct_rows
 from brmspy.model import GroupBlock, Model, Response, bound_terms, identical_rows, take_rows
-from brmspy.model.monotonic_slopes import drawn_columns, has_monotonic_slopes, monotonic_slopes
+from brmspy.model.shaped_slopes import drawn_columns, has_shaped_slopes, shaped_slopes
 from brmspy.parameters.declarations import Arrays
 from brmspy.solver.crossproducts import Effects
 from brmspy.solver.structured import StructuredEffects
@@ -74,8 +74,8 @@ def row_design(model: Model, rows: IntArray | slice = slice(None), held: Arrays 
 def _effects(model: Model, block: GroupBlock, rows: IntArray | slice, held: Arrays) -> Effects:
     kind = Effects if block.index.ndim == 1 else StructuredEffects
     matrix = block.matrix[rows]
-    if held and has_monotonic_slopes(model):
-        owners = (slope.owner for slope in monotonic_slopes(model, block))
+    if held and has_shaped_slopes(model):
+        owners = (slope.owner for slope in shaped_slopes(model, block))
         draw = {key: x[None] for each in owners for key, x in each.by_key(each.held_at(held)).items()}
         matrix = drawn_columns(model, block, block.matrix, draw, rows)[0]
     return kind(block.index[rows], matrix, len(block.levels))

@@ -17,9 +17,9 @@ from brmspy.model.declarations import shape_key
 from brmspy.model.draws import first_guess
 from brmspy.model.latent import entangled, filled, noisy_correlations
 from brmspy.model.mixtures import shares_key
-from brmspy.model.monotonic_slopes import monotonic_slopes
 from brmspy.model.names import predicted_dpars, predictor_tag, response_suffix, scalar_key, threshold_key
 from brmspy.model.series import with_latent_block
+from brmspy.model.shaped_slopes import shaped_slopes
 from brmspy.model.shrinkage import Shrunk
 from brmspy.model.thresholds import Thresholds
 from brmspy.parameters.declarations import (
@@ -130,10 +130,10 @@ def textbook_context(
                 }
                 for each in bound_terms(model, position)
             ],
-            "monotonic_slopes": [
+            "shaped_slopes": [
                 {"block": number, "tag": slope.owner.tag}
                 for number, block in enumerate(model.blocks, start=1)
-                for slope in monotonic_slopes(model, block)
+                for slope in shaped_slopes(model, block)
                 if block.predictors[slope.column] == position
             ],
         }
@@ -258,7 +258,7 @@ def textbook_data(model: Model, slots: Sequence[Slot], rows: IntArray | slice | 
             data |= {f"{name}_{each.tag}": value for name, value in each.data.items()}
     for i, block in enumerate(model.blocks, start=1):
         data |= {f"J_{i}": len(block.levels), f"M_{i}": len(block.coefs)}
-        for slope in monotonic_slopes(model, block) if rows is not None else ():
+        for slope in shaped_slopes(model, block) if rows is not None else ():
             data |= slope.owner.by_key({f"column_{i}": slope.column + 1, f"level_{i}": block.index[rows] + 1})
     if matrix := residual_correlations(model):
         prior = matrix.sets[0].prior

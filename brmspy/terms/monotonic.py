@@ -46,7 +46,7 @@ class Monotonic(SpecialTerm):
     function = "mo"
     template = "terms/monotonic"
     classes = (BSP, _SIMO)
-    interacts = is_discrete = has_modes = True
+    interacts = is_discrete = has_modes = can_be_slope = True
     linear_in = "bsp"
 
     @classmethod
@@ -107,6 +107,14 @@ class Monotonic(SpecialTerm):
 
     def value(self, draws: Arrays) -> FloatArray:
         return np.pad(self.to_span(draws).cumsum(axis=1), ((0, 0), (1, 0)))[:, self.codes] * self.multiplier
+
+    def slope_column(self) -> FloatArray:
+        return self.codes.astype(float)
+
+    def slope_stretch(self, draws: Arrays, rows: IntArray | slice) -> FloatArray:
+        """The mean share of the steps up to a row's, over that of equal steps."""
+        means = draws["simo"].cumsum(axis=1) / np.arange(1, self.steps + 1)
+        return self.steps * means[:, np.maximum(self.codes[rows] - 1, 0)]
 
     def stan_data(self) -> Mapping[str, Any]:
         return {"category": self.codes + 1, "multiplier": self.multiplier}
