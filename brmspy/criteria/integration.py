@@ -37,7 +37,7 @@ from brmspy.model.components import log_shares, lots_for
 from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.series import correlated_rows
 from brmspy.model.shaped_slopes import has_shaped_slopes
-from brmspy.model.smooth_blocks import as_smooth_blocks, with_smooth_blocks
+from brmspy.model.term_blocks import as_term_blocks, with_term_blocks
 from brmspy.posterior import Posterior
 
 MOST_EFFECTS = 500
@@ -210,7 +210,7 @@ def own_levels(model: Model, grouping: Grouping) -> list[BoolArray]:
 
 def conditioning(model: Model, grouping: Grouping) -> str:
     """What is being predicted, in words."""
-    model = with_smooth_blocks(model)
+    model = with_term_blocks(model)
     is_own = dict(zip((block.group for block in model.blocks), own_levels(model, grouping), strict=True))
     text = f"The rows of each level of {grouping.name} are scored jointly, as those of a new level."
     if integrated := [group for group, mask in is_own.items() if mask.all()]:
@@ -224,7 +224,7 @@ def conditioning(model: Model, grouping: Grouping) -> str:
 
 def group_integrator(posterior: Posterior, grouping: Grouping) -> Integrator:
     require_whole_series(posterior.model, grouping)
-    model, draws = as_smooth_blocks(posterior.model, posterior.draws)
+    model, draws = as_term_blocks(posterior.model, posterior.draws)
     is_own, seed = own_levels(model, grouping), derive_seed(posterior.sampler.seed, "effects")
     require_few_effects(model, grouping.members(), is_own)
     if groups := membership_groups(model):

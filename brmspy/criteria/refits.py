@@ -37,7 +37,7 @@ from brmspy.model.conditioning import Conditioner, without_rows
 from brmspy.model.imputation import with_new_rows
 from brmspy.model.latent import refuse_views, with_variables
 from brmspy.model.series import correlated_rows
-from brmspy.model.smooth_blocks import as_smooth_blocks, with_smooth_blocks
+from brmspy.model.term_blocks import as_term_blocks, with_term_blocks
 from brmspy.posterior import Posterior
 from brmspy.storage import storable
 
@@ -75,7 +75,7 @@ def score_held_out(
     """Each unit's elpd and its Monte Carlo variance; and each response's expected values."""
     if correlated_rows(model) and not held_out.groups:
         return _score_in_series(model, posterior, held_out.rows)
-    grouped, draws = as_smooth_blocks(model, posterior.draws)
+    grouped, draws = as_term_blocks(model, posterior.draws)
     tested, unseen = take_rows(model, held_out.rows), held_out.unseen(grouped)
     kinds = identical_rows(tested, design_cells(tested))
     distinct = held_out.rows[kinds.first]
@@ -209,7 +209,7 @@ def check_refits(model: Model, held_out: Mapping[str, HeldOut]) -> None:
 def faults_of_refit(model: Model, label: str, held_out: HeldOut) -> list[str]:
     """What the refit would warn of. Raises if it cannot be made."""
     refuse_views(model, "A refit", "Use loo() with more draws, or waic().")
-    grouped = with_smooth_blocks(model)
+    grouped = with_term_blocks(model)
     require_few_effects(grouped, held_out.groups, held_out.unseen(grouped))
     try:
         return _faults(take_rows(model, held_out.kept(model)))

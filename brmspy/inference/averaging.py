@@ -21,7 +21,7 @@ from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import averaged, one_response
 from brmspy.inference.grids import GridVariable, by_variable, cross, grid_column, per_trial, variables_of
 from brmspy.inference.scales import Measure, row_measure
-from brmspy.inference.smooth_groups import SmoothGroups
+from brmspy.inference.term_groups import TermGroups
 from brmspy.model import BlockDraws
 from brmspy.model.components import without_lots
 from brmspy.model.imputation import lacks_draws, with_own_values
@@ -208,10 +208,10 @@ class Averaging:
         return [own & mask for own, mask in pairs], [own & ~mask for own, mask in pairs]
 
     @cached_property
-    def _smooths(self) -> SmoothGroups:
+    def _term_groups(self) -> TermGroups:
         is_observed = self.options.average == "observed"
         named = set(self.variables) if is_observed else {*self.by, *self.changed, *self.counterfactual}
-        return SmoothGroups.of(self.source.model, self.position, self.variables, named)
+        return TermGroups.of(self.source.model, self.position, self.variables, named)
 
     def _group_names(self, masks: Sequence[BoolArray]) -> list[str]:
         pairs = zip(self.source.model.blocks, masks, strict=True)
@@ -327,7 +327,7 @@ class Averaging:
         """The mean, in each group, of `factors` times the predictions with some columns changed."""
         options, rows, places = self.options, self._forecast(changes), self._groups[1]
         integrated = [mask & (options.average == "population") for mask in self._effects[1]]
-        grouped, effects = self._smooths.applied(rows, integrated, options.average)
+        grouped, effects = self._term_groups.applied(rows, integrated, options.average)
         chosen = row_measure(grouped, options.scale, options.dpar, effects)
         weights = sparse.csr_array((self._shares * factors, (np.arange(len(places)), places)))
 
@@ -341,7 +341,7 @@ class Averaging:
             # A new level's effects differ from draw to draw, which would pass for a change.
             none = [np.zeros_like(mask) for mask in rows.include]
             probed = replace(rows, draws=without_lots(self._probe.draws), include=none)
-            probed = self._smooths.applied(probed, integrated, options.average)[0]
+            probed = self._term_groups.applied(probed, integrated, options.average)[0]
             parts.append(averaged(probed, output, weights))
         return Averages(chosen, np.vstack(parts), rows.n_draws)
 
@@ -357,7 +357,7 @@ class Averaging:
     def describe(self) -> list[tuple[str, str]]:
         options, count = self.options, len(self._given)
         kept, rest = (", ".join(self._group_names(masks)) for masks in self._effects)
-        rest = ", ".join(filter(None, [rest, *self._smooths.left_out]))
+        rest = ", ".join(filter(None, [rest, *self._term_groups.left_out]))
         groups = [f"with each row's own effects of {kept}"] if kept else []
         if kept and not self.source.uncertainty.has_draws and not self._is_about_levels:
             groups[0] += ", which the errors take as known"

@@ -29,7 +29,7 @@ from brmspy.inference.reference_grid import (
     with_parents,
 )
 from brmspy.inference.scales import Measure, from_link, measure, refuse_threshold_groups
-from brmspy.inference.smooth_groups import SmoothGroups, pooled_factors
+from brmspy.inference.term_groups import TermGroups, pooled_factors
 from brmspy.model import Model, Response
 from brmspy.model.series import refuse_latent_average
 from brmspy.posterior.estimability import probe_of
@@ -68,12 +68,12 @@ def marginal_means(
     primary, by = _read_specs(specs, by, known)
     refuse_threshold_groups(model, position, primary, scale, dpar)
     named, has_weight = {*primary, *by, *at, var}, row_weights > 0
-    smooths = SmoothGroups.of(model, position, known, named)
-    known |= {name: replace(known[name], is_predictor=False, is_group=True) for name in smooths.columns}
+    by_level = TermGroups.of(model, position, known, named)
+    known |= {name: replace(known[name], is_predictor=False, is_group=True) for name in by_level.columns}
     if nesting:
         named |= _enclosing_groups(known, named, has_weight)
-    smooths = replace(smooths, named=named)
-    unused = {name: known[name].levels[0] for name in smooths.columns - named}
+    by_level = replace(by_level, named=named)
+    unused = {name: known[name].levels[0] for name in by_level.columns - named}
     refuse_latent_average(model, average)
     kept, integrated, variables = _group_effects(model, position, known, named, average)
     variables = {name: each for name, each in variables.items() if name not in unused}
@@ -105,7 +105,7 @@ def marginal_means(
         )
         _require_seen(model, rows.model, kept)
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
-        rows, effects = smooths.applied(rows, integrated, average)
+        rows, effects = by_level.applied(rows, integrated, average)
         chosen = measure(rows, scale, dpar, effects)
         return chosen, averaged(rows, chosen.cell, averaging)
 
@@ -125,7 +125,7 @@ def marginal_means(
     quantity = chosen.name if var is None else f"slope in {var} of the {chosen.name}"
     about = [
         ("Quantity", quantity),
-        *_describe_groups(model, position, kept, average, smooths.left_out),
+        *_describe_groups(model, position, kept, average, by_level.left_out),
         *_describe(grid, names, weights),
         *[("Note", "These draws are from the prior alone.")] * (model.sample_prior == "only"),
     ]
@@ -259,13 +259,13 @@ def averaged(rows: prediction.Forecast, output: prediction.Output, averaging: sp
 
 
 def _describe_groups(
-    model: Model, position: int, kept: Sequence[BoolArray], average: str, smooths: Sequence[str]
+    model: Model, position: int, kept: Sequence[BoolArray], average: str, by_level: Sequence[str]
 ) -> list[tuple[str, str]]:
     own: dict[str, bool] = {}
     for block, mask in zip(model.blocks, kept, strict=True):
         if any(model.predictors[each].response == position for each in block.predictors):
             own[block.group] = bool(mask.any())
-    own |= dict.fromkeys(smooths, False)
+    own |= dict.fromkeys(by_level, False)
     named, rest = (", ".join(group for group in own if own[group] == wanted) for wanted in (True, False))
     lines = [f"with each level's own effects of {named}"] if named else []
     if rest and average == "typical":

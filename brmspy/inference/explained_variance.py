@@ -21,7 +21,7 @@ from brmspy.model.latent import refuse_latent_slopes
 from brmspy.model.marginal import is_observed
 from brmspy.model.series import refuse_correlated
 from brmspy.model.shaped_slopes import drawn_columns
-from brmspy.model.smooth_blocks import as_smooth_blocks, smooth_block_calls
+from brmspy.model.term_blocks import as_term_blocks, term_block_calls
 from brmspy.posterior.uncertainty import Uncertainty
 from brmspy.prediction import (
     Chunk,
@@ -144,8 +144,8 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
             "With cs() in a group term, each threshold has its own variances, so there is no one ICC."
         )
     refuse_latent_slopes(model, "An ICC")
-    grouped, draws = as_smooth_blocks(model, rows.draws)
-    names = [*(block.group for block in model.blocks), *smooth_block_calls(model)]
+    grouped, draws = as_term_blocks(model, rows.draws)
+    names = [*(block.group for block in model.blocks), *term_block_calls(model)]
     found: dict[str, FloatArray] = {}
     for position, predictor in enumerate(model.predictors):
         if predictor.response not in rows.responses or not predictor.dpar.startswith("mu"):

@@ -7,7 +7,7 @@ from brmspy.model import Model
 from brmspy.pilot import make_plan, search_modes
 from brmspy.stan.fast import program_for
 from brmspy.stan.program import Program
-from brmspy.stan.smooth_blocks import read_as, to_sample
+from brmspy.stan.term_blocks import read_as, to_sample
 from brmspy.stan.textbook import textbook_program
 
 __all__ = ["Candidates", "Program", "candidates", "translate"]

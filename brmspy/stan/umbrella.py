@@ -16,7 +16,7 @@ from brmspy.priors import Density, set_prior
 from brmspy.stan import Candidates
 from brmspy.stan.fast import program_for
 from brmspy.stan.program import Program, stan_names
-from brmspy.stan.smooth_blocks import read_as, to_sample
+from brmspy.stan.term_blocks import read_as, to_sample
 
 
 class Umbrella(NamedTuple):

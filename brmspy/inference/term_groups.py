@@ -15,12 +15,12 @@ from brmspy.arrays import BoolArray
 from brmspy.formula import Call, is_call, names_in
 from brmspy.inference.grids import GridVariable, term_nodes
 from brmspy.model import Model
-from brmspy.model.smooth_blocks import as_smooth_blocks, smooth_block_calls
+from brmspy.model.term_blocks import as_term_blocks, term_block_calls
 from brmspy.prediction import Forecast
 
 
 @dataclass(frozen=True)
-class SmoothGroups:
+class TermGroups:
     factors: Mapping[str, set[str]]
     """By call, its factors that no other kind of term reads."""
     named: Collection[str | None]
@@ -29,8 +29,8 @@ class SmoothGroups:
     @classmethod
     def of(
         cls, model: Model, response: int, known: Mapping[str, GridVariable], named: Collection[str | None]
-    ) -> SmoothGroups:
-        calls, factors, others = smooth_block_calls(model), {}, set[str]()
+    ) -> TermGroups:
+        calls, factors, others = term_block_calls(model), {}, set[str]()
         for node in term_nodes(model, response):
             if isinstance(node, Call) and str(node) in calls:
                 own = names_in(*node.arguments)
@@ -54,9 +54,9 @@ class SmoothGroups:
         """The rows without those curves, and all the effects to integrate out."""
         if not self.left_out:
             return rows, integrated
-        model, draws = as_smooth_blocks(rows.model, rows.draws)
+        model, draws = as_term_blocks(rows.model, rows.draws)
         is_own = np.array([each.response in rows.responses for each in model.predictors])
-        added = zip(smooth_block_calls(rows.model), model.blocks[len(rows.model.blocks) :], strict=True)
+        added = zip(term_block_calls(rows.model), model.blocks[len(rows.model.blocks) :], strict=True)
         out = [is_own[list(block.predictors)] & (call in self.left_out) for call, block in added]
         rows = replace(rows, model=model, draws=draws, include=[*rows.include, *(~mask for mask in out)])
         return rows, [*integrated, *(mask & (average == "population") for mask in out)]

@@ -28,7 +28,7 @@ _Part = tuple[int, BoundTerm, Smooth]
 """The predictor's position, and one penalty's term."""
 
 
-def with_smooth_blocks(model: Model) -> Model:
+def with_term_blocks(model: Model) -> Model:
     """The same density, with further blocks after the model's own."""
     if not (parts := _parts(model)):
         return model
@@ -44,8 +44,8 @@ def with_smooth_blocks(model: Model) -> Model:
     )
 
 
-def from_smooth_blocks(model: Model, sampled: Model, draws: Draws) -> Draws:
-    """The draws of `sampled`, which `with_smooth_blocks` made of the model, as the model's own."""
+def from_term_blocks(model: Model, sampled: Model, draws: Draws) -> Draws:
+    """The draws of `sampled`, which `with_term_blocks` made of the model, as the model's own."""
     if sampled is model:
         return draws
     values = _renamed(draws.values, bound_terms(sampled), _kept(model))
@@ -58,9 +58,9 @@ def from_smooth_blocks(model: Model, sampled: Model, draws: Draws) -> Draws:
     return Draws.of(model, values)
 
 
-def as_smooth_blocks(model: Model, draws: Draws) -> tuple[Model, Draws]:
+def as_term_blocks(model: Model, draws: Draws) -> tuple[Model, Draws]:
     """The reverse, with the model that the draws are then of."""
-    if (sampled := with_smooth_blocks(model)) is model:
+    if (sampled := with_term_blocks(model)) is model:
         return model, draws
     values, size = dict(draws.values), len(draws)
     for position, parts in enumerate(_parts(model).values(), start=len(model.blocks)):
@@ -72,7 +72,7 @@ def as_smooth_blocks(model: Model, draws: Draws) -> tuple[Model, Draws]:
     return sampled, replace(draws, values=_renamed(values, _kept(model), bound_terms(sampled)))
 
 
-def smooth_block_calls(model: Model) -> list[str]:
+def term_block_calls(model: Model) -> list[str]:
     """For each of the further blocks, its call as the formula writes it."""
     return [parts[0][2].label for parts in _parts(model).values()]
 

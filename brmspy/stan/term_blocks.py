@@ -9,7 +9,7 @@ from typing import Any
 from brmspy.arrays import FloatArray
 from brmspy.model import Draws, Model
 from brmspy.model.mixtures import mixtures_of
-from brmspy.model.smooth_blocks import from_smooth_blocks, with_smooth_blocks
+from brmspy.model.term_blocks import from_term_blocks, with_term_blocks
 from brmspy.stan.program import Program
 
 
@@ -26,12 +26,12 @@ class _Regrouped(Program):
         return self.sampled.landmarks
 
     def read(self, variables: Mapping[str, FloatArray]) -> Draws:
-        return from_smooth_blocks(self.model, self.sampled.model, self.sampled.read(variables))
+        return from_term_blocks(self.model, self.sampled.model, self.sampled.read(variables))
 
 
 def to_sample(model: Model) -> Model:
     """A mixture keeps its smooths, since the search for its modes matches group effects by their names."""
-    return model if any(mixtures_of(model)) else with_smooth_blocks(model)
+    return model if any(mixtures_of(model)) else with_term_blocks(model)
 
 
 def read_as(model: Model, program: Program) -> Program:
