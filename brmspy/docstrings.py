@@ -77,7 +77,8 @@ def documented(*keywords: str, **described: str) -> Callable[[T], T]:
             text = inspect.cleandoc(function.__doc__ or "")
             if section := _ARGS.search(text):
                 own = _entries(section[1] or "")
-                names = dict.fromkeys([*inspect.signature(function).parameters, *own, *keywords])
+                more = keywords if inspect.getfullargspec(function).varkw else ()
+                names = dict.fromkeys([*inspect.signature(function).parameters, *own, *more])
                 if lines := "".join(own.get(name) or known.get(name, "") for name in names):
                     function.__doc__ = f"{text[: section.start()]}Args:\n{lines}\n{text[section.end() :]}"
         return target

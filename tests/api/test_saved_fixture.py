@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import brmspy as bp
+from brmspy.criteria.reloo import score_refit
 from tests.fixtures import saved_results
 from tests.fixtures.saved_results import FITS, FOLDER, FUNCTIONS, INTERRUPTED, REUSABLE, SAVED, numbers_of
 
@@ -93,11 +94,13 @@ def test_a_changed_call_does_not(folder):
 
 
 class Counting(ThreadPoolExecutor):
+    """Counts folds and candidates, but not LOO's refits, whose number depends on the draws."""
+
     jobs = 0
 
-    def submit(self, *args, **options):
-        self.jobs += 1
-        return super().submit(*args, **options)
+    def submit(self, attempt, job, *args, **options):
+        self.jobs += not any(getattr(each, "func", None) is score_refit for each in job.args)
+        return super().submit(attempt, job, *args, **options)
 
 
 @pytest.mark.parametrize("name", INTERRUPTED)
