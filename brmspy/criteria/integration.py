@@ -17,6 +17,7 @@ from brmspy.criteria.own_effects import (
     NormalApproximation,
     OwnEffects,
     batched_product,
+    can_integrate_effects,
     own_effects_of,
 )
 from brmspy.criteria.pointwise import (
@@ -191,7 +192,9 @@ def _freedom(latent: OwnEffects) -> float:
 
 
 def group_lpd(posterior: Posterior, grouping: Grouping, response: int | None) -> FloatArray:
-    """Each group's log predictive density with nothing left out, but with new effects."""
+    """Each group's log predictive density with nothing left out, but with new effects. NaN if unknown."""
+    if keeps_own_effects(posterior.model, grouping):
+        return np.full(len(grouping.levels), np.nan)
     integrate = group_integrator(posterior, grouping)
     found = in_threads(posterior, lambda rows: integrate(rows, response).estimate, grouping.members())
     return np.array([log_mean_exp(each) for each in found])
@@ -206,6 +209,13 @@ def own_levels(model: Model, grouping: Grouping) -> list[BoolArray]:
         strays = owner[block.index.T] != grouping.index
         found.append(np.bincount(block.index.T[strays], minlength=len(block.levels)) == 0)
     return found
+
+
+def keeps_own_effects(model: Model, grouping: Grouping) -> bool:
+    """Whether the groups have effects that only a refit can make new."""
+    if can_integrate_effects(model):
+        return False
+    return any(each.any() for each in own_levels(with_term_blocks(model), grouping))
 
 
 def conditioning(model: Model, grouping: Grouping) -> str:

@@ -208,11 +208,15 @@ class _StretchedEffects(OwnEffects):
         return self.design.mT @ (curvature @ by_row).reshape(self.design.shape)
 
 
+def can_integrate_effects(model: Model) -> bool:
+    """Not if they bear on more than the predictors of the rows that are scored."""
+    return not (has_views(model) or any(each.group for _, each in products_of(model)))
+
+
 def own_effects_of(model: Model, rows: IntArray, is_new: Sequence[BoolArray]) -> OwnEffects:
     """`is_new` marks, in each block, the levels to integrate over."""
     parts: list[BlockShare] = []
-    # Effects then bear on more than the predictors of the rows that are scored.
-    if has_views(model) or any(each.group for _, each in products_of(model)):
+    if not can_integrate_effects(model):
         return OwnEffects((), rows)
     for position, block in enumerate(model.blocks):
         index = block.index[rows]

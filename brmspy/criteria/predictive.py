@@ -8,7 +8,7 @@ import numpy as np
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.criteria.groupings import Grouping
-from brmspy.criteria.integration import conditioning, group_integrator
+from brmspy.criteria.integration import conditioning, group_integrator, keeps_own_effects
 from brmspy.criteria.pointwise import Pointwise, in_threads, mean_draw, sequential_log_likelihood
 from brmspy.criteria.psis import (
     LeaveOut,
@@ -22,6 +22,7 @@ from brmspy.criteria.psis import (
 from brmspy.criteria.results import Dic, Loo, Waic, shared_fields
 from brmspy.criteria.scored import Scored, describe
 from brmspy.design.validation import sole_sources
+from brmspy.errors import BrmspyError
 from brmspy.model import Model
 from brmspy.model.latent import read_by, with_sources
 from brmspy.model.memberships import refuse_by_group, require_own_levels
@@ -48,6 +49,11 @@ def _given_others(model: Model) -> tuple[str, ...]:
 def loo_by_group(posterior: Posterior, grouping: Grouping, response: int | None = None) -> Loo:
     """Each group's rows jointly. Where one response is scored, those linked to it are left out too."""
     require_own_levels(posterior.model, grouping.index)
+    if keeps_own_effects(posterior.model, grouping):
+        raise BrmspyError(
+            f"With mi(idx = ), or a group slope of me() or mi(), the effects of {grouping.name} cannot be "
+            "integrated out. Without idx, use kfold(group=...), whose refits draw them anew."
+        )
     scored, integrate = describe(posterior.model, response, grouping), group_integrator(posterior, grouping)
     linked = linked_responses(posterior.model, response)
 

@@ -22,6 +22,7 @@ FEATURES = {
         _noisy.assign(y=1 * (rng.random(_size) < expit(2 * eta))),
         "bernoulli",
         _TRUTH,
+        refused={"new_groups": "cannot be integrated out"},
         has_true_values=True,
     ),
     "missing_response": Feature(

@@ -265,3 +265,14 @@ def test_rows_read_their_levels_value_through_an_index():
     assert list(fit.imputed().index) == [DATA.index[1]] and np.isfinite(fit.loo().elpd)
     with pytest.raises(bp.BrmspyError, match="stand alone"):
         fit.kfold(K=2)
+
+
+def test_groups_with_latent_slopes_are_left_out_only_by_refits():
+    fit = bp.brm(
+        "y ~ me(x, s) + (0 + me(x, s) | k)", DATA.assign(k=np.arange(40) % 8), seed=1, chains=1, iter=400
+    )
+    with pytest.raises(bp.BrmspyError, match="cannot be integrated out"):
+        fit.loo(group="k")
+    held_out = fit.kfold(K=2, group="k")
+    assert np.isfinite(held_out.elpd) and "elpd_kfold" in str(held_out)
+    assert held_out.estimates.loc["p_kfold"].isna().all()
