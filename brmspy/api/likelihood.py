@@ -32,6 +32,7 @@ from brmspy.likelihood.problems import (
     check_identified,
     read_precisions,
     refuse_counts,
+    refuse_matrices,
     require_supported,
     two_valued_without_trials,
 )
@@ -75,6 +76,7 @@ def lmer(
     specification = specify(stated_formula(formula), contrasts=contrasts, functions=functions)
     if (name := specification.responses[0].family.name) != "gaussian":
         raise BrmspyError(f"lmer() fits the gaussian family, not {name}. Use glmer() or brm().")
+    refuse_matrices(specification)
     reml, model = check_flag("REML", REML), build_model(specification, data, check=False)
     precisions = None if weights is None else read_precisions(weights, data, model)
     return checked_fit(model, reml, precisions, snapshot(data), weights if isinstance(weights, str) else None)
@@ -114,6 +116,7 @@ def glmer(
             'glmer() needs family="bernoulli", "binomial" or "poisson". For a normal response, or the log of '
             "a lognormal one, use lmer()."
         )
+    refuse_matrices(specification)
     model = build_model(two_valued_without_trials(specification), data, check=False)
     if model.responses[0].family != specification.responses[0].family:
         refuse_counts(model.responses[0])

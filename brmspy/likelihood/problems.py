@@ -45,7 +45,20 @@ def unsupported_features(model: Model) -> list[str]:
 
 
 def require_supported(model: Model) -> None:
-    if features := unsupported_features(model):
+    _refuse(unsupported_features(model))
+
+
+def refuse_matrices(specification: Specification) -> None:
+    """Before the model is built, which would ask for the `data2` that likelihood fits do not take."""
+    formula = specification.responses[0].formulas["mu"]
+    features = [str(bar) for bar in formula.groups if bar.cov]
+    if formula.autocor:
+        features.append(f"{formula.autocor.call.function}()")
+    _refuse(features)
+
+
+def _refuse(features: list[str]) -> None:
+    if features:
         raise BrmspyError(f"A likelihood fit cannot have {' or '.join(features)}. Use brm for this model.")
 
 
