@@ -201,8 +201,9 @@ def power(
         own = trials(seed := schedule.seed_for(checkpoint))
         for trial in own[:: len(grid(values))]:
             analysis.check(trial.example)
-        found = zip(grid(counts | values), own, schedule.run(own, seed, checkpoint), strict=True)
-        tables = [replicate_table(labels, list(tests), trial.truth, each) for labels, trial, each in found]
+        truths = [trial.truth for trial in own]
+        found = zip(grid(counts | values), truths, schedule.run(own, seed, checkpoint), strict=True)
+        tables = [replicate_table(labels, list(tests), truth, each) for labels, truth, each in found]
         told = wording.simulated(source, own[0].simulator.points, values, schedule.n, seed)
         told += " before it was resized" * bool(counts) + ". "
         told += "Each data set was then altered as real data would be. " * bool(observe)

@@ -95,9 +95,13 @@ def resized(
     frame: pd.DataFrame, sizes: Mapping[str, int], predictors: Collection[str], groups: Collection[str]
 ) -> pd.DataFrame:
     """With this many levels of each named column. `predictors` and `groups` are the model's columns."""
-    for name, size in sizes.items():
-        units = _units(frame, name)
+    # Schools come before their classes, since more schools bring more classes.
+    for name in sorted(sizes, key=lambda each: _units(frame, each).max()):
+        units, size = _units(frame, name), sizes[name]
         _check_rows(len(frame) * size // (units.max() + 1))
+        if name in predictors and name not in groups and frame[name].dtype.kind in "iuf":
+            frame = _along(frame, name, size, [each for each in groups if each not in predictors])
+            continue
         if name == REPEATS and REPEAT not in frame:
             taken = np.zeros(size, dtype=np.int64)
         else:
@@ -110,7 +114,29 @@ def resized(
             nested = [each for each in nested if frame[each].is_unique and each not in sizes]
         own = REPEAT if name == REPEATS and name not in frame else name
         frame = _copies(frame, units, taken, {*nested, *[own] * (own in frame)})
+    for name in (name for name in sizes if name in frame):
+        if (count := _units(frame, name).max() + 1) != sizes[name]:
+            raise BrmspyError(
+                f"The other sizes leave this design with {count} levels of {name}, not {sizes[name]}. "
+                "Vary fewer sizes at once, or pass a design of each size."
+            )
     return frame
+
+
+def _along(frame: pd.DataFrame, name: str, size: int, groups: Collection[str]) -> pd.DataFrame:
+    """A numeric predictor, such as the day, keeps its first values, or goes on in the same steps."""
+    values, units = np.unique(frame[name].to_numpy(float), return_inverse=True)
+    steps, taken = np.diff(values), np.arange(size) % len(values)
+    if size > len(values) and not (len(steps) and np.allclose(steps, steps[0], atol=0)):
+        raise BrmspyError(
+            f"The values of {name} are not evenly spaced, so brmspy cannot tell which would come next. "
+            "Pass a design of each size."
+        )
+    values = np.append(values, values[-1] + steps[:1].sum() * np.arange(1, size - len(values) + 1))
+    nested = [each for each in groups if _is_constant(units, _codes(frame[each]))]
+    grown = _copies(frame, units, taken, nested)
+    grown[name] = np.repeat(values[:size], np.bincount(units)[taken])
+    return grown
 
 
 def _units(frame: pd.DataFrame, name: str) -> IntArray:

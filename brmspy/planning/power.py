@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -69,7 +69,9 @@ class PowerTrial(Trial):
     @cached_property
     def truth(self) -> FloatArray:
         """Points x tests."""
-        named = self.simulator.truth_for(self.example)
+        # `observe` may reorder the rows or add error to a predictor, which changes no true value.
+        complete = replace(self, observe=None) if self.observe else self
+        named = self.simulator.truth_for(complete.example)
         return np.column_stack([test.draws(named) for test in self.analysis.tests])
 
     def outcome(self, number: int) -> FloatArray:

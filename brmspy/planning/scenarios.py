@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import as_frame
+from brmspy.design.recipe import predictor_columns
 from brmspy.errors import BrmspyError
 from brmspy.fitting import FitSettings, derive_seed
 from brmspy.formula.latent import row_terms
 from brmspy.model import Model, Specification
 from brmspy.parameters.declarations import Arrays
+from brmspy.planning.columns import assigned
 from brmspy.planning.simulation import Simulator, model_for_design, on_new_rows
 from brmspy.planning.truth import changed_truth, fitted_truth, prior_truth, stated_truth
 from brmspy.posterior.uncertainty import Estimated
@@ -70,7 +72,14 @@ class Source:
 
     def on(self, frame: pd.DataFrame) -> Source:
         """A fit's model, on the rows of another design."""
-        return replace(self, model=on_new_rows(self.model, frame), frame=frame)
+        model, fitted = on_new_rows(self.model, frame), self.model.design.data
+        # A coefficient keeps its meaning only if its factor keeps the fit's order of levels.
+        factors = {
+            name: model.design.data[name].astype(object).astype(fitted[name].dtype).array
+            for name in predictor_columns(model.design.recipe.responses)
+            if name in fitted and isinstance(fitted[name].dtype, pd.CategoricalDtype)
+        }
+        return replace(self, model=model, frame=assigned(frame, factors))
 
     @property
     def origin(self) -> str:

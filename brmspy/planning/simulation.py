@@ -147,7 +147,7 @@ class Simulator:
             if is_numbered and not isinstance(self.frame.dtypes.get(name), pd.CategoricalDtype):
                 columns[name] = np.asarray(column)
         if design is None or len(design) == len(self.frame):
-            return assigned(self.frame, columns).copy()
+            return assigned(self.frame if design is None else design, columns).copy()
         whole = pd.DataFrame(columns, self.model.design.positions).reindex(range(len(design)))
         return assigned(design, {name: whole[name].array for name in columns}).copy()
 
@@ -176,7 +176,14 @@ class Simulator:
         """By name. A column such as poly(x, 2) depends on the rows, and then so does its true coefficient."""
         points = dict(self.points)
         pairs = zip(self.model.predictors, analysis.predictors, strict=False)
-        for position, (old, new) in enumerate((a.design.matrix, b.design.matrix) for a, b in pairs):
+        for position, (stated, fitted) in enumerate(pairs):
+            old, new, kept = stated.design.matrix, fitted.design.matrix, fitted.design.coefs
+            for name, column in zip(stated.design.coefs, old.T, strict=True):
+                if name not in kept and column.any():
+                    raise BrmspyError(
+                        f"A model of this design has no coefficient {name}, so the others would change their "
+                        "meaning. Give each factor of the design the levels of the fit, in their order."
+                    )
             if old.shape == new.shape and not np.allclose(old, new):
                 has_constant = (np.ptp(new, axis=0) == 0).any()
                 basis = new if has_constant else np.column_stack([new, np.ones(len(new))])

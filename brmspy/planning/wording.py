@@ -8,6 +8,7 @@ from importlib.metadata import version
 import numpy as np
 
 from brmspy.display import counted, joined
+from brmspy.families import Family
 from brmspy.inference.statements import Statement
 from brmspy.parameters.declarations import Arrays
 from brmspy.planning.analyses import Analysis, ByLikelihood, Criterion
@@ -20,11 +21,15 @@ MOST_LISTED = 30
 
 def simulated(source: Source, points: Arrays, varied: Collection[str], n: int, seed: int) -> str:
     model, stated = source.model, source.stated or {}
-    families = joined(dict.fromkeys(each.family.name for each in model.responses))
+    families = joined(dict.fromkeys(_family(each.family) for each in model.responses))
     levels = dict.fromkeys(f"{len(np.unique(each.index)):,} levels of {each.group}" for each in model.blocks)
     values = {name: value for name, value in settable(model, points).items() if name not in varied}
     is_fixed = source.stated is not None and not source.is_uncertain
-    listed = [f"{name} = {value:.3g}" for name, value in values.items() if is_fixed or name in stated]
+    listed = [
+        f"{name} = {value if name in stated else float(f'{value:.3g}'):.12g}"
+        for name, value in values.items()
+        if is_fixed or name in stated
+    ]
     changes = " with our changes" * bool(source.fit and stated)
     told = f" ({', '.join(listed)})" if 0 < len(listed) <= MOST_LISTED else ""
     return (
@@ -33,6 +38,12 @@ def simulated(source: Source, points: Arrays, varied: Collection[str], n: int, s
         f"parameters {source.origin}{changes}{told}. "
         f"The design had {joined([counted(model.n_rows, 'row'), *levels])}"
     )
+
+
+def _family(family: Family) -> str:
+    """The parameters are on the scale of the link."""
+    links = [family.link(each.name).name for each in family.dpars if each.name == "mu"]
+    return family.name + "".join(f" ({link} link)" for link in links if link != "identity")
 
 
 def fitted(source: Source, analysis: Analysis | None) -> str:

@@ -85,3 +85,22 @@ def test_nested_levels_are_new_in_each_copy_and_crossed_ones_are_not():
         {1},
     ]
     assert len(resized(repeated, {"repeats": 7}, [], ["subj"])) == 28
+
+
+@pytest.mark.parametrize("sizes", [{"school": 8, "room": 16}, {"room": 16, "school": 8}])
+def test_nested_sizes_hold_in_any_order(sizes):
+    frame = pd.DataFrame({"school": np.arange(24) // 6, "room": np.arange(24) // 2})
+    assert resized(frame, sizes, [], list(sizes)).nunique().to_dict() == sizes
+
+
+@pytest.mark.parametrize("step", [2, 0.5])
+@pytest.mark.parametrize("size", [2, 7])
+def test_a_numeric_predictor_keeps_its_start_and_its_steps(step, size):
+    frame = bp.factorial(subj=3, within={"age": 8 + step * np.array([3, 1, 2, 0])})
+    grown = resized(frame, {"age": size}, ["age"], ["subj"])
+    assert grown.groupby("subj")["age"].agg(list).tolist() == [list(8 + step * np.arange(size))] * 3
+
+
+def test_uneven_steps_are_not_continued():
+    with pytest.raises(bp.BrmspyError, match="not evenly spaced"):
+        resized(bp.factorial(subj=3, within={"week": [0, 1, 4]}), {"week": 5}, ["week"], ["subj"])

@@ -212,3 +212,48 @@ def test_faulty_requests_are_refused(changes, words):
     given = {"formula": FORMULA, "design": DESIGN, "parameters": TRUTH, "test": "cond", **QUICK}
     with pytest.raises(bp.BrmspyError, match=words):
         bp.power(**given | changes)
+
+
+@pytest.fixture(scope="module")
+def three_levels():
+    design = bp.factorial(subj=6, within={"cond": ["a", "b", "c"]}, repeats=2)
+    truth = {"b_Intercept": 0, "b_condb": 9, "b_condc": 4, "sd_subj__Intercept": 1, "sigma": 1}
+    return bp.lmer("y ~ cond + (1 | subj)", bp.simulate("y ~ cond + (1 | subj)", design, truth, seed=1))
+
+
+@pytest.mark.parametrize("levels", ["bac", "cba", "ca"])
+def test_a_pilots_coefficient_keeps_its_meaning_on_another_design(three_levels, levels):
+    design = bp.factorial(subj=8, within={"cond": list(levels)}, repeats=2)
+    rows = bp.power(three_levels, design, test="condc", effects=[1], n=20, **QUICK).replicates
+    assert np.allclose(rows["truth"], 1)
+    assert_near(rows["Estimate"].mean(), 1, rows["Est.Error"].mean() / 20**0.5)
+    assert list(bp.simulate(three_levels, design)["cond"].cat.categories) == list(levels)
+
+
+def test_a_design_without_the_pilots_reference_level_is_refused(three_levels):
+    with pytest.raises(bp.BrmspyError, match="change their meaning"):
+        bp.power(three_levels, bp.factorial(subj=8, within={"cond": ["b", "c"]}), test="condc", n=2, **QUICK)
+
+
+def test_observing_the_rows_in_another_order_changes_no_truth():
+    def shuffled(data, rng):
+        return data.sample(frac=1, random_state=rng)
+
+    found = bp.power(FORMULA, DESIGN, TRUTH, test="cond", observe=shuffled, n=2, **QUICK)
+    assert np.allclose(found.replicates["truth"], 0.6)
+
+
+def test_the_paragraph_has_the_link_and_the_values_as_stated():
+    truth = {"b_Intercept": 0.1234, "b_cond": 1, "sd_subj__Intercept": 0.5}
+    family = bp.bernoulli(link="probit")
+    found = bp.power("y ~ cond + (1 | subj)", DESIGN, truth, test="cond", family=family, n=2, **QUICK)
+    assert "bernoulli (probit link)" in found.paragraph and "b_Intercept = 0.1234," in found.paragraph
+
+
+@pytest.mark.parametrize("term", ["(1 | gr(subj, cov = A))", "(1 | subj) + fcor(A)"])
+def test_likelihood_fits_refuse_matrices_without_asking_for_them(term):
+    data = DESIGN.assign(y=np.arange(len(DESIGN)))
+    with pytest.raises(bp.BrmspyError, match="likelihood fit cannot have"):
+        bp.glmer(f"y ~ {term}", data, family="poisson")
+    with pytest.raises(bp.BrmspyError, match="likelihood fit cannot have"):
+        bp.lmer(f"y ~ {term}", data)
