@@ -41,7 +41,7 @@ def one_penalty(basis: Penalised, x: FloatArray, by: FloatArray, is_centred: boo
     wiggles = allowed @ _inverse_root(allowed.T @ penalty @ allowed, null.shape[1])
     scaled = columns * by[:, None]
     free = _rising(null, columns, x) * _rms(scaled @ wiggles) / _column_rms(scaled @ null)
-    return MixedForm((basis.spline,), (free, _signed(wiggles, columns)))
+    return MixedForm((basis.spline,), (free, _signed(wiggles, columns, x)))
 
 
 def by_level(basis: Penalised, x: FloatArray) -> MixedForm:
@@ -54,7 +54,7 @@ def by_level(basis: Penalised, x: FloatArray) -> MixedForm:
     wiggles = _inverse_root(basis.penalty, n_null)
     wiggles -= null @ ((columns @ null).T @ (columns @ wiggles) / len(x))
     wiggles = wiggles @ np.linalg.svd(columns @ wiggles, full_matrices=len(x) < len(wiggles))[2].T
-    whole = np.hstack([_signed(wiggles, columns) / _rms(columns @ wiggles), null])
+    whole = np.hstack([_signed(wiggles, columns, x) / _rms(columns @ wiggles), null])
     parts = np.split(whole / _size(columns @ whole), len(whole) - np.arange(n_null, 0, -1), axis=1)
     return MixedForm((basis.spline,), (whole[:, :0], *parts))
 
@@ -71,7 +71,7 @@ def tensor(
         columns, n_null = basis.spline.at(x), basis.null.shape[1]
         wiggles, null = _inverse_root(basis.penalty, n_null), basis.null / _column_rms(columns @ basis.null)
         null = _rising(_constant_first(null, columns), columns, x)
-        wiggles = _signed(wiggles, columns) / _rms(columns @ wiggles)
+        wiggles = _signed(wiggles, columns, x) / _rms(columns @ wiggles)
         margins.append(combined(basis.spline, np.hstack([wiggles, null])))
         cuts = range(wiggles.shape[1], len(wiggles))
         choices.append(np.split(np.eye(len(wiggles)), cuts if is_full else cuts[:1], axis=1))
@@ -121,9 +121,10 @@ def _rising(null: FloatArray, columns: FloatArray, x: FloatArray) -> FloatArray:
     return null * np.sign(likeness[np.abs(likeness).argmax(axis=0), range(null.shape[1])])
 
 
-def _signed(wiggles: FloatArray, columns: FloatArray) -> FloatArray:
-    """With signs that do not depend on the machine, by weights that no symmetry of the rows cancels."""
-    return wiggles * np.where(np.cos(np.arange(len(columns)) ** 1.5) @ columns @ wiggles < 0, -1, 1)
+def _signed(wiggles: FloatArray, columns: FloatArray, x: FloatArray) -> FloatArray:
+    """With signs that depend on neither machine nor row order, by weights that no symmetry cancels."""
+    ordered = columns[np.lexsort(x.reshape(len(x), -1).T)]
+    return wiggles * np.where(np.cos(np.arange(len(columns)) ** 1.5) @ ordered @ wiggles < 0, -1, 1)
 
 
 def _size(columns: FloatArray) -> float:

@@ -288,7 +288,7 @@ def test_a_group_sd_takes_up_a_prior_far_from_the_thresholds():
     assert "the mean threshold near" in str(fit)
 
 
-@pytest.mark.parametrize("scale, share", [(0.18, 0), (0.24, 0.35)])
+@pytest.mark.parametrize("scale, share", [(0.143, 0), (0.1906, 0.35)])
 def test_the_noise_takes_up_a_curve_that_a_prior_forbids(scale, share):
     x = np.linspace(-1, 1, 80)
     frame = pd.DataFrame({"x": x, "y": 100 * x**2 + np.random.default_rng(0).normal(0, 3, 80)})
@@ -303,7 +303,7 @@ def test_the_noise_takes_up_a_curve_that_a_prior_forbids(scale, share):
     exact = mode_problems.Exact("sds_sx_1", sds, logsumexp(table, axis=1) - sds / scale)
     prior = bp.set_prior(f"exponential({1 / scale})", class_="sds")
     fit = bp.brm("y ~ s(x, k = 5)", frame, prior=prior, seed=1)
-    assert 1 - exact.cdf(8) == pytest.approx(share, abs=0.02)
+    assert 1 - exact.cdf(6.35) == pytest.approx(share, abs=0.02)
     assert exact.distance(fit.as_draws_df()[exact.name]) < NEAR
 
 

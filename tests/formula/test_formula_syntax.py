@@ -87,7 +87,7 @@ def test_a_syntax_error_points_at_its_token(before, after, message):
         ("y ~ -offset(z) + x", "Cannot remove offset"),
         ("y ~ x + -(w + offset(z))", "Cannot remove"),
         ("y ~ (1 | g - h)", "must be columns"),
-        ("y ~ (1|gr(g, by = f))", "'by' is not supported"),
+        ("y ~ (1|gr(g, pw = w))", "'pw' is not supported"),
         ("y ~ (1|gr(g, dist = 'cauchy'))", "gaussian, student"),
         ("y ~ (1|p|gr(g, id = 'q'))", "another id"),
         ("y | trails(n) ~ 1", "Did you mean 'trials'"),

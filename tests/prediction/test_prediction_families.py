@@ -48,7 +48,7 @@ def test_every_summary_works_for_the_family(name):
     means = fit.posterior_epred()
     assert_allclose(fit.fitted().filter(like="Estimate").to_numpy().ravel(), means.mean(axis=0).ravel())
     assert fit.predict(seed=1).index.equals(data.index)
-    if name in ("wiener", "discrete_weibull"):
+    if name in ("wiener", "discrete_weibull", "com_poisson"):
         with pytest.raises(bp.BrmspyError, match="variance"):
             fit.icc()
     else:

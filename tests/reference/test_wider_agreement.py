@@ -21,12 +21,10 @@ def arguments(name):
     )
 
 
-@every_case
+# Where a response has gaps, brms ignores its scale, and brmspy uses the observed values.
+@pytest.mark.parametrize("name", [name for name in WIDER_CASES.names if name != "nhanes_missing"])
 def test_default_priors_are_brmss(name):
-    given = arguments(name)
-    if "| mi()" in str(given["formula"]):
-        pytest.skip("Where a response has gaps, brms ignores its scale, and brmspy uses the observed values.")
-    table = bp.get_prior(given["formula"], given["data"], given["family"])
+    table = bp.get_prior(**{key: value for key, value in arguments(name).items() if key != "prior"})
     table = table.query("source == 'default' and prior != '(flat)'").assign(nlpar=table.get("nlpar", ""))
     columns = ["prior", "class", "coef", "dpar", "nlpar", "resp"]
     found = set(table[columns].itertuples(index=False, name=None))
