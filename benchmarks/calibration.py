@@ -2,7 +2,7 @@
 
 Each true value is ranked among 99 evenly spaced draws, and the ranks get a chi-square test in ten bins.
 Coverage of the 95% intervals gets an exact binomial test. A design fails if either test, after Bonferroni's
-correction over its parameters, has p < 0.005: so a correct sampler fails any of seven designs at most 7% of
+correction over its parameters, has p < 0.005: so a correct sampler fails a design at most 1% of
 the time. The control, which lacks one term of the log Jacobian, must fail.
 """
 
