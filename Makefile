@@ -5,7 +5,8 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 OWN_CMDSTAN := $(CURDIR)/.tools/cmdstan/bin/cmdstan
 PYTEST_ARGS ?=
 # Slow even without sampling.
-SLOW_TESTS := acceptance fitting/test_run_jobs.py stan/test_likelihood_statements.py test_notebooks.py test_packaging.py
+SLOW_TESTS := acceptance features api/test_saved_fixture.py families/test_family_moments.py fitting/test_run_jobs.py \
+	pruning/test_pruning_screen.py stan/test_exactness.py stan/test_likelihood_statements.py test_notebooks.py test_packaging.py
 
 .PHONY: example quick test test-windows lint format docs cmdstan
 
