@@ -34,8 +34,10 @@ executables <- function(folder) file.mtime(list.files(folder, "^model_[0-9a-f]+$
 sample_model <- function(..., control = NULL) {
   control <- c(control, if (!is.null(needs$adapt_delta)) list(adapt_delta = needs$adapt_delta))
   init <- if (!is.null(needs$init)) function() lapply(needs$init, unlist)
-  brm(model$formula, model$data, model$family, model$prior, data2 = model$data2, init = init,
-      control = control, backend = "cmdstanr", cores = 2, refresh = 0, ...)
+  fitter <- if (isTRUE(needs$imputed)) brm_multiple else brm
+  data <- if (isTRUE(needs$imputed)) split(model$data, model$data$.imp) else model$data
+  fitter(model$formula, data, model$family, model$prior, data2 = if (length(model$data2)) model$data2, init = init,
+         control = control, backend = "cmdstanr", cores = 2, refresh = 0, ...)
 }
 
 task_setup <- function(request) {
@@ -70,6 +72,7 @@ task_fit <- function(request) {
   time <- seconds(fit <<- sample_model(seed = request$seed, iter = iter))
   stopifnot("brms compiled again" = length(before) > 0 && identical(before, executables(folder_of(request))))
   draws <- as_draws_array(fit, variable = grep(request$pattern, variables(fit), value = TRUE, perl = TRUE))
+  draws <- draws[, 1:4, ]  # Of several imputations, the first.
   writeBin(as.vector(unclass(draws)), request$draws)
   divergences <- sum(nuts_params(fit, pars = "divergent__")$Value)
   list(seconds = time, shape = rev(dim(draws)), divergences = divergences)

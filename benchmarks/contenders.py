@@ -26,7 +26,7 @@ class Brmspy:
     def __init__(self, name, case, work):
         import brmspy as bp
 
-        self.brm, self.arguments = bp.brm, brm_arguments(case)
+        self.brm, self.arguments = bp.brm_multiple if case.get("imputed") else bp.brm, brm_arguments(case)
         self.arguments["backend"] = "cmdstan" if name == "cmdstan" else "embedded"
         self.arguments["parameterization"] = "plain" if name == "plain" else "auto"
         # A cache for each program: empty at first, and shared by the cases that have the same one.
@@ -50,7 +50,8 @@ class Brmspy:
 
     def read(self, fit, pattern):
         draws = fit.as_draws_df().filter(regex=pattern).to_numpy().T
-        return draws.reshape(len(draws), 4, -1), fit.diagnostics.divergences
+        series = draws.reshape(len(draws), fit.nchains, -1)
+        return series[:, :4], fit.diagnostics.divergences  # Of several imputations, the first.
 
 
 class Peer:
