@@ -69,14 +69,26 @@ class Comparison(Displayable, Saveable):
     def _n_units(self) -> int:
         return int(self._first.scored.is_observed.sum())
 
+    def _models(self) -> list[tuple[str, str]]:
+        """Each model's formula, and its family where those differ."""
+        families = {
+            name: ", ".join(outcome.family for outcome in each.scored.outcomes)
+            for name, each in self.criteria.items()
+        }
+        differ = len(set(families.values())) > 1
+        return [
+            (name, f"{each.formula} [{families[name]}]" if differ else each.formula)
+            for name, each in self.criteria.items()
+        ]
+
     def blocks(self) -> Sequence[Block]:
         caption = f"{_TITLES[self.criterion]} over {self._n_units} {self._first.scored.noun}, best first"
         empty = [name for name in ("diag_diff", "diag_elpd") if not any(self.table[name])]
         pairs = self.pairwise[["elpd_diff", "se_diff", "ic_diff", "se_ic_diff"]]
         return [
-            Fields([(name, each.formula) for name, each in self.criteria.items()]),
-            Table(self.table.drop(columns=empty), caption, _FORMATS, ".1f"),
-            *([Table(pairs, "Pairwise differences", float_format=".1f")] if len(pairs) > 1 else []),
+            Fields(self._models()),
+            Table(self.table.drop(columns=empty), caption, _FORMATS, "z.1f"),
+            *([Table(pairs, "Pairwise differences", float_format="z.1f")] if len(pairs) > 1 else []),
             *map(Paragraph, (self.verdict, *self.notes)),
         ]
 

@@ -220,7 +220,8 @@ def draw_rootogram(axes: Axes, table: pd.DataFrame, is_discrete: bool) -> dict[s
     entries = draw_bars(axes, table, is_discrete)
     axes.set_yscale("function", functions=(lambda count: np.sqrt(np.maximum(count, 0)), np.square))
     top = 1.05 * max(table["observed"].max(), table["upper"].max(), 1)
-    axes.set_yticks(sorted({float(f"{count:.1g}") // 1 for count in np.linspace(0, top**0.5, 7)[:-1] ** 2}))
+    # Two digits, because counts rounded to one can fall so close that their labels overlap.
+    axes.set_yticks(sorted({float(f"{count:.2g}") // 1 for count in np.linspace(0, top**0.5, 7)[:-1] ** 2}))
     axes.set_ylim(0, top)
     return entries
 
@@ -247,13 +248,22 @@ def statistic_table(data: Replicates, statistic: Statistic) -> pd.DataFrame:
     return pd.DataFrame({"observed": float(statistic(data.y)), "simulated": simulated})
 
 
+def _even_edges(values: FloatArray) -> FloatArray:
+    """About 30 bins. A statistic that moves in steps, as a share does, gets equally many steps in each."""
+    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
+    gaps = np.diff(np.sort(values))
+    gaps = gaps[gaps > 1e-9 * max(abs(low), abs(high))]
+    if not gaps.size:  # Constant, but for rounding.
+        return low + np.array([-0.01, 0.01]) * (abs(low) or 1)
+    step = gaps.min()
+    width = step * np.ceil((high - low + step) / step / 30)
+    return low - step / 2 + width * np.arange((high - low + step / 2) // width + 2)
+
+
 def draw_statistic(axes: Axes, table: pd.DataFrame) -> dict[str, Any]:
     values = table["simulated"].to_numpy()
     values = values[np.isfinite(values)]
-    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
-    # A statistic that is constant, but for rounding, leaves no room for bins.
-    margin = 0.0 if high - low > 1e-9 * abs(low) else 0.01 * (abs(low) or 1)
-    counts, edges = np.histogram(values, 30, (low - margin, high + margin))
+    counts, edges = np.histogram(values, _even_edges(values))
     bars = axes.stairs(counts, edges, fill=True, color=LIGHT)
     axes.locator_params(axis="x", nbins=5)
     return {"Observed": axes.axvline(table["observed"].iloc[0], color=DARK, lw=2), "Simulated": bars}

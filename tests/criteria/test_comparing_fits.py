@@ -36,6 +36,12 @@ def test_different_rows_are_refused_at_once_naming_the_column(criterion):
     assert not first.cache
 
 
+def test_the_head_names_the_families_only_where_they_differ():
+    normal = fit("rt ~ x")
+    assert "rt ~ x [lognormal]" in str(bp.waic(normal, fit("rt ~ x", family="lognormal")))
+    assert "gaussian" not in str(bp.waic(normal, fit("rt ~ 1")))
+
+
 def test_equal_counts_of_different_rows_are_refused():
     frame = with_missing(x=[3], z=[4]).assign(y=np.resize([0, 1, 1, 1, 1, 0], 60))
     with pytest.raises(bp.BrmspyError, match="'x'.*'z'"):

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import brmspy as bp
+from brmspy.plots.check_kinds import draw_statistic
 from brmspy.plots.distributions import densities
 from tests.monte_carlo import assert_near, mean_of
 from tests.plots.subjects import fit_of, small_fit, table
@@ -90,6 +92,14 @@ def test_bins_hold_every_observation(scale, kind):
     assert bins["observed"].sum() == len(data)
     for start, width, count in bins[["value", "width", "observed"]].to_numpy()[:-1]:
         assert count == data["count"].between(start, start + width, inclusive="left").sum()
+
+
+@pytest.mark.parametrize("steps", [2, 7, 53, 200])
+def test_a_statistic_that_moves_in_steps_has_no_false_dips(steps):
+    axes = Figure().subplots()
+    draw_statistic(axes, pd.DataFrame({"observed": 0.3, "simulated": (100 + np.arange(steps)) / 403}))
+    counts = axes.patches[0].get_data().values
+    assert counts.sum() == steps and len(set(counts[:-1])) == 1
 
 
 def test_right_censored_data_get_kaplan_and_meiers_curve():
