@@ -4,11 +4,12 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 OWN_CMDSTAN := $(CURDIR)/.tools/cmdstan/bin/cmdstan
 PYTEST_ARGS ?=
+READING_TIMES ?= ../shared/data/gibsonwu2012data.txt
 # Slow even without sampling.
 SLOW_TESTS := acceptance features api/test_saved_fixture.py families/test_family_moments.py fitting/test_run_jobs.py \
 	pruning/test_pruning_screen.py stan/test_exactness.py stan/test_likelihood_statements.py test_notebooks.py test_packaging.py
 
-.PHONY: example quick test test-windows lint format docs cmdstan
+.PHONY: example quick test test-windows lint format docs outputs cmdstan
 
 example: .venv/.examples
 	$(BIN)/python examples/quickstart.py
@@ -36,6 +37,10 @@ format: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
+
+# Reruns the README and the tutorials, and writes their output and figures into them.
+outputs: .venv/.dev
+	$(BIN)/python docs/outputs.py $(READING_TIMES) $(PAGES)
 
 # An installed CmdStan is used if the library accepts it; otherwise one is put in .tools.
 cmdstan: .venv/.dev

@@ -8,8 +8,12 @@ use_directory_urls: false
 
 nav:
   - Getting started: index.md
-  - From data to a paper: tutorial-paper.md
-  - Planning a study: planning.md
+  - Tutorials:
+      - Reading times: tutorial-reading-times.md
+      - Ratings: tutorial-ratings.md
+      - Counts in ecology: tutorial-ecology.md
+      - From a pilot to a sample size: tutorial-planning.md
+      - From data to a paper: tutorial-paper.md
   - Coming from R: from-r.md
   - Models:
       - Formulas and data: formulas.md
@@ -35,6 +39,7 @@ nav:
       - Working with draws: draws.md
       - Comparing models: comparing.md
       - Pruning: pruning.md
+      - Simulation and power: planning.md
       - Plots: plots.md
       - Tables and reports: reports.md
       - Multiple imputation: imputation.md
@@ -55,7 +60,7 @@ validation:
 
 hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 
 plugins:

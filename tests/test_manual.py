@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,11 @@ import pytest
 
 import brmspy as bp
 from brmspy.families import DISTRIBUTIONS
+from docs.outputs import BLOCK, PAGES, run
+from tests.shared import shared_path
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
-PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LIMITS = {
     "Characters in a formula or a prior": "formula.parser.MAX_CHARACTERS priors.parsing.MAX_LENGTH",
     "Depth of nesting": "formula.parser.MAX_NESTING",
@@ -52,23 +54,24 @@ def read(page):
 
 def pages_with_code():
     pages = [*ROOT.glob("README.md"), *sorted(DOCS.glob("*.md"))]
-    return [page for page in pages if PYTHON_BLOCK.search(read(page))]
+    return [page for page in pages if BLOCK.search(read(page))]
 
 
 @pytest.mark.parametrize("page", pages_with_code(), ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch):
-    from matplotlib import pyplot
-
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    text, namespace = read(page), {"__name__": "__main__"}
-    try:
-        for block in PYTHON_BLOCK.finditer(text):
-            # Blank lines make a traceback point at the page's own line.
-            source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
-            exec(compile(source, page, "exec"), namespace)
-    finally:
-        pyplot.close("all")
+    if page.name == "tutorial-reading-times.md":
+        shutil.copy(shared_path("data", "gibsonwu2012data.txt"), tmp_path)
+    for block, printed, figures in run(page):
+        if page in PAGES:
+            assert bool(printed) == bool(block["output"]), block["code"]
+            assert len(figures) == block["images"].count("!["), block["code"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_tutorial_shows_no_warning(page):
+    assert "Warning" not in read(page)
 
 
 @pytest.fixture(scope="module")
