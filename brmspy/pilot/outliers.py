@@ -96,7 +96,13 @@ def _outvoted_sets(usual: Estimate, means: list[int]) -> Iterator[BoolArray]:
     for mean in means:
         columns, is_far = usual.design.fixed[mean], usual.information[:, mean, mean] <= 0
         inverse = np.linalg.pinv(columns[~is_far])
+        # A fit that stops midway between two clusters has no fitted row like theirs.
+        is_adrift = ~np.isclose(
+            columns, columns @ (inverse @ columns[~is_far]), atol=1e-6 * abs(columns).max(axis=0)
+        ).all(axis=1)
         for side in (usual.score[:, mean] > 0, usual.score[:, mean] < 0):
+            if (is_adrift & side).any():
+                yield is_adrift & side
             is_outvoted = np.zeros(len(columns), dtype=bool)
             is_outvoted[~is_far] = columns[is_far & side].sum(axis=0) @ inverse > OUTVOTED
             if is_outvoted.any():

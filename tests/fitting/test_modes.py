@@ -87,6 +87,12 @@ def test_a_cell_with_two_equal_clusters_has_equal_modes():
     assert np.mean(fit.as_draws_df()["b_fb"] > 0) == pytest.approx(0.5, abs=0.05)
 
 
+def test_a_fixed_sigma_does_not_leave_the_pilot_between_two_clusters():
+    frame = pd.DataFrame({"y": np.add.outer([-20, 20], [-0.5, 0, 0.5]).ravel()})
+    fit = bp.brm(bp.bf("y ~ 1", sigma=1, nu=3), frame, "student", seed=1, iter=600)
+    assert np.mean(fit.as_draws_df()["b_Intercept"] > 0) == pytest.approx(0.5, abs=0.05)
+
+
 @pytest.mark.parametrize("last, rising", [(0.05, 0.49), (0.2, 1)])
 def test_a_monotonic_term_has_each_sign_in_proportion_though_the_trend_falls(last, rising):
     rng, m = np.random.default_rng(0), np.repeat(np.arange(5), 200)
