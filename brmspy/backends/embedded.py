@@ -14,9 +14,9 @@ from brmspy.arrays import FloatArray
 from brmspy.backends.encoding import locate_variables, to_json
 from brmspy.backends.failures import BuildError, start_error
 from brmspy.backends.interrupts import supervise
-from brmspy.backends.native import NativeRun, constrained_values, log_densities, random_starts
+from brmspy.backends.native import LogDensity, NativeRun, constrained_values, log_density_of, random_starts
 from brmspy.backends.progress import ProgressBar
-from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
+from brmspy.backends.protocol import POINT, EngineDraws, Inits, SamplerSettings, StanValues
 from brmspy.backends.store import CacheEntry, cache_folder, key_of
 
 _compiling = Lock()
@@ -40,8 +40,9 @@ class EmbeddedBackend:
         with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
             supervise(lambda: run.execute(bar.visible), run.stop, lambda: bar.show(sum(run.iterations)))
         spans = locate_variables(run.columns, keep)
+        variables = {name: span.extract(run.table) for name, span in spans.items()}
         return EngineDraws(
-            variables={name: span.extract(run.table) for name, span in spans.items()},
+            variables=variables | ({POINT: run.points} if POINT in keep else {}),
             statistics=dict(
                 zip(stanli.SAMPLER_COLUMNS, np.moveaxis(run.statistics, 2, 0).copy(), strict=True)
             ),
@@ -49,9 +50,14 @@ class EmbeddedBackend:
         )
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
-        with _building():
-            densities = log_densities(_compile(code), to_json(data), points)
-        return np.fmax(densities, -np.inf)  # fmax drops NaN.
+        with self.log_density(code, data) as density:
+            return density.values(points)
+
+    @contextmanager
+    def log_density(self, code: str, data: StanValues) -> Iterator[LogDensity]:
+        """For many evaluations, since reading the data costs as much as thousands of them."""
+        with _building(), log_density_of(_compile(code), to_json(data)) as density:
+            yield density
 
     def constrain(
         self, code: str, data: StanValues, points: FloatArray, keep: Sequence[str]

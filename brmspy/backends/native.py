@@ -34,12 +34,31 @@ START_ATTEMPTS = 100
 """For each chain, as in Stan."""
 
 
-def log_densities(form: str, data: bytes, points: FloatArray) -> FloatArray:
-    """NaN where the density fails."""
-    with _bridgestan_model(form, data) as model:
-        if points.shape[1:] != (size := _lib.bs_param_unc_num(model),):
+class LogDensity:
+    """Of a program with its data, at rows of unconstrained values. Only for the thread that made it."""
+
+    def __init__(self, model: ctypes.c_void_p) -> None:
+        self._model = model
+
+    def values(self, points: FloatArray) -> FloatArray:
+        """-inf where the density fails."""
+        densities = [_log_density(self._model, point) for point in self._checked(points)]
+        return np.fmax(densities, -np.inf)  # fmax drops NaN.
+
+    def gradients(self, points: FloatArray) -> FloatArray:
+        """NaN where the density fails."""
+        return np.array([_gradient(self._model, point) for point in self._checked(points)])
+
+    def _checked(self, points: FloatArray) -> FloatArray:
+        if points.shape[1:] != (size := _lib.bs_param_unc_num(self._model),):
             raise ValueError(f"Points of shape {points.shape} do not suit a program of {size} parameters.")
-        return np.array([_log_density(model, point) for point in points])
+        return np.ascontiguousarray(points, dtype=float)
+
+
+@contextmanager
+def log_density_of(form: str, data: bytes) -> Iterator[LogDensity]:
+    with _bridgestan_model(form, data) as model:
+        yield LogDensity(model)
 
 
 def constrained_values(form: str, data: bytes, points: FloatArray) -> tuple[list[str], FloatArray]:
@@ -72,11 +91,7 @@ def random_starts(form: str, data: bytes, radius: float, settings: SamplerSettin
 def _first_usable(model: ctypes.c_void_p, points: Iterable[FloatArray]) -> FloatArray:
     """The last point if none will do, so that the sampler says what is wrong with it."""
     for point in points:
-        density, gradient = ctypes.c_double(), np.empty_like(point)
-        failed = _lib.bs_log_density_gradient(
-            model, True, True, _dptr(point), ctypes.byref(density), _dptr(gradient), None
-        )
-        if not failed and np.isfinite(density.value) and np.isfinite(gradient).all():
+        if np.isfinite(_gradient(model, point)).all():
             break
     return point
 
@@ -99,9 +114,17 @@ def _bridgestan_model(form: str, data: bytes) -> Iterator[ctypes.c_void_p]:
 
 
 def _log_density(model: ctypes.c_void_p, point: FloatArray) -> float:
-    point, density = np.ascontiguousarray(point, dtype=float), ctypes.c_double()
+    density = ctypes.c_double()
     failed = _lib.bs_log_density(model, True, True, _dptr(point), ctypes.byref(density), None)
     return np.nan if failed else density.value
+
+
+def _gradient(model: ctypes.c_void_p, point: FloatArray) -> FloatArray:
+    density, gradient = ctypes.c_double(), np.empty_like(point)
+    failed = _lib.bs_log_density_gradient(
+        model, True, True, _dptr(point), ctypes.byref(density), _dptr(gradient), None
+    )
+    return np.full_like(point, np.nan) if failed or not np.isfinite(density.value) else gradient
 
 
 def column_names(model: stanli.Model) -> list[str]:
@@ -122,7 +145,8 @@ class NativeRun:
         size = (settings.chains + 1, -(-settings.draws // settings.thin))
         self._table = np.empty((*size, len(self.columns)))
         self._statistics = np.empty((*size, len(stanli.SAMPLER_COLUMNS)))
-        self.table, self.statistics = self._table[:-1], self._statistics[:-1]
+        self._points = np.empty((*size, model.n_unconstrained))
+        self.table, self.statistics, self.points = self._table[:-1], self._statistics[:-1], self._points[:-1]
         self._metrics = np.ones((settings.chains + 1, model.n_unconstrained))
         self.inverse_metric = self._metrics[:-1]
         self.iterations = [0] * settings.chains
@@ -156,14 +180,13 @@ class NativeRun:
         metric.step_size = self._settings.step_size or metric.step_size
         if (given := np.tile(self._settings.inverse_metric, (chains, 1))).size:
             metric.inv_metric = _dptr(given)
-        unconstrained = np.empty((chains, self.table.shape[1], self._model.n_unconstrained))
         message = ctypes.create_string_buffer(4096)
         failed = _lib.stanli_sample_multi_metric(
             self._model._m,
             ctypes.byref(options),
             ctypes.byref(metric),
             refresh,
-            _dptr(unconstrained),
+            _dptr(self._points[first:]),
             _dptr(self._statistics[first:]),
             _dptr(self._table[first:]),
             stanli._SampleProgressCallback(self._count),

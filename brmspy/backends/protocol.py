@@ -11,6 +11,8 @@ from brmspy.arrays import FloatArray
 StanValues = Mapping[str, Any]
 Inits = Sequence[StanValues] | float
 """Constrained values of every parameter for each chain, or the radius of uniform unconstrained ones."""
+POINT = "point__"
+"""Names a draw's unconstrained values, as one more variable to keep. An engine may leave it out."""
 
 
 @dataclass(frozen=True)

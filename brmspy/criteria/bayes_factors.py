@@ -19,7 +19,9 @@ from brmspy.criteria.flat_priors import cancelled_priors
 from brmspy.criteria.scored import describe, formula_of, require_data
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, did_you_mean, listing
-from brmspy.fitting import Exploration, derive_seed, log_masses, sample_model
+from brmspy.fitting import Exploration, Sampling, derive_seed, log_masses
+from brmspy.fitting.blas import single_threaded_blas
+from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA
 from brmspy.fitting.runs import Run
 from brmspy.model import Model, Parameter, improper_parameters
 from brmspy.model.draws import ascending_runs
@@ -129,10 +131,13 @@ class Sensitivity(Displayable, Saveable):
 
 
 CHAINS = 4
-FIRST_DRAWS = 2000
+FIRST_DRAWS = 200
 MOST_DRAWS = 25_000
 MOST_VALUES = 20_000_000
-TARGET_ERROR = 0.015
+TARGET_ERROR = 0.05
+LEAST_ESS = 100
+"""Of the log density. With less, the error is itself too rough."""
+MOST_RHAT, MOST_GROWTH = 1.05, 4
 LARGE_ERROR = 0.1
 # Past this, the two halves of a bridge barely overlap, and the error itself means nothing.
 USELESS_ERROR = 0.5
@@ -171,25 +176,34 @@ def weighings(
     model: Model, settings: FitSettings, target: float, draws: int, programs: Candidates | None = None
 ) -> Iterator[Weighing]:
     """Ever longer runs, until the error is under `target`. `settings` gives the seed and the warm-up."""
-    assert settings.seed is not None and settings.warmup is not None
+    assert settings.seed is not None
+    seed = derive_seed(settings.seed, formula_of(model), "bridge")
+    sampling = Sampling(model, replace(settings, chains=CHAINS, thin=1, init=None, seed=seed), programs)
     while True:
-        seed = derive_seed(settings.seed, formula_of(model), "bridge", draws)
-        chosen = replace(settings, chains=CHAINS, iter=settings.warmup + draws, thin=1, init=None, seed=seed)
-        found = sample_model(model, chosen, programs)
-        masses, errors = log_masses(found)
+        found = sampling.run(draws)
+        with single_threaded_blas():
+            masses, errors = log_masses(found)
         error = float(np.linalg.norm(softmax(masses) * errors)) if np.isfinite(masses).all() else math.inf
         yield (weighing := Weighing(found, masses, error))
+        shortage, heights = (error / target) ** 2, weighing.run.draws.statistics["lp__"]
+        if found.regions is None:
+            rhat, ess, _ = np.ravel(convergence(heights[None]))
+            shortage = max(shortage, LEAST_ESS / ess, (rhat - 1) / (MOST_RHAT - 1))
+        draws = max(draws, heights.size // CHAINS)
         most = min(MOST_DRAWS, MOST_VALUES // (CHAINS * max(weighing.run.program.dimensions, 1)))
-        if error <= target or most < 1.5 * draws:
+        if shortage <= 1 or most < 1.5 * draws:
             return
-        draws = int(min(most, draws * max(2, 1.2 * (error / target) ** 2)))
+        draws = int(min(most, draws * np.clip(1.2 * shortage, 1.5, MOST_GROWTH)))
 
 
 def compute_marginal_likelihood(posterior: Posterior, seed: int, model: Model) -> MarginalLikelihood:
     """`model` is the posterior's own, perhaps with other priors. A flat prior counts as a density of 1."""
     require_data(model)
-    warmup = posterior.sampler.warmup
-    settings = replace(posterior.refit_settings(), seed=seed, warmup=warmup, iter=warmup + FIRST_DRAWS)
+    given, warmup = posterior.refit_settings(), posterior.sampler.warmup
+    # Where the fit needed smaller steps, this starts with them.
+    is_careful = posterior.sampler.adapt_delta >= CAREFUL_ADAPT_DELTA
+    control = {**given.control, "adapt_delta": posterior.sampler.adapt_delta} if is_careful else given.control
+    settings = replace(given, seed=seed, warmup=warmup, iter=warmup + MOST_DRAWS, control=control)
     *_, found = weighings(model, settings, TARGET_ERROR, FIRST_DRAWS)
     if not found.error < USELESS_ERROR:
         raise BrmspyError(
@@ -209,13 +223,13 @@ def _problems(found: Exploration, run: Run, error: float) -> tuple[str, ...]:
     statistics, problems = run.draws.statistics, []
     if found.unweighed:
         problems.append("The posterior has more modes than could be weighed, so the result may be too low.")
-    # The bridge barely feels a region that holds under a thousandth of the mass.
-    if (share := statistics["divergent__"].mean()) > 1e-3:
+    # The bridge barely feels a region that holds under a twentieth of its error in mass.
+    if (share := statistics["divergent__"].mean()) > TARGET_ERROR / 20:
         problems.append(
             f"{share:.1%} of the transitions diverged, so the result may be off by more than its "
             "error. Refit with control={'adapt_delta': 0.99}."
         )
-    if found.regions is None and (rhat := convergence(statistics["lp__"][None]).rhat[0]) > 1.05:
+    if found.regions is None and (rhat := convergence(statistics["lp__"][None]).rhat[0]) > MOST_RHAT:
         problems.append(f"The chains disagree (R-hat {rhat:.2f}), so the marginal likelihood is unreliable.")
     if error > LARGE_ERROR:
         problems.append(f"The log marginal likelihood has a large Monte Carlo error, {error:.2f}.")

@@ -21,7 +21,7 @@ from scipy.special import softmax
 
 from brmspy.arrays import FloatArray
 from brmspy.backends import SamplingError
-from brmspy.criteria.bayes_factors import Weighing, weighings
+from brmspy.criteria.bayes_factors import FIRST_DRAWS, Weighing, weighings
 from brmspy.families.special import LOG_ROOT_TWO_PI
 from brmspy.fitting import derive_seed
 from brmspy.inference.savage_dickey import Line, PriorMass, Ratio, Unresolved, density_ratio
@@ -29,9 +29,10 @@ from brmspy.model import named_draws
 from brmspy.posterior import Posterior
 from brmspy.stan.umbrella import Umbrella, candidates_under
 
-TARGET_ERROR = 0.03
+TARGET_ERROR = 0.04
 """Of each log marginal likelihood."""
-WARMUP, DRAWS = 300, 1000
+DRAWS = 500
+"""In each chain under an umbrella, where they give a density too."""
 MOST_ERROR = 0.5
 SMOOTHING = 2.0
 """Under an umbrella the density is nearly normal, so a wide kernel costs no bias."""
@@ -50,8 +51,8 @@ class FarNulls:
             backend="embedded",
             parameterization="auto",
             seed=derive_seed(seed, "whole"),
-            warmup=WARMUP,
-            iter=WARMUP + DRAWS,
+            warmup=None,
+            iter=None,
         )
 
     def __call__(self, line: Line, prior_mass: PriorMass) -> Ratio:
@@ -97,7 +98,7 @@ class FarNulls:
 
     @cached_property
     def _whole(self) -> Weighing:
-        return [*weighings(self._posterior.model, self._settings, TARGET_ERROR, DRAWS)][-1]
+        return [*weighings(self._posterior.model, self._settings, TARGET_ERROR, FIRST_DRAWS)][-1]
 
 
 def _mixed_values(held: Weighing, line: Line) -> FloatArray:

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.backends import EngineDraws, SamplingError
+from brmspy.backends.protocol import POINT
 from brmspy.backends.settings import DEFAULT_DRAWS
 from brmspy.fitting.bridge import bridge
 from brmspy.fitting.regions import Regions, find_regions
@@ -209,17 +210,20 @@ def _log_mass(found: Exploration, mode: int, most_draws: float = math.inf) -> tu
     code, data, chains = run.program.code, run.program.data, min(run.sampler.chains, CHAINS)
     places = np.argwhere(found.inside(mode, run))
     taken = _spaced(len(places), int(min(len(places), most_draws)) // chains * chains)
-    points = engine.unconstrain(code, data, parameter_values(run, places[taken]))
+    if POINT in run.draws.variables:
+        points = run.draws.variables[POINT][tuple(places[taken].T)]
+    else:
+        points = engine.unconstrain(code, data, parameter_values(run, places[taken]))
 
-    def log_density(points: FloatArray) -> FloatArray:
-        density = engine.evaluate(code, data, points)
+    def within(points: FloatArray) -> FloatArray:
+        values = density.values(points)
         if regions is not None:  # Neither a chain that crosses nor the bridge's own draws may count twice.
-            density[regions.of(engine.constrain(code, data, points, regions.names))[0] != mode] = -np.inf
-        return density
+            values[regions.of(engine.constrain(code, data, points, regions.names))[0] != mode] = -np.inf
+        return values
 
-    return bridge(
-        points.reshape(chains, -1, points.shape[1]), log_density, np.random.default_rng(run.sampler.seed)
-    )
+    with engine.log_density(code, data) as density:
+        rng = np.random.default_rng(run.sampler.seed)
+        return bridge(points.reshape(chains, -1, points.shape[1]), within, density.gradients, rng)
 
 
 def mixed_posterior(runner: Runner, found: Exploration) -> Posterior:

@@ -72,29 +72,32 @@ def in_rounds(
 
 
 def _continued(runner: Runner, run: Run, goal: Goal) -> tuple[Posterior, Run]:
+    while total := goal.next_total(posterior := runner.posterior(run)):
+        run = lengthened(runner, run, total)
+    return posterior, run
+
+
+def lengthened(runner: Runner, run: Run, total: int) -> Run:
     """With no further warm-up: the chains share the mean of their metrics and their median step size."""
-    metric, sampler = run.draws.inverse_metric, run.sampler
+    metric, sampler, steps = run.draws.inverse_metric, run.sampler, run.draws.statistics["stepsize__"]
     tuned = replace(
         sampler,
         warmup=0,
-        step_size=float(np.median(run.draws.statistics["stepsize__"])),
+        draws=(total - steps.shape[1]) * sampler.thin,
+        seed=derive_seed(sampler.seed, "round", steps.shape[1]),
+        step_size=float(np.median(steps[:, 0])),
         inverse_metric=() if metric is None else tuple(metric.mean(axis=0).tolist()),
     )
-    while total := goal.next_total(posterior := runner.posterior(run)):
-        kept = posterior.n_draws // sampler.chains
-        ends = parameter_values(run, np.array([(chain, -1) for chain in range(sampler.chains)]))
-        seed = derive_seed(sampler.seed, "round", kept)
-        more = runner.run_once(
-            run.program, replace(tuned, draws=(total - kept) * sampler.thin, seed=seed), ends
-        )
-        draws = EngineDraws(
-            _joined(run.draws.variables, more.draws.variables),
-            _joined(run.draws.statistics, more.draws.statistics),
-        )
-        run = Run(
-            run.program, replace(sampler, draws=total * sampler.thin), draws, run.collapses + more.collapses
-        )
-    return posterior, run
+    ends = parameter_values(run, np.array([(chain, -1) for chain in range(sampler.chains)]))
+    more = runner.run_once(run.program, tuned, ends)
+    draws = EngineDraws(
+        _joined(run.draws.variables, more.draws.variables),
+        _joined(run.draws.statistics, more.draws.statistics),
+        metric,
+    )
+    return Run(
+        run.program, replace(sampler, draws=total * sampler.thin), draws, run.collapses + more.collapses
+    )
 
 
 def _joined(first: Mapping[str, FloatArray], second: Mapping[str, FloatArray]) -> dict[str, FloatArray]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from brmspy.backends import Backend, EngineDraws, FitSettings, Inits, SamplerSettings, StartError
+from brmspy.backends.protocol import POINT
 from brmspy.fitting.collapse import sound_chains
 from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
 from brmspy.fitting.jobs import within_job
@@ -41,6 +42,8 @@ class Runner:
     """Whether to keep the variables of the parameters block, as well as those that a fit needs."""
     kept: int | None = None
     """The draws that each chain keeps, if not those of the settings."""
+    keeps_points: bool = False
+    """Whether to keep the unconstrained values too, for bridge sampling."""
 
     def sampler_for(self, program: Program) -> SamplerSettings:
         sampler = within_job(self.settings.for_sampler(program.warmup, program.adapt_delta))
@@ -55,6 +58,7 @@ class Runner:
 
     def run_once(self, program: Program, sampler: SamplerSettings, inits: Inits | None = None) -> Run:
         keep = [*program.outputs, *(program.parameters if self.keeps_parameters else ())]
+        keep += [POINT] * self.keeps_points
 
         def start_from(inits: Inits) -> Run:
             def sample(attempt: int) -> EngineDraws:

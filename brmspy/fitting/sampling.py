@@ -10,7 +10,7 @@ from brmspy.backends import FitSettings, get_backend
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.fitting.effort import brisk_settings, shortfall
 from brmspy.fitting.modes import Exploration, explore, mixed_posterior
-from brmspy.fitting.rounds import Goal, in_rounds
+from brmspy.fitting.rounds import Goal, in_rounds, lengthened
 from brmspy.fitting.runs import Runner
 from brmspy.posterior.diagnostics import diagnose
 from brmspy.posterior.posterior import Posterior
@@ -23,7 +23,8 @@ def fit_model(model: Model, settings: FitSettings, goal: Goal | None = None) -> 
     backend, goal = get_backend(settings.backend), goal or Goal.of(settings)
     with single_threaded_blas():
         candidates = stan.candidates(model, settings.parameterization)
-        runner = Runner(backend, settings.seeded(), keeps_parameters=candidates.may_have_modes)
+        may_weigh = candidates.may_have_modes
+        runner = Runner(backend, settings.seeded(), keeps_parameters=may_weigh, keeps_points=may_weigh)
         if goal is None:
             posterior = mixed_posterior(runner, found := _sample(runner, candidates))
         else:
@@ -45,13 +46,30 @@ def refit_model(model: Model, settings: FitSettings, is_easy: bool) -> tuple[Pos
     return posterior, problems
 
 
-def sample_model(model: Model, settings: FitSettings, programs: stan.Candidates | None = None) -> Exploration:
+def sample_model(model: Model, settings: FitSettings) -> Exploration:
     """The runs behind `fit_model`, with the variables of the parameters block too."""
-    runner = Runner(
-        get_backend(settings.backend), replace(settings, until={}).seeded(), keeps_parameters=True
-    )
-    with single_threaded_blas():
-        return _sample(runner, programs or stan.candidates(model, settings.parameterization))
+    return Sampling(model, settings).run()
+
+
+class Sampling:
+    """The runs of one model, which can be made longer."""
+
+    def __init__(self, model: Model, settings: FitSettings, programs: stan.Candidates | None = None) -> None:
+        backend, settings = get_backend(settings.backend), replace(settings, until={}).seeded()
+        self._runner = Runner(backend, settings, keeps_parameters=True, keeps_points=True)
+        self._found: Exploration | None = None
+        with single_threaded_blas():
+            self._programs = programs or stan.candidates(model, settings.parameterization)
+
+    def run(self, draws: int | None = None) -> Exploration:
+        """With so many draws in each chain. One mode's chains go on, and several modes are sampled anew."""
+        runner, found = replace(self._runner, kept=draws), self._found
+        with single_threaded_blas():
+            if found is None or draws is None or found.regions is not None or found.unweighed:
+                self._found = _sample(runner, self._programs)
+            else:
+                self._found = replace(found, runs=(lengthened(runner, found.runs[0], draws),))
+        return self._found
 
 
 def _sample(runner: Runner, candidates: stan.Candidates) -> Exploration:

@@ -26,7 +26,7 @@ QUIET = {"seed": 1, "progress": False}
 
 def assert_estimates(estimate, error, exact, exact_error=0.0):
     """The error is small by design, and honest to 30% by the next test. The slack is for quadrature."""
-    assert np.max(error) < 0.025
+    assert np.max(error) <= 0.05
     assert_near(estimate, exact, np.hypot(1.3 * error, exact_error), slack=0.002)
 
 
@@ -36,9 +36,33 @@ def test_the_bridge_is_unbiased_and_its_error_is_honest():
     def log_density(points):
         return 7 + stats.loggamma(2).logpdf(points @ np.linalg.inv(mixing)).sum(axis=1)
 
-    runs = [bridge(np.log(rng.gamma(2, size=(4, 400, 6))) @ mixing, log_density, rng) for _ in range(60)]
+    def gradient(points):
+        return (2 - np.exp(points @ np.linalg.inv(mixing))) @ np.linalg.inv(mixing).T
+
+    samples = np.log(rng.gamma(2, size=(60, 4, 200, 6))) @ mixing
+    runs = [bridge(points, log_density, gradient, rng) for points in samples]
     scores = [(estimate - 7) / error for estimate, error in runs]
     assert abs(np.mean(scores)) < 0.4 and 0.7 < np.std(scores) < 1.3
+
+
+def test_the_bridge_is_exact_for_a_normal_with_more_dimensions_than_draws():
+    rng = np.random.default_rng(0)
+    normal = stats.norm(rng.normal(size=1000), rng.lognormal(size=1000))
+    estimate, error = bridge(
+        normal.rvs((4, 150, 1000), rng),
+        lambda points: normal.logpdf(points).sum(axis=1),
+        lambda points: (normal.mean() - points) / normal.var(),
+        rng,
+    )
+    assert abs(estimate) < 1e-6 and error < 1e-6
+
+
+def test_the_bridge_allows_for_walls_that_the_gradient_does_not_show():
+    rng, cut = np.random.default_rng(0), stats.truncnorm([1, -0.1, -5], [5, 0.1, 5])
+    samples = cut.rvs((60, 4, 200, 3), rng)
+    runs = np.array([bridge(x, lambda at: cut.logpdf(at).sum(axis=1), np.negative, rng) for x in samples])
+    scores = runs[:, 0] / runs[:, 1]
+    assert runs[:, 1].max() < 0.05 and abs(scores.mean()) < 0.4 and 0.7 < scores.std() < 1.3
 
 
 @pytest.mark.parametrize("settings", [{}, {"parameterization": "plain"}], ids=["auto", "plain"])
