@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
 
@@ -18,6 +19,7 @@ from brmspy.backends.native import LogDensity, NativeRun, constrained_values, lo
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import POINT, EngineDraws, Inits, SamplerSettings, StanValues
 from brmspy.backends.store import CacheEntry, cache_folder, key_of
+from brmspy.backends.warmup import warm_up
 
 _compiling = Lock()
 
@@ -36,18 +38,13 @@ class EmbeddedBackend:
             starts = _unconstrain(model, inits)
         else:
             starts = random_starts(_compile(code), to_json(data), inits, settings)
-        run = NativeRun(model, starts, settings)
         with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
-            supervise(lambda: run.execute(bar.visible), run.stop, lambda: bar.show(sum(run.iterations)))
-        spans = locate_variables(run.columns, keep)
-        variables = {name: span.extract(run.table) for name, span in spans.items()}
-        return EngineDraws(
-            variables=variables | ({POINT: run.points} if POINT in keep else {}),
-            statistics=dict(
-                zip(stanli.SAMPLER_COLUMNS, np.moveaxis(run.statistics, 2, 0).copy(), strict=True)
-            ),
-            inverse_metric=run.inverse_metric,
-        )
+            chains = _Chains(model, bar)
+            if settings.has_short_warmup and settings.warmup:
+                with self.log_density(code, data) as density:
+                    names = density.names
+                    starts, settings = warm_up(chains.advance, density.gradients, names, starts, settings)
+            return chains.advance(starts, settings, keep)
 
     def evaluate(self, code: str, data: StanValues, points: FloatArray) -> FloatArray:
         with self.log_density(code, data) as density:
@@ -69,6 +66,33 @@ class EmbeddedBackend:
     def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
         """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
         return _unconstrain(_bind(code, data, seed=1), draws)
+
+
+@dataclass
+class _Chains:
+    """Runs of one model, which share a progress bar."""
+
+    model: stanli.Model
+    bar: ProgressBar
+    done: int = 0
+
+    def advance(
+        self, starts: FloatArray, settings: SamplerSettings, keep: Sequence[str] = (POINT,)
+    ) -> EngineDraws:
+        run, bar = NativeRun(self.model, starts, settings), self.bar
+        supervise(
+            lambda: run.execute(bar.visible), run.stop, lambda: bar.show(self.done + sum(run.iterations))
+        )
+        self.done += settings.iterations
+        spans = locate_variables(run.columns, keep)
+        variables = {name: span.extract(run.table) for name, span in spans.items()}
+        return EngineDraws(
+            variables=variables | ({POINT: run.points} if POINT in keep else {}),
+            statistics=dict(
+                zip(stanli.SAMPLER_COLUMNS, np.moveaxis(run.statistics, 2, 0).copy(), strict=True)
+            ),
+            inverse_metric=run.inverse_metric,
+        )
 
 
 def _bind(code: str, data: StanValues, seed: int) -> stanli.Model:

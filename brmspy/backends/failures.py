@@ -29,6 +29,10 @@ class StartError(SamplingError):
     """A chain found no point of finite density to start from."""
 
 
+class ShortWarmupError(Exception):
+    """The short warm-up will not do, so Stan's own must run. No user sees this."""
+
+
 def start_error(reason: str) -> StartError:
     return StartError(
         "A chain could not start, because the model gives its starting values no probability. Check that "

@@ -28,6 +28,7 @@ _construct = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, c
 _parameter_names = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p, ctypes.c_bool, ctypes.c_bool)(
     ("bs_param_names", _lib)
 )
+_unconstrained_names = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("bs_param_unc_names", _lib))
 
 
 START_ATTEMPTS = 100
@@ -39,6 +40,10 @@ class LogDensity:
 
     def __init__(self, model: ctypes.c_void_p) -> None:
         self._model = model
+
+    @property
+    def names(self) -> list[str]:
+        return str(_unconstrained_names(self._model).decode()).split(",")
 
     def values(self, points: FloatArray) -> FloatArray:
         """-inf where the density fails."""

@@ -30,6 +30,8 @@ class SamplerSettings:
     step_size: float | None = None
     inverse_metric: tuple[float, ...] = ()
     """With `step_size`, what an earlier warm-up found, for a run that goes on from it."""
+    has_short_warmup: bool = False
+    """Whether warmup.py takes the place of Stan's adaptation, and so of `adapt_delta`."""
 
     @property
     def iterations(self) -> int:

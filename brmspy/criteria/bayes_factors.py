@@ -203,7 +203,9 @@ def compute_marginal_likelihood(posterior: Posterior, seed: int, model: Model) -
     # Where the fit needed smaller steps, this starts with them.
     is_careful = posterior.sampler.adapt_delta >= CAREFUL_ADAPT_DELTA
     control = {**given.control, "adapt_delta": posterior.sampler.adapt_delta} if is_careful else given.control
-    settings = replace(given, seed=seed, warmup=warmup, iter=warmup + MOST_DRAWS, control=control)
+    settings = replace(given, seed=seed, control=control)
+    if not posterior.sampler.has_short_warmup:
+        settings = replace(settings, warmup=warmup, iter=warmup + MOST_DRAWS)
     *_, found = weighings(model, settings, TARGET_ERROR, FIRST_DRAWS)
     if not found.error < USELESS_ERROR:
         raise BrmspyError(

@@ -18,6 +18,12 @@ MANY_DIVERGENCES = 0.01
 """The share of transitions that counts as much as an R-hat of 1.02."""
 
 
+def may_warm_up_briefly(settings: FitSettings) -> bool:
+    return _are_steps_ours(settings) and all(
+        each is None for each in (settings.iter, settings.warmup, settings.init)
+    )
+
+
 def deserves_smaller_steps(settings: FitSettings, sampler: SamplerSettings, draws: EngineDraws) -> bool:
     """Whether to do what the user would be told to do next."""
     return _are_steps_ours(settings) and sampler.warmup > 0 and bool(draws.statistics["divergent__"].any())

@@ -75,7 +75,7 @@ def explore(runner: Runner, programs: Sequence[Program]) -> Exploration:
     visits, collapses = [main], []
     for number, program in enumerate(others):
         seed = derive_seed(main.sampler.seed, "probe", number)
-        sampler = replace(main.sampler, seed=seed, **PROBE)  # type: ignore[arg-type]
+        sampler = replace(runner.sampler_for(program), seed=seed, **PROBE)  # type: ignore[arg-type]
         starts = program.initial_values(np.random.default_rng(seed), sampler.chains)
         try:
             with suppress(SamplingError):
@@ -236,7 +236,10 @@ def mixed_posterior(runner: Runner, found: Exploration) -> Posterior:
         return mixed_posterior(runner, Exploration(found.runs[:1], unweighed=len(masses)))
     order = np.argsort(-masses)
     shares, errors, leader = softmax(masses[order]), errors[order], found.runs[order[0]]
-    sampler = replace(runner.sampler_for(leader.program), adapt_delta=leader.sampler.adapt_delta)
+    asked = runner.sampler_for(leader.program)
+    sampler = replace(asked, adapt_delta=leader.sampler.adapt_delta)
+    if leader.sampler.has_short_warmup:
+        sampler = replace(sampler, warmup=leader.sampler.warmup, has_short_warmup=True)
     shape = (sampler.chains, -(-sampler.draws // sampler.thin))
     size = math.prod(shape)
     of_draw = np.searchsorted(shares.cumsum()[:-1], (np.arange(size) + 0.5) / size)

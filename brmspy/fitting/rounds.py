@@ -10,14 +10,16 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.backends import EngineDraws, FitSettings
+from brmspy.backends.warmup import is_troubled
 from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
 from brmspy.fitting.modes import Exploration, mixed_posterior, parameter_values
 from brmspy.fitting.runs import Run, Runner
 from brmspy.fitting.seeds import derive_seed
-from brmspy.posterior.diagnostics import diagnose
+from brmspy.posterior.diagnostics import EFFECTIVE_DRAWS_A_CHAIN, RHAT_LIMIT, diagnose
 from brmspy.posterior.posterior import Posterior
 
 FEWEST_DRAWS = 100
+RHAT_SHORTAGE = 1.25
 MARGIN, MOST_GROWTH = 1.15, 4
 """A round aims a little past the goal, since an effective size is an estimate; and a small one is rough."""
 
@@ -38,7 +40,10 @@ class Goal:
 
         def shortage(posterior: Posterior) -> float:
             found = diagnose(posterior)
-            return float(np.fmax(ess / found.min_ess_bulk, ess / 2 / found.min_ess_tail))
+            # Short chains often have a high R-hat by chance, which would bring a warning.
+            is_split = found.max_rhat > RHAT_LIMIT and ess >= EFFECTIVE_DRAWS_A_CHAIN * settings.chains
+            ratios = [ess / found.min_ess_bulk, ess / 2 / found.min_ess_tail, RHAT_SHORTAGE * is_split]
+            return float(np.fmax.reduce(ratios))
 
         return cls(shortage, min(most, max(FEWEST_DRAWS, math.ceil(ess / settings.chains))), most)
 
@@ -62,6 +67,8 @@ def in_rounds(
         found = sample(runner := replace(runner, kept=total))
     (first,) = found.runs
     posterior, run = best = _continued(runner, first, goal)
+    if first.sampler.has_short_warmup and is_troubled(run.draws):
+        return in_rounds(replace(runner, is_patient=True), sample, goal)
     was_retried = (
         first.draws.statistics["divergent__"].any() or run.sampler.adapt_delta >= CAREFUL_ADAPT_DELTA
     )

@@ -1,16 +1,19 @@
-"""One run of an engine on one program, repeated with smaller steps if it diverges."""
+"""One run of an engine on one program, repeated with more care if it goes badly."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from brmspy.backends import Backend, EngineDraws, FitSettings, Inits, SamplerSettings, StartError
+from brmspy.backends.failures import ShortWarmupError
 from brmspy.backends.protocol import POINT
+from brmspy.backends.warmup import SHORT_WARMUP, is_troubled
 from brmspy.fitting.collapse import sound_chains
-from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
+from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, may_warm_up_briefly, shortfall
 from brmspy.fitting.jobs import within_job
 from brmspy.fitting.seeds import derive_seed
 from brmspy.fitting.starts import starting_values
@@ -44,12 +47,20 @@ class Runner:
     """The draws that each chain keeps, if not those of the settings."""
     keeps_points: bool = False
     """Whether to keep the unconstrained values too, for bridge sampling."""
+    is_patient: bool = False
+    """Whether to go straight to Stan's own warm-up."""
 
     def sampler_for(self, program: Program) -> SamplerSettings:
         sampler = within_job(self.settings.for_sampler(program.warmup, program.adapt_delta))
         return sampler if self.kept is None else replace(sampler, draws=self.kept * sampler.thin)
 
     def run(self, program: Program, sampler: SamplerSettings, inits: Inits | None = None) -> Run:
+        """Each try takes more care than the last, and follows only trouble."""
+        if inits is None and not self.is_patient and may_warm_up_briefly(self.settings):
+            with suppress(ShortWarmupError):
+                quick = self.run_once(program, replace(sampler, warmup=SHORT_WARMUP, has_short_warmup=True))
+                if not is_troubled(quick.draws):
+                    return quick
         first = self.run_once(program, sampler, inits)
         if not deserves_smaller_steps(self.settings, sampler, first.draws):
             return first

@@ -25,10 +25,17 @@ def fit_model(model: Model, settings: FitSettings, goal: Goal | None = None) -> 
         candidates = stan.candidates(model, settings.parameterization)
         may_weigh = candidates.may_have_modes
         runner = Runner(backend, settings.seeded(), keeps_parameters=may_weigh, keeps_points=may_weigh)
-        if goal is None:
-            posterior = mixed_posterior(runner, found := _sample(runner, candidates))
-        else:
-            posterior, found = in_rounds(runner, lambda each: _sample(each, candidates), goal)
+        posterior = _fit(runner, candidates, goal)
+        if goal is None and posterior.sampler.has_short_warmup and shortfall(posterior) > 0:
+            return min(_fit(replace(runner, is_patient=True), candidates, goal), posterior, key=shortfall)
+    return posterior
+
+
+def _fit(runner: Runner, candidates: stan.Candidates, goal: Goal | None) -> Posterior:
+    if goal is None:
+        posterior = mixed_posterior(runner, found := _sample(runner, candidates))
+    else:
+        posterior, found = in_rounds(runner, lambda each: _sample(each, candidates), goal)
     collapses = [
         *candidates.collapses,
         *found.collapses,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,17 @@ def printed_quantities(posterior: Estimated) -> list[Quantity]:
     return [quantity for quantity in found if quantity.kind.section is not None]
 
 
+_diagnosed: WeakKeyDictionary[Posterior, Diagnostics] = WeakKeyDictionary()
+
+
 def diagnose(posterior: Posterior) -> Diagnostics:
+    """Once for each posterior, since both the fitting and the fit ask."""
+    if posterior not in _diagnosed:
+        _diagnosed[posterior] = _diagnose(posterior)
+    return _diagnosed[posterior]
+
+
+def _diagnose(posterior: Posterior) -> Diagnostics:
     printed, statistics = printed_quantities(posterior), posterior.statistics
     series = np.array([each.values for each in printed]).reshape(len(printed), *statistics["lp__"].shape)
     modes, has_own_priors = posterior.modes, bool(posterior.model.priors.stated)

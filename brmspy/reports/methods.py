@@ -297,6 +297,8 @@ def _sampling(posterior: Posterior) -> str:
 
 
 def _acceptance(posterior: Posterior) -> str:
+    if posterior.sampler.has_short_warmup:
+        return f"The mean acceptance rate was {posterior.statistics['accept_stat__'].mean():.2f}."
     return f"The target acceptance rate was {posterior.sampler.adapt_delta:g}."
 
 

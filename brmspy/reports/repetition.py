@@ -111,7 +111,8 @@ def _for_each_model(fits: Fits, fact: Callable[[Any], str]) -> str:
 
 def _sampler(posterior: Posterior) -> str:
     sampler = posterior.sampler
-    return f"adapt_delta = {sampler.adapt_delta:g}, max_treedepth = {sampler.max_treedepth}"
+    steps = "brmspy's short warm-up" if sampler.has_short_warmup else f"adapt_delta = {sampler.adapt_delta:g}"
+    return f"{steps}, max_treedepth = {sampler.max_treedepth}"
 
 
 def brm_call(posterior: Posterior, variable: str) -> str:

@@ -74,7 +74,9 @@ def fit_beyond_the_embedded_engine(fake_cmdstan, monkeypatch):
             raise RuntimeError("unsupported function trace")
 
     sample = embedded.EmbeddedBackend.sample
-    monkeypatch.setattr(CmdStanBackend, "sample", sample)
+    monkeypatch.setattr(
+        CmdStanBackend, "sample", lambda _, *given: sample(embedded.EmbeddedBackend(), *given)
+    )
     monkeypatch.setattr(embedded.EmbeddedBackend, "sample", refuse)
     data = pd.DataFrame({"y": [0.3, 1.2, -0.4, 2.2, 0.9, 1.5, 0.1, -1.0]})
     return lambda **settings: bp.brm("y ~ 1", data, seed=1, **settings)

@@ -1,4 +1,4 @@
-"""Divergences under the default settings get one more run, with smaller steps."""
+"""Divergences under the default settings get further runs, with smaller steps."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ def targets(monkeypatch):
     seen, sample = [], EmbeddedBackend.sample
 
     def diverging(self, code, data, inits, settings, keep):
-        seen.append(settings.adapt_delta)
+        seen.append("short" if settings.has_short_warmup else settings.adapt_delta)
         draws = sample(self, code, data, inits, settings, keep)
         draws.statistics["divergent__"][:] = (np.arange(settings.draws) < 50) * (settings.adapt_delta < 0.95)
         return draws
@@ -25,7 +25,7 @@ def targets(monkeypatch):
 
 def test_the_second_run_is_kept_and_can_be_asked_for_directly(targets):
     fit = bp.brm("y ~ x + (1 | many)", study(), seed=1)
-    assert targets == [0.9, 0.99]
+    assert targets == ["short", 0.9, 0.99]
     assert fit.diagnostics.divergences == 0
     direct = fit.update(control={"adapt_delta": fit.posterior.sampler.adapt_delta})
     np.testing.assert_array_equal(direct.fixef(), fit.fixef())

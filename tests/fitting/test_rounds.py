@@ -28,6 +28,7 @@ def test_it_stops_soon_after_the_goal(fit):
     assert found.min_ess_bulk >= 1000
     assert found.min_ess_tail >= 500
     assert min(found.min_ess_bulk / 1000, found.min_ess_tail / 500) < 2.5
+    assert not found.problems
     assert fit.posterior.sampler.draws * 4 == fit.ndraws
 
 

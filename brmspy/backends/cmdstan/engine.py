@@ -19,7 +19,7 @@ from brmspy.backends.cmdstan.cache import executable_for
 from brmspy.backends.cmdstan.installation import OTHER_ENGINE, Installation
 from brmspy.backends.cmdstan.scratch import run_interruptibly, scratch_folder
 from brmspy.backends.encoding import to_json
-from brmspy.backends.failures import SamplingError, sampling_error
+from brmspy.backends.failures import SamplingError, ShortWarmupError, sampling_error
 from brmspy.backends.progress import REFRESH_ITERATIONS, watched_stream
 from brmspy.backends.protocol import EngineDraws, Inits, SamplerSettings, StanValues
 
@@ -41,6 +41,8 @@ class CmdStanBackend:
     def sample(
         self, code: str, data: StanValues, inits: Inits, settings: SamplerSettings, keep: Sequence[str]
     ) -> EngineDraws:
+        if settings.has_short_warmup:  # It needs the gradients at the draws, which CmdStan does not write.
+            raise ShortWarmupError
         with self._workspace(code, data) as (model, folder):
             run = run_interruptibly(partial(_sample, model, folder, inits, settings), folder)
             table, inverse_metric = run.draws().swapaxes(0, 1), run.inv_metric if settings.warmup else None

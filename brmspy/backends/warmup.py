@@ -1,0 +1,94 @@
+"""A short warm-up, for chains that start near a good pilot. "The warm-up" in docs/sampling.md explains it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from brmspy.arrays import FloatArray
+from brmspy.backends.failures import ShortWarmupError
+from brmspy.backends.protocol import POINT, EngineDraws, SamplerSettings
+
+STAGES = (15, 20, 25)
+"""The iterations of each chain between two updates of the metric and the step."""
+SHORT_WARMUP = sum(STAGES)
+STEPS = np.array([0.5, 0.465, 0.28, 0.25, 0.225, 0.14, 0.125, 0.11, 0.07, 0.055])
+"""In posterior SDs. A path turns back after pi SDs, and NUTS can stop only after 7, 15, 31 or 63 steps.
+These just get there, since a step between them wastes much of the last doubling."""
+FIRST_STEP = 0.25
+STRIDE = 1.35
+"""What all rows share mixes worst and is few, so it can step this much further at little cost."""
+SHARED = ("z_population", "z_near", "z_sds", "z_pairs", "z_rescor", "z_autocor")
+LEAST_ACCEPTANCE, MOST_LOST = 0.66, 0.12
+"""Acceptance that is lost to many dimensions is harmless. A further loss comes before divergences."""
+DEEPEST_TREE, LONGEST_PATH = 7, 4 * np.pi
+STUCK_ITERATIONS, STUCK_ACCEPTANCE = 15, 0.15
+
+
+def warm_up(
+    advance: Callable[[FloatArray, SamplerSettings], EngineDraws],
+    gradients: Callable[[FloatArray], FloatArray],
+    names: Sequence[str],
+    starts: FloatArray,
+    settings: SamplerSettings,
+) -> tuple[FloatArray, SamplerSettings]:
+    """Where the chains end, and settings with one step and one metric for all, and no further warm-up.
+
+    `advance` runs chains from unconstrained values, whose `names` these are.
+    """
+    strides = np.array([STRIDE if name.startswith(SHARED) else 1 for name in names])
+    least = np.maximum(_ideal_acceptance(strides) - MOST_LOST, LEAST_ACCEPTANCE)
+    step, metric, recent = FIRST_STEP, strides**2, list[FloatArray]()
+    seeds = np.random.SeedSequence(settings.seed).generate_state(len(STAGES)).tolist()
+    brief = replace(settings, thin=1, max_treedepth=min(settings.max_treedepth, DEEPEST_TREE))
+    for length, seed in zip(STAGES, seeds, strict=True):
+        draws = advance(starts, _fixed(replace(brief, draws=length, seed=seed), step, metric))
+        points, statistics = draws.variables[POINT], draws.statistics
+        starts, points = points[:, -1].copy(), points.reshape(-1, len(names))
+        if recent and is_troubled(draws):  # At first, the start may be to blame.
+            least[step / STRIDE <= STEPS] = np.inf
+        is_safe = _acceptance_at_each_step(statistics["accept_stat__"].mean(), step) >= least
+        recent = [*recent[-1:], np.stack([points, gradients(points)])]
+        metric = _variances(*np.concatenate(recent, axis=1)) * strides**2
+        if not is_safe.any() or not np.isfinite(metric).all():
+            raise ShortWarmupError
+        path, step = statistics["n_leapfrog__"].mean() * step, float(STEPS[is_safe][0])
+    # A long path follows a ridge that the pilot missed, along which the chains may still be moving.
+    if path > LONGEST_PATH or is_troubled(draws):
+        raise ShortWarmupError
+    return starts, _fixed(settings, step, metric)
+
+
+def is_troubled(draws: EngineDraws) -> bool:
+    """Whether a chain diverged, or was held for a while where the step is too long."""
+    totals = np.pad(draws.statistics["accept_stat__"].cumsum(axis=1), ((0, 0), (1, 0)))
+    stretches = (totals[:, STUCK_ITERATIONS:] - totals[:, :-STUCK_ITERATIONS]) / STUCK_ITERATIONS
+    return bool(draws.statistics["divergent__"].any() or (stretches < STUCK_ACCEPTANCE).any())
+
+
+def _fixed(settings: SamplerSettings, step: float, metric: FloatArray) -> SamplerSettings:
+    return replace(settings, warmup=0, step_size=step, inverse_metric=tuple(metric.tolist()))
+
+
+def _variances(points: FloatArray, gradients: FloatArray) -> FloatArray:
+    """A normal's gradient is its draw over minus its variance, so the noise of the draws cancels.
+
+    The ones keep a chain that has not moved at the pilot's own scale.
+    """
+    spread, slope = (1 + len(each) * each.var(axis=0) for each in (points, gradients))
+    return np.sqrt(spread / slope)
+
+
+def _ideal_acceptance(strides: FloatArray) -> FloatArray:
+    """At each of `STEPS` on a standard normal, from the mean error of the leapfrog's energy."""
+    squares = np.outer(STEPS, strides) ** 2
+    error = np.sum(squares**2 / (1 - squares / 4), axis=1) / 64
+    return 2 * ndtr(-np.sqrt(error / 2))
+
+
+def _acceptance_at_each_step(seen: float, step: float) -> FloatArray:
+    """The SD of the energy's error grows as the square of the step."""
+    return 2 * ndtr(ndtri(max(seen, 0.01) / 2) * (STEPS / step) ** 2)
