@@ -30,7 +30,7 @@ MOST_EFFECTS, MOST_VALUES = 400, 2**22
 """Beyond these, the dense W or the dense design costs more than is saved."""
 CHUNK_VALUES = 2**19
 SCORING_STEPS, NEWTON_STEPS = 2, 15
-LEAST_CURVATURE = 0.5
+LEAST_CURVATURE = 0.1
 """Below this, it is in doubt whether a variance is zero, and the degrees of freedom turn on that."""
 LARGEST_SD = 300.0
 """In errors of a level's estimate. Past this, the cross-products lose too many digits."""

@@ -84,13 +84,11 @@ class PowerTrial(Trial):
             return super().outcomes(numbers)
         scale, offset = family.normal_scale, self.example.predictors[0].design.offset
 
-        def response(number: int) -> FloatArray:
-            return (
-                scale(self.simulator.responses(number, np.random.default_rng([self.seed, number]))[0])
-                - offset
-            )
+        def response(simulate: Callable[[], list[FloatArray]]) -> FloatArray:
+            return scale(simulate()[0]) - offset
 
-        found = {number: attempted(partial(response, number)) for number in numbers}
+        calls = self.simulator.prepared({k: np.random.default_rng([self.seed, k]) for k in numbers})
+        found = {k: attempted(partial(response, each)) for k, each in zip(numbers, calls, strict=True)}
         drawn = {number: each for number, each in found.items() if not isinstance(each, str)}
         found |= zip(drawn, analysis.of_responses(self.example, list(drawn.values())), strict=True)
         return list(found.values())

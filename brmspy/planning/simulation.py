@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from brmspy.arrays import FloatArray
+from brmspy.arrays import FloatArray, map_arrays
 from brmspy.design.columns import find_column
 from brmspy.design.latent import Latent
 from brmspy.design.recipe import grouping_columns, predictor_columns, series_columns
@@ -24,6 +25,7 @@ from brmspy.formula import names_in
 from brmspy.model import Draws, Model, Specification, build_model, outcome, rebind
 from brmspy.model.latent import with_variables
 from brmspy.model.names import predictor_tag
+from brmspy.model.residuals import Outcome
 from brmspy.model.series import ERR, LatentRows, correlated_rows, series_of, term_of
 from brmspy.parameters.declarations import Arrays
 from brmspy.planning.columns import (
@@ -64,9 +66,11 @@ def model_for_design(specification: Specification, frame: pd.DataFrame, stated: 
     return build_model(on_model_scale(specification), filled, check=False)
 
 
-def _drawn(model: Model, draws: Draws, rng: Generator, only: int | None = None) -> list[FloatArray]:
-    positions = range(len(model.responses)) if only is None else [only]
-    outcomes = [outcome(model, draws, position) for position in positions]
+def _outcomes(model: Model, draws: Draws, only: int | None = None) -> list[Outcome]:
+    return [outcome(model, draws, at) for at in (range(len(model.responses)) if only is None else [only])]
+
+
+def _drawn(model: Model, draws: Draws, outcomes: Sequence[Outcome], rng: Generator) -> list[FloatArray]:
     if not correlated_rows(model):
         return list(np.moveaxis(model.residuals.simulate(outcomes, draws.values, rng)[0], -1, 0))
     _, family, observations, values = outcomes[0]
@@ -83,7 +87,11 @@ def _in_order(model: Model, draws: Draws, rng: Generator) -> list[FloatArray]:
     seed, positions = int(rng.integers(2**63)), range(len(model.responses))
     for _ in positions:
         parts = positions if model.residuals.has_independent_responses else [None]
-        values = [y for at in parts for y in _drawn(model, draws, np.random.default_rng([seed, at or 0]), at)]
+        values = [
+            y
+            for at in parts
+            for y in _drawn(model, draws, _outcomes(model, draws, at), np.random.default_rng([seed, at or 0]))
+        ]
         read = (each for each in model.design.latent if each.response is not None)
         draws = draws.replacing({each.key: values[each.response][None] for each in read})  # type: ignore[index]
     return values
@@ -101,10 +109,27 @@ class Simulator:
 
     def responses(self, number: int, rng: Generator) -> list[FloatArray]:
         """Of one replicate, coded as the model's observations are."""
+        return self.prepared({number: rng})[0]()
+
+    def prepared(self, streams: Mapping[int, Generator]) -> list[Callable[[], list[FloatArray]]]:
+        """A call for each replicate's `responses`. Their predictors cost little more than one's alone."""
         model = self._unobserved
-        point = {key: values[[number % len(values)]] for key, values in self.points.items()}
-        draws = with_latents(model, point, rng)
-        values = _in_order(model, draws, rng) if model.design.latent else _drawn(model, draws, rng)
+        draws = [
+            with_latents(model, {key: each[[number % len(each)]] for key, each in self.points.items()}, rng)
+            for number, rng in streams.items()
+        ]
+        stacked = {key: np.concatenate([each[key] for each in draws]) for key in draws[0].values}
+        together = [] if model.design.latent else _outcomes(model, Draws(stacked, np.zeros(len(draws))))
+
+        def respond(k: int, rng: Generator) -> list[FloatArray]:
+            if model.design.latent:
+                return self._measured(_in_order(model, draws[k], rng), rng)
+            own = [each._replace(values=map_arrays(itemgetter([k]), each.values)) for each in together]
+            return self._measured(_drawn(model, draws[k], own, rng), rng)
+
+        return [partial(respond, k, rng) for k, rng in enumerate(streams.values())]
+
+    def _measured(self, values: list[FloatArray], rng: Generator) -> list[FloatArray]:
         if not np.isfinite(values).all():
             raise BrmspyError(
                 "These parameters give responses that are not finite. Check that they are on the scale of "

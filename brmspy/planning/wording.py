@@ -32,12 +32,19 @@ def simulated(source: Source, points: Arrays, varied: Collection[str], n: int, s
     ]
     changes = " with our changes" * bool(source.fit and stated)
     told = f" ({', '.join(listed)})" if 0 < len(listed) <= MOST_LISTED else ""
+    coding = "".join(f"{_coded(line)} " for line in model.design.coding)
     return (
         f"With brmspy {version('brmspy-stan')} (seed {seed}), we simulated {counted(n, 'data set')} for each "
         f"scenario from the {families} model {'; '.join(source.specification.formula_lines())}, with the "
-        f"parameters {source.origin}{changes}{told}. "
+        f"parameters {source.origin}{changes}{told}. {coding}"
         f"The design had {joined([counted(model.n_rows, 'row'), *levels])}"
     )
+
+
+def _coded(line: str) -> str:
+    """A coefficient's value means nothing without its contrast."""
+    name, is_factor, coding = line.partition(": ")
+    return f"The factor {name} had {coding}." if is_factor else f"{line[0].upper()}{line[1:]}."
 
 
 def _family(family: Family) -> str:

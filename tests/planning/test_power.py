@@ -243,6 +243,22 @@ def test_observing_the_rows_in_another_order_changes_no_truth():
     assert np.allclose(found.replicates["truth"], 0.6)
 
 
+@pytest.mark.parametrize(
+    ("contrasts", "name", "coding"),
+    [
+        (None, "fb", "treatment coding, reference level 'a'"),
+        ({"f": "deviation"}, "f1", "deviation coding, 'a' = 0.5, 'b' = -0.5"),
+    ],
+)
+def test_the_paragraph_has_the_contrasts(contrasts, name, coding):
+    design = bp.factorial(subj=8, within={"f": ["a", "b"]}, repeats=3)
+    truth = {"b_Intercept": 0, f"b_{name}": 1, "sd_subj__Intercept": 0.5, "sigma": 1}
+    found = bp.power("y ~ f + (1 | subj)", design, truth, test=name, contrasts=contrasts, n=2, **QUICK)
+    assert f"The factor f had {coding}." in found.paragraph
+    pilot = bp.lmer("y ~ f + (1 | subj)", design.assign(y=np.cos(np.arange(48))), contrasts=contrasts)
+    assert coding in bp.power(pilot, design, test=name, n=2, **QUICK).paragraph
+
+
 def test_the_paragraph_has_the_link_and_the_values_as_stated():
     truth = {"b_Intercept": 0.1234, "b_cond": 1, "sd_subj__Intercept": 0.5}
     family = bp.bernoulli(link="probit")
