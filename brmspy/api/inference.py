@@ -105,7 +105,10 @@ class EstimateMethods(AverageEffectMethods):
         from brmspy.inference import intraclass_correlations, share_table
 
         shares = intraclass_correlations(prediction.forecast(self.estimated, resp=resp))
-        layout, uncertainty = TableOptions(summary, robust, probs), self.estimated.uncertainty
+        layout, uncertainty = (
+            TableOptions(self.estimated.model, summary, robust, probs),
+            self.estimated.uncertainty,
+        )
         if uncertainty.has_draws:
             return _table(shares, layout)
         if robust or not summary:
@@ -239,7 +242,7 @@ class InferenceMethods(FitBase, EstimateMethods):
         )
         with forecast_for(self.bayes_R2, self, newdata, bound, allow_new_levels, options, True) as rows:
             shares = r_squared(rows, kept, method, uses_components(self.posterior.model, re_formula))
-            return _table(shares, TableOptions(summary, robust, probs))
+            return _table(shares, TableOptions(self.estimated.model, summary, robust, probs))
 
 
 def _table(draws: Mapping[str, FloatArray], layout: TableOptions) -> pd.DataFrame:

@@ -299,7 +299,7 @@ class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Dis
         parm: Names = None,
         method: str = "profile",
         nsim: int = 500,
-        seed: int = 1,
+        seed: int | None = None,
     ) -> pd.DataFrame:
         """Give confidence intervals for the SDs, correlations and coefficients.
 
@@ -310,7 +310,7 @@ class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Dis
             method: `"profile"` for the profile likelihood; `"boot"` for percentiles of a parametric
                 bootstrap; or `"Wald"`, which is instant but covers only the coefficients.
             nsim: The number of bootstrap simulations.
-            seed: For those simulations.
+            seed: For those simulations. It is 1 by default.
 
         Returns:
             A table with each parameter's lower and upper limit.
@@ -333,7 +333,7 @@ class LikelihoodFit(FittedModel, EstimateMethods, LikelihoodPlots, Saveable, Dis
             if method == "profile":
                 limits = profile_limits(self, [*chosen.values()], probs)
             else:
-                limits = bootstrap_limits(self, [*chosen.values()], probs, nsim, entropy_of(seed))
+                limits = bootstrap_limits(self, [*chosen.values()], probs, nsim, _entropy(seed))
         return pd.DataFrame(limits, list(chosen), estimate_names(probs)[2:])
 
     @property
@@ -493,7 +493,11 @@ def checked_fit(
 
 
 def anova(
-    *fits: Any, refit: bool | None = None, type: int | str = 3, nsim: int | None = None, seed: int = 1
+    *fits: Any,
+    refit: bool | None = None,
+    type: int | str = 3,
+    nsim: int | None = None,
+    seed: int | None = None,
 ) -> Anova:
     """Compare likelihood fits by likelihood-ratio tests, or test the terms of a single one.
 
@@ -504,7 +508,7 @@ def anova(
         type: For a single fit. 1 tests a term after those before it, 2 after all that do not contain it, and
             3 averaged equally over the other factors' levels.
         nsim: Also test by the parametric bootstrap, with this many simulations from each smaller model.
-        seed: For those simulations.
+        seed: For those simulations. It is 1 by default.
 
     Returns:
         A result whose `.table` has a row for each model, smallest first, or for each term.
@@ -521,8 +525,13 @@ def anova(
         return anova_of_terms(only, only.formula, type)
     formulas = {name: fit.formula for name, fit in named.items()}
     return compare_fits(
-        named, formulas, None if refit is None else check_flag("refit", refit), nsim, entropy_of(seed)
+        named, formulas, None if refit is None else check_flag("refit", refit), nsim, _entropy(seed)
     )
+
+
+def _entropy(seed: int | None) -> int:
+    """A likelihood fit has no seed of its own."""
+    return entropy_of(1 if seed is None else seed)
 
 
 def _named(fits: Sequence[Any]) -> dict[str, LikelihoodFit]:

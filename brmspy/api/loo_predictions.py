@@ -29,7 +29,7 @@ _EFFORT = ("method", "moment_match", "reloo", "max_refits", "executor")
 @documented(
     type='The statistic to give: `"mean"`, `"var"` or `"quantile"`.',
     probs='The quantiles, for `type="quantile"`.',
-    seed="Makes the result repeatable.",
+    seed="For whatever is simulated. By default the fit's.",
     options="`method`, `moment_match`, `reloo`, `max_refits` and `executor`, as in `Fit.loo`.",
 )
 class LooPredictionMethods(FitBase):
@@ -170,7 +170,7 @@ class LooPredictionMethods(FitBase):
         """
         from brmspy.criteria.loo_predictions import loo_r_squared
 
-        layout = TableOptions(summary, robust, check_probs(probs))
+        layout = TableOptions(self.estimated.model, summary, robust, check_probs(probs))
         (rows, budget), responses = (
             _prepare(self, "loo_R2", resp, seed, options),
             self.posterior.model.responses,
@@ -192,6 +192,7 @@ def _prepare(
 
     refuse_options(caller, options, [*_EFFORT, "resp"])
     effort = checked_effort(**{name: value for name, value in options.items() if name != "executor"})
+    seed = fit.posterior.sampler.seed if seed is None else seed
     rows = prediction.forecast(fit.posterior, resp=resp, seed=seed)
     budget = Budget.of(fit.posterior, executor=options.get("executor"), **effort)
     return replace(rows, threads=thread_count(fit.posterior.settings)), budget

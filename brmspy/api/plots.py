@@ -19,6 +19,7 @@ from brmspy.errors import BrmspyError
 from brmspy.model import Draws, Model, rebind
 from brmspy.model.names import scalar_key
 from brmspy.posterior.descriptions import Describable, Description, Result
+from brmspy.posterior.estimability import prior_notes
 from brmspy.posterior.estimates import Interval, Point, check_prob, check_widths
 from brmspy.posterior.options import Names, check_choice, check_flags
 from brmspy.posterior.uncertainty import Estimated, Sampled
@@ -72,6 +73,12 @@ class SharedPlots:
         own = self.estimated.sampler.seed if self.estimated.uncertainty.has_draws else 0
         return own if seed is None else seed
 
+    def _drawn(self, labels: Labels, draw: Callable[..., Plot], /, *args: Any, **options: Any) -> Plot:
+        from brmspy.plots.figure import noting
+
+        with noting(prior_notes(self.estimated.model)):
+            return _drawn(labels, draw, *args, **options)
+
     def _simulator(self, newdata: Any) -> Estimated:
         """What new data sets are simulated from."""
         return self.estimated
@@ -107,7 +114,7 @@ class SharedPlots:
         prob = prob if prob is not None else 0.95 if type == "intervals" else (0.66, 0.95)
         summary = None if self.estimated.uncertainty.has_draws else self.summary
         settings = {"point": point, "interval": interval}
-        return _drawn(
+        return self._drawn(
             labels, estimates_plot, self.estimated, variable, regex, prob, type, summary, **settings
         )
 
@@ -151,9 +158,9 @@ class SharedPlots:
         refuse_extras(self.pp_check, options, _CHECK_OPTIONS)
         options |= {"group": group, "x": x, "stat": stat, "prob": prob, "resp": resp, "newdata": newdata}
         if isinstance(type, str) and type in ("loo_pit", "loo_pit_ecdf", "loo_pit_overlay", "loo_pit_qq"):
-            return _drawn(labels, _pit_plot, self, self._seed(seed), ndraws=ndraws, **options)
+            return self._drawn(labels, _pit_plot, self, self._seed(seed), ndraws=ndraws, **options)
         options |= {"source": self._source, "seed": self._seed(seed)}
-        return _drawn(labels, predictive_check, self._simulator(newdata), type, ndraws, **options)
+        return self._drawn(labels, predictive_check, self._simulator(newdata), type, ndraws, **options)
 
     @documented(*_EFFECT_OPTIONS, seed=_SEED, prob=_WIDTHS)
     def conditional_effects(
@@ -209,7 +216,7 @@ class SharedPlots:
         is_simulated = method in ("posterior_predict", "predict")
         kind = "prediction" if is_simulated else estimated.uncertainty.interval_name
         note = _curves_note(found, estimated.uncertainty.has_draws, robust, prob, kind, lines)
-        return _drawn(labels, conditional_plot, estimated.model, found, note, points, lines)
+        return self._drawn(labels, conditional_plot, estimated.model, found, note, points, lines)
 
     @documented(prob=_WIDTHS)
     def plot_ranef(
@@ -225,7 +232,7 @@ class SharedPlots:
         """
         from brmspy.plots import caterpillar_plot
 
-        return _drawn(
+        return self._drawn(
             labels, caterpillar_plot, self.estimated, partial(self.ranef, groups=groups, pars=pars), prob
         )
 
@@ -254,7 +261,9 @@ class SharedPlots:
         """
         from brmspy.plots import shrinkage_plot
 
-        return _drawn(labels, shrinkage_plot, self.estimated, group, resp, prob, ndraws, self._seed(seed))
+        return self._drawn(
+            labels, shrinkage_plot, self.estimated, group, resp, prob, ndraws, self._seed(seed)
+        )
 
 
 @documented(resp=_ONE_RESPONSE)
@@ -279,7 +288,7 @@ class PlotMethods(FitBase, SharedPlots):
 
         refuse_extras(self.plot, lacking, advice={"pars": "Pass variable=."})
         check_flags(regex=regex)
-        return _drawn(labels, trace_plot, self.posterior, variable, regex)
+        return self._drawn(labels, trace_plot, self.posterior, variable, regex)
 
     def mcmc_plot(
         self,
@@ -319,7 +328,7 @@ class PlotMethods(FitBase, SharedPlots):
             return self.plot(variable, regex, labels=labels)
         from brmspy.plots.sampler import sampler_plot
 
-        return _drawn(labels, sampler_plot, self.posterior, type, variable, regex)
+        return self._drawn(labels, sampler_plot, self.posterior, type, variable, regex)
 
     def pairs(self, variable: Names = None, regex: bool = False, *, labels: Labels = None) -> Plot:
         """Plot parameters' draws against each other, with divergences in red.
@@ -380,7 +389,7 @@ class PlotMethods(FitBase, SharedPlots):
         view = View(resolution, surface, too_far, differences)
         found = smooth_tables(self.posterior, smooths, int_conditions, prob, robust, view, **options)
         note = _curves_note(found, True, robust, prob, "credible", lines)
-        figure = _drawn(labels, conditional_plot, self.posterior.model, found, note, False, lines)
+        figure = self._drawn(labels, conditional_plot, self.posterior.model, found, note, False, lines)
         figure.draws = np.hstack([each.draws for each in found.values() if each.draws is not None])
         return figure
 
@@ -424,7 +433,7 @@ class PlotMethods(FitBase, SharedPlots):
             predictions = from_folds(self.posterior, resp, kfold(self))
         else:
             predictions = leave_one_out(self.posterior, resp)
-        return _drawn(labels, calibration_plot, self.posterior, predictions, edges, resp, prob)
+        return self._drawn(labels, calibration_plot, self.posterior, predictions, edges, resp, prob)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from brmspy.api.base import FitBase
 from brmspy.arrays import FloatArray
 from brmspy.docstrings import documented
 from brmspy.fitting.blas import single_threaded_blas
+from brmspy.posterior.estimability import headed
 from brmspy.posterior.estimates import DEFAULT_PROBS
 from brmspy.posterior.options import check_choice, check_flags, one_parameter, thread_count
 from brmspy.prediction import Forecast, collect, collect_by_cell, summarise_output
@@ -192,7 +193,9 @@ class PredictionMethods(FitBase):
         dpar = one_parameter(dpar, nlpar)
         with forecast_for(self.fitted, self, newdata, re_formula, allow_new_levels, options) as rows:
             output = prediction.linear(rows, dpar) if scale == "linear" else prediction.expected(rows, dpar)
-            return summarise_output(rows, output, probs, robust) if summary else collect_by_cell(rows, output)
+            if summary:
+                return headed(rows.model, summarise_output(rows, output, probs, robust))
+            return collect_by_cell(rows, output)
 
     def predict(
         self,
@@ -223,7 +226,7 @@ class PredictionMethods(FitBase):
         with forecast_for(self.predict, self, newdata, re_formula, allow_new_levels, options) as unsigned:
             rows = prediction.with_signed_times(unsigned, negative_rt)
             return (
-                prediction.predictive_table(rows, probs, robust)
+                headed(rows.model, prediction.predictive_table(rows, probs, robust))
                 if summary
                 else prediction.predictive_draws(rows)
             )
@@ -259,7 +262,7 @@ class PredictionMethods(FitBase):
             self.residuals, self, newdata, re_formula, allow_new_levels, options, needs_response=True
         ) as rows:
             if summary:
-                return prediction.residual_table(rows, method, type, probs, robust)
+                return headed(rows.model, prediction.residual_table(rows, method, type, probs, robust))
             return prediction.residual_draws(rows, method, type)
 
 

@@ -14,6 +14,7 @@ from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError
 from brmspy.posterior import extractors
 from brmspy.posterior.diagnostics import Diagnostics, diagnose
+from brmspy.posterior.estimability import headed
 from brmspy.posterior.estimates import DEFAULT_PROBS, Interval, Point, estimate_table
 from brmspy.posterior.extractors import TableOptions, Tables, draws_columns, draws_table
 from brmspy.posterior.options import Names, check_digits, check_flag, check_flags
@@ -77,7 +78,9 @@ class SummaryMethods(FitBase):
         Examples:
             >>> fit.fixef().loc["Days", "Estimate"]
         """
-        return extractors.fixed_effects(self.posterior, TableOptions(summary, robust, probs), pars)
+        return extractors.fixed_effects(
+            self.posterior, TableOptions(self.posterior.model, summary, robust, probs), pars
+        )
 
     def ranef(
         self,
@@ -96,7 +99,9 @@ class SummaryMethods(FitBase):
         Examples:
             >>> fit.ranef()["Subject"]["Days"]
         """
-        return extractors.random_effects(self.posterior, TableOptions(summary, robust, probs), pars, groups)
+        return extractors.random_effects(
+            self.posterior, TableOptions(self.posterior.model, summary, robust, probs), pars, groups
+        )
 
     def coef(
         self,
@@ -113,7 +118,9 @@ class SummaryMethods(FitBase):
         Examples:
             >>> fit.coef()["Subject"]["Days"]
         """
-        return extractors.group_coefficients(self.posterior, TableOptions(summary, robust, probs), groups)
+        return extractors.group_coefficients(
+            self.posterior, TableOptions(self.posterior.model, summary, robust, probs), groups
+        )
 
     def VarCorr(
         self, summary: bool = True, robust: bool = False, probs: Sequence[float] = DEFAULT_PROBS
@@ -127,7 +134,9 @@ class SummaryMethods(FitBase):
         Examples:
             >>> fit.VarCorr()["Subject"]["sd"]
         """
-        return extractors.variance_components(self.posterior, TableOptions(summary, robust, probs))
+        return extractors.variance_components(
+            self.posterior, TableOptions(self.posterior.model, summary, robust, probs)
+        )
 
     def prior_summary(self, all: bool = True) -> pd.DataFrame:
         """List the priors that were used.
@@ -188,7 +197,7 @@ class SummaryMethods(FitBase):
         """
         check_flags(robust=robust)
         draws = self.as_draws_df(variable, regex).drop(columns=[".chain", ".iteration", ".draw"])
-        return estimate_table(draws.to_numpy(), draws.columns, probs, robust)
+        return headed(self.posterior.model, estimate_table(draws.to_numpy(), draws.columns, probs, robust))
 
     @cached_property
     def idata(self) -> DataTree:

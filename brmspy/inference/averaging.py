@@ -27,7 +27,7 @@ from brmspy.model.components import without_lots
 from brmspy.model.imputation import lacks_draws, with_own_values
 from brmspy.model.latent import refuse_latent_slopes, refuse_views
 from brmspy.model.series import LatentRows, correlated_rows, refuse_latent_average
-from brmspy.posterior.estimability import probe_of
+from brmspy.posterior.estimability import prior_notes, probe_of
 from brmspy.posterior.options import check_choice, check_flag, check_names, listed, thread_count
 from brmspy.posterior.posterior import Posterior
 from brmspy.posterior.uncertainty import Estimated, Uncertainty, Wald
@@ -375,7 +375,7 @@ class Averaging:
             *[("Groups", "; ".join(groups))] * bool(groups),
             ("Averaged over", f"the {count:,} {kind} row{'s' * (count != 1)}, {weighted}"),
             *[("Held at", ", ".join(held))] * bool(held),
-            *[("Note", "These draws are from the prior alone.")] * (self.source.model.sample_prior == "only"),
+            *(("Note", note) for note in prior_notes(self.source.model)),
         ]
 
 

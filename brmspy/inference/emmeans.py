@@ -32,7 +32,7 @@ from brmspy.inference.scales import Measure, from_link, measure, refuse_threshol
 from brmspy.inference.term_groups import TermGroups, pooled_factors
 from brmspy.model import Model, Response
 from brmspy.model.series import refuse_latent_average
-from brmspy.posterior.estimability import probe_of
+from brmspy.posterior.estimability import prior_notes, probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction.outputs import categories_of_layers
@@ -127,7 +127,7 @@ def marginal_means(
         ("Quantity", quantity),
         *_describe_groups(model, position, kept, average, by_level.left_out),
         *_describe(grid, names, weights),
-        *[("Note", "These draws are from the prior alone.")] * (model.sample_prior == "only"),
+        *(("Note", note) for note in prior_notes(model)),
     ]
     uncertainty = posterior.uncertainty
     return MarginalMeans(

@@ -36,7 +36,14 @@ from brmspy.inference.statements import (
 )
 from brmspy.inference.wald_tests import TEST_FORMATS, wald_tests
 from brmspy.posterior.descriptions import Estimands, Result
-from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked, probe_of
+from brmspy.posterior.estimability import (
+    FROM_PRIOR,
+    is_prior_only,
+    legend_of_marks,
+    marked,
+    prior_notes,
+    probe_of,
+)
 from brmspy.posterior.estimates import centre_and_error, percent, quantiles
 from brmspy.posterior.extractors import population
 from brmspy.posterior.options import Names
@@ -103,6 +110,7 @@ class Hypotheses(Result, Displayable):
             by=("Hypothesis",) if "Group" in table else (),
             quantity="Left side less right side",
             wald=wald if self.draws is None else None,
+            notes=tuple(note for note in self.notes if note == FROM_PRIOR),
         ).select(variable, regex)
 
     def to_frame(self) -> pd.DataFrame:
@@ -172,7 +180,7 @@ def assess(
     probed = None if (probe := probe_of(posterior)) is None else request.names_in(probe).values
     rows: list[tuple] = []
     ratios: dict[int, Ratio] = {}
-    columns, notes, marks = [], [], []
+    columns, notes, marks = [], [*prior_notes(posterior.model)], []
     for label, statement, draws in tested:
         if statement.sign != "=":
             evidence, note = _one_sided(draws, statement.sign)

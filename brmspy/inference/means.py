@@ -26,7 +26,7 @@ from brmspy.inference.conditional_effects import short
 from brmspy.inference.hypotheses import tail_probability
 from brmspy.inference.wald_tests import ADJUSTMENTS, TEST_FORMATS, UNADJUSTED, Adjustment, wald_tests
 from brmspy.posterior.descriptions import Estimands, Result
-from brmspy.posterior.estimability import is_prior_only, legend_of_marks, marked
+from brmspy.posterior.estimability import FROM_PRIOR, is_prior_only, legend_of_marks, marked
 from brmspy.posterior.estimates import (
     Interval,
     Point,
@@ -136,7 +136,10 @@ class MarginalMeans(Result, Displayable):
             by=self.by,
             quantity=self.quantity[:1].upper() + self.quantity[1:],
             wald=wald if is_wald else None,
-            notes=tuple(f"{title}: {text}." for title, text in self.about if title == "Adjustment"),
+            notes=(
+                *(text for _, text in self.about if text == FROM_PRIOR),
+                *(f"{title}: {text}." for title, text in self.about if title == "Adjustment"),
+            ),
         ).select(variable, regex)
 
     def to_frame(self) -> pd.DataFrame:

@@ -27,8 +27,20 @@ from numpy.typing import ArrayLike
 from brmspy.arrays import FloatArray
 from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError, did_you_mean
+from brmspy.posterior.estimability import FROM_PRIOR
 
 _USERS_LABELS: ContextVar[Mapping[str, str]] = ContextVar("labels", default=MappingProxyType({}))
+_SHARED_NOTES: ContextVar[Sequence[str]] = ContextVar("notes", default=())
+
+
+@contextmanager
+def noting(notes: Sequence[str]) -> Iterator[None]:
+    """The figures that are made within it have these notes before their own."""
+    token = _SHARED_NOTES.set(notes)
+    try:
+        yield
+    finally:
+        _SHARED_NOTES.reset(token)
 
 
 @contextmanager
@@ -143,6 +155,9 @@ def new_plot(table: pd.DataFrame, width: float, height: float, notes: Sequence[s
 
 def annotated(plot: Plot, table: pd.DataFrame, notes: Sequence[str]) -> Plot:
     width, height = plot.get_size_inches()
+    notes = [*_SHARED_NOTES.get(), *notes]
+    if FROM_PRIOR in notes:
+        notes = [re.sub("^Posterior", "Prior", note) for note in notes]
     lines = "\n".join(fitted_text(note, int(14.5 * width), 6) for note in notes)
     plot.set_size_inches(width, height + 0.15 * len(lines.splitlines()))
     plot.table, plot.tables, plot.notes = table, {}, tuple(notes)

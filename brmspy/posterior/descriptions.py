@@ -22,7 +22,14 @@ from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.docstrings import documented
 from brmspy.errors import BrmspyError, listing
 from brmspy.model import Model, Quantity, quantities
-from brmspy.posterior.estimability import PRIOR_ONLY, legend_of_marks, marked, prior_only_parameters
+from brmspy.posterior.estimability import (
+    FROM_PRIOR,
+    PRIOR_ONLY,
+    legend_of_marks,
+    marked,
+    prior_notes,
+    prior_only_parameters,
+)
 from brmspy.posterior.estimates import (
     Interval,
     Point,
@@ -88,6 +95,7 @@ class Estimands:
             0.0,
             is_prior_only=np.array([name in unestimable for name in chosen]),
             half_ropes=np.array([_half_rope(posterior.model, known.get(name)) for name in chosen]),
+            notes=prior_notes(posterior.model),
         )
 
     def select(self, variable: Any, regex: bool) -> Estimands:
@@ -195,7 +203,7 @@ def describe(
     names = ["Estimate", "Est.Error", *limit_names(check_prob(prob), interval)]
     bounds = centres_and_bounds(draws, [prob], "mean", interval)[1][0]
     columns = dict(zip(names, [*centre_and_error(draws, point), *bounds], strict=True))
-    notes, ropes = [], read_ropes(rope, estimands)
+    notes, ropes = [note for note in estimands.notes if note == FROM_PRIOR], read_ropes(rope, estimands)
     if "pd" in tests:
         columns["pd"] = np.maximum((draws > null).mean(axis=0), (draws < null).mean(axis=0))
         notes.append(f"pd: the probability of the likelier side of {null:g}.")

@@ -28,6 +28,7 @@ _LEGEND = (
     f"{PRIOR_ONLY}: the data cannot estimate this row, which rests on an empty cell or on aliased columns.\n"
     "The prior alone sets it, so do not report it as a finding."
 )
+FROM_PRIOR = "These draws are from the prior alone."
 _PROBED_DRAWS = 16
 _TOLERANCE = 1e-5
 """The change, in posterior SDs, that is more than rounding."""
@@ -70,6 +71,17 @@ def prior_only_parameters(posterior: Posterior) -> set[str]:
 
 def marked(table: pd.DataFrame, is_marked: BoolArray) -> pd.DataFrame:
     return table.assign(**{PRIOR_ONLY: np.where(is_marked, "yes", "")}) if is_marked.any() else table
+
+
+def prior_notes(model: Model) -> tuple[str, ...]:
+    return (FROM_PRIOR,) * (model.sample_prior == "only")
+
+
+def headed(model: Model, table: pd.DataFrame) -> pd.DataFrame:
+    """A prior's estimates say so in the corner, where a column of marks would spoil a table of numbers."""
+    if not prior_notes(model):
+        return table
+    return table.set_axis(table.columns.set_names([*table.columns.names[:-1], PRIOR_ONLY]), axis=1)
 
 
 def legend_of_marks(*tables: pd.DataFrame) -> list[Block]:

@@ -13,10 +13,11 @@ import pandas as pd
 from brmspy.arrays import FloatArray
 from brmspy.display import Block, Displayable, Paragraph, Table
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.model import named_draws, quantities
+from brmspy.model import Model, named_draws, quantities
 from brmspy.model.copula import Copula
 from brmspy.model.names import column_labels
 from brmspy.parameters.naming import Owner
+from brmspy.posterior.estimability import headed
 from brmspy.posterior.estimates import DEFAULT_PROBS, estimate_names, estimate_table, estimates
 from brmspy.posterior.options import Names, check_flags, listed, select
 from brmspy.posterior.posterior import Posterior
@@ -69,6 +70,7 @@ def _captioned(tables: Mapping[str, Any], stem: str) -> Iterator[Table]:
 class TableOptions:
     """Whether tables hold estimates, and which, or the draws themselves."""
 
+    model: Model
     summary: bool = True
     robust: bool = False
     probs: Sequence[float] = DEFAULT_PROBS
@@ -78,7 +80,7 @@ class TableOptions:
 
     def table(self, values: FloatArray, labels: Sequence[str]) -> pd.DataFrame:
         if self.summary:
-            return estimate_table(values, list(labels), self.probs, self.robust)
+            return headed(self.model, estimate_table(values, list(labels), self.probs, self.robust))
         return pd.DataFrame(values, columns=list(labels), copy=True)
 
     def nested(self, parts: Iterable[tuple[str, FloatArray]], labels: Sequence[str]) -> pd.DataFrame:
@@ -93,7 +95,8 @@ class TableOptions:
                 arrays.append(np.broadcast_to(values, (len(values), len(labels))))
         inner = estimate_names(self.probs) if self.summary else list(labels)
         columns = pd.MultiIndex.from_product([names, inner])
-        return pd.DataFrame(np.hstack(arrays), index=list(labels) if self.summary else None, columns=columns)
+        frame = pd.DataFrame(np.hstack(arrays), index=list(labels) if self.summary else None, columns=columns)
+        return headed(self.model, frame) if self.summary else frame
 
 
 def fixed_effects(posterior: Posterior, layout: TableOptions, pars: Names = None) -> pd.DataFrame:

@@ -26,7 +26,7 @@ from brmspy.parameters.naming import (
     Section,
 )
 from brmspy.posterior.diagnostics import Diagnostics, printed_quantities
-from brmspy.posterior.estimability import legend_of_marks, marked, prior_only_parameters
+from brmspy.posterior.estimability import legend_of_marks, marked, prior_notes, prior_only_parameters
 from brmspy.posterior.estimates import Interval, Point, centre_and_error, interval_bounds, percent
 from brmspy.posterior.posterior import Posterior
 from brmspy.priors import PriorTable
@@ -44,7 +44,7 @@ def heading_fields(posterior: Posterior) -> list[tuple[str, str]]:
         "Imputed": f"{model.imputations} frames, pooled; Rhat and ESS are within frames"
         * bool(model.imputations),
         "Engine": f"{posterior.engine} ({posterior.engine_version}), NUTS; seed = {sampler.seed}",
-        "Note": "These draws are from the prior alone." if model.sample_prior == "only" else "",
+        "Note": "".join(prior_notes(model)),
     }
     return model_fields(model, "; mi() can keep such rows") + [
         (label, text) for label, text in lines.items() if text
