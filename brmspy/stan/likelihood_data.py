@@ -21,6 +21,11 @@ Unit = Literal["row", "cell", "outcome", "distinct"]
 """What one element stands for: a row; a cell's rows; a cell's rows with one outcome; all rows with one."""
 Summary = Literal["size", "index", "value", "matrix", "integer", "sum", "total", "mean", "scatter"]
 
+BUNDLE = 8
+"""Elements that are multiplied before one logarithm is taken, by `products` and `compounded` in Stan."""
+MANY_ELEMENTS = 200
+"""On fewer, the extra steps of bundling cost more than the logarithms that they save."""
+
 
 class Subset(NamedTuple):
     filters: tuple[str, ...]
@@ -31,6 +36,8 @@ class Request(NamedTuple):
     subset: Subset
     summary: Summary
     statistic: str
+    bundled_by: tuple[str, ...] = ()
+    """If given, it is about bundles of elements that agree in their sums of these statistics."""
 
 
 def _trials(observations: Observations) -> FloatArray:
@@ -47,6 +54,8 @@ _STATISTICS: dict[str, Callable[[Observations], Any]] = {
     "trials": _trials,
     "failures": lambda o: _trials(o) - o.y,
     "lead": lambda o: o.y - _trials(o) / 2,
+    "zero_lead": lambda o: (o.y == 0) - 0.5,
+    "end_lead": lambda o: np.isin(o.y, (0, 1)) - 0.5,
     "some_trials": lambda o: np.maximum(_trials(o), 1),
     "has_start": lambda o: 1.0 * (o.y > 0),
     "has_end": lambda o: np.ones_like(o.y) if o.trials is None else 1.0 * (o.y < o.trials),
@@ -70,6 +79,7 @@ _FILTERS: dict[str, Callable[[Observations], BoolArray]] = {
     "zero": lambda o: o.y == 0,
     "one": lambda o: o.y == 1,
     "nonzero": lambda o: o.y != 0,
+    "end": lambda o: np.isin(o.y, (0, 1)),
     "inside": lambda o: (o.y > 0) & (o.y < 1),
 }
 _OF_INTERVAL: dict[str, Callable[[Interval], FloatArray]] = {
@@ -178,10 +188,46 @@ class Units:
         return summaries[summary]()
 
 
+@dataclass(frozen=True, eq=False)
+class Bundles:
+    """Elements with the same weights, `BUNDLE` at a time; then those that are left over, one at a time."""
+
+    units: Units
+    statistics: tuple[str, ...]
+
+    @cached_property
+    def _members(self) -> tuple[IntArray, IntArray]:
+        """`BUNDLE` x bundles, and the rest. Each row mostly ascends, as memory is read fastest in order."""
+        size = self.units.summarise("size", "one")
+        kinds = distinct_rows([self.units.summarise("sum", each) for each in self.statistics], size).of_row
+        order, counts = np.argsort(kinds, kind="stable"), np.bincount(kinds)
+        ranks, lengths = (
+            np.arange(size) - (counts.cumsum() - counts)[kinds[order]],
+            counts[kinds[order]] // BUNDLE,
+        )
+        is_bundled = ranks < BUNDLE * lengths
+        if is_bundled.sum() < max(MANY_ELEMENTS, size / 2):
+            return np.zeros((BUNDLE, 0), dtype=np.int64), np.arange(size)
+        by_place = np.argsort(ranks[is_bundled] // lengths[is_bundled], kind="stable")
+        return order[is_bundled][by_place].reshape(BUNDLE, -1), order[~is_bundled]
+
+    def summarise(self, summary: Summary, statistic: str) -> Any:
+        bundles, rest = self._members
+        if summary == "index":
+            return np.r_[bundles.ravel(), rest] + 1
+        firsts = np.r_[bundles[0], rest]
+        return len(firsts) if summary == "size" else self.units.summarise("sum", statistic)[firsts]
+
+
 def requested_data(
     requests: Mapping[str, Request], response: Response, cells: IntArray | None, kind: type[Units] = Units
 ) -> dict[str, Any]:
     units = {request.subset: kind(response, cells, request.subset) for request in requests.values()}
+    sources: dict[tuple[Subset, tuple[str, ...]], Units | Bundles] = {
+        (subset, by): Bundles(units[subset], by) if by else units[subset]
+        for subset, _, _, by in requests.values()
+    }
     return {
-        name: units[each.subset].summarise(each.summary, each.statistic) for name, each in requests.items()
+        name: sources[subset, by].summarise(summary, statistic)
+        for name, (subset, summary, statistic, by) in requests.items()
     }

@@ -50,6 +50,7 @@ class ResponseRows:
     """The local variables and data that are not vectors."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """Statistics that are read in place of others."""
+    bundled_by: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, shape: ResponseShape) -> ResponseRows:
@@ -60,7 +61,8 @@ class ResponseRows:
         declare = macros("likelihood/data").declaration
         asked = self.requests.items()
         return "".join(
-            declare(name, request, replace(self, subset=request.subset)) for name, request in asked
+            declare(name, request, replace(self, subset=request.subset, bundled_by=request.bundled_by))
+            for name, request in asked
         )
 
     def where(self, *filters: str) -> ResponseRows:
@@ -74,6 +76,21 @@ class ResponseRows:
         """One element for each value of the response, for terms that involve no predictor."""
         return replace(self, subset=self.subset._replace(unit="distinct"))
 
+    def bundles(self, *statistics: str) -> ResponseRows:
+        """These rows, for a sum of logarithms by these statistics. Cells that agree in them share one."""
+        self.size  # noqa: B018 (a size is declared before the vectors that have it)
+        return replace(self, bundled_by=statistics) if self.response.merged else self
+
+    def unbundled(self) -> ResponseRows:
+        return replace(self, bundled_by=())
+
+    def combined(self, function: str, variable: str) -> str:
+        """One value a bundle, from one a row. `function` is `products` or `compounded`."""
+        if not self.bundled_by:
+            return variable
+        members = self._request("members", "index")
+        return f"{function}({self.unbundled().vector(variable)}, {members}, {self.size})"
+
     def ending_at(self, statistic: str) -> ResponseRows:
         """These rows, with tails taken at a statistic. A row with no trials is lent one, to have tails."""
         return replace(self, stand_ins={"lower": statistic, "upper": statistic, "trials": "some_trials"})
@@ -83,16 +100,18 @@ class ResponseRows:
         words = [word for word in filters if word != "observed" or len(filters) == 1]
         if unit == "distinct" or (unit == "outcome" and not {"censored", "truncated"} & set(filters)):
             words.append(unit)
+        if self.bundled_by:
+            words += ["bundled_by", *self.bundled_by]
         name = "_".join([stem, *words]) + self.response.suffix
         if summary not in ("size", "total"):
             self.size  # noqa: B018 (a size is declared before the vectors that have it)
-        request = Request(self.subset, summary, statistic)
+        request = Request(self.subset, summary, statistic, self.bundled_by)
         assert self.requests.setdefault(name, request) == request, f"{name} has two meanings"
         return name
 
     @property
     def _is_whole(self) -> bool:
-        return not self.subset.filters and self.subset.unit in ("row", "cell")
+        return not (self.subset.filters or self.bundled_by) and self.subset.unit in ("row", "cell")
 
     @property
     def _is_plain(self) -> bool:

@@ -27,6 +27,9 @@ class ComponentRows(ResponseRows):
     def distinct(self) -> ResponseRows:
         return self
 
+    def bundles(self, *statistics: str) -> ResponseRows:
+        return self
+
     @property
     def size(self) -> str:
         return self.mixed if self._is_whole else super().size

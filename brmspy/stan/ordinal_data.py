@@ -11,7 +11,7 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray, distinct_rows
 from brmspy.families.catalogue.ordinal import Ordinal, Ranks
 from brmspy.stan.likelihood_data import Summary, Units
 
-_STEPS = {"reached", "stopped", "passed", "every_step", "ladders"}
+_STEPS = {"reached", "stopped", "passed", "adjacent", "every_step", "ladders"}
 """With one of these filters, a unit is the rows of one cell and group, at one threshold."""
 
 
@@ -30,8 +30,6 @@ class OrdinalUnits(Units):
             "first": passed == 0,
             "last": passed == count,
             "middle": (passed > 0) & (passed < count),
-            "not_first": passed > 0,
-            "not_last": (passed >= 0) & (passed < count),
         }
         return filters[name] if name in filters else super()._passes(name)
 
@@ -64,12 +62,15 @@ class OrdinalUnits(Units):
         ladders = distinct_rows([cells, first], len(cells))
         weights = np.zeros((count.max() + 1, ladders.size))
         given = self.response.observations.weights
-        np.add.at(weights, (passed, ladders.of_row), 1.0 if given is None else given)
-        stops, passes = weights[:-1], np.cumsum(weights[::-1], axis=0)[::-1][1:]
+        np.add.at(weights, (passed, ladders.of_row), (passed >= 0) * (1.0 if given is None else given))
+        # The cumulative logit sees only the two categories on either side of a threshold.
+        is_adjacent = self.subset.filters[0] == "adjacent"
+        stops, passes = weights[:-1], (weights if is_adjacent else np.cumsum(weights[::-1], axis=0)[::-1])[1:]
         step, cell = np.arange(count.max())[:, None], cells[ladders.first]
         is_present = step < count[ladders.first]
         chosen = {
             "reached": is_present & (stops + passes > 0),
+            "adjacent": is_present & (stops + passes > 0),
             "stopped": is_present & (stops > 0),
             "passed": passes > 0,
             "every_step": True,
@@ -83,6 +84,7 @@ class OrdinalUnits(Units):
             "stops": stops,
             "passes": passes,
             "arrivals": stops + passes,
+            "stop_lead": (stops - passes) / 2,
         }
         where = np.broadcast_to(chosen, stops.shape)
         return {name: np.broadcast_to(values, stops.shape)[where] for name, values in found.items()}

@@ -1,3 +1,19 @@
+// (1 + x_1) ... (1 + x_8) - 1 for each bundle, which keeps its digits for tiny x. See `products`.
+vector compounded(vector x, data array[] int members, data int length) {
+  int n = (size(members) - length) %/% 7;
+  if (n == 0) return x;
+  vector[4 * n] pairs = compounded_pairs(x[members[1:(4 * n)]], x[members[(4 * n + 1):(8 * n)]]);
+  vector[2 * n] fours = compounded_pairs(head(pairs, 2 * n), tail(pairs, 2 * n));
+  vector[n] eights = compounded_pairs(head(fours, n), tail(fours, n));
+  if (length == n) return eights;
+  return append_row(eights, x[members[(8 * n + 1):size(members)]]);
+}
+
+// (1 + a) (1 + b) - 1
+vector compounded_pairs(vector a, vector b) {
+  return a + b + a .* b;
+}
+
 // log(beta * density) = log(Phi(z - ratio)) + ratio^2 / 2 - ratio * z, where ratio = sigma / beta,
 // arranged so that nothing cancels as either scale goes to zero.
 vector exgaussian_log_kernel(vector z, vector ratio) {
@@ -183,4 +199,16 @@ vector log_Phi_held(vector held, vector overshoot) {
   vector[rows(held)] t = overshoot + 35;
   real hazard_at_35 = 35 + 1 / (35 + 2.0 / 35);
   return log(erfc(held * (-inv_sqrt(2))) ./ (t + inv(t + 2 ./ t)) * (0.5 * hazard_at_35));
+}
+
+// The product of each bundle of eight elements, then the elements that are in none: `length` values in all.
+// Their logarithms have the same sum as those of x, and cost an eighth as much.
+vector products(vector x, data array[] int members, data int length) {
+  int n = (size(members) - length) %/% 7;
+  if (n == 0) return x;
+  vector[4 * n] pairs = x[members[1:(4 * n)]] .* x[members[(4 * n + 1):(8 * n)]];
+  vector[2 * n] fours = head(pairs, 2 * n) .* tail(pairs, 2 * n);
+  vector[n] eights = head(fours, n) .* tail(fours, n);
+  if (length == n) return eights;
+  return append_row(eights, x[members[(8 * n + 1):size(members)]]);
 }

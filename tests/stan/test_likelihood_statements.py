@@ -1,13 +1,24 @@
 """Each family's Stan statements, on the embedded engine, against SciPy and against the NumPy density."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 from brmspy.families import DISTRIBUTIONS, DparValues, brmsfamily, log_likelihood
 from brmspy.stan.likelihood import can_merge_rows, render_likelihood
-from tests.families.cases import CASES, CELLS, ROWS, observe, term_sets, true_log_likelihood, typical_values
+from tests.families.cases import (
+    CASES,
+    CELLS,
+    ROWS,
+    TRIALS,
+    observe,
+    term_sets,
+    true_log_likelihood,
+    typical_values,
+)
 from tests.families.extremes import EXTREMES
 from tests.families.programs import Wrapped, joint_log_likelihood, stand_in, wrap
 
@@ -77,6 +88,64 @@ def test_far_into_the_tails(case):
     assert_agrees(
         case.family, case.observations, case.values, case.expected, np.zeros(len(case.expected), int)
     )
+
+
+def logistic_truth(name, y, eta, values):
+    """In logarithms throughout, so that it holds however far out `eta` is."""
+    if name == "cumulative":
+        cuts = np.r_[-np.inf, values.thresholds, np.inf]
+        start, end = cuts[y.astype(int)] - eta, cuts[y.astype(int) + 1] - eta
+        is_high = start > 0
+        near, far = (special.log_expit(np.where(is_high, -a, b)) for a, b in ((start, end), (end, start)))
+        return near + np.log(-np.expm1(far - near))
+    if name == "negbinomial":
+        failures = values.scalars["shape"][0]
+        eta, ways = eta - np.log(failures), -special.betaln(failures, y + 1) - np.log(failures + y)
+    else:
+        failures = (TRIALS if name == "binomial" else 1) - y
+        ways = np.log(special.comb(y + failures, y))
+    return ways + y * special.log_expit(eta) + failures * special.log_expit(-eta)
+
+
+def many_rows(name, reach):
+    """600 cells, of which some have two rows and a few have more, and every thirtieth is far out."""
+    rng, family = np.random.default_rng(0), brmsfamily(name)
+    cells = np.r_[np.arange(600), rng.integers(60, size=70)]
+    eta = rng.normal(size=600) * np.where(np.arange(600) % 30, 1, reach)
+    observations = observe(family, y=rng.choice(CASES[name].points, len(cells)))
+    values = replace(typical_values(family), predicted={"mu": eta[cells]})
+    likelihood = wrap(family, observations, values, cells).likelihood
+    (n_bundles,) = (size for key, size in likelihood.data.items() if re.match("N_.*bundled", key))
+    assert n_bundles < 400
+    return family, observations, values, cells
+
+
+@pytest.mark.parametrize(
+    ("name", "reach"), [("bernoulli", 2000), ("binomial", 2000), ("cumulative", 2000), ("negbinomial", 100)]
+)
+def test_rows_that_share_a_logarithm(name, reach):
+    family, observations, values, cells = many_rows(name, reach)
+    program = wrap(family, observations, values, cells)
+    value, gradient = program.engine().log_prob_grad(program.point)
+
+    def truth(step):
+        return logistic_truth(name, observations.y, values.predicted["mu"] + step, values)
+
+    assert value == pytest.approx(truth(0).sum(), rel=1e-12)
+    np.testing.assert_allclose(
+        gradient[:600], np.bincount(cells, truth(1e-4) - truth(-1e-4)) / 2e-4, atol=1e-6
+    )
+    slopes = program.numerical_gradient(lambda at: log_likelihood(family, observations, at[0]))
+    np.testing.assert_allclose(gradient[600:], slopes[600:], rtol=1e-5)
+
+
+def test_shared_logarithms_keep_the_poisson_limit():
+    family, observations, values, cells = many_rows("negbinomial", 1)
+    program = wrap(family, observations, replace(values, scalars={"shape": np.array([1e17])}), cells)
+    value, gradient = program.engine().log_prob_grad(program.point)
+    means = np.exp(values.predicted["mu"])
+    assert value == pytest.approx(stats.poisson.logpmf(observations.y, means).sum(), rel=1e-11)
+    np.testing.assert_allclose(gradient[:600], np.bincount(cells, observations.y - means), atol=1e-10)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "categorical"])
