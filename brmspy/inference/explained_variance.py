@@ -139,10 +139,6 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
     """By grouping factor, and in `total` if there are several."""
     model = rows.model
     refuse_correlated(model, "The ICC", "Its rows are more alike at some distances than at others.")
-    if any(is_category_specific(each.dpar) and each.design.groups for each in model.predictors):
-        raise BrmspyError(
-            "With cs() in a group term, each threshold has its own variances, so there is no one ICC."
-        )
     refuse_latent_slopes(model, "An ICC")
     grouped, draws = as_term_blocks(model, rows.draws)
     names = [*(block.group for block in model.blocks), *term_block_calls(model)]
@@ -156,15 +152,22 @@ def intraclass_correlations(rows: Forecast) -> dict[str, FloatArray]:
                 "variances are no shares of one total. For the share of the response's variance that they "
                 "explain, compare bayes_R2() with bayes_R2(re_formula='NA')."
             )
-        variances: dict[str, FloatArray] = {}
         weights = row_weights(model.responses[predictor.response])
-        for name, block, values in zip(names, grouped.blocks, draws.blocks, strict=True):
-            if position in block.predictors:
-                own = _variance(_moments(rows, block, position, weights), block, values)
-                variances[name] = variances.get(name, 0) + own
-        if variances:
-            shares = _shares(variances, _residual_variance(rows, predictor.response))
-            found |= {predictor.prefix + group: share for group, share in shares.items()}
+        # What cs() varies by group gives each threshold its own variances.
+        parts = {
+            each.dpar.removeprefix("cs"): [position, at]
+            for at, each in enumerate(model.predictors)
+            if each.response == predictor.response and is_category_specific(each.dpar) and each.design.groups
+        }
+        for suffix, owners in (parts or {"": [position]}).items():
+            variances: dict[str, FloatArray] = {}
+            for name, block, values in zip(names, grouped.blocks, draws.blocks, strict=True):
+                if not set(owners).isdisjoint(block.predictors):
+                    own = _variance(_moments(rows, block, owners, weights), block, values)
+                    variances[name] = variances.get(name, 0) + own
+            if variances:
+                shares = _shares(variances, _residual_variance(rows, predictor.response))
+                found |= {predictor.prefix + group + suffix: share for group, share in shares.items()}
     if not found:
         raise BrmspyError("An intraclass correlation needs a group term for the mean, such as (1 | g).")
     return found
@@ -193,9 +196,9 @@ def _shares(variances: dict[str, FloatArray], residual: FloatArray) -> dict[str,
         return {name: np.where(np.isinf(own), 1, own / (total + residual)) for name, own in variances.items()}
 
 
-def _moments(rows: Forecast, block: GroupBlock, predictor: int, weights: FloatArray) -> FloatArray:
-    """The mean products of the predictor's columns: of each draw, where they depend on it."""
-    total, is_own = np.zeros((1, 1, 1)), np.equal(block.predictors, predictor)
+def _moments(rows: Forecast, block: GroupBlock, owners: list[int], weights: FloatArray) -> FloatArray:
+    """The mean products of these predictors' columns: of each draw, where they depend on it."""
+    total, is_own = np.zeros((1, 1, 1)), np.isin(block.predictors, owners)
     for some in (slice(start, start + 250) for start in range(0, len(weights), 250)):
         for _, matrix in by_member(block):
             drawn = drawn_columns(rows.model, block, matrix, rows.draws.values, some) * is_own

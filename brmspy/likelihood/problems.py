@@ -39,9 +39,10 @@ _LINKS = {
 }
 
 
-def unsupported_features(model: Model) -> list[str]:
-    """What a model has that likelihood fits lack. If nothing, `likelihood_problem` takes it."""
-    return list(_unsupported(model))
+def unsupported_features(model: Model, *, any_groups: bool = False) -> list[str]:
+    """What a model has that likelihood fits lack. `any_groups` passes over `cov`, `by` and `mm()`."""
+    bars = () if any_groups else model.specification.responses[0].formulas["mu"].groups
+    return [*_unsupported(model), *(str(bar) for bar in bars if not bar.is_ordinary)]
 
 
 def require_supported(model: Model) -> None:
@@ -80,9 +81,6 @@ def _unsupported(model: Model) -> Iterator[str]:
     yield from (
         f'dist="{block.dist}" for {block.group}' for block in model.blocks if block.dist != "gaussian"
     )
-    yield from (
-        str(bar) for bar in model.specification.responses[0].formulas["mu"].groups if not bar.is_ordinary
-    )
     present = {
         **{f"{term.function}()": True for term in design.terms},
         "me(), mi() or subset()": bool(model.design.latent),
@@ -96,7 +94,7 @@ def _unsupported(model: Model) -> Iterator[str]:
 
 def likelihood_problem(model: Model, precisions: FloatArray | None = None) -> Problem:
     """Its factors are `model.blocks`. `precisions` apply to a linear model's rows."""
-    require_supported(model)
+    _refuse(unsupported_features(model, any_groups=all(block.is_simple for block in model.blocks)))
     family, observations = model.responses[0].family, model.responses[0].observations
     design, effects, y = model.predictors[0].design, effects_of(model), observations.y
     ones = np.ones(len(y))

@@ -7,6 +7,7 @@ from itertools import cycle
 
 from brmspy.design import ColumnSource
 from brmspy.design.contrasts import Contrast
+from brmspy.design.encoded import is_category_specific
 from brmspy.formula import Call, Constant, Expression, bind, parse_expression, walk
 from brmspy.formula.terms import expand
 from brmspy.model.model import Model
@@ -18,11 +19,12 @@ class ReadableNames:
         self._coefficients: dict[tuple[str, str], str] = {}
         for predictor in model.predictors:
             design = predictor.design
+            threshold = predictor.dpar.removeprefix("cs") * is_category_specific(predictor.dpar)
             for coef, class_, source in zip(design.coefs, design.classes, design.sources, strict=False):
                 if class_ == "b":  # A smooth's columns, for one, share their text.
-                    self._add("", predictor.prefix, [coef], [source])
+                    self._add("", predictor.prefix, [coef], [source], threshold)
             for term in design.groups:
-                self._add(term.group, predictor.prefix, term.plain_coefs, term.sources)
+                self._add(term.group, predictor.prefix, term.plain_coefs, term.sources, threshold)
                 for coef, plain in zip(term.coefs, cycle(term.plain_coefs)):
                     name = self.coefficient(predictor.prefix + plain, term.group) + coef.removeprefix(plain)
                     self._coefficients[term.group, predictor.prefix + coef] = name
@@ -47,9 +49,11 @@ class ReadableNames:
             text = text.replace(call, name)
         return text
 
-    def _add(self, group: str, prefix: str, coefs: Sequence[str], sources: Sequence[ColumnSource]) -> None:
+    def _add(
+        self, group: str, prefix: str, coefs: Sequence[str], sources: Sequence[ColumnSource], suffix: str
+    ) -> None:
         for coef, source in zip(coefs, sources, strict=False):
-            self._coefficients[group, prefix + coef] = prefix + self.column(source)
+            self._coefficients[group, prefix + coef] = prefix + self.column(source) + suffix
 
     def _variable(self, node: Expression) -> str:
         if not (isinstance(node, Call) and node.function == "col"):

@@ -14,7 +14,15 @@ from brmspy.pruning.maximal import unidentified
 from brmspy.pruning.protection import protect
 from brmspy.pruning.result import Outcome, Rule, Stage, Step
 from brmspy.pruning.screen import RatioTest, RatioTests
-from brmspy.pruning.structure import FormulaWriter, Members, RemovableTerm, Structure, terms_of
+from brmspy.pruning.structure import (
+    FormulaWriter,
+    Members,
+    RemovableTerm,
+    Structure,
+    has_copies,
+    has_thresholds,
+    terms_of,
+)
 from brmspy.pruning.wording import PruningNames
 
 NO_EVIDENCE = RatioTest()
@@ -155,6 +163,8 @@ def _with_links(trail: SearchPath, tests: RatioTests, term: RemovableTerm, links
 
 def _intercept_links(trail: SearchPath, term: RemovableTerm) -> Iterator[Link]:
     """A slope's columns with each intercept that the maximal model correlates them with."""
+    if has_thresholds(trail.model, term.block):  # No formula correlates them threshold by threshold.
+        return
     owners = trail.model.blocks[term.block].predictors
     intercepts = [each for each in trail.terms if not each.order and each.is_margin_of(term)]
     for k in (k for each in intercepts if each.is_in(trail.structure) for k in each.columns):
@@ -191,12 +201,44 @@ def remove_correlations(trail: SearchPath, tests: RatioTests, rule: Rule) -> Non
 def retry_correlations(trail: SearchPath, tests: RatioTests, rule: Rule, links: Sequence[Link]) -> None:
     """Each set of the maximal model is built up again from its surviving columns."""
     for block, sets in enumerate(trail.maximal.limited_to(trail.structure).blocks):
+        if has_copies(trail.model, block):
+            _retry_together(trail, tests, rule, block, links)
+            continue
         for members in sets:
             least = trail.protection.applied_to(trail.structure.separated(block, members))
             for link in links:
                 least = least.joined(*link) if link[0] == block and link[1][0] in members else least
             if len(members) > 1:
                 _settle(trail, tests, block, members, _grow(trail, tests, rule, block, members, least), least)
+
+
+def _retry_together(
+    trail: SearchPath, tests: RatioTests, rule: Rule, block: int, links: Sequence[Link]
+) -> None:
+    """All the correlations that no term needs, or none."""
+    before, columns = trail.structure, trail.structure.columns(block)
+    least = whole = trail.protection.applied_to(before.separated(block, columns))
+    for link in (link for link in links if link[0] == block):
+        least = least.joined(*link)
+    for members in trail.maximal.limited_to(before).blocks[block]:
+        whole = whole.joined(block, members)
+    evidence, threshold = tests.compare(whole, least), _threshold(trail, rule, block, columns, columns)
+    trail.structure = whole if _strength(evidence, threshold) < 1 else least
+    if whole == least == before:
+        return
+    label = f"correlations | {trail.model.blocks[block].group}"
+    if trail.structure != whole:
+        outcome: Outcome = "removed" if least.n_parameters < before.n_parameters else "left out"
+        trail.note(
+            "correlations again", label, outcome, "Among the SDs that stay, they add too little.", evidence
+        )
+    elif whole == least:
+        trail.note("correlations again", label, "restored", "They stay with the terms that need them.")
+    elif evidence.is_missing:
+        trail.note("correlations again", label, "undecided", evidence.why_missing, evidence)
+    else:
+        outcome = "kept" if whole == before else "restored"
+        trail.note("correlations again", label, outcome, "Together they meet the rule's threshold.", evidence)
 
 
 def _grow(

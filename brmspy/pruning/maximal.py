@@ -278,6 +278,8 @@ def unidentified(model: Model, terms: Sequence[RemovableTerm]) -> Iterator[tuple
     faults: dict[tuple[int, int], dict[str, str]] = {}
     for term in sorted(terms, key=lambda term: -term.order):
         key = term.block, min(term.predictors)
+        if not model.blocks[term.block].is_simple:  # Related levels need no rows to spare. The tests decide.
+            continue
         if key not in faults:
             faults[key] = _term_faults(model, *key)
         if reason := faults[key].get(term.source.term):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.formula import Bar, Constant, Name, parse_expression, parse_formula, term_text, walk
+from brmspy.formula.specific import has_specific
 from brmspy.formula.terms import expand
 from brmspy.model import Model
 from brmspy.posterior.options import listed
@@ -18,6 +19,7 @@ _BY_WISHART = (
     "An inverse-Wishart prior covers its whole covariance matrix; removing a part would change the priors."
 )
 _BY_CONSTANT = "Its SD is fixed by a constant prior."
+_BY_TWIN = "Removing it could rename the related term of its group, and a prior goes by that name."
 
 
 @dataclass
@@ -44,8 +46,13 @@ def read_keep(keep: Any) -> tuple[str, ...]:
 
 def protect(model: Model, terms: Sequence[RemovableTerm], keep: Sequence[str]) -> Protection:
     protection = Protection()
+    bars = [column.bar for block in model.blocks for column in group_columns(model, block)]
+    twins = [{bar.group, replace(bar, is_twin=False).group} for bar in bars if bar.is_twin]
+    named_by_priors = {prior.target.group for prior in model.specification.priors}
     for term in terms:
         block = model.blocks[term.block]
+        if any(block.group in pair and pair & named_by_priors for pair in twins):
+            protection.terms[term] = _BY_TWIN
         if any(block.sds[k].prior.is_constant for k in term.columns):
             protection.terms[term] = _BY_CONSTANT
         for each in block.correlations:
@@ -70,9 +77,12 @@ def _named_terms(
         yield whole, True
         return
     for bar in _read_bars(entry, terms):
-        group = set(bar.group.split(":"))
+        twin = replace(bar, is_twin=True).group
+        group = set((twin if any(block.group == twin for block in model.blocks) else bar.group).split(":"))
         own = [term for term in terms if set(model.blocks[term.block].group.split(":")) == group]
-        says_one = Constant(1.0) in walk(bar.effects) and bar.terms.intercept
+        says_one = (
+            Constant(1.0) in walk(bar.effects) and bar.terms.intercept and not has_specific(bar.effects)
+        )
         named = []
         for wanted in [()] * says_one + list(bar.terms.terms):
             found = [term for term in own if frozenset(map(str, wanted)) in _spellings(model, term)]
@@ -100,6 +110,8 @@ def _spellings(model: Model, term: RemovableTerm) -> set[frozenset[str]]:
     """A term may be named as in the formula, or by any of its columns, as in `col(f, 1)` or `f1`."""
     block = model.blocks[term.block]
     columns = group_columns(model, block)
+    if (first := columns[term.columns[0]]).written(term.source.term) != term.source.term:
+        return {frozenset([first.written(text)]) for text in (term.source.term, term.source.text)}
     spellings = {frozenset(term.source.variables)}
     for k in term.columns if term.order else ():
         spellings.add(frozenset(map(str, expand(parse_expression(columns[k].source.text)).terms[0])))

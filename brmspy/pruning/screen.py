@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import isnan, nan
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from brmspy.arrays import FloatArray, map_arrays
+from brmspy.arrays import FloatArray, by_member, map_arrays
 from brmspy.design import aliased_columns
 from brmspy.errors import BrmspyError
 from brmspy.likelihood.estimates import Estimates
@@ -36,6 +36,7 @@ from brmspy.parameters.declarations import Scalars
 from brmspy.pilot.curves import direct_predictors, formula_slopes
 from brmspy.pilot.series import WhitenedProblem
 from brmspy.posterior import Posterior
+from brmspy.pruning.related import RelatedFit, RelatedProblem
 from brmspy.pruning.structure import Structure, group_columns
 from brmspy.solver.crossproducts import Effects
 
@@ -69,11 +70,9 @@ class RatioTest(NamedTuple):
 class RatioTests:
     """Fits each structure of one problem once."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem | RelatedProblem) -> None:
         self.problem = problem
-        self.fits: dict[Structure, Estimates] = {}
-        sizes = (each.n_levels * each.matrix.shape[1] for each in problem.columns.effects)
-        self._is_small = sum(sizes) <= FEW_EFFECTS
+        self.fits: dict[Structure, Any] = {}
 
     def compare(self, larger: Structure, smaller: Structure) -> RatioTest:
         large = self.fit(larger, self.fits.get(smaller))
@@ -84,29 +83,36 @@ class RatioTests:
         df = larger.n_parameters - smaller.n_parameters
         if not (large.converged and small.converged):
             return RatioTest(df=df)
-        if (df := large.identification.n_parameters - small.identification.n_parameters) <= 0:
+        if (df := _n_identified(large) - _n_identified(small)) <= 0:
             return RatioTest(df=0)
         rise = small.deviance - large.deviance
         rise = rise if rise > NEGLIGIBLE else 0.0
         return RatioTest(rise, df, boundary_p_value(rise, df, larger.n_sds - smaller.n_sds))
 
-    def fit(self, structure: Structure, start: Estimates | None = None) -> Estimates:
+    def fit(self, structure: Structure, start: Any = None) -> Any:
         if structure not in self.fits:
             found = self._search(structure, start)
             self.fits[structure] = found if found.converged or not start else self._search(structure, None)
         return self.fits[structure]
 
-    def _search(self, structure: Structure, start: Estimates | None) -> Estimates:
+    def _search(self, structure: Structure, start: Any) -> Estimates | RelatedFit:
         """REML does not shrink the SDs of few levels, and is valid since the fixed columns never change."""
-        thorough = start is None or self._is_small
+        if isinstance(self.problem, RelatedProblem):
+            return self.problem.fit(structure.blocks, start)
+        sizes = (each.n_levels * each.matrix.shape[1] for each in self.problem.columns.effects)
+        thorough = start is None or sum(sizes) <= FEW_EFFECTS
         if isinstance(self.problem, LinearProblem):
             return self.problem.fit(structure.blocks, start=start, thorough=thorough, reml=True)
         return self.problem.fit(structure.blocks, start=start, thorough=thorough)
 
 
+def _n_identified(fit: Estimates | RelatedFit) -> int:
+    return fit.n_identified if isinstance(fit, RelatedFit) else fit.identification.n_parameters
+
+
 class Screen:
     def __init__(
-        self, model: Model, problem_of: Callable[[Sequence[GroupBlock]], Problem], name: str
+        self, model: Model, problem_of: Callable[[Sequence[GroupBlock]], Problem | RelatedProblem], name: str
     ) -> None:
         self.name = name
         self.as_coded = RatioTests(problem_of(model.blocks))
@@ -124,13 +130,22 @@ def likelihood_screen(
 ) -> Screen | None:
     """None if the model has no likelihood fit, or needs its priors to be identified."""
     scalars = model.responses[0].scalars.values()
-    if unsupported_features(model) or any(each.prior.is_constant for each in scalars):
+    is_simple, is_normal = (
+        all(block.is_simple for block in model.blocks),
+        model.responses[0].family.normal_scale,
+    )
+    if unsupported_features(model, any_groups=bool(is_simple or is_normal)) or any(
+        each.prior.is_constant for each in scalars
+    ):
         return None
-    name = "restricted likelihood" if model.responses[0].family.normal_scale else "Laplace likelihood"
+    name = "restricted likelihood" if is_normal else "Laplace likelihood"
+
+    def problem(blocks: Sequence[GroupBlock]) -> Problem | RelatedProblem:
+        found = likelihood_problem(replace(model, blocks=tuple(blocks) if is_simple else ()), precisions)
+        return RelatedProblem(found, blocks) if isinstance(found, LinearProblem) and not is_simple else found
+
     try:
-        screen = Screen(
-            model, lambda blocks: likelihood_problem(replace(model, blocks=tuple(blocks)), precisions), name
-        )
+        screen = Screen(model, problem, name)
     except BrmspyError:
         return None
     return screen if screen.centred.fit(structure.uncorrelated()).converged else None
@@ -163,7 +178,7 @@ def working_screen(model: Model, posterior: Posterior) -> Screen:
 def _centred(model: Model, block: GroupBlock) -> GroupBlock:
     """Each uncentred column less its regression on its margins and on the earlier columns of its term."""
     columns, matrix = group_columns(model, block), block.matrix
-    for k, (predictor, _, source) in enumerate(columns):
+    for k, (predictor, _, source, _) in enumerate(columns):
         margins = [
             j
             for j, other in enumerate(columns)
@@ -175,9 +190,10 @@ def _centred(model: Model, block: GroupBlock) -> GroupBlock:
         ]
         if margins and not source.centred:
             matrix = matrix.copy() if matrix is block.matrix else matrix
-            basis = block.matrix[:, margins]
+            basis = block.matrix[..., margins].reshape(-1, len(margins))
             basis = basis / np.maximum(np.abs(basis).max(axis=0), np.finfo(float).tiny)
-            matrix[:, k] -= basis @ np.linalg.lstsq(basis, matrix[:, k])[0]
+            fitted = basis @ np.linalg.lstsq(basis, matrix[..., k].ravel())[0]
+            matrix[..., k] -= fitted.reshape(block.index.shape)
     return block if matrix is block.matrix else replace(block, matrix=matrix)
 
 
@@ -194,18 +210,17 @@ class WorkingResponse:
     """Rows x predictors, multiplied by the roots."""
     fixed: FloatArray
 
-    def problem(self, blocks: Sequence[GroupBlock]) -> LinearProblem:
-        width = self.y.shape[1]
-        effects = [
-            Effects(
-                np.append(np.repeat(block.index, width), 0),
-                _anchored(_whiten(self.roots, block.matrix, block.predictors)),
-                len(block.levels),
-            )
-            for block in blocks
-        ]
+    def problem(self, blocks: Sequence[GroupBlock]) -> LinearProblem | RelatedProblem:
+        blocks, is_simple = list(map(self._whitened, blocks)), all(block.is_simple for block in blocks)
+        effects = [Effects(each.index, each.matrix, len(each.levels)) for each in blocks if is_simple]
         weights = np.append(np.ones(self.y.size), ANCHOR_WEIGHT)
-        return LinearProblem(_anchored(self.fixed), effects, np.append(self.y, 1.0), weights)
+        rows = LinearProblem(_anchored(self.fixed), effects, np.append(self.y, 1.0), weights)
+        return rows if is_simple else RelatedProblem(rows, blocks)
+
+    def _whitened(self, block: GroupBlock) -> GroupBlock:
+        index = np.concatenate([np.repeat(block.index, self.y.shape[1], axis=0), 0 * block.index[:1]])
+        members = [_anchored(_whiten(self.roots, each, block.predictors)) for _, each in by_member(block)]
+        return replace(block, index=index, matrix=np.stack(members, axis=1).reshape(*index.shape, -1))
 
 
 def working_response(posterior: Posterior) -> WorkingResponse:
@@ -225,7 +240,7 @@ def _group_effects(posterior: Posterior) -> FloatArray:
     model = posterior.model
     total = np.zeros((model.n_rows, len(model.predictors)))
     for block, draws in zip(model.blocks, posterior.draws.blocks, strict=True):
-        parts = block.matrix * draws.effects.mean(axis=0)[block.index]
+        parts = sum(matrix * draws.effects.mean(axis=0)[index] for index, matrix in by_member(block))
         total += parts @ np.eye(len(model.predictors))[list(block.predictors)]
     return total
 

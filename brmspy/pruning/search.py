@@ -27,6 +27,7 @@ from brmspy.pruning.elimination import (
     remove_unidentified,
     retry_correlations,
 )
+from brmspy.pruning.related import MOST_EFFECTS
 from brmspy.pruning.result import Method, Pruning, Rule
 from brmspy.pruning.screen import Screen, likelihood_screen, whitened_screen, working_screen
 from brmspy.pruning.wording import FINAL, MAXIMAL
@@ -123,6 +124,15 @@ def search_by_likelihood(
 def _screen(trail: SearchPath, candidates: CandidateFits) -> Screen | None:
     """None if there is nothing to screen, or nothing sound to screen by."""
     model, base = trail.model, trail.structure
+    size = sum(len(block.levels) * len(block.coefs) for block in model.blocks)
+    if size > MOST_EFFECTS and not all(block.is_simple for block in model.blocks):
+        reason = (
+            f"With cov or mm(), at most {MOST_EFFECTS:,} group effects can be screened, and there are "
+            f"{size:,}. Compare smaller models with loo()."
+        )
+        trail.note("slopes", "all group terms", "undecided", reason)
+        candidates.sample([base])
+        return None
     with single_threaded_blas():
         if base.n_sds and (screen := likelihood_screen(model, base)):
             return screen

@@ -9,11 +9,12 @@ from itertools import count
 from typing import NamedTuple
 
 from brmspy.design import ColumnSource, write_effects
-from brmspy.design.encoded import is_category_specific
-from brmspy.errors import BrmspyError
+from brmspy.design.encoded import SPECIFIC, is_category_specific, specific_dpar
 from brmspy.formula import Bar, Formula, Name, parse_expression
+from brmspy.formula.specific import split_specific
 from brmspy.likelihood.problems import structure_of
 from brmspy.model import GroupBlock, Model, Specification, build_model
+from brmspy.model.covariances import block_key
 
 Members = tuple[int, ...]
 
@@ -89,13 +90,26 @@ class GroupColumn(NamedTuple):
     predictor: int
     bar: Bar
     source: ColumnSource
+    dpar: str
+
+    def written(self, effects: str) -> str:
+        return f"cs({effects})" if is_category_specific(self.dpar) else effects
+
+
+def has_thresholds(model: Model, block: int) -> bool:
+    return any(is_category_specific(model.predictors[at].dpar) for at in model.blocks[block].predictors)
+
+
+def has_copies(model: Model, block: int) -> bool:
+    """Whether `by` or `cs()` repeats its columns. A formula can only treat all the copies alike."""
+    return model.blocks[block].strata is not None or has_thresholds(model, block)
 
 
 @dataclass(frozen=True)
 class RemovableTerm:
     """Columns that go together: one centred contrast, or else a whole term.
 
-    The categories that share a formula share its terms.
+    The categories that share a formula share its terms, as do strata of `by` and thresholds of `cs()`.
     """
 
     block: int
@@ -114,7 +128,7 @@ class RemovableTerm:
         return not structure.columns(self.block).isdisjoint(self.columns)
 
     def is_margin_of(self, other: RemovableTerm) -> bool:
-        is_beside = (self.block, self.predictors) == (other.block, other.predictors)
+        is_beside = (self.block, self.owner) == (other.block, other.owner)
         return is_beside and set(self.source.variables) < set(other.source.variables)
 
     def is_needed_by(self, other: RemovableTerm) -> bool:
@@ -135,25 +149,19 @@ def predictor_formula(model: Model, position: int) -> Formula:
 
 
 def group_columns(model: Model, block: GroupBlock) -> list[GroupColumn]:
-    if any(is_category_specific(each.dpar) and each.design.groups for each in model.predictors):
-        raise BrmspyError(
-            "A group term with cs() cannot be pruned, since no formula states a part of its effects. Prune "
-            "the model without that term, and then compare fits with and without it by loo_compare()."
-        )
-    if block.strata or not block.is_simple:
-        raise BrmspyError(
-            f"A model with cov, by or mm() in its term of {block.group} cannot be pruned, since the tests "
-            "take levels to be alike and independent. Compare fits with and without a term by loo_compare()."
-        )
-    found = {
-        (position, coef): GroupColumn(position, bar, source)
-        for position in set(block.predictors)
-        for bar, term in zip(
-            predictor_formula(model, position).groups, model.predictors[position].design.groups, strict=True
-        )
-        if (term.group, term.dist) == (block.group, block.dist)
-        for coef, source in zip(term.coefs, term.sources, strict=True)
-    }
+    found = {}
+    for position in set(block.predictors):
+        predictor = model.predictors[position]
+        plain, specific = split_specific(predictor_formula(model, position))
+        if specific and is_category_specific(predictor.dpar):  # Each of its terms is one column of a bar.
+            inside = model.design.responses[predictor.response].predictors[SPECIFIC].groups
+            bars = [bar for bar, term in zip(specific.groups, inside, strict=True) for _ in term.coefs]
+        else:
+            bars = list(plain.groups)
+        for bar, term in zip(bars, predictor.design.groups, strict=True):
+            if block_key(term) == block_key(block):
+                for coef, source in zip(term.coefs, term.sources, strict=True):
+                    found[position, coef] = GroupColumn(position, bar, source, predictor.dpar)
     return [found[key] for key in zip(block.predictors, block.coefs, strict=True)]
 
 
@@ -163,11 +171,13 @@ def terms_of(model: Model) -> list[RemovableTerm]:
         columns = group_columns(model, block)
         together: dict[tuple[tuple[int, str], str], list[int]] = defaultdict(list)
         for k, column in enumerate(columns):
-            together[formula_key(model, column.predictor), _unit(column.source, columns)].append(k)
+            unit = column.written(_unit(column.source, columns))
+            together[formula_key(model, column.predictor), unit].append(k)
         for (key, text), members in together.items():
             predictors = frozenset(columns[k].predictor for k in members)
             source = columns[members[0]].source
-            name = text if text == source.term else block.coefs[members[0]]
+            coef = block.strata.split(block.coefs[members[0]])[0] if block.strata else block.coefs[members[0]]
+            name = coef if text == source.text != source.term else text
             owner = _owner(model, *key)
             label = f"{owner}{name} | {block.group}"
             terms.append(RemovableTerm(position, predictors, tuple(members), source, label, owner))
@@ -226,9 +236,15 @@ class FormulaWriter:
     def _bars(self, structure: Structure) -> dict[int, list[Bar]]:
         bars: dict[int, list[Bar]] = defaultdict(list)
         taken: set[str] = set()
-        for columns, sets in zip(self._columns, structure.blocks, strict=True):
+        for block, columns, sets in zip(self.model.blocks, self._columns, structure.blocks, strict=True):
+            if block.strata:
+                sets = tuple(each for each in sets if not block.strata.split(block.coefs[each[0]])[1])
             for predictor, bar in _block_bars(columns, sets, taken):
-                bars[predictor].append(bar)
+                owner = self.model.predictors[predictor]
+                is_inside = is_category_specific(owner.dpar)
+                bars[
+                    self.model.responses[owner.response].predictors["mu"] if is_inside else predictor
+                ].append(bar)
         for predictor, own in bars.items():
             groups = [bar.group for bar in predictor_formula(self.model, predictor).groups]
             own.sort(key=lambda bar: groups.index(bar.group))
@@ -243,16 +259,24 @@ def _block_bars(
     for members in sorted([alone, *(members for members in sets if len(members) > 1)]):
         parts: dict[int, list[GroupColumn]] = defaultdict(list)
         for k in members:
-            parts[columns[k].predictor].append(columns[k])
+            if not is_category_specific(columns[k].dpar) or columns[k].dpar == specific_dpar(0):
+                parts[columns[k].predictor].append(columns[k])
         is_linked = members != alone and len(parts) > 1
         link_id = _unused_id(columns[members[0]].bar.link_id, taken) if is_linked else None
         for predictor, part in parts.items():
-            effects = parse_expression(write_effects([column.source for column in part]))
-            correlated = members != alone or len(part) == 1
+            text, is_inside = (
+                write_effects([each.source for each in part]),
+                is_category_specific(part[0].dpar),
+            )
+            if is_inside:  # Its intercept goes inside, and its lack outside.
+                text = f"0 + cs({text[4:]})" if text.startswith("0") else f"cs({text})"
+            correlated = members != alone or (len(part) == 1 and not is_inside)
+            effects = parse_expression(text)
             yield predictor, replace(part[0].bar, effects=effects, correlated=correlated, link_id=link_id)
 
 
 def _unused_id(wanted: str | None, taken: set[str]) -> str:
+    wanted = wanted if wanted and " " not in wanted else "p"  # cs() links its parts by a phrase.
     names = (f"{wanted}{number}" if number > 1 else str(wanted) for number in count(1))
     taken.add(name := next(name for name in names if name not in taken))
     return name

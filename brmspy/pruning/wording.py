@@ -13,7 +13,7 @@ from brmspy.criteria.comparison import SMALL_DIFFERENCE, Difference, contenders
 from brmspy.display import counted, joined
 from brmspy.model import Model
 from brmspy.model.readable import ReadableNames
-from brmspy.pruning.structure import Structure, terms_of
+from brmspy.pruning.structure import Structure, group_columns, terms_of
 
 MAXIMAL, FINAL = "maximal", "final"
 IDENTIFIED, UNCORRELATED, INTERCEPTS = "identified", "uncorrelated", "intercepts only"
@@ -31,9 +31,10 @@ class PruningNames(ReadableNames):
         self._terms = {}
         for term in terms_of(model):
             block = model.blocks[term.block]
-            is_one_column = len({block.coefs[k] for k in term.columns}) == 1
+            columns = group_columns(model, block)
+            is_one_column = len({columns[k].source for k in term.columns}) == 1
             name = self.column(term.source) if is_one_column else self.formula(term.source.term)
-            self._terms[term.label] = f"{term.owner}{name} | {block.group}"
+            self._terms[term.label] = f"{term.owner}{columns[term.columns[0]].written(name)} | {block.group}"
 
     def term(self, label: str, is_brief: bool = False) -> str:
         """From a step's `term`. A brief one does not list the effects of a set of correlations."""

@@ -16,17 +16,12 @@ frame = frame.assign(
 )
 prior, related = bp.set_prior("normal(0, 2)"), {"data2": {"A": kin}}
 chain = {"data2": {"W": 1 * (kin == 0.6)}}
-refused = {"pruning": "cannot be pruned"}
 
 FEATURES = {
-    "phylogeny": Feature("y ~ x + f + (1 | gr(g, cov = A))", frame, None, prior, related, refused),
-    "related slopes": Feature(
-        "count ~ x + f + (1 + x | gr(g, cov = A))", frame, "poisson", prior, related, refused
-    ),
-    "members": Feature(
-        "y ~ x + f + (1 | mm(g, h, weights = cbind(share, 1 - share)))", frame, None, prior, {}, refused
-    ),
-    "strata": Feature("count ~ x + f + (1 + x | gr(g, by = arm))", frame, "poisson", prior, {}, refused),
+    "phylogeny": Feature("y ~ x + f + (1 | gr(g, cov = A))", frame, None, prior, related),
+    "related slopes": Feature("count ~ x + f + (1 + x | gr(g, cov = A))", frame, "poisson", prior, related),
+    "members": Feature("y ~ x + f + (1 | mm(g, h, weights = cbind(share, 1 - share)))", frame, None, prior),
+    "strata": Feature("count ~ x + f + (1 + x | gr(g, by = arm))", frame, "poisson", prior),
     "areas": Feature(
         'count ~ x + f + car(W, gr = h, type = "bym2") + (1 | g)', frame, "poisson", prior, chain
     ),

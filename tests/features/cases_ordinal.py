@@ -10,6 +10,7 @@ prior = bp.set_prior("normal(0, 2)")
 
 FEATURES = {
     "category_specific": Feature("y ~ f + cs(x) + (1 | g)", frame, "sratio", prior),
+    "category_specific_groups": Feature("y ~ f + x + (cs(1) + x | g)", frame, "sratio", prior),
     "thresholds_by_item": Feature(
         "answer | thres(gr = item) ~ x + f + (1 | g)",
         frame,

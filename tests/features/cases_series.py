@@ -18,6 +18,13 @@ FEATURES = {
     "autoregressive": Feature(
         "y ~ x + f + (1 | g) + ar(t, g)", frame, prior=prior + bp.set_prior("normal(0, 0.5)", class_="ar")
     ),
+    "latent_residuals": Feature(
+        "count ~ x + f + (1 | g) + ar(t, g)",
+        frame,
+        "poisson",
+        prior + bp.set_prior("normal(0, 0.5)", class_="ar"),
+        refused={"new_groups": "joint=False"},
+    ),
     "spatial_lag": Feature(
         "y ~ x + f + (1 | g) + sar(W)",
         frame,
