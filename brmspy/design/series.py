@@ -68,6 +68,8 @@ def _times(variables: Variables, term: Autocor, node: Expression) -> FloatArray:
     if isinstance(value, Factor):
         origins = {variables.recipe.types[name].origin for name in names_in(node)}
         time = np.append(level_times(value.levels, origins, node, term.is_sequence), np.nan)[value.codes]
+        if term.is_sequence and not variables.learning:
+            _require_ordered(variables, node, value)
     else:
         time = variables.vector(node, finite=variables.learning)
     if term.call.function == "unstr" and variables.learning:
@@ -77,16 +79,33 @@ def _times(variables: Variables, term: Autocor, node: Expression) -> FloatArray:
     return np.where(np.isfinite(time), time, np.nan)
 
 
-def level_times(
-    levels: tuple[str, ...], origins: Collection[str], node: object, needs_order: bool
-) -> FloatArray:
-    """Numbers and dates have their own order, and a Categorical has the one that it was given."""
+def _require_ordered(variables: Variables, node: Expression, value: Factor) -> None:
+    """A label has a place in time only if it was among the fitted column's categories."""
+    known = {level for name in names_in(node) for level in variables.recipe.types[name].levels}
+    unseen = [level for level in value.present() if level not in known]
+    if known and unseen and _stated_times(value.levels) is None:
+        raise BrmspyError(
+            f"{node} has the new labels {listing(unseen, 4)}, whose place in time is unclear. Fit the model "
+            "with numbers or dates, or with a pd.Categorical that has the later times among its categories."
+        )
+
+
+def _stated_times(levels: tuple[str, ...]) -> FloatArray | None:
     if are_numbers(levels) and len(set(map(float, levels))) == len(levels):
         return np.array(levels, dtype=float)
     if all(level[:4].isdigit() and level[4:5] == "-" for level in levels):
         dates = pd.to_datetime(pd.Series(levels), format="ISO8601", utc=True, errors="coerce")
         if dates.notna().all():
             return np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), np.float64)
+    return None
+
+
+def level_times(
+    levels: tuple[str, ...], origins: Collection[str], node: object, needs_order: bool
+) -> FloatArray:
+    """Numbers and dates have their own order, and a Categorical has the one that it was given."""
+    if (times := _stated_times(levels)) is not None:
+        return times
     if needs_order and "declared" not in origins:
         raise BrmspyError(
             f"{node} holds labels ({listing(levels, 4)}), whose order in time is unclear. Make it numbers, "

@@ -22,6 +22,8 @@ from brmspy.errors import BrmspyError, BrmspyWarning
 from brmspy.families import simulate
 from brmspy.families.evaluate import bind_parameters
 from brmspy.formula import names_in
+from brmspy.inference.grids import variables_of
+from brmspy.inference.term_groups import TermGroups
 from brmspy.model import Draws, Model, Specification, build_model, outcome, rebind
 from brmspy.model.latent import with_variables
 from brmspy.model.names import predictor_tag
@@ -45,12 +47,15 @@ def on_new_rows(model: Model, frame: pd.DataFrame) -> Model:
     """The parameters keep their meaning, since the new rows are coded as the old ones were."""
     with warnings.catch_warnings(action="ignore", category=BrmspyWarning):
         design = model.design.encode(frame, response=False, allow_new_levels=True)
-        if correlated_rows(model):  # New rows form series of their own, and continue none.
-            own = model_for_design(model.specification, frame, ())
-            responses = (replace(design.responses[0], series=series_of(own)),)
-            residuals = model.residuals
+        if term := term_of(design):  # New rows form series of their own, and continue none.
+            rows, coded = series_of(model_for_design(model.specification, frame, ())), design.responses[0]
+            if len(rows.time) < len(frame):
+                raise BrmspyError(f"Some rows of the design lack their place in {term.call}. Drop those.")
+            if term.time is not None and coded.series is not None:  # Times keep the fit's order.
+                rows = replace(rows, time=coded.series.time)
+            responses, residuals = (replace(coded, series=rows),), model.residuals
             if isinstance(residuals, LatentRows):
-                residuals = replace(residuals, rows=series_of(own))
+                residuals = replace(residuals, rows=rows)
             model, design = replace(model, residuals=residuals), replace(design, responses=responses)
         return rebind(model, design)
 
@@ -192,7 +197,13 @@ class Simulator:
                 "With mm() or a matrix from data2, brmspy cannot tell how further levels would be related. "
                 "Pass a design of each size."
             )
-        groups += series_columns(formulas, times=False)
+        curves = {
+            name
+            for at in range(len(formulas))
+            for name in TermGroups.of(self.model, at, variables_of(self.model, at), ()).columns
+        }
+        predictors = tuple(name for name in predictors if name not in curves)
+        groups += (*series_columns(formulas, times=False), *sorted(curves))
         cleaned = {name: design.data[name].array for name in (*predictors, *groups) if name in design.data}
         frame = resized(assigned(self.frame, cleaned), sizes, predictors, groups)
         return replace(self, model=on_new_rows(self.model, frame), frame=frame)

@@ -17,6 +17,7 @@ from numpy.random import Generator
 
 from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, did_you_mean, listing
+from brmspy.formula import Call, parse_expression
 from brmspy.model import (
     Draws,
     Model,
@@ -35,6 +36,8 @@ from brmspy.parameters.naming import Entry
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.priors import Density
 from brmspy.priors.statements import FLAT, LEAST_RESPONSE, Prior
+from brmspy.terms.protocol import SpecialTerm
+from brmspy.terms.smooth import Smooth
 
 Place = tuple[Declaration, Entry, tuple[int, ...]]
 """One scalar, and its index in a point of its declaration."""
@@ -107,7 +110,7 @@ def changed_truth(model: Model, points: Arrays, stated: Mapping[str, float]) -> 
 def fitted_truth(fit: Estimated, size: int | None, rng: Generator) -> Arrays:
     """The estimates; or with `size`, that many of the draws. A smooth or a process keeps its shape."""
     model = fit.model
-    terms = (term for at in range(len(model.predictors)) for term in bound_terms(model, at))
+    terms = (each for each in bound_terms(model) if not _holds_group_effects(model, each.term))
     keys = {
         each.key for each in (*_parameters(model), *(d for term in terms for d in term.declared.values()))
     }
@@ -118,6 +121,13 @@ def fitted_truth(fit: Estimated, size: int | None, rng: Generator) -> Arrays:
         return {key: each.mean(axis=0, keepdims=True) for key, each in values.items()}
     chosen = np.resize(rng.permutation(fit.n_draws), size)
     return {key: each[chosen] for key, each in values.items()}
+
+
+def _holds_group_effects(model: Model, term: SpecialTerm) -> bool:
+    """As `car()` does, and a smooth of a factor. Kept fixed, they would hide the variance between groups."""
+    if isinstance(term, Smooth) and isinstance(call := parse_expression(term.label), Call):
+        return bool(term.levels) or any(str(each) in model.design.recipe.contrasts for each in call.arguments)
+    return bool(term.field_index)
 
 
 def prior_truth(model: Model, size: int, rng: Generator) -> Arrays:

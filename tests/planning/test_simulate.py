@@ -196,3 +196,62 @@ def test_a_fit_gives_its_estimates_with_new_group_effects():
     larger = bp.simulate(fit, bp.factorial(subj=3000, within={"cond": ["b", "a"]}), seed=3)
     expected = estimates["sd_subj__Intercept"] ** 2 + fit.sigma**2 * np.eye(2)
     assert_covariance(larger.y.to_numpy().reshape(-1, 2), expected)
+
+
+QUICK = {"chains": 1, "warmup": 100, "iter": 200, "seed": 1}
+VISITS = bp.factorial(subj=12, within={"visit": ["pre", "mid", "post"]}).assign(
+    y=np.random.default_rng(0).normal(size=36), x=np.tile([0.0, 1, 3], 12)
+)
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+@pytest.mark.parametrize(
+    "term",
+    [
+        's(factor(subj), bs = "re")',
+        's(x, factor(subj), bs = "fs", k = 3)',
+        't2(x, factor(subj), bs = c("cr", "re"), k = 3)',
+        "car(W, gr = subj)",
+    ],
+)
+def test_effects_by_level_in_a_special_term_are_new_in_each_data_set(term):
+    ring = np.roll(np.eye(12), 1, axis=0)
+    more = {"data2": {"W": (ring + ring.T, range(1, 13))}} if "W" in term else {}
+    fit = bp.brm(f"y ~ {term}", VISITS, **more, **QUICK)
+    sds = {name: 1 for name in fit.variables() if name.startswith("sd")}
+    first, second = (bp.simulate(fit, parameters=sds | {"sigma": 1e-6}, seed=seed).y for seed in (1, 2))
+    assert (first - second).std() > 0.1
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+@pytest.mark.parametrize(
+    ("term", "truth", "expected"),
+    [
+        ("ar(visit, subj, cov = TRUE)", {"ar[1]": 0.6, "sigma": 0.8}, 0.6**LAGS),
+        (
+            "unstr(visit, subj)",
+            {"cortime__pre__mid": 0.8, "cortime__pre__post": 0, "cortime__mid__post": -0.3, "sigma": 1},
+            np.array([[1, 0.8, 0], [0.8, 1, -0.3], [0, -0.3, 1]]),
+        ),
+    ],
+)
+def test_another_design_keeps_the_fits_order_of_times(term, truth, expected):
+    fit = bp.brm(f"y ~ {term}", VISITS, **QUICK)
+    design = bp.factorial(subj=2000, within={"visit": ["mid", "post", "pre"]})
+    y = bp.simulate(fit, design, truth, seed=1).y.to_numpy().reshape(-1, 3)
+    assert_covariance(y[:, [2, 0, 1]], expected)
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+def test_a_label_that_the_fit_did_not_order_has_no_place_in_a_series():
+    fit = bp.brm("y ~ ar(visit, subj)", VISITS, **QUICK)
+    with pytest.raises(bp.BrmspyError, match="'follow-up'.*place in time"):
+        fit.fitted(pd.DataFrame({"subj": [1], "visit": ["follow-up"]}))
+
+
+def test_the_levels_of_a_factor_smooth_are_resized_as_groups():
+    design = bp.factorial(subj=12, between={"subj": {"arm": ["a", "b"]}}, repeats=2)
+    source = Source.of_design(specify('y ~ arm + s(factor(subj), bs = "re")'), design, {})
+    for size in 6, 18:
+        frame = source.simulator({}).resized({"subj": size}).frame
+        assert frame.groupby("arm", observed=True).subj.nunique().tolist() == [size // 2] * 2
