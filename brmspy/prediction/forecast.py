@@ -13,10 +13,16 @@ from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.design import ColumnSource, all_columns, as_frame
 from brmspy.design.columns import find_column, match_name, read_column
 from brmspy.design.encoded import Observations, is_category_specific
-from brmspy.design.recipe import gapped_columns
+from brmspy.design.recipe import (
+    gapped_columns,
+    grouping_columns,
+    measurement_columns,
+    predictor_columns,
+    response_columns,
+)
 from brmspy.errors import BrmspyError, listing
 from brmspy.families import DparValues, Family, expected_value
-from brmspy.formula import Bar, parse_formula
+from brmspy.formula import Bar, names_in, parse_formula
 from brmspy.formula.specific import split_bar
 from brmspy.model import (
     BlockDraws,
@@ -209,7 +215,7 @@ def forecast(
     members = membership_groups(model) if uses_components(model, re_formula) else None
     if newdata is not None:
         if len(set(needed)) < len(model.responses):
-            newdata = _fill_for_others(model, newdata, needed)
+            newdata = _fill_for_others(model, newdata, needed, needs_response)
         model = bind_rows(
             model,
             newdata,
@@ -293,11 +299,15 @@ def draw_positions(posterior: Estimated, ndraws: Any, draw_ids: Any, entropy: in
     return np.sort(ids)
 
 
-def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int]) -> Any:
+def _fill_for_others(model: Model, newdata: Any, responses: Sequence[int], are_scored: bool) -> Any:
     """Columns that only the other responses read may be absent or blank: their values are never used."""
     recipe = model.design.recipe
     chosen = [recipe.responses[each] for each in responses]
     needed = set(all_columns(chosen))
+    if not are_scored:  # Their own columns may be there only as the others' predictors, as a mediator's is.
+        read = (*predictor_columns(chosen), *grouping_columns(chosen), *measurement_columns(chosen))
+        own = names_in(*(each.formulas["mu"].responses[0] for each in chosen))
+        needed -= set(own).difference(read, response_columns(chosen, observed=False))
     frame = as_frame(newdata, recipe.types)
     keys = {name: match_name(name, frame.columns) for name in recipe.types}
     frame = frame.drop(columns=list({*keys.values()} - {None, *(keys[name] for name in needed)}))

@@ -10,6 +10,7 @@ data, eta, rng = design()
 _size = len(data)
 _noisy = data.assign(x=data["x"] + rng.normal(0, 0.25, _size), se=0.25)
 _y = rng.normal(eta, 0.5)
+_z = np.random.default_rng(1).normal(data["x"], 0.5)
 _SLOPES = bp.prior("normal(0, 2)", class_="b")
 _TRUTH = _SLOPES + bp.prior("normal(0, 1)", class_="meanme") + bp.prior("normal(0, 1)", class_="sdme")
 
@@ -23,6 +24,13 @@ FEATURES = {
         "bernoulli",
         _TRUTH,
         refused={"new_groups": "cannot be integrated out"},
+        has_true_values=True,
+    ),
+    "missing_predictor": Feature(
+        bp.bf("y ~ x + mi(z) + f + (1 | g)") + bp.bf("z | mi() ~ x") + bp.set_rescor(False),
+        data.assign(y=_y + _z / 2, z=np.where(np.arange(_size) % 9 == 8, np.nan, _z)),
+        prior=[bp.prior("normal(0, 2)", class_="b", resp=name) for name in "yz"],
+        resp="y",
         has_true_values=True,
     ),
     "missing_response": Feature(

@@ -132,7 +132,8 @@ def average_effects(fit, feature, folder):
         return expected.mean(axis=1).reshape(fit.ndraws, -1)
 
     if feature.has_true_values:
-        assert_finite([fit.avg_comparisons("f").draws, fit.avg_slopes("x").draws])
+        assert_finite(fit.avg_comparisons("f", resp=feature.resp).draws)
+        assert_finite(fit.avg_slopes("x", resp=feature.resp).draws)
         return
     difference = mean(f="b") - mean(f="a")
     found = fit.avg_comparisons("f", resp=feature.resp).draws

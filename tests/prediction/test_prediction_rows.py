@@ -191,3 +191,14 @@ def test_bad_arguments_are_named(options, message):
 def test_an_impossible_new_response_is_refused():
     with pytest.raises(bp.BrmspyError, match="whole number"):
         made_up_fit("dose ~ x", family="poisson").log_lik({"x": [1], "dose": [0.5]})
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+def test_a_mediator_is_predicted_without_its_own_column():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["x", "m", "y"])
+    both = bp.bf("m ~ x") + bp.bf("y ~ m + x") + bp.set_rescor(False)
+    fit = bp.brm(both, frame, chains=1, iter=200, seed=1)
+    line = fit.as_draws_df()[["b_m_Intercept", "b_m_x"]].to_numpy()
+    assert_allclose(fit.posterior_epred(pd.DataFrame({"x": [2.0]}), resp="m")[:, 0], line @ [1, 2])
+    with pytest.raises(bp.BrmspyError, match="no column 'm'"):
+        fit.log_lik(frame[["x"]], resp="m")
