@@ -12,7 +12,8 @@ from brmspy.criteria.psis import heavy_tail_factor, weighted_log_mean
 from brmspy.model import BlockDraws, Draws, GroupBlock, Model
 from brmspy.model.names import markov_fields
 
-PSIS, INTEGRATION, MATCHING, REFIT = METHODS = ("psis", "integration", "moment matching", "refit")
+PSIS, INTEGRATION, PROCESS = "psis", "integration", "process"
+MATCHING, REFIT = "moment matching", "refit"
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from brmspy.arrays import BoolArray, FloatArray, IntArray
-from brmspy.criteria.left_out import INTEGRATION, MATCHING, PSIS, REFIT, LeftOut
+from brmspy.criteria.left_out import INTEGRATION, MATCHING, PROCESS, PSIS, REFIT, LeftOut
 from brmspy.criteria.moment_matching import Matcher
+from brmspy.criteria.own_process import integrable_processes, integrate_process
 from brmspy.criteria.predictive import linked_responses, smoothed_loo, sole_source_units
 from brmspy.criteria.psis import k_threshold
 from brmspy.criteria.refits import HeldOut, check_refits, faults_of_refit, hold_out, refit_all, refit_problems
@@ -101,7 +102,7 @@ class Rescoring:
         if not self._is_high.any():
             return
         by_row = self._scored.grouping is None and self._model.residuals.has_independent_rows
-        steps = [self._integrate, self._match] if by_row else []
+        steps = [self._integrate, self._integrate_processes, self._match] if by_row else []
         for step in (*steps, self._refit):
             for unit, found in step():
                 units = np.flatnonzero(self._kinds == self._kinds[unit])
@@ -120,6 +121,10 @@ class Rescoring:
     @property
     def _is_high(self) -> BoolArray:
         return self.pareto_k > self._threshold
+
+    @property
+    def _is_doubtful(self) -> BoolArray:
+        return self._is_high | (self.pareto_k > DOUBTFUL_K) | (self._is_high.mean() > COMMON_SHARE)
 
     def _worst_first(self, is_chosen: BoolArray) -> list[int]:
         """One unit of each kind."""
@@ -140,8 +145,7 @@ class Rescoring:
         left, rows = self._budget.integrated_rows, []
         if not (left and (self._model.blocks or markov_fields(self._model))):
             return
-        is_common = self._is_high.mean() > COMMON_SHARE
-        for row in self._reweightable(self._is_high | (self.pareto_k > DOUBTFUL_K) | is_common):
+        for row in self._reweightable(self._is_doubtful):
             if (cost := len(rows_sharing_effects(self._model, row))) <= left:
                 left -= cost
                 rows.append(row)
@@ -149,6 +153,18 @@ class Rescoring:
         with single_threaded_blas():
             found = map_chunks(integrate, rows, thread_count(self._posterior.settings))
             yield from ((row, each) for row, each in zip(rows, found, strict=True) if each is not None)
+
+    def _integrate_processes(self) -> Iterator[tuple[int, LeftOut]]:
+        """It costs less than the fit did, so it has no limit."""
+        processes = list(integrable_processes(self._model, self._response))
+        if not (processes and self._budget.integrated_rows):
+            return
+        rows = np.array(self._reweightable(self._is_doubtful), np.int64)
+        for owner, term in processes:
+            with single_threaded_blas():
+                for row, found in integrate_process(self._posterior, self._response, owner, term, rows):
+                    if found.pareto_k < max(self.pareto_k[row], DOUBTFUL_K):
+                        yield row, found
 
     def _match(self) -> Iterator[tuple[int, LeftOut]]:
         if not self._budget.matching_passes:
@@ -249,6 +265,7 @@ def rescore(posterior: Posterior, smoothed: Loo, response: int | None, budget: B
 
 _HOW = {
     INTEGRATION: "by integrating out group effects",
+    PROCESS: "by integrating out the Gaussian process",
     MATCHING: "by moment matching",
     REFIT: "by refitting",
 }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from brmspy.criteria import Comparison, Criterion, KFold, Loo
-from brmspy.criteria.left_out import INTEGRATION, MATCHING, PSIS, REFIT
+from brmspy.criteria.left_out import INTEGRATION, MATCHING, PROCESS, PSIS, REFIT
 from brmspy.design.encoded import is_category_specific
 from brmspy.display import counted, joined
 from brmspy.model import Correlation, Model, Parameter, Predictor, Response, declarations
@@ -178,6 +178,7 @@ def _faults(fit: Any) -> str:
 
 _RESCORING = {
     INTEGRATION: "by integrating out the row's own group-level effects",
+    PROCESS: "by integrating out the Gaussian process",
     MATCHING: "by moment matching (Paananen et al., 2021)",
     REFIT: "by a refit",
 }

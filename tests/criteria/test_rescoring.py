@@ -239,3 +239,24 @@ def test_an_outliers_pit_value_has_a_finite_normal_score():
     frame = study().assign(y=lambda each: each.y + 1e3 * np.resize([1, -1], len(each)))
     pit = made_up_fit("y ~ x", frame, iter=200).loo_pit(method="psis", seed=1)
     assert np.isfinite(special.ndtri(pit)).all() and np.minimum(pit, 1 - pit).max() < 0.01
+
+
+@quiet
+def test_an_exact_process_is_integrated_out_as_the_dense_covariance_has_it():
+    rng, x = np.random.default_rng(0), np.r_[np.arange(16.0), 3, 9]
+    y, w = np.sin(x) + rng.normal(0, 0.1, 18), 1 + x / 15
+    frame = pd.DataFrame({"x": x, "w": w, "y": np.exp(y)})
+    fit = bp.brm("y ~ gp(x, by = w)", frame, "lognormal", chains=2, warmup=200, iter=700, seed=1)
+    scores, means = [], []
+    for b, sd, length, sigma in fit.as_draws_df().filter(regex="^(b_|sdgp|lscale|sigma)").to_numpy():
+        kernel = np.outer(w, w) * sd**2 * np.exp(-((np.subtract.outer(x, x) / 15 / length) ** 2) / 2)
+        precision = np.linalg.inv(kernel + sigma**2 * np.eye(18))
+        variance = 1 / precision.diagonal()
+        means.append(y - precision @ (y - b) * variance)
+        scores.append(stats.norm.logpdf(y, means[-1], variance**0.5) - y)
+    weights = np.exp(-np.array(scores))
+    found = fit.loo(reloo=False, moment_match=False)
+    assert (is_own := (found.scored_by == "process").to_numpy()).sum() > 9
+    np.testing.assert_allclose(found.pointwise[is_own], -np.log(weights.mean(axis=0))[is_own], atol=0.1)
+    left_out = np.ravel(fit.loo_linpred(reloo=False, moment_match=False))
+    np.testing.assert_allclose(left_out[is_own], np.average(means, 0, weights)[is_own], atol=0.1)
