@@ -228,7 +228,8 @@ def obtain_fit(model: Model, settings: FitSettings, file: FileName | None, sourc
     )
     # Refits follow this call, not the one that wrote the file.
     local = replace(fit.posterior.settings, cores=settings.cores, progress=settings.progress)
-    fit.posterior = replace(fit.posterior, settings=local)
+    if local != fit.posterior.settings:
+        fit.posterior = replace(fit.posterior, settings=local)
     fit._source = source
     fit._file = None if file is None else resolve(file)
     for problem in fit.diagnostics.problems:

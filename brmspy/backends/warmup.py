@@ -22,7 +22,9 @@ FIRST_STEP = 0.25
 STRIDE = 1.35
 """What all rows share mixes worst and is few, so it can step this much further at little cost."""
 SHARED = ("z_population", "z_near", "z_sds", "z_pairs", "z_rescor", "z_autocor")
-LEAST_ACCEPTANCE, MOST_LOST = 0.66, 0.12
+MOST_BEND, BENT_STEP, BENT_STRIDE = 1.65, 0.28, 1.25
+"""One of those that is far from normal, or tied to others, needs more steps to reach its tails."""
+LEAST_ACCEPTANCE, MOST_LOST = 0.62, 0.12
 """Acceptance that is lost to many dimensions is harmless. A further loss comes before divergences."""
 DEEPEST_TREE, LONGEST_PATH = 7, 4 * np.pi
 STUCK_ITERATIONS, STUCK_ACCEPTANCE = 15, 0.15
@@ -39,21 +41,25 @@ def warm_up(
 
     `advance` runs chains from unconstrained values, whose `names` these are.
     """
-    strides = np.array([STRIDE if name.startswith(SHARED) else 1 for name in names])
+    is_shared = np.array([name.startswith(SHARED) for name in names])
+    strides = np.where(is_shared, STRIDE, 1)
     least = np.maximum(_ideal_acceptance(strides) - MOST_LOST, LEAST_ACCEPTANCE)
     step, metric, recent = FIRST_STEP, strides**2, list[FloatArray]()
     seeds = np.random.SeedSequence(settings.seed).generate_state(len(STAGES)).tolist()
     brief = replace(settings, thin=1, max_treedepth=min(settings.max_treedepth, DEEPEST_TREE))
-    for length, seed in zip(STAGES, seeds, strict=True):
+    for stage, (length, seed) in enumerate(zip(STAGES, seeds, strict=True)):
         draws = advance(starts, _fixed(replace(brief, draws=length, seed=seed), step, metric))
         points, statistics = draws.variables[POINT], draws.statistics
         starts, points = points[:, -1].copy(), points.reshape(-1, len(names))
-        if recent and is_troubled(draws):  # At first, the start may be to blame.
-            least[step / STRIDE <= STEPS] = np.inf
-        is_safe = _acceptance_at_each_step(statistics["accept_stat__"].mean(), step) >= least
         recent = [*recent[-1:], np.stack([points, gradients(points)])]
-        metric = _variances(*np.concatenate(recent, axis=1)) * strides**2
-        if not is_safe.any() or not np.isfinite(metric).all():
+        variances, bends = _shapes(*np.concatenate(recent, axis=1))
+        if stage > 0 and is_troubled(draws):  # At first, the start may be to blame.
+            least[step / STRIDE <= STEPS] = np.inf
+        if stage == 1 and (bends[is_shared] > MOST_BEND).any():  # In time for the last stage to try it.
+            least[STEPS > BENT_STEP] = np.inf
+            strides = np.where(is_shared, BENT_STRIDE * np.sqrt(np.clip(bends, 1, 2)), 1)
+        is_safe = _acceptance_at_each_step(statistics["accept_stat__"].mean(), step) >= least
+        if not is_safe.any() or not np.isfinite(metric := variances * strides**2).all():
             raise ShortWarmupError
         path, step = statistics["n_leapfrog__"].mean() * step, float(STEPS[is_safe][0])
     # A long path follows a ridge that the pilot missed, along which the chains may still be moving.
@@ -73,13 +79,15 @@ def _fixed(settings: SamplerSettings, step: float, metric: FloatArray) -> Sample
     return replace(settings, warmup=0, step_size=step, inverse_metric=tuple(metric.tolist()))
 
 
-def _variances(points: FloatArray, gradients: FloatArray) -> FloatArray:
-    """A normal's gradient is its draw over minus its variance, so the noise of the draws cancels.
+def _shapes(points: FloatArray, gradients: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each coordinate's variance; and its bend, which is 1 if it is normal and independent of the others.
 
+    Such a one's gradient is its draw over minus its variance, so the noise of the draws cancels.
     The ones keep a chain that has not moved at the pilot's own scale.
     """
-    spread, slope = (1 + len(each) * each.var(axis=0) for each in (points, gradients))
-    return np.sqrt(spread / slope)
+    x, g = (each - each.mean(axis=0) for each in (points, gradients))
+    spread, slope, cross = (1 + np.abs(np.einsum("ij,ij->j", a, b)) for a, b in ((x, x), (g, g), (x, g)))
+    return np.sqrt(spread / slope), np.sqrt(spread * slope) / cross
 
 
 def _ideal_acceptance(strides: FloatArray) -> FloatArray:
