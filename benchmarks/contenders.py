@@ -125,7 +125,10 @@ def timed_fit(contender, request):
     seconds, fit = timed(contender.sample, request["seed"], request["iter"])
     series, divergences = contender.read(fit, request["pattern"])
     series.astype(float).tofile(request["draws"])
-    return {"seconds": seconds, "shape": series.shape, "divergences": int(divergences)}
+    reply = {"seconds": seconds, "shape": series.shape, "divergences": int(divergences)}
+    if isinstance(contender, Brmspy):
+        reply["gradients"] = float(fit.posterior.statistics["n_leapfrog__"][:4].sum())
+    return reply
 
 
 def serve(name):
