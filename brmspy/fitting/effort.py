@@ -1,4 +1,4 @@
-"""How hard the sampler tries: with more care after trouble, and briskly where a model has proved easy."""
+"""How hard the sampler tries: briefly at first, and with more care after trouble."""
 
 from __future__ import annotations
 
@@ -11,9 +11,6 @@ from brmspy.posterior.diagnostics import EFFECTIVE_DRAWS_A_CHAIN, RHAT_LIMIT, di
 from brmspy.posterior.posterior import Posterior
 
 CAREFUL_ADAPT_DELTA, CAREFUL_ITERATIONS = 0.99, 1000
-# Where the full fit was easy, long steps and the pilot's own scales do. The time saved goes to more draws,
-# which keep the Monte Carlo error of k-fold scores as low as brms's.
-BRISK_WARMUP, BRISK_DRAWS, BRISK_ADAPT_DELTA = 100, 1500, 0.8
 MANY_DIVERGENCES = 0.01
 """The share of transitions that counts as much as an R-hat of 1.02."""
 
@@ -41,19 +38,7 @@ def shortfall(posterior: Posterior) -> float:
 
 def was_easy(posterior: Posterior) -> bool:
     """Whether the sampler's settings were left to us, and the first ones did well."""
-    given = posterior.settings
-    return (
-        _are_steps_ours(given)
-        and (given.iter, given.warmup) == (None, None)
-        and posterior.sampler.adapt_delta < CAREFUL_ADAPT_DELTA
-        and not diagnose(posterior).problems
-    )
-
-
-def brisk_settings(settings: FitSettings) -> FitSettings:
-    control = {**settings.control, "adapt_delta": BRISK_ADAPT_DELTA}
-    total = BRISK_WARMUP + BRISK_DRAWS * settings.thin
-    return replace(settings, iter=total, warmup=BRISK_WARMUP, control=control, until={})
+    return posterior.sampler.has_short_warmup and not diagnose(posterior).problems
 
 
 def careful_settings(settings: FitSettings, failed: SamplerSettings) -> FitSettings:

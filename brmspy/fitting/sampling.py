@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from brmspy import stan
 from brmspy.backends import FitSettings, get_backend
 from brmspy.fitting.blas import single_threaded_blas
-from brmspy.fitting.effort import brisk_settings, shortfall
+from brmspy.fitting.effort import shortfall
 from brmspy.fitting.modes import Exploration, explore, mixed_posterior
 from brmspy.fitting.rounds import Goal, in_rounds, lengthened
 from brmspy.fitting.runs import Runner
@@ -18,6 +18,9 @@ from brmspy.posterior.posterior import Posterior
 if TYPE_CHECKING:
     from brmspy.model.model import Model
 
+EASY_REFIT_DRAWS = 1500
+"""In each chain. They keep the Monte Carlo error of k-fold scores as low as brms's."""
+
 
 def fit_model(model: Model, settings: FitSettings, goal: Goal | None = None) -> Posterior:
     backend, goal = get_backend(settings.backend), goal or Goal.of(settings)
@@ -26,7 +29,8 @@ def fit_model(model: Model, settings: FitSettings, goal: Goal | None = None) -> 
         may_weigh = candidates.may_have_modes
         runner = Runner(backend, settings.seeded(), keeps_parameters=may_weigh, keeps_points=may_weigh)
         posterior = _fit(runner, candidates, goal)
-        if goal is None and posterior.sampler.has_short_warmup and shortfall(posterior) > 0:
+        is_fixed = goal is None or goal.first == goal.most  # Otherwise the goal says what is enough.
+        if is_fixed and posterior.sampler.has_short_warmup and shortfall(posterior) > 0:
             return min(_fit(replace(runner, is_patient=True), candidates, goal), posterior, key=shortfall)
     return posterior
 
@@ -45,12 +49,9 @@ def _fit(runner: Runner, candidates: stan.Candidates, goal: Goal | None) -> Post
 
 
 def refit_model(model: Model, settings: FitSettings, is_easy: bool) -> tuple[Posterior, list[str]]:
-    """A fit and its problems. A model that `was_easy` on other rows gets a brisk run first."""
-    posterior = fit_model(model, brisk_settings(settings) if is_easy else settings)
-    if (problems := diagnose(posterior).problems) and is_easy:
-        posterior = min(fit_model(model, settings), posterior, key=shortfall)
-        problems = diagnose(posterior).problems
-    return posterior, problems
+    """A fit and its problems. A model that `was_easy` on other rows gets more draws."""
+    goal = Goal(lambda _: 0, EASY_REFIT_DRAWS, EASY_REFIT_DRAWS) if is_easy and not settings.until else None
+    return (posterior := fit_model(model, settings, goal)), diagnose(posterior).problems
 
 
 def sample_model(model: Model, settings: FitSettings) -> Exploration:

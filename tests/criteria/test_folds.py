@@ -14,7 +14,7 @@ from brmspy.api.base import snapshot
 from brmspy.api.fit import Fit
 from brmspy.criteria import plan_folds
 from brmspy.criteria.groupings import as_grouping
-from brmspy.fitting import effort, sampling
+from brmspy.fitting import sampling
 from tests.posterior.handmade import made_up_fit, made_up_posterior, study
 
 pytestmark = pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
@@ -27,7 +27,7 @@ class Sampler:
     def __init__(self):
         self.calls, self.failing = [], set()
 
-    def __call__(self, model, chosen):
+    def __call__(self, model, chosen, goal):
         self.calls.append((model, chosen))
         if model.n_rows in self.failing:
             raise RuntimeError("out of luck")
@@ -149,19 +149,13 @@ def test_a_level_that_one_group_has_is_named_before_any_refit(sampler):
     assert all("ftop" in model.predictors[0].design.coefs for model, _ in sampler.calls)
 
 
-def test_an_easy_fit_gets_brisk_folds_and_the_usual_settings_if_those_fail(monkeypatch):
-    tried, fit_model = [], sampling.fit_model
-
-    def first_diverges(model, chosen):
-        tried.append(chosen.warmup)
-        posterior = fit_model(model, chosen)
-        posterior.statistics["divergent__"][0, 0] = len(tried) == 1
-        return posterior
-
-    monkeypatch.setattr(sampling, "fit_model", first_diverges)
-    result = bp.brm("y ~ x", DATA, seed=1, cores=1).kfold(2)
-    assert tried == [effort.BRISK_WARMUP, None, effort.BRISK_WARMUP]
-    assert not result.problems
+@pytest.mark.parametrize("options, draws", [({}, 6000), ({"init": 0}, 4000)])
+def test_an_easy_fit_gets_longer_folds(monkeypatch, options, draws):
+    refits, fit_model = [], sampling.fit_model
+    fit = bp.brm("y ~ x", DATA, seed=1, cores=1, **options)
+    monkeypatch.setattr(sampling, "fit_model", lambda *given: refits.append(fit_model(*given)) or refits[-1])
+    assert not fit.kfold(2).problems
+    assert [(each.n_draws, each.sampler.has_short_warmup) for each in refits] == [(draws, True)] * 2
 
 
 def test_refits_inherit_the_settings_and_have_their_own_seeds(sampler):
