@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from brmspy.design import as_frame
+from brmspy.design.columns import find_column
 from brmspy.design.recipe import predictor_columns
 from brmspy.errors import BrmspyError
 from brmspy.fitting import FitSettings, derive_seed
+from brmspy.formula import names_in
 from brmspy.formula.latent import row_terms
 from brmspy.model import Model, Specification
 from brmspy.parameters.declarations import Arrays
@@ -72,7 +74,13 @@ class Source:
 
     def on(self, frame: pd.DataFrame) -> Source:
         """A fit's model, on the rows of another design."""
-        model, fitted = on_new_rows(self.model, frame), self.model.design.data
+        fitted, responses = self.model.design.data, self.specification.responses
+        # A response that predicts another is simulated before it is read, so any value can stand in.
+        simulated = names_in(*(each.formulas["mu"].responses[0] for each in responses if len(responses) > 1))
+        for name in set(simulated).intersection(predictor_columns(self.model.design.recipe.responses)):
+            if (column := find_column(frame, name)) is None or column.isna().all():
+                frame = assigned(frame, {name: fitted[name].dropna().array[np.zeros(len(frame), np.int64)]})
+        model = on_new_rows(self.model, frame)
         # A coefficient keeps its meaning only if its factor keeps the fit's order of levels.
         factors = {
             name: model.design.data[name].astype(object).astype(fitted[name].dtype).array

@@ -21,8 +21,8 @@ from brmspy.design.recipe import grouping_columns, predictor_columns, series_col
 from brmspy.errors import BrmspyError, BrmspyWarning
 from brmspy.families import simulate
 from brmspy.families.evaluate import bind_parameters
-from brmspy.formula import names_in
-from brmspy.inference.grids import variables_of
+from brmspy.formula import Call, names_in, walk
+from brmspy.inference.grids import term_nodes, variables_of
 from brmspy.inference.term_groups import TermGroups
 from brmspy.model import Draws, Model, Specification, build_model, outcome, rebind
 from brmspy.model.latent import with_variables
@@ -68,7 +68,33 @@ def model_for_design(specification: Specification, frame: pd.DataFrame, stated: 
         with suppress(BrmspyError):
             return build_model(specification, frame, check=False)
     filled = assigned(frame, stand_ins(specification, frame, stated))
-    return build_model(on_model_scale(specification), filled, check=False)
+    model = build_model(on_model_scale(specification), filled, check=False)
+    _refuse_learned_stand_ins(specification, model)
+    return model
+
+
+def _mediators(specification: Specification, model: Model) -> list[int]:
+    """The responses whose columns are predictors of others, outside `mi()`."""
+    columns = [set(names_in(each.formulas["mu"].responses[0])) for each in specification.responses]
+    read = [set(predictor_columns([each], with_gaps=False)) for each in model.design.recipe.responses]
+    links = np.array([[bool(own & other) for other in read] for own in columns])
+    np.fill_diagonal(links, False)  # As in I(post - pre) ~ pre, which is never traced back to a column.
+    if np.linalg.matrix_power(links, len(links)).any():
+        raise BrmspyError("Responses that predict each other in a circle cannot be simulated.")
+    return np.flatnonzero(links.any(axis=1)).tolist()
+
+
+def _refuse_learned_stand_ins(specification: Specification, model: Model) -> None:
+    """A centre or a basis that was learned from stand-ins would give the parameters no meaning."""
+    formulas = (specification.responses[at].formulas["mu"] for at in _mediators(specification, model))
+    names = set(names_in(*(each.responses[0] for each in formulas)))
+    for node in (node for at in range(len(model.responses)) for node in term_nodes(model, at)):
+        for call in (each for each in walk(node) if isinstance(each, Call) and names & set(names_in(each))):
+            if any(str(call) in key for key in model.design.recipe.learned):
+                raise BrmspyError(
+                    f"{call} takes its meaning from a response that is yet to be simulated. Give the design "
+                    "typical values of every response, or start from a fit."
+                )
 
 
 def _outcomes(model: Model, draws: Draws, only: int | None = None) -> list[Outcome]:
@@ -87,10 +113,13 @@ def _drawn(model: Model, draws: Draws, outcomes: Sequence[Outcome], rng: Generat
     return [mu + correlated_residuals(model, draws.values, rng, sigma, mu)]
 
 
-def _in_order(model: Model, draws: Draws, rng: Generator) -> list[FloatArray]:
-    """A response may predict another through `mi()`. With the same noise, each pass settles one more."""
-    seed, positions = int(rng.integers(2**63)), range(len(model.responses))
+def _in_order(
+    model: Model, draws: Draws, rng: Generator, given: Callable[[list[FloatArray]], Model]
+) -> list[FloatArray]:
+    """A response may predict another. With the same noise, each pass settles one more."""
+    seed, positions, values = int(rng.integers(2**63)), range(len(model.responses)), list[FloatArray]()
     for _ in positions:
+        model = given(values) if values else model
         parts = positions if model.residuals.has_independent_responses else [None]
         values = [
             y
@@ -124,11 +153,12 @@ class Simulator:
             for number, rng in streams.items()
         ]
         stacked = {key: np.concatenate([each[key] for each in draws]) for key in draws[0].values}
-        together = [] if model.design.latent else _outcomes(model, Draws(stacked, np.zeros(len(draws))))
+        is_chained = bool(model.design.latent or self._mediators)
+        together = [] if is_chained else _outcomes(model, Draws(stacked, np.zeros(len(draws))))
 
         def respond(k: int, rng: Generator) -> list[FloatArray]:
-            if model.design.latent:
-                return self._measured(_in_order(model, draws[k], rng), rng)
+            if is_chained:
+                return self._measured(_in_order(model, draws[k], rng, self._given), rng)
             own = [each._replace(values=map_arrays(itemgetter([k]), each.values)) for each in together]
             return self._measured(_drawn(model, draws[k], own, rng), rng)
 
@@ -142,6 +172,23 @@ class Simulator:
             )
         pairs = zip(self.specification.responses, values, strict=True)
         return [as_measured(each, y, self.frame, self.specification.functions, rng) for each, y in pairs]
+
+    @cached_property
+    def _mediators(self) -> list[int]:
+        return _mediators(self.specification, self.model)
+
+    def _with_mediators(self, values: list[FloatArray]) -> pd.DataFrame:
+        frame, own = self.frame, self.specification
+        for at in self._mediators:
+            response = own.responses[at], self.model.responses[at], values[at]
+            frame = assigned(frame, simulated_columns(*response, frame, own.functions))
+        return frame
+
+    def _given(self, values: list[FloatArray]) -> Model:
+        """The model in which these values of the mediators are the predictors."""
+        if not self._mediators:
+            return self._unobserved
+        return replace(self, model=on_new_rows(self.model, self._with_mediators(values)))._unobserved
 
     @cached_property
     def _unobserved(self) -> Model:
@@ -184,7 +231,9 @@ class Simulator:
     def model_of(self, values: list[FloatArray]) -> Model:
         """What `brm` would make of these responses, with default priors from them."""
         plain = on_model_scale(self.specification)
-        return build_model(plain, assigned(self.frame, self.columns(values, plain)), check=False)
+        return build_model(
+            plain, assigned(self._with_mediators(values), self.columns(values, plain)), check=False
+        )
 
     def resized(self, sizes: Mapping[str, int]) -> Simulator:
         if not sizes:
@@ -211,7 +260,8 @@ class Simulator:
     def truth_for(self, analysis: Model) -> dict[str, FloatArray]:
         """By name. A column such as poly(x, 2) depends on the rows, and then so does its true coefficient."""
         points = dict(self.points)
-        pairs = zip(self.model.predictors, analysis.predictors, strict=False)
+        model = on_new_rows(self.model, analysis.design.data) if self._mediators else self.model
+        pairs = zip(model.predictors, analysis.predictors, strict=False)
         for position, (stated, fitted) in enumerate(pairs):
             old, new, kept = stated.design.matrix, fitted.design.matrix, fitted.design.coefs
             for name, column in zip(stated.design.coefs, old.T, strict=True):

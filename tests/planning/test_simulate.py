@@ -255,3 +255,33 @@ def test_the_levels_of_a_factor_smooth_are_resized_as_groups():
     for size in 6, 18:
         frame = source.simulator({}).resized({"subj": size}).frame
         assert frame.groupby("arm", observed=True).subj.nunique().tolist() == [size // 2] * 2
+
+
+CHAIN = bp.bf("y ~ m") + bp.bf("m ~ x") + bp.set_rescor(False)
+PATHS = {"b_y_Intercept": 0, "b_y_m": 0.5, "b_m_Intercept": 1, "b_m_x": 2, "sigma_m": 1, "sigma_y": 1}
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+@pytest.mark.parametrize("from_fit", [False, True])
+def test_a_response_follows_the_new_values_of_its_mediator(from_fit):
+    design = bp.factorial(row=2000, within={"x": [-1, 1]})
+    source = bp.brm(CHAIN, VISITS.assign(m=np.arange(36) % 5), **QUICK) if from_fit else CHAIN
+    data = bp.simulate(source, design, PATHS, seed=1)
+    assert_covariance(
+        data[["x", "m", "y"]].to_numpy(float), np.array([[1, 2, 1], [2, 5, 2.5], [1, 2.5, 2.25]])
+    )
+
+
+def test_power_tests_the_stated_path_of_a_mediator():
+    design = bp.factorial(row=100, within={"x": [-1, 1]})
+    found = bp.power(CHAIN, design, PATHS, test="y_m", n=2, seed=1, cores=1).replicates
+    np.testing.assert_allclose(found["truth"], 0.5)
+    assert (abs(found["Estimate"] - 0.5) < 4.5 * found["Est.Error"]).all()
+
+
+@pytest.mark.parametrize(
+    ("second", "message"), [("m ~ y", "in a circle"), ("z ~ scale(y)", r"scale\(y\) takes its meaning")]
+)
+def test_mediators_that_cannot_be_simulated_are_refused(second, message):
+    with pytest.raises(bp.BrmspyError, match=message):
+        bp.simulate(bp.bf("y ~ m") + bp.bf(second) + bp.set_rescor(False), ROWS.assign(m=ROWS.row), {})
