@@ -347,6 +347,15 @@ class Spatial(Structure):
         factors = (splu((identity - each * weights).tocsc()) for each in rho.ravel())
         return np.array([a.solve(b.T).T for a, b in zip(factors, e, strict=True)])
 
+    def multiplier(self, draws: Arrays) -> FloatArray:
+        """For each draw, the places' mean response if mu is one in all of them."""
+        sums, rho = self.matrix.sparse().sum(axis=1), draws[self.rho.name]
+        if np.allclose(sums, sums[0]):
+            return 1 / (1 - rho * sums[0])
+        return self.colour(np.ones((len(rho), 1, len(sums))), np.arange(len(sums), dtype=float), draws).mean(
+            axis=(1, 2)
+        )
+
     def precision(self, u: FloatArray, times: FloatArray, draws: Arrays) -> tuple[FloatArray, FloatArray]:
         (weights, rho), e = self._parts(times, draws), self.whiten(u, times, draws)[0]
         diagonal = 1 - 2 * rho * weights.diagonal() + rho**2 * (weights**2).sum(axis=0)

@@ -310,11 +310,14 @@ class Conditioner:
         if np.mean(np.abs(steps / (step := np.median(steps)) - 1) < 0.25) < 0.75:
             return
         last = pd.Series(old.time).groupby(old.series).max().reindex(series).to_numpy()
+        is_new = np.isnan(last)  # A new series starts at its own first time.
+        last = np.where(is_new, pd.Series(added.time).groupby(added.series).transform("min"), last)
         ahead = np.flatnonzero(added.time > last)
         ahead = ahead[np.lexsort((added.time[ahead], added.series[ahead]))]
         is_first = np.diff(added.series[ahead], prepend=-1) != 0
         before = np.where(is_first, last[ahead], np.roll(added.time[ahead], 1))
-        counts = np.maximum(np.rint((added.time[ahead] - before) / step) - 1, 0)
+        counts = np.maximum(_steps_between(before, added.time[ahead], old.time, step) - 1, 0)
+        counts[(is_new & (self.is_scored | (added.status != UNKNOWN)))[ahead]] = 0  # As in a fit.
         if counts.any() and (counts.max() > MOST_STEPS_AHEAD or (self.is_scored and not self.is_latent)):
             raise BrmspyError(
                 f"The new rows skip {counts.max():,.0f} steps of {term.time} after the end of their series. "
@@ -324,6 +327,22 @@ class Conditioner:
         rows, none = ahead[at], np.full(len(at), -1)
         time = (added.time[rows] + before[at]) / 2
         yield Entries(added.series[rows], time, added.own[rows], added.own[rows], 0 * none + UNKNOWN, none)
+
+
+def _steps_between(starts: FloatArray, ends: FloatArray, fitted: FloatArray, step: float) -> FloatArray:
+    """Times that the fitted ones pass over in every cycle, as trading days do weekends, are no steps."""
+    counts, places = np.rint((ends - starts) / step), np.unique(np.rint((fitted - fitted.min()) / step))
+    cycles, repeats = np.unique(np.diff(places[1:][np.diff(places) > 1]), return_counts=True)
+    if repeats.max(initial=0) < max(2, repeats.sum() / 2):
+        return counts
+    cycle = cycles[repeats.argmax()]
+    used = np.unique(places % cycle)
+
+    def reached(times: FloatArray) -> FloatArray:
+        whole, rest = np.divmod(np.rint((times - fitted.min()) / step), cycle)
+        return whole * len(used) + np.searchsorted(used, rest, side="right")
+
+    return counts if len(used) == cycle else reached(ends) - reached(starts)
 
 
 def without_rows(model: Model, rows: IntArray) -> Model:

@@ -36,6 +36,7 @@ from brmspy.model import (
     take_observations,
     take_rows,
 )
+from brmspy.model.autocorrelation import Spatial
 from brmspy.model.components import with_new_lots, without_lots
 from brmspy.model.conditioning import Conditioner
 from brmspy.model.imputation import lacks_draws, sources_of, with_new_measured_levels, with_new_rows
@@ -56,6 +57,8 @@ from brmspy.prediction.new_levels import (
 CHUNK_VALUES = 2**17
 _DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM, _LOT_STREAM, _LATENT_STREAM = range(5)
 T = TypeVar("T")
+_SPILLOVER = "spillover"
+"""Among the draws of a grid, what a spatial lag multiplies the mean by."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +78,17 @@ class Chunk:
 
     def predictor(self, position: int) -> FloatArray:
         value, given = predictor_value(self.model, position, self.linear, self.rows), self.conditioner
-        is_shifted = given and given.shifts_predictor and self.model.predictors[position].dpar == "mu"
-        return value + given.shift(self._series_rows) if given and is_shifted else value
+        if self.model.predictors[position].dpar != "mu":
+            return value
+        return (
+            value + given.shift(self._series_rows) if given and given.shifts_predictor else self._spilt(value)
+        )
+
+    def _spilt(self, mu: FloatArray) -> FloatArray:
+        if _SPILLOVER not in self.draws.values:
+            return mu
+        link = self.model.responses[0].family.link("mu")
+        return link.apply(link.inverse(mu) * self.draws[_SPILLOVER][:, None])
 
     def linear(self, position: int) -> FloatArray:
         return linear_predictor(self.model, self.draws, position, self.rows, self.include)
@@ -86,6 +98,9 @@ class Chunk:
 
     def outcome(self, response: int) -> Outcome:
         own = outcome(self.model, self.draws, response, self.rows, self.include)
+        if _SPILLOVER in self.draws.values:
+            predicted = {**own.values.predicted, "mu": self._spilt(own.values.predicted["mu"])}
+            return own._replace(values=replace(own.values, predicted=predicted))
         return self.conditioner.shifted(own, self._series_rows) if self.conditioner else own
 
     def simulate(self, responses: Sequence[int]) -> FloatArray:
@@ -237,6 +252,10 @@ def forecast(
         # A grid of marginal means stands for the population, unless it names known levels.
         is_averaged = members is None or (groups is not None and len(own.levels) > draws[LOTS].shape[1])
         draws = without_lots(draws) if is_averaged else with_new_lots(model, draws, (entropy, _LOT_STREAM))
+    lag = (series := correlated_rows(model)) and series.structure
+    if is_exact and not incl_autocor and isinstance(lag, Spatial) and lag.spills_over:
+        # A grid's predictors hold for the neighbours too. Without their part, mu is no place's mean.
+        draws = draws.replacing({_SPILLOVER: lag.multiplier(draws.values)})
     found = Forecast(model, draws, responses, include, sample_new_levels, entropy)
     if not (incl_autocor and correlated_rows(model)):
         return replace(found, model=with_independent_rows(model))
