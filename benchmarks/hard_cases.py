@@ -1,8 +1,12 @@
 """Small simulated data sets whose posteriors are hard to sample."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+
+import brmspy as bp
 
 
 def grouped(rng, levels, rows, sds, cor=0.0, shift=0.0):
@@ -43,4 +47,67 @@ HARD_CASES = {
     "the same, with slopes": (SLOPES, "bernoulli", lambda rng: binary(rng, 3.6, 40, 30, (1, 0.5))),
     "binary, rare events": (INTERCEPTS, "bernoulli", lambda rng: binary(rng, -5, 20, 30, (1.5, 0))),
     "nested counts": ("y ~ x + (1 | site/plot)", "poisson", nested_counts),
+}
+
+
+def by_subject(rng, family):
+    """Times in seconds of 12 subjects with 30 trials each, who differ in every parameter."""
+    frame = grouped(rng, 12, 30, (1, 0))
+    first, second = rng.normal(size=(2, 12))[:, frame.g]
+    if family == "exgaussian":
+        normal_part = rng.normal(0.4 + 0.05 * frame.u + 0.02 * frame.x, 0.05 * np.exp(0.3 * first))
+        return frame.assign(y=normal_part + rng.exponential(0.15 * np.exp(0.3 * second)))
+    ndt = 0.25 * np.exp(0.2 * first)
+    if family == "shifted_lognormal":
+        return frame.assign(y=ndt + rng.lognormal(-1 + 0.2 * frame.u + 0.1 * frame.x, 0.5))
+    step, drift = 0.001, (1 + 0.4 * frame.u + 0.5 * frame.x).to_numpy()
+    paths = np.cumsum(rng.normal(drift * step, np.sqrt(step), (6000, len(frame))), axis=0)
+    ends = np.argmax(np.abs(paths) > 0.75, axis=0)
+    return frame.assign(y=ndt + step * (ends + 1), upper=paths[ends, frame.index] > 0)
+
+
+def wide(rng):
+    """40 rows and 80 columns, of which three matter."""
+    frame = pd.DataFrame(rng.normal(size=(40, 80))).add_prefix("x")
+    return frame.assign(y=2 * frame.x0 - frame.x1 + frame.x2 + rng.normal(size=40))
+
+
+def correlated(rng):
+    """70 correlated columns, whose coefficients lie between -1 and 1."""
+    columns = rng.normal(size=(500, 70)) + 2 * rng.normal(size=(500, 1))
+    frame = pd.DataFrame(columns).add_prefix("x")
+    return frame.assign(y=columns @ rng.normal(0, 0.3, 70) + rng.normal(size=500))
+
+
+def simulated(simulate, formulas, family=None, prior=None):
+    def arguments(seed=1):
+        frame = simulate(np.random.default_rng(seed))
+        return {"formula": bp.bf(*formulas), "data": frame, "family": family, "prior": prior}
+
+    return arguments
+
+
+def times(family, response, *dpars):
+    formulas = [f"{response} ~ x + (1 | g)", *(f"{dpar} ~ (1 | g)" for dpar in dpars)]
+    return simulated(partial(by_subject, family=family), formulas, family)
+
+
+def columns(simulate, count, prior, **bounds):
+    formula = "y ~ " + " + ".join(f"x{each}" for each in range(count))
+    return simulated(simulate, [formula], prior=bp.set_prior(prior, **bounds))
+
+
+# For hunt.py: functions that give `brm`'s arguments.
+BY_SUBJECT = {
+    "ndt, shifted lognormal": times("shifted_lognormal", "y", "ndt"),
+    "ndt, wiener": times("wiener", "y | dec(upper)", "ndt"),
+    "sigma and beta": times("exgaussian", "y", "sigma", "beta"),
+}
+MANY_COLUMNS = {
+    "80 columns": columns(wide, 80, "normal(0, 1)"),
+    "80 columns, R2D2": columns(wide, 80, "R2D2()"),
+    "80 columns, horseshoe": columns(wide, 80, "horseshoe()"),
+    "no bounds": columns(correlated, 70, "normal(0, 1)"),
+    "far bounds": columns(correlated, 70, "normal(0, 1)", lb=-1, ub=1),
+    "binding bounds": columns(correlated, 70, "normal(0, 1)", lb=0),
 }
