@@ -69,6 +69,10 @@ class Distribution:
     """Whether it can write a row off as an outlier, and so have a mode with the row and one without."""
     rival_values: tuple[tuple[str, float], ...] = ()
     """Values of its parameters near which another mode may lie. The first best tolerates outliers."""
+    wall: tuple[str, ...] = ()
+    """A parameter that must stay below the response; or one that, less a second, does to within a third."""
+    may_vanish: tuple[str, ...] = ()
+    """The positive parameters at whose zero the density is still an ordinary one."""
     options: Mapping[str, str] = {}
     """The attributes that `brmsfamily` can set, each with its help. Their defaults are the class's."""
 

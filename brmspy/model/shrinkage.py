@@ -108,6 +108,7 @@ def declare_shrinkage(model: Model, scalars: Mapping[str, Scalars]) -> Iterator[
             tag,
             {"shrunk_at": np.add(at, 1), **data},
             known=known,
+            power=1.0 if prior.name == "horseshoe" else 2.0,
             starts=starts,
             within=f"b_{tag}",
             at=at,

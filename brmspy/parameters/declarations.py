@@ -251,6 +251,8 @@ class ScaledNormals(Declaration):
     _: KW_ONLY
     known: Sequence[Scalars] = ()
     """The family's parameters that `scales` takes last. The macro gets their keys after the tag."""
+    power: float = 1.0
+    """The SDs depend on the first `given`, on the real line, plus this times the log of the `known`."""
     starts: Mapping[str, float] = field(default_factory=dict)
     """By key, where the pilot starts any of the `given`, if not at its prior's mode."""
     shows_standardised: bool = False

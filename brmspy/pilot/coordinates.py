@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.model.model import GroupBlock, Model
@@ -21,8 +21,10 @@ from brmspy.pilot.elimination import Conditional, Parents, eliminate, field_coup
 from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.fields import Field, FieldCoordinates, field_coordinates
 from brmspy.pilot.population import Population
-from brmspy.pilot.scaled import ScaledCoordinates, integrated_out, scaled_coordinates
+from brmspy.pilot.rows import NormalRows
+from brmspy.pilot.scaled import ScaledCoordinates, can_integrate_terms, integrated_out, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
+from brmspy.pilot.vanishing import Vanishing, vanishing_parameters
 from brmspy.priors.density import constrain
 from brmspy.solver.structured import spread
 
@@ -36,6 +38,8 @@ IMBALANCE_PER_COLUMN = 0.06
 """Levels share one information matrix while they differ by less: a wide block gains more by it."""
 LEAST_VARIANCE = 0.001
 """Keeps the population's variance from vanishing with the SDs."""
+VAGUE_SIGMA = 0.15
+"""The posterior SD of log sigma from which the coefficients' scale follows it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +81,16 @@ class PenalisedCoordinates:
 
 
 @dataclass(frozen=True, eq=False)
+class FollowingSigma:
+    """The numbers of (26), for each of the population's coordinates; or for none, if sigma is well known."""
+
+    noise: FloatArray
+    """The log of `t`, as weights on those coordinates."""
+    share: FloatArray
+    pull: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
 class Coordinates:
     """The population is `centre + root z`, (8), plus the effects of penalised and bounded coefficients."""
 
@@ -107,6 +121,9 @@ class Coordinates:
     """The two numbers of (7) x residual correlations."""
     fields: dict[str, FieldCoordinates]
     """By key."""
+    following: FollowingSigma | None
+    """In a normal linear model without group effects."""
+    vanishing: tuple[Vanishing, ...]
 
 
 def choose_coordinates(
@@ -115,9 +132,10 @@ def choose_coordinates(
     estimate: Estimate,
     sweeps: Sequence[Sweep],
     bounds: Bounds,
-    integrates_terms: bool = False,
+    normal: NormalRows | None,
 ) -> Coordinates:
     """`R` of (8), from `Q` of (9) with the priors added; then the numbers of each other step."""
+    integrates_terms, following = can_integrate_terms(population, normal), None
     unswept, absorbed, values = _split_swept(estimate, sweeps)
     conditionals, information = eliminate(model, population, estimate, sweeps, unswept)
 
@@ -146,6 +164,8 @@ def choose_coordinates(
     if integrates_terms:
         information = integrated_out(information, np.concatenate(population.scaled_places), thetas)
         root, effect, marginal, log_determinant = _given_leading(information, leading)
+    elif normal and not (model.blocks or estimate.fields):
+        root, following = _following_sigma(model, population, estimate, root)
     near, near_centre, near_root = near_map(
         population, estimate, bounds.near, marginal[np.ix_(bounds.near, bounds.near)]
     )
@@ -184,7 +204,23 @@ def choose_coordinates(
             each.declared.key: _field_coordinates(model, population, estimate, each, values)
             for each in estimate.fields
         },
+        following=following,
+        vanishing=vanishing_parameters(model, population, values),
     )
+
+
+def _following_sigma(
+    model: Model, population: Population, estimate: Estimate, root: FloatArray
+) -> tuple[FloatArray, FollowingSigma]:
+    """With `R` rotated so that both the data's and the priors' information are diagonal. Sigma comes last."""
+    noise = _noise_weights(model, population, 0, root)
+    if abs(noise[-1]) < 2 * VAGUE_SIGMA:
+        return root, FollowingSigma(*np.zeros((3, 0)))
+    weighted = root[:-1, :-1].T * estimate.prior_precision
+    of_priors, vectors = np.linalg.eigh(weighted @ root[:-1, :-1])
+    pull = vectors.T @ weighted @ (estimate.prior_mean - estimate.values[:-1])
+    following = FollowingSigma(noise, np.r_[np.clip(1 - of_priors, 0, 1), 0], np.r_[pull, 0])
+    return root @ block_diag(vectors, 1), following
 
 
 def _field_coordinates(

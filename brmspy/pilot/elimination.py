@@ -107,7 +107,7 @@ class _Elimination:
     def __init__(self, model: Model, population: Population, estimate: Estimate) -> None:
         self.blocks, self.estimate, self.weights = model.blocks, estimate, estimate.information
         self.rows = estimate.design.effects
-        self.sensitivity = _population_sensitivity(population, estimate)
+        self.sensitivity = population_sensitivity(population, estimate)
         self.block_sensitivities = [
             _block_sensitivity(*pair, self.weights.shape[1])
             for pair in zip(self.blocks, self.rows, strict=True)
@@ -212,14 +212,14 @@ def field_coupling(
 ) -> tuple[FloatArray, FloatArray]:
     """`H` and `K` of a field's areas."""
     weights, size = estimate.information[:, field.predictor], field.declared.size
-    products = np.einsum("ni,nip->np", weights, _population_sensitivity(population, estimate))
+    products = np.einsum("ni,nip->np", weights, population_sensitivity(population, estimate))
     products[:, [population.n_linear + place for place in population.noise_places(model).values()]] = 0
     return np.bincount(field.area, weights[:, field.predictor].clip(0), size).astype(float), level_sums(
         field.area, products, size
     )
 
 
-def _population_sensitivity(population: Population, estimate: Estimate) -> FloatArray:
+def population_sensitivity(population: Population, estimate: Estimate) -> FloatArray:
     """`X` of (9), with a one for each scalar: rows x inputs x population."""
     n_rows, n_inputs = estimate.score.shape
     sensitivity = np.zeros((n_rows, n_inputs, population.size))

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import count, product
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, eigh
 
 from brmspy.arrays import FloatArray, IntArray, by_member, over_members
 from brmspy.model.copula import Copula
 from brmspy.model.model import Model
 from brmspy.parameters.declarations import Arrays, ScaledNormals
 from brmspy.pilot.copula import improved_correlations
-from brmspy.pilot.covariances import level_covariances, under_prior, update_covariance
+from brmspy.pilot.covariances import latent_map, level_covariances, under_prior, update_covariance
 from brmspy.pilot.curvature import Point, RowLikelihood, latent_prior_slopes, positive_definite
 from brmspy.pilot.fields import AreaEvidence, Field, first_fields
 from brmspy.pilot.population import Population
@@ -341,8 +341,10 @@ class NormalEstimator(Estimator):
         (self.sigma_prior,) = population.scalar_priors
         # Sigma falls by a steady factor a round, so very reliable measurements need many. With hardly
         # more rows than coefficients, it would fall for ever.
-        if normal.count > 2 * population.n_linear:
-            self.most_rounds = 80
+        is_wide = normal.count <= 2 * population.n_linear
+        self.most_rounds = self.usual_rounds if is_wide else 80
+        has_scales = model.blocks or self.fields or population.scaled
+        self.integrates = is_wide and not (has_scales or self.sigma_prior.is_constant)
 
     @property
     def sigma(self) -> float:
@@ -359,7 +361,33 @@ class NormalEstimator(Estimator):
             spent += theta.spent(information) - len(places)
         return spent
 
+    def _marginal_sigma(self) -> tuple[float, float]:
+        """Its median and spread on the real line. Where coefficients can fit every row, it has no peak."""
+        information, residuals = self.unit_cross.fixed_information, self.normal.y - self.eta()[0]
+        ridge, mean = self._penalty(information.diagonal() / self.sigma**2)
+        prior = np.diag(ridge)
+        strengths, vectors = eigh(information, information / self.sigma**2 + prior)
+        score, pull = (
+            residuals @ self.rows.fixed @ vectors,
+            (mean - self.values[self.linear]) @ prior @ vectors,
+        )
+        of_prior = np.einsum("ak,ak->k", vectors, prior @ vectors)
+
+        def log_density(latent: FloatArray) -> FloatArray:
+            weights = constrain(latent, self.sigma_prior) ** -2.0
+            precisions = of_prior + np.outer(weights, np.maximum(strengths, 0))
+            gains = (pull + np.outer(weights, score)) ** 2 / precisions - np.log(precisions)
+            misfit = weights * (residuals @ residuals + self.normal.leftover)
+            twice = self.normal.count * np.log(weights) - misfit + gains.sum(axis=1)
+            return np.nan_to_num(twice / 2 + latent_log_prior(latent, self.sigma_prior), nan=-np.inf)
+
+        centre, slope, bend = latent_map(log_density, self.values[-1])
+        return centre + bend * np.log(0.5), slope + bend
+
     def update_scalars(self) -> None:
+        if self.integrates:
+            self.values[-1] = self._marginal_sigma()[0]
+            return
         squares = np.sum((self.normal.y - self.eta()[0]) ** 2) + self.normal.leftover + self.variance.sum()
         squares += min(self._spent(), self.normal.count / 2) * self.sigma**2
         sigma = under_prior(np.sqrt(squares / self.normal.count), self.normal.count, self.sigma_prior)
@@ -368,6 +396,8 @@ class NormalEstimator(Estimator):
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
         n_rows, weight = self.design.size, self.sigma**-2
         residual_df = max(self.normal.count - weight * self.variance.sum() - self._spent(), 1)
+        if self.integrates:
+            residual_df = self._marginal_sigma()[1] ** -2 / 2
         score = np.column_stack([weight * (self.normal.y - self.eta()[0]), np.zeros(n_rows)])
         of_sigma = 0 if self.sigma_prior.is_constant else 2 * residual_df / n_rows
         information = np.broadcast_to(np.diag([weight, of_sigma]), (n_rows, 2, 2))

@@ -44,9 +44,9 @@ from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem, arra
 from brmspy.pilot.related_levels import Bases
 from brmspy.pilot.rivals import rival_values
 from brmspy.pilot.rows import NormalRows
-from brmspy.pilot.scaled import can_integrate_terms
 from brmspy.pilot.series import SeriesCoordinates, WhitenedProblem
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
+from brmspy.pilot.walls import LevelWalls, level_walls
 from brmspy.priors.density import latent_mode
 
 _FAILURES = (np.linalg.LinAlgError, ValueError)
@@ -73,6 +73,7 @@ class Plan:
     series: SeriesCoordinates | None = None
     bases: Bases = field(default_factory=dict)
     latent: LatentPilot | None = None
+    walls: LevelWalls | None = None
 
     @property
     def sampled_scaled(self) -> tuple[ScaledNormals, ...]:
@@ -224,13 +225,14 @@ class _Pilots:
         plan = replace(
             _plan(problem, held, estimate, sweeps, bounds, self.mixtures.orders if self.mixtures else ()),
             level_scales=scales,
+            walls=None if problem.keeps_rows else level_walls(pilot.model, population, estimate, pilot.eta()),
         )
         if self.mixtures and own:
             everywhere, blocks = (
                 self.mixtures.in_every_component(pilot, estimate),
                 list(plan.coordinates.blocks),
             )
-            theirs = choose_coordinates(model, population, everywhere.estimate, sweeps, bounds).blocks
+            theirs = choose_coordinates(model, population, everywhere.estimate, sweeps, bounds, None).blocks
             blocks[own.position] = with_pseudo_priors(blocks[own.position], theirs[own.position], own)
             plan = replace(
                 plan, coordinates=replace(plan.coordinates, blocks=tuple(blocks)), pseudo_priors=own
@@ -248,8 +250,7 @@ def _plan(
     orders: Sequence[Order] = (),
 ) -> Plan:
     model, population = problem.model, problem.population
-    integrates = can_integrate_terms(population, problem.normal)
-    coordinates = choose_coordinates(model, population, estimate, sweeps, bounds, integrates)
+    coordinates = choose_coordinates(model, population, estimate, sweeps, bounds, problem.normal)
     plan = Plan(model, problem.placements, population, problem.cells, problem.normal, held, coordinates)
     plan = replace(plan, bases=problem.bases)
     if orders := orders or stated_orders(model, population):

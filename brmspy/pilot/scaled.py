@@ -27,6 +27,8 @@ FEW_HYPERPARAMETERS, FEW_COEFFICIENTS = 8, 120
 """With more of either, the search for θ takes the evidence on each coefficient alone."""
 MOST_COUPLED = 50_000
 """Entries of the matrix through which a term's score follows the earlier terms."""
+SHARES = (1.0, 0.6, 0.3, 0.1)
+"""Of a step that was found on each coefficient's evidence alone."""
 BATCH = 2**18
 REACH, STEP = 5.0, 1e-4
 """On the real line: how far θ may move in one round, and for finite differences."""
@@ -67,7 +69,9 @@ class Evidence:
             return len(scales) <= ALWAYS_DENSE
         precision = self.precision(3 * scales)  # The sampler will visit wider scales than the pilot's.
         sizes = np.sqrt(precision.diagonal())
-        return bool(np.linalg.cond(precision / np.outer(sizes, sizes)) > len(scales) / 2)
+        return bool(
+            np.linalg.cond(precision / np.outer(sizes, sizes)) > max(len(scales) / 2, len(scales) ** 2 / 40)
+        )
 
 
 class CorrelatedEvidence(Evidence):
@@ -168,7 +172,7 @@ class Hyperparameters:
         """Towards the mode of θ's marginal posterior."""
         from scipy.optimize import minimize
 
-        evidence = self._affordable(evidence)
+        whole, evidence = evidence, self._affordable(evidence)
         steps = STEP * np.eye(len(self.latent) + 1, len(self.latent), -1)
 
         def loss(latent: FloatArray) -> tuple[float, FloatArray]:
@@ -178,7 +182,11 @@ class Hyperparameters:
         bounds = np.add.outer(self.latent, [-REACH, REACH])
         options = {"maxiter": 12, "gtol": 0.02}
         found = minimize(loss, self.latent, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        return replace(self, latent=found.x)
+        if evidence is whole or len(self.scales) > NEVER_DENSE:
+            return replace(self, latent=found.x)
+        # Correlated coefficients each make up for all the others, so the whole step would swing to and fro.
+        tried = self.latent + np.outer(SHARES, found.x - self.latent)
+        return replace(self, latent=tried[np.argmax(self._log_density(tried, whole))])
 
     def maps(self, evidence: Evidence) -> FloatArray:
         """The three numbers of (6) for each, given the others."""

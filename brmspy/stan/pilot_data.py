@@ -31,7 +31,7 @@ def pilot_data(plan: Plan, slots: Sequence[Slot]) -> tuple[dict[str, Any], float
     model, coordinates = plan.model, plan.coordinates
     data = {name: np.add(places, 1) for name, places in _places(plan, slots).items()}
     data |= _population_data(plan) | _sd_data(plan, slots) | _term_data(plan)
-    data |= _threshold_data(plan)
+    data |= _threshold_data(plan) | _wall_data(plan) | _vanishing_data(plan)
     log_determinant = coordinates.log_determinant
     for key, field in coordinates.fields.items():
         data |= {f"{name}_{key.partition('_')[2]}": value for name, value in field.data.items()}
@@ -115,6 +115,9 @@ def _population_data(plan: Plan) -> dict[str, Any]:
         "n_scalars": len(population.scalar_priors),
     }
     data |= _bounds_data("scalar_bounds", population.scalar_priors)
+    if following := coordinates.following:
+        data |= {f"following_{name}": value for name, value in vars(following).items()}
+        data["n_following"] = len(following.share)
     if has_bounds(plan):
         data |= {name: getattr(coordinates, name) for name in ("near_centre", "near_root", "near_effect")}
         for name, each in (("near", coordinates.near), ("far", coordinates.far)):
@@ -135,6 +138,28 @@ def _threshold_data(plan: Plan) -> dict[str, Any]:
         if own.has_intercept:
             place = population.intercepts[plan.model.responses[position].predictors["mu"]]
             data[f"{own.thresholds.key}_intercept"][place] = 1
+    return data
+
+
+def _wall_data(plan: Plan) -> dict[str, Any]:
+    """For (25)."""
+    if (walls := plan.walls) is None:
+        return {}
+    data: dict[str, Any] = {"n_wall": len(walls.offset), "wall_column": walls.column + 1}
+    data |= {f"wall_{name}": getattr(walls, name) for name in ("information", "offset", "fixed")}
+    for number, (levels, columns) in enumerate(walls.effects, start=1):
+        data |= {f"wall_level_{number}": levels + 1, f"wall_Z_{number}": columns}
+    return data
+
+
+def _vanishing_data(plan: Plan) -> dict[str, Any]:
+    """For (24)."""
+    data: dict[str, Any] = {}
+    for k, each in enumerate(plan.coordinates.vanishing, start=1):
+        own: dict[str, Any] = {"place": each.place + 1, "centre": each.centre}
+        own |= {} if each.slopes is None else {"slopes": 1.0 * each.slopes}
+        own |= {f"sds_{number}": 1.0 * mask for number, mask in enumerate(each.sds, start=1)}
+        data |= {f"vanishing_{k}_{name}": value for name, value in own.items()}
     return data
 
 

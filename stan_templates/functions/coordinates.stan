@@ -31,6 +31,12 @@ vector confined(vector y, data vector least, data vector most, data vector softn
   return append_row(clipped + softness .* (up - down), -sum(up + down + abs(y - clipped) ./ softness));
 }
 
+// Equation 24: log(1 + x), until 1 + x nears zero; then the log Jacobian.
+vector log_of_own_scale(real x) {
+  real log_ratio = log(0.25 * log1p_exp(4 + 4 * x));
+  return [log_ratio, log_inv_logit(4 + 4 * x) - log_ratio]';
+}
+
 // Equation 7: the Cholesky factor of correlations whose partial correlations are 2 Phi(a0 + a1 z) - 1;
 // then the log Jacobian. Coefficient i is correlated with those from first[i] on.
 vector correlation_factor(vector z, data array[] vector map, data array[] int first) {
@@ -165,4 +171,18 @@ vector whitened_under_prior(vector m, matrix B, vector distance) {
   vector[rows(m)] shift = B' * distance;
   vector[rows(m)] shifted = m + inverse_D * shift;
   return append_row(inverse_D' * shifted, -sum(log(diagonal(D))));
+}
+
+// Equation 25: what to take off each effect so that it stays behind its wall; then the log Jacobian.
+vector hard_wall_shift(vector excess, vector softness) {
+  vector[rows(excess)] bend = log1p_exp(excess ./ softness);
+  return append_row(softness .* bend, -sum(bend));
+}
+
+// Equation 25, where the wall stands back by a second input, and is as blurred as a third. Both come as logs.
+vector soft_wall_shift(vector inputs, vector softness) {
+  int J = rows(softness);
+  vector[J] excess = (head(inputs, J) - exp(segment(inputs, J + 1, J))) ./ softness;
+  vector[J] given_up = 1 - inv_sqrt(1 + square(softness ./ exp(tail(inputs, J))));
+  return append_row(given_up .* softness .* log1p_exp(excess), sum(log1m(given_up .* inv_logit(excess))));
 }

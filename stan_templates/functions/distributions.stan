@@ -17,13 +17,14 @@ vector log_com_poisson_sum(vector first, vector last, vector log_mu, vector shap
   vector[rows(shape)] down = up;
   vector[rows(shape)] total = up;
   real k = sum(fmax(mode - 90000 * shape, 0)) > 0 ? 3000 : 0;
-  while (dot_self(up + down) > 1e-24 && k < 3000) {
+  // It stops only at a power of two: the embedded engine is ten times slower whenever the count changes.
+  while (dot_self(up + down) + (exp2(ceil(log2(fmax(k, 16) - 0.5))) - k) > 1e-24 && k < 3000) {
     up = up .* fmin(abs(last - peak - k), 1) .* exp(log_mu - shape .* log(peak + (k + 1)));
     down = down .* fmin(abs(peak - k - first), 1) .* exp(shape .* log(fmax(peak - k, 1)) - log_mu);
     total += up + down;
     k += 1;
   }
-  return peak .* log_mu - shape .* lgamma(peak + 1) + log(total) + (k < 3000 ? 0 : not_a_number());
+  return peak .* log_mu - shape .* lgamma(peak + 1) + log(total) + (dot_self(up + down) > 1e-24 ? not_a_number() : 0);
 }
 
 // -H if is_upper, else log(1 - exp(-H)), from the log of a cumulative hazard H.

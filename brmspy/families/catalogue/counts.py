@@ -258,6 +258,7 @@ class ConwayMaxwellPoisson(Distribution):
     """P(y) is proportional to mu^y / y!^shape. Every sum runs outwards from its largest term."""
 
     name = "com_poisson"
+    may_vanish = ("shape",)
     dpars = (_RATE, precision("shape"))
     kind = "count"
     support = COUNTS

@@ -84,6 +84,8 @@ class Wiener(Distribution):
     """Evidence starts at bias * bs and drifts by mu, with unit noise, until it reaches 0 or bs."""
 
     name = "wiener"
+    wall = ("ndt",)
+    may_vanish = ("ndt",)
     dpars = (
         Dpar("mu", ("identity", "log", "softplus", "squareplus")),
         Dpar("bs", POSITIVE_LINKS, 0, np.inf, "gamma(1, 1)", "normal(-0.6, 1.3)"),

@@ -79,6 +79,8 @@ class ShiftedLognormal(Distribution):
     support = POSITIVE
     noise = "sigma"
     models_log = True
+    wall = ("ndt",)
+    may_vanish = ("ndt",)
 
     def upper_bound(self, dpar: Dpar, observations: Observations) -> float:
         return float(_positive_values(observations).min(initial=np.inf)) if dpar.name == "ndt" else dpar.upper

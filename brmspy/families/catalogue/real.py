@@ -173,6 +173,8 @@ class ExGaussian(_LocationScale):
         SIGMA,
         Dpar("beta", POSITIVE_LINKS, 0, np.inf, None, "normal(1.7, 1.3)"),
     )
+    wall = ("mu", "beta", "sigma")
+    may_vanish = ("sigma",)
 
     def _parts(self, x: FloatArray, p: FamilyParameters) -> tuple[FloatArray, FloatArray]:
         """x on the normal part's scale, and log(beta * density)."""
