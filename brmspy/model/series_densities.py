@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -195,10 +195,11 @@ class Series:
 
 
 @np.errstate(all="ignore")
+@np.errstate(all="ignore")
 def integrate_latent(
     log_density: Callable[[Any], FloatArray], centre: FloatArray, scale: FloatArray
 ) -> FloatArray:
-    """The log mean of a density over normal moves, by Gauss-Hermite points around the product's peak."""
+    """The log mean of a density over normal moves, by the trapezoid rule around the product's peak."""
 
     def log_product(move: FloatArray) -> FloatArray:
         return np.fmax(log_density(move), -np.inf) + log_normal_density((move - centre) / scale)
@@ -212,11 +213,25 @@ def integrate_latent(
         peak = peak + np.where(log_product(peak + step) >= here, step, step / 4)
         if (np.abs(step) < 0.5 * width).all():
             break
-    nodes, weights = np.polynomial.hermite_e.hermegauss(11)
-    terms = [
-        log_product(peak + x * width) + np.log(w) + x**2 / 2 for x, w in zip(nodes, weights, strict=True)
-    ]
-    return logsumexp(terms, axis=0) + np.log(width / scale)
+    # Nodes spread out as sinh does, to the normal's own tails, where a flat or heavy-tailed density has mass.
+    reach = np.arcsinh((_REACH * scale + np.abs(peak - centre)) / (2 * width))
+
+    def log_mean(places: FloatArray) -> FloatArray:
+        nodes = (place * reach for place in places)
+        terms = (log_product(peak + 2 * width * np.sinh(u)) + np.log(np.cosh(u)) for u in nodes)
+        return np.asarray(reduce(np.logaddexp, terms) - np.log(len(places)))
+
+    found, earlier = log_mean(np.linspace(-1, 1, _COUNTS[0], endpoint=False)), np.full(peak.shape, np.inf)
+    for count in _COUNTS:
+        between = log_mean(np.linspace(-1, 1, count, endpoint=False) + 1 / count)
+        doubt, found = np.nan_to_num(abs(found - between)) / 2, np.logaddexp(found, between) - np.log(2)
+        # At a corner two grids can agree by chance, and each doubling only quarters the error.
+        if np.maximum(doubt, earlier / 4).mean(axis=0).max() < _ROUGH:
+            break
+        earlier = doubt
+    return np.asarray(found + np.log(4 * reach * width / scale))
 
 
 _NEWTON_STEPS, _LONGEST_STEP = 30, 3.0
+_REACH, _COUNTS, _ROUGH = 6.0, (8, 16, 32, 64, 128, 256), 0.001
+"""The nodes double until the new ones agree with the old."""
