@@ -130,7 +130,11 @@ def bisect_tail(
     """The smallest value at which the log tail passes `target`."""
     support, counts = distribution.support, distribution.kind == "count"
     end = p["trials"] if "trials" in p.values else min(support.upper, 2.0**52 if counts else _LARGEST)
-    lower, upper = np.maximum(lower, max(support.lower, -_LARGEST) - counts), np.minimum(upper, end)
+    least = max(support.lower, -_LARGEST)
+    excluded = (
+        least - 1 if counts else np.nextafter(least, -np.inf) if least in distribution.point_masses else least
+    )
+    lower, upper = np.maximum(lower, excluded), np.minimum(upper, end)
     # Floats are bisected by rank, which needs no bracket and ends in 64 steps at any scale.
     low, high = (x.astype(np.int64) if counts else _mirror(x.view(np.int64)) for x in (lower, upper))
 
