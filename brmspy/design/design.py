@@ -265,10 +265,8 @@ def _encode(builder: PredictorBuilder, observed: bool) -> tuple[ResponseDesign, 
 
 
 def _centred_on(design: PredictorDesign, rows: BoolArray) -> PredictorDesign:
-    is_centred = np.equal(design.classes, "b") & ("Intercept" in design.classes)
-    return (
-        replace(design, centres=design.matrix[rows].mean(axis=0) * is_centred) if design.classes else design
-    )
+    is_centred = [each == "b" and "Intercept" in design.classes for each in design.classes]
+    return replace(design, centres=design.matrix[rows].mean(axis=0) * is_centred)
 
 
 def _uses_by_level(responses: Sequence[ResponseDesign]) -> Iterator[tuple[str, str]]:

@@ -132,7 +132,7 @@ def _cens(variables: Variables, observations: Observations, call: Call, argument
         return replace(observations, censoring=censoring)
     end = np.where(interval, variables.vector(arguments["y2"], finite=False), observations.y)
     variables.refuse(
-        interval & ~(np.isfinite(end) & (end > observations.y)),
+        interval & (~np.isfinite(end) | (end <= observations.y)),  # Outside a subset, y is NaN.
         call,
         "has no finite upper end above the response",
     )
