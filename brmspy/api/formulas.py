@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
-from string import digits
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,8 @@ from brmspy.posterior.options import check_flag, listed
 from brmspy.priors.parsing import is_usable
 
 _CONSTANT = re.compile(r"\s*(\w+)\s*=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_NUMBERED = re.compile(r"[A-Za-z]\w*\d")
+_EQUATION = re.compile(rf"\s*(\w+)\s*=\s*({_NUMBERED.pattern})\s*")
 _LACKING = {
     "loop": "Leave it out.",
     "flist": "Pass the formulas one after another, as in bf(formula, *others).",
@@ -57,11 +58,12 @@ def bf(
         family: This response's family. By default the one that `brm` is given.
         rescor: With several responses, whether their residuals correlate.
         center: If False, the intercept is a coefficient of class `b`. Its prior then applies where the
-            predictors are zero, and not at their means.
+            predictors are zero, and not at their means. For another formula, use `lf`.
         cmc: If False, a factor in `0 + f` keeps its contrasts, and does not get a coefficient for each
             level. It holds for `formula`, group terms included; for another formula, use `lf`.
         autocor: A term that correlates the residuals, such as `"~ ar(time, gr)"`. It is added to `formula`.
-        **parameters: A parameter's formula, as in `sigma="~ x"`, or its fixed value, as in `nu=4`.
+        **parameters: A parameter's formula, as in `sigma="~ x"`, or its fixed value, as in `nu=4`. In a
+            mixture, also another component's parameter that it equals, as in `sigma2="sigma1"`.
 
     Returns:
         A formula for `brm`. Add several with `+` for a model of several responses.
@@ -70,49 +72,53 @@ def bf(
         >>> formula = bp.bf("Reaction ~ Days + (1 | Subject)", "sigma ~ Days")
         >>> bp.get_prior(formula, sleep)
     """
-    texts, stated = [_checked_text(formula)], list(parameters.items())
+    main, stated = _checked_text(formula), list(parameters.items())
     if autocor is not None:
-        texts[0] += f" + {str(autocor).strip().removeprefix('~').strip()}"
-    nonlinear = [0] * check_flag("nl", nl)
-    contrasted = [0] * (not check_flag("cmc", cmc))
+        main += f" + {str(autocor).strip().removeprefix('~').strip()}"
+    part = FormulaPart(
+        (main,),
+        None if family is None else resolve_family(family),
+        _flag("center", center),
+        nonlinear=(0,) * check_flag("nl", nl),
+        contrasted=(0,) * (not check_flag("cmc", cmc)),
+    )
     for each in others:
         if isinstance(each, ParameterFormulas):
-            nonlinear += [len(texts)] * each.is_nonlinear
-            contrasted += range(len(texts), len(texts) + len(each.texts) * (not each.cmc))
-            texts += each.texts
+            part = part.extended(each)
         elif constant := _CONSTANT.fullmatch(str(each)):
             stated.append((constant[1], float(constant[2])))
+        elif equation := _EQUATION.fullmatch(str(each)):
+            stated.append((equation[1], equation[2]))
         else:
-            texts.append(_checked_text(each))
-    fixed: list[tuple[str, float]] = []
+            part = part.extended(lf(each))
+    fixed: list[tuple[str, float | str]] = []
     for name, value in stated:
         if name in dict(fixed):
             raise BrmspyError(f"In bf, {name} has two values. Keep one.")
         if name in _LACKING:
             raise BrmspyError(f"bf has no argument {name!r}. {_LACKING[name]}")
         if isinstance(value, str) and value.lstrip().startswith("~"):
-            texts.append(_checked_text(f"{name} {value}"))
+            part = part.extended(lf(f"{name} {value}"))
+        elif isinstance(value, str) and _NUMBERED.fullmatch(value):
+            fixed.append((name, value))
         elif isinstance(value, Real) and not isinstance(value, bool) and is_usable(value):
             fixed.append((name, float(value)))
         else:
-            shared = f' To make them equal, add nlf("{name} ~ s") + nlf("{value} ~ s") + lf("s ~ 1").'
-            raise BrmspyError(
-                f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.'
-                + shared * (isinstance(value, str) and value.rstrip(digits) == name.rstrip(digits))
-            )
-    resolved = None if family is None else resolve_family(family)
-    part = FormulaPart(tuple(texts), resolved, _flag("center", center), tuple(fixed))
-    part = replace(part, nonlinear=tuple(nonlinear), contrasted=tuple(contrasted))
-    return BrmsFormula((part,), _flag("rescor", rescor))
+            raise BrmspyError(f'In bf, {name} must be a number or a formula such as "~ x", not {value!r}.')
+    return BrmsFormula((replace(part, fixed=tuple(fixed)),), _flag("rescor", rescor))
 
 
-def lf(*formulas: str | Formula, resp: str | None = None, cmc: bool = True) -> ParameterFormulas:
+def lf(
+    *formulas: str | Formula, resp: str | None = None, cmc: bool = True, center: bool | None = None
+) -> ParameterFormulas:
     """State linear formulas for parameters, as the further arguments of `bf` do.
 
     Args:
         *formulas: Each with one or more parameters on its left, such as `"a + b ~ 1 + (1 | g)"`.
         resp: The response that they belong to. By default that of the `bf` before them.
         cmc: If False, a factor in `0 + f` keeps its contrasts, as in `lf("disc ~ 0 + group", cmc=False)`.
+        center: If True, the intercept's prior is of class `Intercept`, and applies at the predictors' means.
+            If False, the default for a non-linear parameter, it is of class `b`, and applies at zero.
 
     Returns:
         A part to add to `bf(...)` with `+`.
@@ -120,7 +126,8 @@ def lf(*formulas: str | Formula, resp: str | None = None, cmc: bool = True) -> P
     Examples:
         >>> bp.bf("Reaction ~ a * exp(b * Days)", nl=True) + bp.lf("a ~ 1 + (1 | Subject)", "b ~ 1")
     """
-    return ParameterFormulas(tuple(map(_checked_text, formulas)), False, resp, check_flag("cmc", cmc))
+    texts = tuple(map(_checked_text, formulas))
+    return ParameterFormulas(texts, False, resp, check_flag("cmc", cmc), _flag("center", center))
 
 
 def nlf(formula: str | Formula, *others: str | Formula, resp: str | None = None) -> ParameterFormulas:

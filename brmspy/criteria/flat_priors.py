@@ -62,7 +62,9 @@ def _flat_parameters(model: Model, rows: IntArray) -> Iterator[_Meaning]:
                 yield meaning(parameter, response, 1.0, *facts, parameter.name, term)
     for parameter in (x for each in model.noisy for x in (*each.means, *each.sds) if not x.prior.is_proper):
         yield meaning(parameter, model.responses[0], 1.0, parameter.name)
+    counted: set[str] = set()  # Responses, or a mixture's components, may share a parameter.
     for response in model.responses:
         for dpar, parameter in response.scalars.items():
-            if not parameter.prior.is_proper:
+            if not parameter.prior.is_proper and parameter.name not in counted:
+                counted.add(parameter.name)
                 yield meaning(parameter, response, 1.0, response.family.name, dpar)

@@ -36,6 +36,7 @@ from brmspy.model.responses import (
     scalar_dpars,
 )
 from brmspy.model.series import build_series
+from brmspy.model.shrinkage import with_global_scale
 from brmspy.model.specification import Specification
 from brmspy.model.thresholds import build_thresholds
 from brmspy.parameters.declarations import Scalars
@@ -147,7 +148,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
                 )
             )
         nlpars = {name: len(predictors) + k for k, name in enumerate(built.nlpars)}
-        for name, each in nlpar_designs(built).items():
+        for name, each in nlpar_designs(specified, built).items():
             scopes.append(replace(scope, nlpar=name))
             predictors.append(build_predictor(position, each, scopes[-1], None))
         scalars = _scalars(specification, design, position, scope, normal_or_t)
@@ -171,6 +172,7 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
                 nlpars=nlpars,
             )
         )
+    predictors = [with_global_scale(each, _rows_in_subset(design, each.response)) for each in predictors]
     blocks = build_blocks([predictor.design for predictor in predictors], scopes)
     noisy = tuple(build_noisy_sets(specification, design, matcher))
     series = build_series(design, responses[0], blocks, replace(scopes[0], dpar="mu"))
@@ -187,19 +189,24 @@ def _with_priors(specification: Specification, design: Design, matcher: PriorMat
     )
 
 
+def _rows_in_subset(design: Design, response: int) -> int:
+    own = (each.outside for each in design.latent if each.response == response)
+    return len(design.positions) - sum(int(rows.sum()) for rows in own if rows is not None)
+
+
 def _scalars(
     specification: Specification, design: Design, position: int, scope: Scope, rescor: Correlation | None
 ) -> dict[str, Parameter]:
     specified, built = specification.responses[position], design.responses[position]
     scalars = {}
-    for dpar in scalar_dpars(specified, built):
+    for dpar in (each for each in scalar_dpars(specified, built) if each.name not in specified.equated):
         if rescor and dpar.name == "sigma" and rescor.prior.name == "inv_wishart":
             scalars[dpar.name] = Parameter(f"sigma_{built.name}", COVERED_SD)
         else:
             is_shared = rescor is not None and dpar.name == "nu"
             owner = replace(scope, resp="") if is_shared else scope
             scalars[dpar.name] = build_scalar(dpar, specified, built.observations, owner)
-    return scalars
+    return scalars | {dpar: scalars[other] for dpar, other in specified.equated.items()}
 
 
 def updated_model(old: Model, changes: Mapping[str, Any], data: pd.DataFrame | None, source: Any) -> Model:

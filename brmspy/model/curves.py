@@ -10,7 +10,7 @@ from brmspy.arrays import FloatArray
 from brmspy.errors import BrmspyError, listing
 from brmspy.model.draws import Draws, first_guess
 from brmspy.model.model import Model, Predictor
-from brmspy.model.names import predictor_tag
+from brmspy.model.names import is_centred, predictor_tag
 from brmspy.model.predictors import linear_predictor, pointwise_log_likelihood, predictor_value
 from brmspy.model.series import with_independent_rows
 from brmspy.priors import Density
@@ -25,10 +25,12 @@ def check_curves(model: Model) -> None:
         if flat := _flat_levels(predictor):
             where = "" if len(flat) == len(predictor.coefficients) else f" for {listing(flat)}"
             resp = f', resp="{model.responses[predictor.response].name}"' * (len(model.responses) > 1)
+            class_ = ', "Intercept"' * (is_centred(predictor) and "Intercept" in flat)
             raise BrmspyError(
                 f"The non-linear parameter {predictor.nlpar!r} has no proper prior{where}. Its prior tells "
                 "the sampler where to start, and without one the posterior need not exist. Set one on the "
-                f'parameter\'s own scale, as in set_prior("normal(0, 1)", nlpar="{predictor.nlpar}"{resp}).'
+                "parameter's own scale, as in "
+                f'set_prior("normal(0, 1)"{class_}, nlpar="{predictor.nlpar}"{resp}).'
             )
     if model.has_curves:
         finite_start(model, np.random.default_rng(0))

@@ -107,6 +107,8 @@ def _family_parameters(model: Model) -> Iterator[Scalars]:
     dpars = list(dict.fromkeys(dpar for response in model.responses for dpar in response.scalars))
     for position, response in enumerate(model.responses):
         for dpar, each in response.scalars.items():
+            if dpar in response.equated:
+                continue
             kind = ParameterClass(dpar, FAMILY_PLACE + dpars.index(dpar), FAMILY)
             entry = Entry(each.name, kind, each.name, each.name, "", "", dpar, response.name)
             yield Scalars.single(scalar_key(model, position, dpar), "a parameter of the family", each, entry)

@@ -144,6 +144,11 @@ def check_order(model: Model) -> None:
         )
 
 
+def is_shared(response: Response, parameter: Parameter) -> bool:
+    """Whether several components have it."""
+    return list(response.scalars.values()).count(parameter) > 1
+
+
 def exchangeable(model: Model, position: int) -> list[list[int]]:
     """Sets of a mixture's components whose labels can be swapped with no change of the unordered density."""
     response = model.responses[position]
@@ -155,7 +160,10 @@ def exchangeable(model: Model, position: int) -> list[list[int]]:
         own = family.own(k, response.predictors)
         if "mu" in own:
             predicted = tuple((dpar, _signature(model, at)) for dpar, at in own.items())
-            scalars = tuple((dpar, each.prior) for dpar, each in family.own(k, response.scalars).items())
+            scalars = tuple(
+                (dpar, each if is_shared(response, each) else each.prior)
+                for dpar, each in family.own(k, response.scalars).items()
+            )
             sets.setdefault((component, predicted, scalars, _share(model, response, k)), []).append(k)
     return [members for members in sets.values() if len(members) > 1]
 
@@ -205,7 +213,11 @@ def ordered_parameters(model: Model) -> set[str]:
     for position, response, family in mixtures_of(model):
         sets = exchangeable(model, position) if family.order == "none" else []
         for k in (k for members in sets for k in members):
-            names |= {each.name for each in family.own(k, response.scalars).values()}
+            names |= {
+                each.name
+                for each in family.own(k, response.scalars).values()
+                if not is_shared(response, each)
+            }
             for at in family.own(k, response.predictors).values():
                 names |= {f"Intercept{owner_of(model, at).suffix}"}
                 names |= {each.name for each in model.predictors[at].coefficients}

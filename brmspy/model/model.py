@@ -145,6 +145,12 @@ class Response:
     nlpars: Mapping[str, int] = field(default_factory=dict)
     """The position in `Model.predictors` of each parameter of its non-linear formulas."""
 
+    @property
+    def equated(self) -> dict[str, str]:
+        """For each of the `scalars` that is an earlier one's parameter, that one."""
+        firsts = {each.name: dpar for dpar, each in reversed(list(self.scalars.items()))}
+        return {dpar: firsts[each.name] for dpar, each in self.scalars.items() if firsts[each.name] != dpar}
+
 
 @dataclass(frozen=True, eq=False)
 class NoisySet:

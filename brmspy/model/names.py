@@ -82,7 +82,8 @@ def predictor_tag(model: Model, position: int) -> str:
 
 
 def scalar_key(model: Model, position: int, dpar: str) -> str:
-    """A parameter that responses share is named after the first."""
+    """A parameter that responses share is named after the first, and one that equals another after that."""
+    dpar = model.responses[position].equated.get(dpar, dpar)
     own = model.responses[position].scalars[dpar]
     first = next(at for at, each in enumerate(model.responses) if each.scalars.get(dpar) == own)
     owner = model.responses[first]

@@ -172,7 +172,7 @@ def rebind(model: Model, design: Design) -> Model:
     designs = [
         each
         for specified, built in zip(model.specification.responses, design.responses, strict=True)
-        for each in (*predictor_designs(specified, built).values(), *nlpar_designs(built).values())
+        for each in (*predictor_designs(specified, built).values(), *nlpar_designs(specified, built).values())
     ]
     arranged = arrange_terms(designs)
     return replace(

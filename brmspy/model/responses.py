@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from brmspy.design import ResponseFormula
-from brmspy.design.encoded import SPECIFIC, Observations, PredictorDesign, ResponseDesign, ResponseKind
+from brmspy.design.encoded import SPECIFIC, Observations, PredictorDesign, ResponseDesign
 from brmspy.errors import BrmspyError
 from brmspy.families import Dpar, Family, Mixture
 from brmspy.families.catalogue.categories import Categorical
@@ -17,12 +17,12 @@ from brmspy.formula import Formula
 from brmspy.model.categories import category_designs, check_columns
 from brmspy.model.mixtures import component_designs
 from brmspy.model.model import Predictor
-from brmspy.model.shrinkage import with_global_scale
 from brmspy.model.specification import ResponseSpecification
 from brmspy.model.thresholds import allows_centring, specific_designs
 from brmspy.parameters.naming import Owner
 from brmspy.priors import Density
 from brmspy.priors.matching import Limits
+from brmspy.priors.parsing import FLAT
 from brmspy.priors.scope import Parameter, Scope
 from brmspy.terms.protocol import SpecialTerm
 
@@ -41,28 +41,44 @@ def response_formula(formulas: Mapping[str, Formula], specified: ResponseSpecifi
 
 def predictor_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
     """By distributional parameter. A category with no formula of its own has the main one."""
-    kind, center = specified.family.kind, specified.center
+    kind = specified.family.kind
+
+    def adapt(
+        designs: Mapping[str, PredictorDesign], means: Collection[str], center: bool
+    ) -> dict[str, PredictorDesign]:
+        return {
+            dpar: adapt_design(
+                each,
+                kind == "ordinal" and dpar in means,
+                specified.centring.get(dpar, center or dpar not in means),
+            )
+            for dpar, each in designs.items()
+        }
+
     if SPECIFIC in design.predictors and kind != "ordinal":
         raise BrmspyError(
             "cs() gives a term a coefficient for each threshold, so it needs an ordinal family such as "
             f"sratio or acat, not {specified.family.name}."
         )
     if isinstance(family := specified.family, Mixture):
-        own = component_designs(family, design.predictors).items()
-        return {dpar: adapt_design(each, kind, dpar in family.means, center) for dpar, each in own}
+        return adapt(component_designs(family, design.predictors), family.means, specified.center)
     if isinstance(family.distribution, Categorical):
-        designs = category_designs(family.distribution, specified, design).items()
-        return {dpar: adapt_design(each, kind, dpar.startswith("mu"), center) for dpar, each in designs}
-    center = center and allows_centring(family, design.observations)
-    found = {dpar: adapt_design(each, kind, dpar == "mu", center) for dpar, each in design.predictors.items()}
+        designs = category_designs(family.distribution, specified, design)
+        return adapt(designs, [dpar for dpar in designs if dpar.startswith("mu")], specified.center)
+    found = adapt(
+        design.predictors, ["mu"], specified.center and allows_centring(family, design.observations)
+    )
     if SPECIFIC in found:
         found |= specific_designs(found.pop(SPECIFIC), family, design.observations)
     return found
 
 
-def nlpar_designs(design: ResponseDesign) -> dict[str, PredictorDesign]:
-    """As in brms, their intercepts are not centred."""
-    return {name: adapt_design(each, "real", True, center=False) for name, each in design.nlpars.items()}
+def nlpar_designs(specified: ResponseSpecification, design: ResponseDesign) -> dict[str, PredictorDesign]:
+    """As in brms, their intercepts are by default not centred."""
+    return {
+        name: adapt_design(each, False, specified.centring.get(name, False))
+        for name, each in design.nlpars.items()
+    }
 
 
 def scalar_dpars(specified: ResponseSpecification, design: ResponseDesign) -> list[Dpar]:
@@ -132,9 +148,9 @@ CENTRING_NOTE = (
 )
 
 
-def adapt_design(design: PredictorDesign, kind: ResponseKind, is_mu: bool, center: bool) -> PredictorDesign:
+def adapt_design(design: PredictorDesign, has_thresholds: bool, center: bool) -> PredictorDesign:
     """Thresholds replace an ordinal intercept, and an uncentred intercept is a coefficient like any other."""
-    if is_mu and kind == "ordinal" and design.coefs[:1] == ("Intercept",):
+    if has_thresholds and design.coefs[:1] == ("Intercept",):
         design = replace(
             design,
             matrix=design.matrix[:, 1:],
@@ -143,7 +159,7 @@ def adapt_design(design: PredictorDesign, kind: ResponseKind, is_mu: bool, cente
             centres=design.centres[1:],
             sources=design.sources[1:],
         )
-    if is_mu and not center:
+    if not center:
         classes = tuple("b" if class_ == "Intercept" else class_ for class_ in design.classes)
         design = replace(design, classes=classes, centres=np.zeros(len(classes)))
     return design
@@ -152,7 +168,8 @@ def adapt_design(design: PredictorDesign, kind: ResponseKind, is_mu: bool, cente
 def build_predictor(
     response: int, design: PredictorDesign, scope: Scope, least_response: float | None
 ) -> Predictor:
-    prefix, intercept_prior = scope.prefix, scope.defaults.intercept(scope.dpar, design.offset)
+    prefix = scope.prefix
+    intercept_prior = FLAT if scope.nlpar else scope.defaults.intercept(scope.dpar, design.offset)
     limits = Limits(least_response=least_response)
     coefficients = tuple(
         scope.parameter(f"b_{prefix}{coef}", scope.target("Intercept"), intercept_prior, limits)
@@ -164,4 +181,4 @@ def build_predictor(
         scope.matcher.note(CENTRING_NOTE)
     terms = tuple(tuple(cast(SpecialTerm, term).priors(scope)) for term in design.terms)
     dpar = "" if scope.nlpar else scope.dpar
-    return with_global_scale(Predictor(response, dpar, prefix, design, coefficients, terms, scope.nlpar))
+    return Predictor(response, dpar, prefix, design, coefficients, terms, scope.nlpar)

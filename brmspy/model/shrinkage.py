@@ -22,7 +22,7 @@ _SHRINKAGE = ParameterClass("shrinkage", 70)
 _SDB = ParameterClass("sdb", 72)
 
 
-def with_global_scale(predictor: Predictor) -> Predictor:
+def with_global_scale(predictor: Predictor, n_rows: int) -> Predictor:
     """Settles what a shrinkage prior takes from the number of rows, and refuses it where it cannot apply."""
     others = [each for own in predictor.term_parameters for each in own]
     for each in (*others, *predictor.coefficients * is_category_specific(predictor.dpar)):
@@ -33,7 +33,7 @@ def with_global_scale(predictor: Predictor) -> Predictor:
             )
 
     def settled(prior: Density) -> Density:
-        return replace(prior, args=for_rows(prior.name, prior.args, len(predictor.design.matrix)))
+        return replace(prior, args=for_rows(prior.name, prior.args, n_rows))
 
     own = tuple(
         replace(p, prior=settled(p.prior)) if p.prior.is_shrunk else p for p in predictor.coefficients

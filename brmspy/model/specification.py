@@ -33,11 +33,13 @@ class FormulaPart:
     """The response's formula, then those of its other parameters."""
     family: Family | None = None
     center: bool | None = None
-    fixed: tuple[tuple[str, float], ...] = ()
+    fixed: tuple[tuple[str, float | str], ...] = ()
     nonlinear: tuple[int, ...] = ()
     """The places of those texts that are arithmetic, not terms."""
     contrasted: tuple[int, ...] = ()
     """The places of those with `cmc=False`."""
+    centring: tuple[tuple[int, bool], ...] = ()
+    """The places of those that `lf` gave a `center`, each with that."""
 
     def parse(self, place: int) -> Formula:
         return (parse_nonlinear if place in self.nonlinear else parse_formula)(self.texts[place])
@@ -49,6 +51,7 @@ class FormulaPart:
             texts=self.texts + more.texts,
             nonlinear=self.nonlinear + places[: more.is_nonlinear],
             contrasted=self.contrasted + places * (not more.cmc),
+            centring=self.centring + tuple((k, more.center) for k in places if more.center is not None),
         )
 
     def marked(self, mark: NonlinearMark) -> FormulaPart:
@@ -60,15 +63,23 @@ class FormulaPart:
         place = lefts.index(mark.dpar)
         return replace(self, nonlinear=tuple(sorted({*self.nonlinear} - {place} | {*[place] * mark.nl})))
 
+    def _parameters_at(self, place: int) -> Iterable[str]:
+        left = parse_sides(self.texts[place])[0]
+        return by_parameter([parse_formula(f"{left} ~ 1")]) if place else ["mu"]
+
     @property
     def contrasted_parameters(self) -> tuple[str, ...]:
-        lefts = (parse_formula(f"{parse_sides(self.texts[k])[0]} ~ 1") for k in self.contrasted if k)
-        return ("mu",) * (0 in self.contrasted) + tuple(by_parameter(lefts))
+        return tuple(name for place in self.contrasted for name in self._parameters_at(place))
+
+    @property
+    def centring_by_parameter(self) -> dict[str, bool]:
+        return {name: center for place, center in self.centring for name in self._parameters_at(place)}
 
     def _written(self, place: int, package: str) -> str:
         text = repr(self.texts[place])
-        if place and place in self.contrasted:
-            return f"{package}lf({text}, cmc=False)"
+        options = [f"center={center}" for at, center in self.centring if at == place]
+        if place and (options := options + ["cmc=False"] * (place in self.contrasted)):
+            return f"{package}lf({text}, {', '.join(options)})"
         return f"{package}nlf({text})" if place and place in self.nonlinear else text
 
     def arguments(self, package: str = "") -> list[str]:
@@ -91,6 +102,7 @@ class ParameterFormulas:
     """Whether the first is."""
     resp: str | None = None
     cmc: bool = True
+    center: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -172,10 +184,16 @@ class ResponseSpecification:
     """By parameter, of the family or non-linear, `mu` first. The others have that name on the left."""
     family: Family
     center: bool = True
-    fixed: Mapping[str, float] = field(default_factory=dict)
-    """Parameters given a value, as by `bf(..., nu=4)`."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Parameters given a value, as by `bf(..., nu=4)`, or the name of another that they equal."""
     contrasted: tuple[str, ...] = ()
     """The formulas whose factors keep their contrasts where there is no intercept: `cmc=False`."""
+    centring: Mapping[str, bool] = field(default_factory=dict)
+    """By parameter, any `center` of its own. `center` above is that of the main formula."""
+
+    @property
+    def equated(self) -> dict[str, str]:
+        return {dpar: other for dpar, other in self.fixed.items() if isinstance(other, str)}
 
     @property
     def label(self) -> str:
@@ -205,7 +223,7 @@ class Specification:
             for response in self.responses
             for line in (
                 *map(str, response.formulas.values()),
-                *(f"{k} = {v:g}" for k, v in response.fixed.items()),
+                *(f"{k} = {_shown(v)}" for k, v in response.fixed.items()),
             )
         ]
 
@@ -222,6 +240,11 @@ class Specification:
                 nonlinear=tuple(k for k, each in enumerate(response.formulas.values()) if each.is_nonlinear),
                 contrasted=tuple(
                     k for k, name in enumerate(response.formulas) if name in response.contrasted
+                ),
+                centring=tuple(
+                    (k, response.centring[name])
+                    for k, name in enumerate(response.formulas)
+                    if name in response.centring
                 ),
             )
             for response in self.responses
@@ -275,6 +298,7 @@ def specify(
             part.center is not False,
             dict(part.fixed),
             part.contrasted_parameters,
+            part.centring_by_parameter,
         )
         for (part, main), fallback in zip(split, families, strict=True)
     ]
@@ -402,8 +426,30 @@ def checked_responses(responses: Sequence[ResponseSpecification]) -> tuple[Respo
         for dpar, value in response.fixed.items():
             is_component = response.family.owner(dpar)[0] is not response.family
             if dpar in response.formulas or (dpar.startswith("mu") and not is_component):
-                raise BrmspyError(f"{dpar} has a formula, so it cannot also be fixed at {value:g}.")
+                raise BrmspyError(f"{dpar} has a formula, so it cannot also be fixed at {_shown(value)}.")
+        for dpar, other in response.equated.items():
+            _check_equation(response, dpar, other)
     return tuple(responses)
+
+
+def _shown(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def _check_equation(response: ResponseSpecification, dpar: str, other: str) -> None:
+    family = response.family
+    (component, name), (_, theirs) = family.owner(dpar), family.owner(other)
+    ranges = {each.name: (each.lower, each.upper) for each in family.dpars}
+    if component is family or name == "mu" or name != theirs or ranges.get(other) != ranges[dpar]:
+        raise BrmspyError(
+            f"{dpar} cannot equal {other}. Only like parameters of a mixture's components can be equal, as "
+            'in sigma2="sigma1", and not their means or shares.'
+        )
+    if other in (*response.formulas, *response.fixed):
+        raise BrmspyError(
+            f"{dpar} cannot equal {other}, which has a formula or a value itself. To give both one formula, "
+            f'add nlf("{dpar} ~ s") + nlf("{other} ~ s") + lf("s ~ x").'
+        )
 
 
 def checked_contrasts(contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -523,7 +569,12 @@ def _changed(
     fixed = dict(part.fixed)
     if not keeps:
         return ResponseSpecification(
-            {"mu": main, **others}, base.family, part.center is not False, fixed, part.contrasted_parameters
+            {"mu": main, **others},
+            base.family,
+            part.center is not False,
+            fixed,
+            part.contrasted_parameters,
+            part.centring_by_parameter,
         )
     return ResponseSpecification(
         {**{k: formula for k, formula in base.formulas.items() if k not in fixed}, "mu": main, **others},
@@ -531,6 +582,7 @@ def _changed(
         base.center if part.center is None else part.center,
         {**{k: value for k, value in base.fixed.items() if k not in others}, **fixed},
         tuple(dict.fromkeys(base.contrasted + part.contrasted_parameters)),
+        {**base.centring, **part.centring_by_parameter},
     )
 
 

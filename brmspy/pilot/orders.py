@@ -15,7 +15,7 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.mixtures import Mixture
 from brmspy.model import Model
-from brmspy.model.mixtures import exchangeable, mixtures_of
+from brmspy.model.mixtures import exchangeable, is_shared, mixtures_of
 from brmspy.model.names import predictor_tag
 from brmspy.pilot.population import Population
 from brmspy.priors.density import is_bounded
@@ -89,5 +89,7 @@ def _entries(model: Model, population: Population, position: int, k: int) -> Ite
         places = population.of_key[f"b_{predictor_tag(model, predictor)}"]
         yield from (place for place in places if not is_bounded(population.priors[place]))
     for dpar, parameter in response.scalars.items():
-        if family.places.get(dpar, (-1,))[0] == k and not parameter.prior.is_constant:
+        if family.places.get(dpar, (-1,))[0] == k and not (
+            parameter.prior.is_constant or is_shared(response, parameter)
+        ):
             yield population.n_linear + population.scalars[position, dpar]

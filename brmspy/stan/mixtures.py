@@ -12,6 +12,7 @@ from brmspy.arrays import IntArray, distinct_rows
 from brmspy.families.mixtures import Mixture
 from brmspy.model import Model, take_observations
 from brmspy.model.memberships import membership_groups
+from brmspy.model.names import scalar_key
 from brmspy.stan.likelihood_data import Request, Subset, requested_data
 from brmspy.stan.likelihood_rows import ResponseRows, ResponseShape, bracket
 from brmspy.stan.templates import macros
@@ -80,7 +81,11 @@ def mixture_likelihood(
     for component, wanted in zip(family.components, requests, strict=True):
         own = replace(response, family=component, observations=take_observations(observations, rows))
         data |= requested_data(wanted, own, None)
-    return declarations, statements, data
+    names = (
+        f"real {family.symbol(dpar)}{shape.suffix} = {scalar_key(model, position, dpar)};\n"
+        for dpar in response.equated
+    )
+    return declarations, "".join(names) + statements, data
 
 
 @lru_cache(maxsize=128)

@@ -21,7 +21,8 @@ def stand_in(families, observations, values, rescor=False):
     for position, (family, observed, given) in enumerate(zip(families, observations, values, strict=True)):
         places = {dpar: len(predictors) + number for number, dpar in enumerate(given.predicted)}
         predictors += [SimpleNamespace(response=position, nlpar="") for _ in places]
-        responses.append(Response("y", "y", family, observed, places, dict.fromkeys(given.scalars)))
+        scalars = {dpar: SimpleNamespace(name=dpar) for dpar in given.scalars}
+        responses.append(Response("y", "y", family, observed, places, scalars))
     return Model(
         None,
         SimpleNamespace(latent=()),

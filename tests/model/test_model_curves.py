@@ -142,8 +142,6 @@ def test_other_spellings_of_a_curve():
     assert bp.bf("y ~ x", "sigma ~ a * x^b", "a + b ~ f") + bp.set_nl(dpar="sigma") == spread
     with pytest.raises(bp.BrmspyError, match="formula for 'sigma'"):
         plain + bp.set_nl(dpar="sigma")
-    with pytest.raises(bp.BrmspyError, match="To make them equal"):
-        bp.bf("y ~ 1", sigma2="sigma1")
 
 
 @pytest.mark.parametrize(
