@@ -1,13 +1,10 @@
 """Looking into a program at chosen unconstrained points, on the embedded engine."""
 
-from functools import lru_cache
-
 import stanli
 
+from brmspy.backends.embedded import _compile as compiled
 from brmspy.backends.encoding import locate_variables, to_json
 from brmspy.backends.native import column_names
-
-compiled = lru_cache(stanli.stan_to_mir)
 
 
 def bound(program):
