@@ -18,13 +18,16 @@ SHORT_WARMUP = sum(STAGES)
 STEPS = np.array([0.5, 0.465, 0.28, 0.25, 0.225, 0.14, 0.125, 0.11, 0.07, 0.055])
 """In posterior SDs. A path turns back after pi SDs, and NUTS can stop only after 7, 15, 31 or 63 steps.
 These just get there, since a step between them wastes much of the last doubling."""
-FIRST_STEP = 0.25
+LEAST_ACCEPTANCE = np.array([0.62, 0.62, 0.74, 0.7, 0.62, 0.74, 0.7, 0.62, 0.7, 0.62])
+"""At each step. It is higher where the next one costs no more gradients."""
+FIRST_STEP, FIRST_ACCEPTANCE = 0.25, 0.8
+"""The first stage is careful, since a chain that starts off the typical set has larger errors."""
 STRIDE = 1.35
 """What all rows share mixes worst and is few, so it can step this much further at little cost."""
 SHARED = ("z_population", "z_near", "z_sds", "z_pairs", "z_rescor", "z_autocor")
 MOST_BEND, BENT_STEP, BENT_STRIDE = 1.65, 0.28, 1.25
 """One of those that is far from normal, or tied to others, needs more steps to reach its tails."""
-LEAST_ACCEPTANCE, MOST_LOST = 0.62, 0.12
+MOST_LOST = 0.12
 """Acceptance that is lost to many dimensions is harmless. A further loss comes before divergences."""
 DEEPEST_TREE, LONGEST_PATH = 7, 4 * np.pi
 STUCK_ITERATIONS, STUCK_ACCEPTANCE = 15, 0.15
@@ -43,8 +46,10 @@ def warm_up(
     """
     is_shared = np.array([name.startswith(SHARED) for name in names])
     strides = np.where(is_shared, STRIDE, 1)
-    least = np.maximum(_ideal_acceptance(strides) - MOST_LOST, LEAST_ACCEPTANCE)
-    step, metric, recent = FIRST_STEP, strides**2, list[FloatArray]()
+    ideal = _ideal_acceptance(strides)
+    least = np.maximum(ideal - MOST_LOST, LEAST_ACCEPTANCE)
+    step = min(FIRST_STEP, float(STEPS[ideal >= FIRST_ACCEPTANCE].max(initial=STEPS[-1])))
+    metric, recent = strides**2, list[FloatArray]()
     seeds = np.random.SeedSequence(settings.seed).generate_state(len(STAGES)).tolist()
     brief = replace(settings, thin=1, max_treedepth=min(settings.max_treedepth, DEEPEST_TREE))
     for stage, (length, seed) in enumerate(zip(STAGES, seeds, strict=True)):

@@ -185,7 +185,9 @@ def _coordinate_shapes(plan: Plan, slots: Sequence[Slot]) -> dict[str, tuple[int
 def _start(
     shapes: dict[str, tuple[int, ...]], own: dict[str, Any], rng: np.random.Generator
 ) -> dict[str, Any]:
-    return {name: rng.uniform(-JITTER, JITTER, shape) for name, shape in shapes.items()} | own
+    # In many dimensions, only a variance of one is within reach of a full step.
+    radii = {name: JITTER if prod(shape) < MANY_DIMENSIONS else 3**0.5 for name, shape in shapes.items()}
+    return {name: rng.uniform(-radii[name], radii[name], shape) for name, shape in shapes.items()} | own
 
 
 def _predictor_rows(model: Model, design: RowDesign, shared: Mapping[str, Any]) -> dict[str, Any]:

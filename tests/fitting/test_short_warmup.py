@@ -13,6 +13,8 @@ from brmspy.backends.embedded import EmbeddedBackend
 from brmspy.backends.failures import ShortWarmupError
 from brmspy.backends.warmup import SHORT_WARMUP
 from brmspy.fitting.rounds import Goal
+from brmspy.model import build_model, specify
+from brmspy.stan import translate
 from tests.stan.structures import study
 
 FORMULA = "y ~ x + (1 | many)"
@@ -36,6 +38,18 @@ def test_it_learns_the_scales_and_takes_the_fewest_steps(size, steps):
     assert draws.statistics["n_leapfrog__"].mean() < steps + 0.5
     standardised = (draws.variables["z"] / sds)[:, ::20]
     assert stats.kstest(standardised.ravel(), "norm").pvalue > 1e-4
+
+
+def test_it_serves_thousands_of_levels():
+    rng, levels = np.random.default_rng(0), np.repeat(np.arange(4000), 2)
+    counts = rng.poisson(np.exp(3 + rng.normal(0, 0.5, 4000)[levels]))
+    program = translate(
+        build_model(specify("y ~ (1 | g)", "poisson"), pd.DataFrame({"y": counts, "g": levels}))
+    )
+    starts, settings = program.initial_values(rng, 2), replace(SETTINGS, chains=2, draws=20)
+    statistics = EmbeddedBackend().sample(program.code, program.data, starts, settings, []).statistics
+    assert statistics["n_leapfrog__"].mean() < 16
+    assert statistics["accept_stat__"].mean() > 0.5
 
 
 def test_it_gives_up_on_a_ridge():
