@@ -187,8 +187,10 @@ def cross(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
 
 
 def grid_column(variable: GridVariable, values: Sequence[Any], positions: np.ndarray) -> Any:
-    if not isinstance(variable.column.dtype, pd.CategoricalDtype):
+    if not isinstance(own := variable.column.dtype, pd.CategoricalDtype):
         return np.asarray(values)[positions]
+    if not own.ordered and list(values) == own.categories.tolist():  # A new dtype takes long to check.
+        return pd.Categorical.from_codes(positions, dtype=own)
     places = {value: place for place, value in enumerate(dict.fromkeys(values))}
     return pd.Categorical.from_codes(
         np.array([places[value] for value in values])[positions], pd.Index(places)

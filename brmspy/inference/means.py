@@ -248,13 +248,13 @@ class MarginalMeans(Result, Displayable):
         about = [*(line for line in self.about if line[0] != "Adjustment")]
         about.append(("Contrasts", f"{kind}s over {', '.join(primary)}"))
         adjustment = Adjustment(
-            self._adjusting(method, interaction, adjust), [*_sets(result.grid[[*within]])]
+            self._adjusting(method, interaction, adjust), [*_sets(_columns(result.grid, within))]
         )
         if adjustment.method != "none" and max(map(len, adjustment.families)) > 1:
             about.append(("Adjustment", adjustment.describe()))
         values, probed = np.split(np.exp(result.values) if ratio else result.values, [len(self.values)])
         return MarginalMeans(
-            result.grid[[*(name for name in result.grid if name not in within), *within]],
+            _columns(result.grid, [*(name for name in result.grid if name not in within), *within]),
             values,
             self.uncertainty,
             f"{kind} {'of' if ratio else 'in'} the {self.quantity}",
@@ -288,13 +288,16 @@ class MarginalMeans(Result, Displayable):
         return key
 
     def _contrasted(self, names: list[str], label: str, method: Any, ref: Any, sign: str) -> MarginalMeans:
-        others = self.grid.drop(columns=names)
+        own, others = (
+            _columns(self.grid, names),
+            _columns(self.grid, [k for k in self.grid if k not in names]),
+        )
         labels: list[str] = []
         examples, parts = [], []
         # A nested factor may have a lone level in some sets, which leaves nothing to compare there.
         sets = list(_sets(others))
         for rows in [each for each in sets if len(each) > 1] or sets:
-            found = contrasts_of(method, _labels(self.grid[names].iloc[rows]), ref, sign)
+            found = contrasts_of(method, _labels(own.iloc[rows]), ref, sign)
             check_output_size(len(self.values), len(labels) + len(found))
             labels += [name for name, _ in found]
             examples += [rows[0]] * len(found)
@@ -314,6 +317,12 @@ def _weighted_sums(draws: FloatArray, weights: FloatArray, rounding: float) -> F
     """
     sums = draws @ weights
     return np.where(abs(sums).max(axis=0) > rounding * abs(draws).max(axis=0) @ abs(weights), sums, 0)
+
+
+def _columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """By position, since pandas takes longer to look a list of names up than we take for a contrast."""
+    known = frame.columns.tolist()
+    return frame if known == [*names] else frame.take([known.index(name) for name in names], axis=1)
 
 
 def _sets(frame: pd.DataFrame) -> Iterator[IntArray]:

@@ -70,6 +70,7 @@ def conditional_plot(
         effect, quantity = effects[name], _quantity(model, effects[name])
         if first.setdefault(name, axes) is not axes:
             axes.sharey(first[name])
+        axes.locator_params(nbins=5)  # Ticks take most of the time of drawing a panel.
         if effect.sides is None:
             _draw(axes, effect, table, points, lines)
         else:

@@ -122,7 +122,7 @@ def stacked(
     plot.set_layout_engine("constrained", h_pad=0.08)
     grid = [tidy(axes) for axes in plot.subplots(len(parts), squeeze=False, height_ratios=heights)[:, 0]]
     for axes, (title, part) in zip(grid, parts.items(), strict=True):
-        axes.set_title(label(title, 56), fontsize=TITLE_SIZE, loc="left", weight="bold")
+        axes.set_title(label(title, 56), fontsize=TITLE_SIZE, loc="left", weight="bold", y=1)
         name_rows(axes, part.index, "parameters", MOST_ESTIMATES)
         if title.startswith(("Coefficients", "Group", "Correlations")):
             mark_zero(axes)
