@@ -51,8 +51,9 @@ def speed(options):
         started = time.process_time()
         bp.power(pilot, n=n // 4, cores=1, **given)
         cpu = (time.process_time() - started) / (n // 4)
+        first, _ = timed(bp.power, pilot, n=n, **given)  # With the start of any workers, and their imports.
         seconds, plan = timed(bp.power, pilot, n=n, **given)
-        found = [plan.table.power[0], plan.table.failed[0], 1000 * cpu, 1000 * seconds / n]
+        found = [plan.table.power[0], plan.table.failed[0], 1000 * cpu, 1000 * first / n, 1000 * seconds / n]
         rows += [[method, n, *found, peer, 1000 * cost, cost * n / seconds] for peer, cost in peers.items()]
     header = [
         "Method",
@@ -60,6 +61,7 @@ def speed(options):
         "Power",
         "Failed",
         "CPU ms",
+        "Wall ms, first call",
         "Wall ms",
         "Peer",
         "Its ms",

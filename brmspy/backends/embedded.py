@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from threading import Lock
+from threading import Lock, get_ident
 
 import numpy as np
 import stanli
@@ -19,7 +19,7 @@ from brmspy.backends.native import LogDensity, NativeRun, constrained_values, lo
 from brmspy.backends.progress import ProgressBar
 from brmspy.backends.protocol import POINT, EngineDraws, Inits, SamplerSettings, StanValues
 from brmspy.backends.store import CacheEntry, cache_folder, key_of
-from brmspy.backends.warmup import warm_up
+from brmspy.backends.warmup import BURN_IN, burn_in, warm_up
 
 _compiling = Lock()
 
@@ -27,20 +27,28 @@ _compiling = Lock()
 class EmbeddedBackend:
     name = "embedded"
 
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, bytes, int], stanli.Model] = {}
+        """For a further run on the same thread: building a model costs as much as a hundred draws."""
+
     def version(self) -> str:
         return str(stanli.__version__)
 
     def sample(
         self, code: str, data: StanValues, inits: Inits, settings: SamplerSettings, keep: Sequence[str]
     ) -> EngineDraws:
-        model = _bind(code, data, settings.seed)
+        key = code, to_json(data), get_ident()
+        model = self._latest.get(key) or _bind(*key[:2], settings.seed)
+        self._latest = {key: model}
         if isinstance(inits, Sequence):
             starts = _unconstrain(model, inits)
         else:
             starts = random_starts(_compile(code), to_json(data), inits, settings)
         with ProgressBar("Sampling", settings.iterations, settings.progress) as bar:
             chains = _Chains(model, bar)
-            if settings.has_short_warmup and settings.warmup:
+            if settings.has_short_warmup and settings.warmup == BURN_IN:
+                starts, settings = burn_in(chains.advance, starts, settings)
+            elif settings.has_short_warmup and settings.warmup:
                 with self.log_density(code, data) as density:
                     names = density.names
                     starts, settings = warm_up(chains.advance, density.gradients, names, starts, settings)
@@ -65,7 +73,7 @@ class EmbeddedBackend:
 
     def unconstrain(self, code: str, data: StanValues, draws: Sequence[StanValues]) -> FloatArray:
         """Draws x unconstrained values, as `evaluate` takes them. Each draw names every parameter."""
-        return _unconstrain(_bind(code, data, seed=1), draws)
+        return _unconstrain(_bind(code, to_json(data), seed=1), draws)
 
 
 @dataclass
@@ -95,9 +103,9 @@ class _Chains:
         )
 
 
-def _bind(code: str, data: StanValues, seed: int) -> stanli.Model:
+def _bind(code: str, data: bytes, seed: int) -> stanli.Model:
     with _building():
-        return stanli.Model(mir=_compile(code), data=to_json(data).decode(), seed=seed)
+        return stanli.Model(mir=_compile(code), data=data.decode(), seed=seed)
 
 
 def _compile(code: str) -> str:

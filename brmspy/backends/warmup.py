@@ -14,7 +14,7 @@ from brmspy.backends.protocol import POINT, EngineDraws, SamplerSettings
 
 STAGES = (15, 20, 25)
 """The iterations of each chain between two updates of the metric and the step."""
-SHORT_WARMUP = sum(STAGES)
+SHORT_WARMUP, BURN_IN = sum(STAGES), 15
 STEPS = np.array([0.5, 0.465, 0.28, 0.25, 0.225, 0.14, 0.125, 0.11, 0.07, 0.055])
 """In posterior SDs. A path turns back after pi SDs, and NUTS can stop only after 7, 15, 31 or 63 steps.
 These just get there, since a step between them wastes much of the last doubling."""
@@ -71,6 +71,23 @@ def warm_up(
     if path > LONGEST_PATH or is_troubled(draws):
         raise ShortWarmupError
     return starts, _fixed(settings, step, metric)
+
+
+def burn_in(
+    advance: Callable[[FloatArray, SamplerSettings], EngineDraws],
+    starts: FloatArray,
+    settings: SamplerSettings,
+) -> tuple[FloatArray, SamplerSettings]:
+    """As `warm_up`, but with the pilot's own scales, for a run too short to repay any tuning."""
+    ones = np.ones(starts.shape[1])
+    step = float(STEPS[_ideal_acceptance(ones) >= LEAST_ACCEPTANCE + MOST_LOST].max(initial=STEPS[-1]))
+    seed = int(np.random.SeedSequence(settings.seed).generate_state(1)[0])
+    brief = replace(settings, draws=BURN_IN, seed=seed, thin=1, max_treedepth=DEEPEST_TREE)
+    draws = advance(starts, _fixed(brief, step, ones))
+    acceptance, steps = (draws.statistics[name].mean() for name in ("accept_stat__", "n_leapfrog__"))
+    if acceptance < LEAST_ACCEPTANCE or steps * step > LONGEST_PATH or is_troubled(draws):
+        raise ShortWarmupError
+    return draws.variables[POINT][:, -1].copy(), _fixed(settings, step, ones)
 
 
 def is_troubled(draws: EngineDraws) -> bool:

@@ -66,6 +66,14 @@ def run_jobs(
     return batch.outcome()
 
 
+def run_on(executor: Executor, job: Callable[[], Result]) -> Result:
+    """From within a job, hand its work on to one core of another process."""
+    future = executor.submit(_attempt, job, 1, None, "")
+    while wait([future], POLL_SECONDS).not_done:
+        raise_if_stopped()
+    return future.result()
+
+
 def within_job(sampler: SamplerSettings) -> SamplerSettings:
     """A fit inside a job shows no bar of its own, and keeps to the job's share of the cores."""
     cores = _job_cores.get()

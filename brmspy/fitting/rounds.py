@@ -10,7 +10,7 @@ import numpy as np
 
 from brmspy.arrays import FloatArray
 from brmspy.backends import EngineDraws, FitSettings
-from brmspy.backends.warmup import is_troubled
+from brmspy.backends.warmup import BURN_IN, is_troubled
 from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, shortfall
 from brmspy.fitting.modes import Exploration, mixed_posterior, parameter_values
 from brmspy.fitting.runs import Run, Runner
@@ -31,6 +31,8 @@ class Goal:
     first: int
     most: int
     """Draws kept in each chain: in the first round, and in all."""
+    is_hasty: bool = False
+    """Whether so few draws will do that tuning would cost more than it saves."""
 
     @classmethod
     def of(cls, settings: FitSettings) -> Goal | None:
@@ -59,7 +61,7 @@ def in_rounds(
     runner: Runner, sample: Callable[[Runner], Exploration], goal: Goal
 ) -> tuple[Posterior, Exploration]:
     """Chains go on from where they stopped. Separate modes are mixed at random, so those are sampled anew."""
-    found = sample(runner := replace(runner, kept=goal.first, keeps_parameters=True))
+    found = sample(runner := replace(runner, kept=goal.first, keeps_parameters=True, is_hasty=goal.is_hasty))
     while found.regions is not None or found.unweighed:
         posterior = mixed_posterior(runner, found)
         if found.unweighed or (total := goal.next_total(posterior)) is None:
@@ -68,7 +70,8 @@ def in_rounds(
     (first,) = found.runs
     posterior, run = best = _continued(runner, first, goal)
     if first.sampler.has_short_warmup and is_troubled(run.draws):
-        return in_rounds(replace(runner, is_patient=True), sample, goal)
+        is_tuned = first.sampler.warmup > BURN_IN
+        return in_rounds(replace(runner, is_patient=is_tuned), sample, replace(goal, is_hasty=False))
     was_retried = (
         first.draws.statistics["divergent__"].any() or run.sampler.adapt_delta >= CAREFUL_ADAPT_DELTA
     )

@@ -11,7 +11,7 @@ import numpy as np
 from brmspy.backends import Backend, EngineDraws, FitSettings, Inits, SamplerSettings, StartError
 from brmspy.backends.failures import ShortWarmupError
 from brmspy.backends.protocol import POINT
-from brmspy.backends.warmup import SHORT_WARMUP, is_troubled
+from brmspy.backends.warmup import BURN_IN, SHORT_WARMUP, is_troubled
 from brmspy.fitting.collapse import sound_chains
 from brmspy.fitting.effort import CAREFUL_ADAPT_DELTA, deserves_smaller_steps, may_warm_up_briefly, shortfall
 from brmspy.fitting.jobs import within_job
@@ -49,6 +49,8 @@ class Runner:
     """Whether to keep the unconstrained values too, for bridge sampling."""
     is_patient: bool = False
     """Whether to go straight to Stan's own warm-up."""
+    is_hasty: bool = False
+    """Whether to try first with no tuning at all."""
 
     def sampler_for(self, program: Program) -> SamplerSettings:
         sampler = within_job(self.settings.for_sampler(program.warmup, program.adapt_delta))
@@ -57,10 +59,11 @@ class Runner:
     def run(self, program: Program, sampler: SamplerSettings, inits: Inits | None = None) -> Run:
         """Each try takes more care than the last, and follows only trouble."""
         if inits is None and not self.is_patient and may_warm_up_briefly(self.settings):
-            with suppress(ShortWarmupError):
-                quick = self.run_once(program, replace(sampler, warmup=SHORT_WARMUP, has_short_warmup=True))
-                if not is_troubled(quick.draws):
-                    return quick
+            for warmup in (BURN_IN, SHORT_WARMUP) if self.is_hasty else (SHORT_WARMUP,):
+                with suppress(ShortWarmupError):
+                    quick = self.run_once(program, replace(sampler, warmup=warmup, has_short_warmup=True))
+                    if not is_troubled(quick.draws):
+                        return quick
         first = self.run_once(program, sampler, inits)
         if not deserves_smaller_steps(self.settings, sampler, first.draws):
             return first

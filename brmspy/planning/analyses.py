@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
@@ -19,7 +19,7 @@ from brmspy.criteria.far_nulls import FarNulls
 from brmspy.errors import BrmspyError
 from brmspy.families.special import log_normal_density
 from brmspy.fitting import FitSettings, fit_model
-from brmspy.fitting.rounds import Goal
+from brmspy.fitting.rounds import MARGIN, Goal
 from brmspy.inference.savage_dickey import NoRatio, Ratio, Unresolved, as_line, density_ratio, prior_mass
 from brmspy.inference.statements import Statement, labelled_texts, read_statement
 from brmspy.likelihood import LinearProblem
@@ -40,6 +40,7 @@ from brmspy.posterior import Posterior
 from brmspy.posterior.convergence import convergence
 from brmspy.posterior.uncertainty import t_quantile
 from brmspy.pruning.confirmation import MOST_DIVERGENT_SHARE, MOST_RHAT
+from brmspy.stan.fast import WARMUP
 
 FINDINGS = ("Estimate", "Est.Error", "lower", "upper", "success")
 """Of each test in one data set."""
@@ -212,9 +213,9 @@ def _values_of(test: Statement, named: Mapping[str, FloatArray]) -> FloatArray:
     return test.draws(named)
 
 
-FIRST_DRAWS, DECISIVE_DRAWS, MOST_DRAWS = 400, 2000, 4000
-"""Over all chains. A decision that is still open after the second number is a toss-up in any fit."""
-LEAST_ESS, CLEAR_ERRORS = 150, 2.0
+FIRST_DRAWS, DECISIVE_DRAWS, MOST_DRAWS = 200, 2000, 4000
+"""In each chain; then over all. A decision that is still open at the second is a toss-up in any fit."""
+LEAST_ESS, CLEAR_ERRORS, MOST_DOUBT = 100, 2.0, 2.0
 CLEAR_LOG_RATIO = 3.0
 """By which the normal approximation to a Bayes factor may be out, where zero lies beyond the draws."""
 
@@ -240,7 +241,7 @@ class BySampling(Analysis):
         rows = []
         for test, series in zip(self.tests, self._series(posterior), strict=True):
             draws = series.ravel()
-            limits = np.quantile(draws, self.criterion.probs)
+            limits = self._limits(draws)
             margin = (
                 self._evidence(posterior, test, draws, is_final=True)[0]
                 if self.criterion.bayes_factor
@@ -248,6 +249,10 @@ class BySampling(Analysis):
             )
             rows.append([draws.mean(), draws.std(ddof=1), *limits[:2], margin > 0])
         return np.array(rows, dtype=float)
+
+    def _limits(self, draws: FloatArray) -> FloatArray:
+        """From few draws, NumPy's usual quantiles give too short an interval."""
+        return np.quantile(draws, self.criterion.probs, method="median_unbiased")
 
     def _series(self, posterior: Posterior) -> FloatArray:
         """Tests x chains x draws."""
@@ -260,14 +265,18 @@ class BySampling(Analysis):
         # A normal quantile's error is sqrt(p (1 - p) / ESS) over the density there.
         tail = criterion.alpha / 2
         spread = math.sqrt(tail * (1 - tail)) / np.exp(log_normal_density(special.ndtri(tail)))
-        for test, own, ess in zip(self.tests, series, np.fmin(*measures[1:]), strict=True):
+        left = DECISIVE_DRAWS / (MARGIN * posterior.n_draws)
+        for test, own, rhat, ess in zip(
+            self.tests, series, measures.rhat, np.fmin(*measures[1:]), strict=True
+        ):
             if criterion.bayes_factor:
                 margin, error = self._evidence(posterior, test, own.ravel(), is_final=False)
             else:
-                margin = float(criterion.margin(test.sign, np.quantile(own, criterion.probs)))
+                margin = float(criterion.margin(test.sign, self._limits(own)))
                 error = spread * own.std() * np.sqrt((2 if criterion.width else 1) / ess)
             doubt = (CLEAR_ERRORS * error / max(abs(margin), 1e-100)) ** 2
-            needs += [LEAST_ESS / ess, min(doubt, DECISIVE_DRAWS / posterior.n_draws)]
+            doubt = np.inf if rhat > MOST_RHAT else doubt  # A short chain's is often high by chance.
+            needs += [LEAST_ESS / ess, min(doubt, MOST_DOUBT, left)]
         return float(np.fmax.reduce(needs))
 
     def _evidence(
@@ -301,14 +310,13 @@ def sound_posterior(
     shortage: Callable[[Posterior], float],
 ) -> Posterior:
     """A brisk run; and if that goes badly, one as careful as `brm`'s. The `watched` series must converge."""
-    chains, warmup = (2, 150) if unsupported_features(model) else (1, 100)
-    brisk = FitSettings(
-        chains, warmup=warmup, control={"adapt_delta": 0.8}, seed=seed, cores=1, progress=False
-    )
-    for settings in brisk, FitSettings(2, seed=seed, cores=1, progress=False):
+    brisk = FitSettings(2 if unsupported_features(model) else 1, seed=seed, cores=1, progress=False)
+    for settings in brisk, replace(brisk, chains=2, warmup=WARMUP):
         is_brisk = settings is brisk
-        first = FIRST_DRAWS // settings.chains * (1 if is_brisk else 3)
-        posterior = fit_model(model, settings, Goal(shortage, first, MOST_DRAWS // settings.chains))
+        first = FIRST_DRAWS * (1 if is_brisk else 3)
+        posterior = fit_model(
+            model, settings, Goal(shortage, first, MOST_DRAWS // settings.chains, is_hasty=True)
+        )
         series, modes = watched(posterior), posterior.modes
         rhat = (convergence(series) if modes is None else modes.convergence(series)).rhat
         if posterior.statistics["divergent__"].mean() > MOST_DIVERGENT_SHARE / (2 if is_brisk else 1):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from brmspy.display import counted
 from brmspy.errors import BrmspyError, BrmspyWarning
 from brmspy.fitting import run_jobs
 from brmspy.fitting.blas import single_threaded_blas
+from brmspy.fitting.jobs import run_on
 from brmspy.planning.designs import count_of
 from brmspy.storage import Checkpoint
 
@@ -123,16 +125,27 @@ class Schedule:
 
     def _run_jobs(self, jobs: dict[str, Callable[[], Any]], keep: Callable[[str, Any], None]) -> None:
         """Python's own share of a replicate is large, so threads would wait for each other."""
-        executor, cores = self.executor, self.cores or available_cores()
+        executor, cores, threads = self.executor, self.cores or available_cores(), 1
         if executor is None and jobs:
             label, started = next(iter(jobs)), time.monotonic()
             keep(label, jobs.pop(label)())
             if cores > 1 and (time.monotonic() - started) * len(jobs) > WORTH_PROCESSES:
                 from loky import get_reusable_executor  # Unlike multiprocessing, it needs no `if __name__`.
 
-                executor = get_reusable_executor(cores)
+                workers, here, threads = get_reusable_executor(cores - 1), Lock(), cores
+                jobs = {label: partial(_here_or_there, job, here, workers) for label, job in jobs.items()}
         if jobs:
-            run_jobs(jobs, executor, self.progress and "Simulating", keep, cores=1)
+            run_jobs(jobs, executor, self.progress and "Simulating", keep, threads)
+
+
+def _here_or_there(job: Callable[[], Any], here: Lock, workers: Executor) -> Any:
+    """This process takes one core's share, and so is busy while the others start."""
+    if not here.acquire(blocking=False):
+        return run_on(workers, job)
+    try:
+        return job()
+    finally:
+        here.release()
 
 
 def _batch(trial: Trial, numbers: range) -> tuple[FloatArray, dict[int, str]]:

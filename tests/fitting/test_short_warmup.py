@@ -11,7 +11,7 @@ import brmspy as bp
 from brmspy.backends import SamplerSettings
 from brmspy.backends.embedded import EmbeddedBackend
 from brmspy.backends.failures import ShortWarmupError
-from brmspy.backends.warmup import SHORT_WARMUP
+from brmspy.backends.warmup import BURN_IN, SHORT_WARMUP
 from brmspy.fitting.rounds import Goal
 from brmspy.model import build_model, specify
 from brmspy.stan import translate
@@ -26,8 +26,9 @@ model { z ~ normal(0, sds); target += -0.5 * square(tie * (z[1] - z[2])); }
 """
 
 
-def sample_normal(sds, tie=0.0):
-    return EmbeddedBackend().sample(NORMAL, {"n": len(sds), "sds": sds, "tie": tie}, 1.5, SETTINGS, ["z"])
+def sample_normal(sds, tie=0.0, warmup=SHORT_WARMUP):
+    settings = replace(SETTINGS, warmup=warmup)
+    return EmbeddedBackend().sample(NORMAL, {"n": len(sds), "sds": sds, "tie": tie}, 1.5, settings, ["z"])
 
 
 @pytest.mark.parametrize("size, steps", [(40, 7), (1000, 15)])
@@ -55,6 +56,24 @@ def test_it_serves_thousands_of_levels():
 def test_it_gives_up_on_a_ridge():
     with pytest.raises(ShortWarmupError):
         sample_normal([5, 5, 1], tie=30)
+
+
+def test_a_burn_in_serves_only_where_the_scales_are_near_one():
+    sds = np.geomspace(0.9, 1.3, 40)
+    standardised = (sample_normal(sds, warmup=BURN_IN).variables["z"] / sds)[:, ::20]
+    assert stats.kstest(standardised.ravel(), "norm").pvalue > 1e-4
+    with pytest.raises(ShortWarmupError):
+        sample_normal([1, 1, 0.1], warmup=BURN_IN)
+
+
+def test_an_engine_builds_its_model_anew_for_other_data():
+    engine = EmbeddedBackend()
+    first, wide, again, repeated = (
+        engine.sample(NORMAL, {"n": 2, "sds": [sd, sd], "tie": 0}, 1.5, SETTINGS, ["z"]).variables["z"]
+        for sd in (1, 2, 1, 1)
+    )
+    assert wide.std() > 1.5 * first.std()
+    assert np.array_equal(first, again) and np.array_equal(first, repeated)
 
 
 def test_a_default_fit_records_it(tmp_path):

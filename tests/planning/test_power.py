@@ -1,5 +1,6 @@
 """`power`, against the noncentral t and the normal's closed forms; and how its runs are scheduled."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import optimize, stats
 
 import brmspy as bp
 from brmspy.planning import replicates
+from brmspy.planning.analyses import ByLikelihood
 from tests.monte_carlo import assert_near
 
 FORMULA = "y ~ cond + (1 + cond | subj)"
@@ -154,6 +156,22 @@ def test_any_executor_gives_the_same_result(monkeypatch):
         pd.testing.assert_frame_equal(run(executor=threads), here, check_exact=True)
     monkeypatch.setattr(replicates, "WORTH_PROCESSES", 0)
     pd.testing.assert_frame_equal(run(cores=2), here, check_exact=True)
+
+
+def test_the_batches_of_a_worker_that_dies_are_run_here(monkeypatch):
+    parent = os.getpid()
+
+    def observe(data, rng):
+        return data if os.getpid() == parent else os._exit(1)
+
+    def run(cores):
+        given = {"test": "cond", "n": 5, "observe": observe, **QUICK, "cores": cores}
+        return bp.power(FORMULA, DESIGN, TRUTH, **given).replicates
+
+    monkeypatch.setattr(replicates, "WORTH_PROCESSES", 0)
+    monkeypatch.setattr(ByLikelihood, "batch_size", 1)
+    with pytest.warns(bp.BrmspyWarning, match="A worker died"):
+        pd.testing.assert_frame_equal(run(2), run(1))
 
 
 def test_an_interrupted_run_resumes_with_its_seed(monkeypatch, tmp_path):
