@@ -319,7 +319,7 @@ def _weighted_sums(draws: FloatArray, weights: FloatArray, rounding: float) -> F
     return np.where(abs(sums).max(axis=0) > rounding * abs(draws).max(axis=0) @ abs(weights), sums, 0)
 
 
-def _columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def _columns(frame: pd.DataFrame, names: Sequence[Any]) -> pd.DataFrame:
     """By position, since pandas takes longer to look a list of names up than we take for a contrast."""
     known = frame.columns.tolist()
     return frame if known == [*names] else frame.take([known.index(name) for name in names], axis=1)
