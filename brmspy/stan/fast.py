@@ -17,7 +17,7 @@ from brmspy.parameters.neighbours import StandardNormals
 from brmspy.pilot import Plan
 from brmspy.pilot.coordinates import scaling_block
 from brmspy.pilot.integration import can_integrate
-from brmspy.pilot.rows import RowDesign, columns_of, row_design
+from brmspy.pilot.rows import ROUNDING, RowDesign, columns_of, row_design
 from brmspy.solver.crossproducts import Effects
 from brmspy.stan.latent import latent_text, noisy_sources
 from brmspy.stan.likelihood import Likelihood, can_merge_rows, render_likelihood
@@ -50,6 +50,8 @@ JITTER = 1.5
 """Chains start within this many posterior SDs of the pilot, so that R-hat still means something."""
 LOOKUP_COST = 3
 """A row's look-up costs about as much as this many of a matrix product's terms."""
+MANY_ROWS = 500
+"""A product with fewer distinct rows of X costs too little to be worth avoiding."""
 _NO_COLUMNS = np.zeros(0, dtype=np.int64)
 
 
@@ -211,7 +213,24 @@ def _predictor_rows(model: Model, design: RowDesign, shared: Mapping[str, Any]) 
         for (name, (effects, columns)), before, own in zip(terms.items(), stages, stages[1:], strict=False):
             rows = _group_rows(effects.take(own.first), columns)
             data |= _named(name, {"distinct": own.size, "row": before.of_row[own.first] + 1} | rows)
+        if terms:
+            name, (effects, columns) = next(iter(terms.items()))
+            is_worthwhile = (
+                first.size > MANY_ROWS + LOOKUP_COST * effects.n_levels and data[f"patterns_{name}"]
+            )
+            means = _mean_effects(matrix, effects.matrix, columns) if is_worthwhile else None
+            data[f"is_carried_{tag}"] = int(means is not None)
+            data |= {} if means is None else _named(tag, {"distinct": len(means), "X": means})
     return data
+
+
+def _mean_effects(fixed: FloatArray, varying: FloatArray, columns: IntArray) -> FloatArray | None:
+    """A with X = Z A, if a block's columns span X. It then takes no pass over the rows to add X b."""
+    means = np.zeros((varying.shape[1], fixed.shape[1]))
+    means[columns] = np.linalg.lstsq(varying[:, columns], fixed)[0]
+    means[columns] += np.linalg.lstsq(varying[:, columns], fixed - varying @ means)[0]  # To the last digits.
+    is_exact = np.abs(fixed - varying @ means) <= ROUNDING * np.abs(fixed).mean(axis=0)
+    return means if is_exact.all() else None
 
 
 def _named(suffix: str, values: Mapping[str, Any]) -> dict[str, Any]:

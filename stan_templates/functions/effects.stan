@@ -4,6 +4,19 @@ vector plus_effects(vector before, matrix r, data matrix pattern, data array[] i
                     data array[] int column, data array[] int level) {
   vector[rows(before)] eta = before;
   if (cols(pattern) > 0) eta += to_vector(r * pattern)[cell];
+  return plus_slopes(eta, r, Z, column, level);
+}
+
+// A linear predictor that is a block's effects r alone, once their means are added to them.
+vector effects_about(vector means, matrix r, data matrix pattern, data array[] int cell, data array[] vector Z,
+                     data array[] int column, data array[] int level) {
+  matrix[rows(r), cols(r)] total = r + rep_matrix(means', rows(r));
+  return plus_slopes(to_vector(total * pattern)[cell], total, Z, column, level);
+}
+
+// A linear predictor, plus the effects on the columns of Z that are not tabulated.
+vector plus_slopes(vector before, matrix r, data array[] vector Z, data array[] int column, data array[] int level) {
+  vector[rows(before)] eta = before;
   for (k in 1:size(column)) eta += Z[k] .* col(r, column[k])[level];
   return eta;
 }
