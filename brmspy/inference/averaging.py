@@ -160,12 +160,17 @@ class Averaging:
         return self._groups[0]
 
     @cached_property
-    def _shares(self) -> FloatArray:
-        """Each row's weight within its group."""
-        weights, places = self._weights(), self._groups[1]
+    def _is_inside(self) -> BoolArray:
+        """Of the given rows, all but the fitted ones that `subset()` leaves out."""
         for each in self.source.model.design.latent if self.options.newdata is None else ():
             if each.response == self.position and each.outside is not None:
-                weights = weights * ~each.outside[self._copies[0]]
+                return ~each.outside
+        return np.ones(len(self._given), dtype=bool)
+
+    @cached_property
+    def _shares(self) -> FloatArray:
+        """Each row's weight within its group."""
+        weights, places = self._weights() * self._is_inside[self._copies[0]], self._groups[1]
         if not np.all(np.isfinite(weights) & (weights >= 0)):
             raise BrmspyError("wts must be numbers, none of them negative or missing.")
         if not (totals := np.bincount(places, weights)).all():
@@ -355,7 +360,7 @@ class Averaging:
         return [f"the effects of {joined(new)} are {how}"] * bool(new)
 
     def describe(self) -> list[tuple[str, str]]:
-        options, count = self.options, len(self._given)
+        options, count = self.options, int(self._is_inside.sum())
         kept, rest = (", ".join(self._group_names(masks)) for masks in self._effects)
         rest = ", ".join(filter(None, [rest, *self._term_groups.left_out]))
         groups = [f"with each row's own effects of {kept}"] if kept else []

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from brmspy.design import as_frame
+from brmspy.design.factors import label_of
 from brmspy.errors import BrmspyError
 from brmspy.model.declarations import declarations
 from brmspy.model.draws import Draws, named_draws
@@ -26,7 +27,7 @@ def imputed_frames(data: Any) -> list[Any]:
     if hasattr(data, "columns"):
         whole = as_frame(data)
         frames = (
-            [part for k, part in whole.groupby(NUMBER, observed=True) if str(k) != "0"]
+            [part for k, part in whole.groupby(NUMBER, observed=True) if label_of(k) != "0"]
             if NUMBER in whole
             else []
         )

@@ -38,7 +38,9 @@ def test_each_frame_gives_its_own_posterior_on_one_scale(term):
 
 def test_any_form_of_the_frames_and_any_executor_give_the_same_fit(tmp_path):
     frames = imputations()
-    long = pd.concat([each.assign(**{".imp": k}) for k, each in enumerate([frames[0] * np.nan, *frames])])
+    long = pd.concat(
+        [each.assign(**{".imp": float(k)}) for k, each in enumerate([frames[0] * np.nan, *frames])]
+    )
     fit = bp.brm_multiple("y ~ x", frames, file=tmp_path / "fit", **KNOWN)
     others = [
         bp.brm_multiple("y ~ x", long, executor=ThreadPoolExecutor(1), **KNOWN),

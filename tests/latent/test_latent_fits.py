@@ -276,3 +276,11 @@ def test_groups_with_latent_slopes_are_left_out_only_by_refits():
     held_out = fit.kfold(K=2, group="k")
     assert np.isfinite(held_out.elpd) and "elpd_kfold" in str(held_out)
     assert held_out.estimates.loc["p_kfold"].isna().all()
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+def test_an_average_counts_only_the_rows_of_the_subset():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["y", "z"])
+    both = bp.bf("y | subset(is_in) ~ 1") + bp.bf("z ~ 1") + bp.set_rescor(False)
+    fit = bp.brm(both, frame.assign(is_in=frame.index < 12), chains=1, iter=200, seed=1)
+    assert "the 12 fitted rows" in str(fit.avg_predictions(resp="y"))
