@@ -175,6 +175,7 @@ def power(
         Criterion(alpha, rope, bayes_factor, width),
     )
     source = _source("power", formula, design, parameters, family, prior, assurance, options)
+    source = source.with_single_rows()
     if not (observe is None or callable(observe)):
         raise BrmspyError(
             "observe takes a function, as in lambda data, rng: data.sample(frac=0.9, random_state=rng)."
@@ -256,6 +257,7 @@ def recovery(
     """
     schedule = Schedule(n, seed, cores, executor, progress)
     source = _source("recovery", formula, design, parameters, family, prior, False, options)
+    source = source.with_single_rows()
     if source.model.noisy:
         raise BrmspyError(
             "The measurements in me() belong to the design and are not simulated, so the distribution of "
@@ -313,6 +315,7 @@ def error_rates(
         raise BrmspyError(f"error_rates() takes the result of prune(), not a {type(pruning).__name__}.")
     schedule = Schedule(n, seed, cores, executor, progress)
     source = _source("error_rates", pruning.maximal, None, parameters, None, None, False, {})
+    source = source.with_single_rows()
     _refuse_censoring(source.model, "So the error rates of this model are not known.")
     slopes = recoverable(source.model, only_slopes=True)
     if not slopes:

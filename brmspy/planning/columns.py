@@ -33,6 +33,7 @@ from brmspy.formula import (
 )
 from brmspy.formula.latent import allows_gaps, row_terms
 from brmspy.model import Response, ResponseSpecification, Specification
+from brmspy.planning.designs import MOST_ROWS
 
 _STARTS = (np.linspace(0.4, 0.6, 3), np.linspace(1e4, 2e4, 3), np.linspace(-2e4, -1e4, 3))
 """Values among which a transform, such as log(rt - 200) or qlogis(p), is likely to be defined."""
@@ -52,10 +53,32 @@ def on_model_scale(specification: Specification) -> Specification:
 
 def gaps_in(specification: Specification, frame: pd.DataFrame) -> dict[str, BoolArray]:
     """Under `mi()` or `subset()`, a response that the design has in some rows stays missing in the rest."""
-    formulas = (each.formulas["mu"] for each in specification.responses)
-    names = names_in(*(each.responses[0] for each in formulas if allows_gaps(each)))
+    formulas = [each.formulas["mu"] for each in specification.responses]
+    simulated = set(names_in(*(each.responses[0] for each in formulas)))
+    # A subset that another response chooses is new in each data set.
+    kept = (each for each in formulas if simulated.isdisjoint(names_in(*_arguments(each, "subset").values())))
+    names = names_in(*(each.responses[0] for each in kept if allows_gaps(each)))
     columns = {name: column for name in names if (column := find_column(frame, name)) is not None}
     return {name: column.isna().to_numpy() for name, column in columns.items() if column.notna().any()}
+
+
+def repeated_by_weight(specification: Specification, frame: pd.DataFrame) -> pd.DataFrame:
+    """A row that counts several times stands for as many observations, each with its own response."""
+    stated = [_arguments(each.formulas["mu"], "weights") for each in specification.responses]
+    if (node := next((each["x"] for each in stated if each), None)) is None:
+        return frame
+    if np.isin(counts := _value(node, frame, specification.functions), (0, 1)).all() and all(
+        each in ({}, {"x": node}) for each in stated
+    ):
+        return frame
+    is_plain = isinstance(node, Name) and all(each == {"x": node} for each in stated)
+    if not (is_plain and (counts % 1 == 0).all() and counts.min() >= 0 and counts.sum() <= MOST_ROWS):
+        raise BrmspyError(
+            f"weights({node}) can be simulated only as counts of rows: one column of whole numbers, the same "
+            f"for every response, that sum to at most {MOST_ROWS:,}. Plan with a model that has no weights."
+        )
+    rows = np.repeat(np.arange(len(frame)), counts.astype(np.int64))
+    return assigned(frame.iloc[rows].reset_index(drop=True), {names_in(node)[0]: 1})
 
 
 def as_measured(

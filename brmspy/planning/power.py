@@ -54,7 +54,20 @@ class PowerTrial(Trial):
         if self.observe is None:
             return simulator.model_of(values)
         data = as_frame(self.observe(simulator.data(values), rng))
-        return build_model(simulator.specification, data, check=False)
+        model = build_model(simulator.specification, data, check=False)
+        for name, found in model.design.recipe.contrasts.items():
+            stated = self._complete.design.recipe.contrasts.get(name, found)
+            size = 1 if stated.scheme == "treatment" else None
+            if found.levels[:size] != stated.levels[:size]:
+                raise BrmspyError(
+                    f"After observe, {name} has lost or reordered its levels, so its coefficients would "
+                    "change their meaning."
+                )
+        return model
+
+    @cached_property
+    def _complete(self) -> Model:
+        return replace(self, observe=None).example if self.observe else self.example
 
     @cached_property
     def example(self) -> Model:
@@ -70,8 +83,7 @@ class PowerTrial(Trial):
     def truth(self) -> FloatArray:
         """Points x tests."""
         # `observe` may reorder the rows or add error to a predictor, which changes no true value.
-        complete = replace(self, observe=None) if self.observe else self
-        named = self.simulator.truth_for(complete.example)
+        named = self.simulator.truth_for(self._complete)
         return np.column_stack([test.draws(named) for test in self.analysis.tests])
 
     def outcome(self, number: int) -> FloatArray:

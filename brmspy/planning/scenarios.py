@@ -11,14 +11,14 @@ import pandas as pd
 
 from brmspy.design import as_frame
 from brmspy.design.columns import find_column
-from brmspy.design.recipe import predictor_columns
+from brmspy.design.recipe import predictor_columns, response_columns
 from brmspy.errors import BrmspyError
 from brmspy.fitting import FitSettings, derive_seed
 from brmspy.formula import names_in
 from brmspy.formula.latent import row_terms
 from brmspy.model import Model, Specification
 from brmspy.parameters.declarations import Arrays
-from brmspy.planning.columns import assigned
+from brmspy.planning.columns import assigned, repeated_by_weight
 from brmspy.planning.simulation import Simulator, model_for_design, on_new_rows
 from brmspy.planning.truth import changed_truth, fitted_truth, prior_truth, stated_truth
 from brmspy.posterior.uncertainty import Estimated
@@ -77,17 +77,24 @@ class Source:
         fitted, responses = self.model.design.data, self.specification.responses
         # A response that predicts another is simulated before it is read, so any value can stand in.
         simulated = names_in(*(each.formulas["mu"].responses[0] for each in responses if len(responses) > 1))
-        for name in set(simulated).intersection(predictor_columns(self.model.design.recipe.responses)):
+        formulas = self.model.design.recipe.responses
+        read = {*predictor_columns(formulas), *response_columns(formulas, observed=False)}
+        for name in (name for name in simulated if name in read):
             if (column := find_column(frame, name)) is None or column.isna().all():
                 frame = assigned(frame, {name: fitted[name].dropna().array[np.zeros(len(frame), np.int64)]})
         model = on_new_rows(self.model, frame)
         # A coefficient keeps its meaning only if its factor keeps the fit's order of levels.
         factors = {
             name: model.design.data[name].astype(object).astype(fitted[name].dtype).array
-            for name in predictor_columns(model.design.recipe.responses)
+            for name in predictor_columns(formulas)
             if name in fitted and isinstance(fitted[name].dtype, pd.CategoricalDtype)
         }
         return replace(self, model=model, frame=assigned(frame, factors))
+
+    def with_single_rows(self) -> Source:
+        if (frame := repeated_by_weight(self.specification, self.frame)) is self.frame:
+            return self
+        return replace(self, model=on_new_rows(self.model, frame), frame=frame)
 
     @property
     def origin(self) -> str:

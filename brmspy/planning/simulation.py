@@ -17,14 +17,25 @@ from numpy.random import Generator
 from brmspy.arrays import FloatArray, map_arrays
 from brmspy.design.columns import find_column
 from brmspy.design.latent import Latent
-from brmspy.design.recipe import grouping_columns, predictor_columns, series_columns
+from brmspy.design.recipe import grouping_columns, predictor_columns, response_columns, series_columns
 from brmspy.errors import BrmspyError, BrmspyWarning
 from brmspy.families import simulate
 from brmspy.families.evaluate import bind_parameters
 from brmspy.formula import Call, names_in, walk
 from brmspy.inference.grids import term_nodes, variables_of
 from brmspy.inference.term_groups import TermGroups
-from brmspy.model import Draws, Model, Specification, build_model, outcome, rebind
+from brmspy.model import (
+    BlockDraws,
+    Draws,
+    GroupBlock,
+    Model,
+    Specification,
+    bound_terms,
+    build_model,
+    declarations,
+    outcome,
+    rebind,
+)
 from brmspy.model.latent import with_variables
 from brmspy.model.names import predictor_tag
 from brmspy.model.residuals import Outcome
@@ -74,9 +85,12 @@ def model_for_design(specification: Specification, frame: pd.DataFrame, stated: 
 
 
 def _mediators(specification: Specification, model: Model) -> list[int]:
-    """The responses whose columns are predictors of others, outside `mi()`."""
+    """The responses whose columns others read outside `mi()`: as predictors, or as in `trials()`."""
     columns = [set(names_in(each.formulas["mu"].responses[0])) for each in specification.responses]
-    read = [set(predictor_columns([each], with_gaps=False)) for each in model.design.recipe.responses]
+    read = [
+        {*predictor_columns([each], with_gaps=False), *response_columns([each], observed=False)}
+        for each in model.design.recipe.responses
+    ]
     links = np.array([[bool(own & other) for other in read] for own in columns])
     np.fill_diagonal(links, False)  # As in I(post - pre) ~ pre, which is never traced back to a column.
     if np.linalg.matrix_power(links, len(links)).any():
@@ -252,7 +266,9 @@ class Simulator:
             for name in TermGroups.of(self.model, at, variables_of(self.model, at), ()).columns
         }
         predictors = tuple(name for name in predictors if name not in curves)
-        groups += (*series_columns(formulas, times=False), *sorted(curves))
+        labels = series_columns(formulas, times=False)
+        predictors += tuple(name for name in series_columns(formulas) if name not in (*labels, *predictors))
+        groups += (*labels, *sorted(curves))
         cleaned = {name: design.data[name].array for name in (*predictors, *groups) if name in design.data}
         frame = resized(assigned(self.frame, cleaned), sizes, predictors, groups)
         return replace(self, model=on_new_rows(self.model, frame), frame=frame)
@@ -275,4 +291,29 @@ class Simulator:
                 basis = new if has_constant else np.column_stack([new, np.ones(len(new))])
                 key = f"b_{predictor_tag(self.model, position)}"
                 points[key] = points[key] @ np.linalg.lstsq(basis, old)[0][: new.shape[1]].T
+        for position, (old_block, new_block) in enumerate(zip(model.blocks, analysis.blocks, strict=False)):
+            points |= _recoded_variances(points, position, old_block, new_block)
+        shapes = {each.key: each.shape for each in declarations(analysis)}
+        for term in (each for each in bound_terms(model) if each.term.span() is not None):
+            if any(shapes.get(each.key) != each.shape for each in term.declared.values()):
+                raise BrmspyError(
+                    f"A model of this design has other levels in {term.term.function}(), so its slope would "
+                    "change its meaning. Give the design the levels of the fit."
+                )
         return named(self.model, points)
+
+
+def _recoded_variances(points: Arrays, position: int, old: GroupBlock, new: GroupBlock) -> Arrays:
+    """The SDs and correlations of the same effects, where the rows changed a column like scale(x)."""
+    keys, width = BlockDraws.keys(position), len(old.coefs)
+    if old.matrix.shape != new.matrix.shape or np.allclose(old.matrix, new.matrix):
+        return {}
+    turn = np.zeros((width, width))
+    for own in (np.flatnonzero(np.equal(old.predictors, each)) for each in set(old.predictors)):
+        basis, columns = (each.matrix[..., own].reshape(-1, len(own)) for each in (new, old))
+        turn[np.ix_(own, own)] = np.linalg.lstsq(basis, columns)[0]
+    scaled = turn * points[keys.sds][:, None]
+    covariance = scaled @ points.get(keys.correlation, np.eye(width)) @ scaled.mT
+    sds = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
+    products = sds[:, :, None] * sds[:, None]
+    return {keys.sds: sds, keys.correlation: covariance / np.where(products > 0, products, 1)}

@@ -104,7 +104,14 @@ def stated_truth(model: Model, stated: Mapping[str, float]) -> Arrays:
 
 def changed_truth(model: Model, points: Arrays, stated: Mapping[str, float]) -> Arrays:
     _refuse_unknown(model, stated, list(settable(model, points)))
-    return _checked(model, _assigned(model, points, stated), stated) if stated else points
+    if not stated:
+        return points
+    changed = {each.key for each, entry, _ in _places(model) if entry.name in stated}
+    # A fitted shape would ignore a new SD or length scale, so it is drawn anew from them.
+    terms = (term.declared.values() for term in bound_terms(model))
+    stale = {each.key for own in terms if changed & {d.key for d in own} for each in own if each.is_latent}
+    kept = {key: values for key, values in points.items() if key not in stale}
+    return _checked(model, _assigned(model, kept, stated), stated)
 
 
 def fitted_truth(fit: Estimated, size: int | None, rng: Generator) -> Arrays:

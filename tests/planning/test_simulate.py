@@ -218,9 +218,8 @@ def test_effects_by_level_in_a_special_term_are_new_in_each_data_set(term):
     ring = np.roll(np.eye(12), 1, axis=0)
     more = {"data2": {"W": (ring + ring.T, range(1, 13))}} if "W" in term else {}
     fit = bp.brm(f"y ~ {term}", VISITS, **more, **QUICK)
-    sds = {name: 1 for name in fit.variables() if name.startswith("sd")}
-    first, second = (bp.simulate(fit, parameters=sds | {"sigma": 1e-6}, seed=seed).y for seed in (1, 2))
-    assert (first - second).std() > 0.1
+    first, second = (bp.simulate(fit, parameters={"sigma": 1e-6}, seed=seed).y for seed in (1, 2))
+    assert (first - second).std() > 1e-3
 
 
 @pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
@@ -285,3 +284,74 @@ def test_power_tests_the_stated_path_of_a_mediator():
 def test_mediators_that_cannot_be_simulated_are_refused(second, message):
     with pytest.raises(bp.BrmspyError, match=message):
         bp.simulate(bp.bf("y ~ m") + bp.bf(second) + bp.set_rescor(False), ROWS.assign(m=ROWS.row), {})
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+def test_trials_and_subsets_follow_the_response_that_sets_them():
+    frame = VISITS.assign(n=2 + np.arange(36) % 9, k=2, is_in=np.arange(36) % 2 == 0)
+    counts = bp.bf("k | trials(n) ~ 1", family="binomial") + bp.bf("n ~ 1", family="poisson")
+    data = bp.simulate(bp.brm(counts, frame, **QUICK), parameters={"b_k_Intercept": 30}, seed=1)
+    assert data.k.equals(data.n) and not data.n.equals(frame.n)
+    chosen = bp.bf("y | subset(is_in) ~ 1") + bp.bf("is_in ~ 1", family="bernoulli")
+    data = bp.simulate(bp.brm(chosen, frame.assign(y=frame.y.where(frame.is_in)), **QUICK), seed=1)
+    assert data.y[data.is_in].notna().all()
+
+
+def test_a_row_that_counts_several_times_is_as_many_observations():
+    design = bp.factorial(row=5, within={"x": [0, 1]}).assign(w=4)
+    truth = {"b_Intercept": 0, "b_x": 1, "sigma": 1}
+    options = {"test": "x", "method": "likelihood", "n": 400, "seed": 1, "cores": 1}
+    found = bp.power("y | weights(w) ~ x", design, truth, **options).replicates
+    assert abs(found["Estimate"].std() / 0.1**0.5 - 1) < 4.5 / 800**0.5
+    with pytest.raises(bp.BrmspyError, match="only as counts of rows"):
+        bp.power("y | weights(w) ~ x", design.assign(w=1.5), truth, **options)
+
+
+def test_the_true_variances_follow_a_column_that_the_design_rescales():
+    truth = {"b_Intercept": 0, "sigma": 1, "sd_subj__Intercept": 2, "sd_subj__scalex": 1}
+    design = bp.factorial(subj=5, within={"x": [0, 1]})
+    source = Source.of_design(
+        specify("y ~ (scale(x) | subj)"), design, truth | {"cor_subj__Intercept__scalex": 0}
+    )
+    longer = source.simulator(source.points(1, 1)).resized({"x": 4})
+    found = longer.truth_for(longer.model_of(longer.responses(0, np.random.default_rng(0))))
+    unit = design.x.std()  # The centre moves by 1.
+    assert found["sd_subj__scalex"] == pytest.approx(longer.frame.x.std() / unit)
+    assert found["sd_subj__Intercept"] == pytest.approx(np.hypot(2, 1 / unit))
+    assert found["cor_subj__Intercept__scalex"] == pytest.approx(1 / np.hypot(2 * unit, 1))
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+def test_a_monotonic_slope_needs_the_levels_of_the_fit():
+    fit = bp.brm("y ~ mo(k)", VISITS.assign(k=np.arange(36) % 4), **QUICK)
+    with pytest.raises(bp.BrmspyError, match=r"other levels in mo\(\)"):
+        bp.power(fit, test="bsp_mok", sizes={"k": 3}, n=2, cores=1)
+
+
+@pytest.mark.filterwarnings("ignore::brmspy.BrmspyWarning")
+@pytest.mark.parametrize(("term", "sd"), [("s(x, k = 3)", "sds_sx_1"), ("gp(x)", "sdgp_gpx")])
+def test_a_fitted_shape_stays_unless_its_sd_is_stated(term, sd):
+    fit = bp.brm(f"y ~ {term}", VISITS, **QUICK)
+    for stated in {}, {sd: 10}:
+        first, second = (bp.simulate(fit, parameters=stated | {"sigma": 1e-6}, seed=k).y for k in (1, 2))
+        assert ((first - second).std() > 1e-3) == bool(stated)
+
+
+def test_a_series_is_resized_along_its_time():
+    design = bp.factorial(subj=4, within={"t": [1.5, 0.5, 2.0, 1.0]})
+    simulator = Source.of_design(specify("y ~ ar(t, subj)"), design, {}).simulator({})
+    for size in 2, 6:
+        assert sorted(set(simulator.resized({"t": size}).frame.t)) == [0.5 * (k + 1) for k in range(size)]
+
+
+def test_a_study_that_loses_its_reference_level_fails():
+    def observe(data, rng):
+        return data[(data.f != "a") | (rng.random() < 0.5)]
+
+    design = bp.factorial(row=8, within={"f": ["a", "b", "c"]})
+    truth = {"b_Intercept": 0, "b_fb": 9, "b_fc": 9, "sigma": 1}
+    with pytest.warns(bp.BrmspyWarning, match="lost or reordered"):
+        found = bp.power(
+            "y ~ f", design, truth, test="fc", method="likelihood", observe=observe, n=20, seed=1, cores=1
+        )
+    assert found.replicates["Estimate"].min() > 6 and len(found.failures)
