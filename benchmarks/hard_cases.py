@@ -89,7 +89,9 @@ def simulated(simulate, formulas, family=None, prior=None):
 
 def times(family, response, *dpars):
     formulas = [f"{response} ~ x + (1 | g)", *(f"{dpar} ~ (1 | g)" for dpar in dpars)]
-    return simulated(partial(by_subject, family=family), formulas, family)
+    # Under the default, flat prior, the posterior of a predicted ndt is improper, and plain chains drift off.
+    prior = bp.set_prior("normal(-1.5, 1)", "Intercept", dpar="ndt") if "ndt" in dpars else None
+    return simulated(partial(by_subject, family=family), formulas, family, prior)
 
 
 def columns(simulate, count, prior, **bounds):

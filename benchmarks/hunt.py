@@ -10,6 +10,7 @@ import signal
 import time
 import warnings
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 from matplotlib import pyplot
@@ -114,28 +115,16 @@ def print_tables(results):
     table, ratios, calls = [], {}, []
     for name in CASES:
         if all(rows := [results.get(name, side) for side in ("auto", "plain")]):
-            ratios[name] = rows[0]["rate"] / rows[1]["rate"]
+            ratios[name] = rows[0]["rate"] / rows[1]["rate"] or math.nan
             fields = ("seconds", "ess", "gradients", "divergences")
             cells = [row.get(field, math.nan) for field in fields for row in rows]
             table.append([name, *cells, disagreement(*rows), ratios[name], "over" * ("stopped" in rows[1])])
             calls += [[name, *each] for each in rows[0].get("calls", ())]
-    header = [
-        "Model",
-        "Seconds",
-        "plain",
-        "ESS",
-        "plain",
-        "Gradients a draw",
-        "plain",
-        "Divergences",
-        "plain",
-    ]
-    print_table(
-        "Slowest first", [*header, "Disagreement", "Ratio", ""], sorted(table, key=lambda row: row[-2])
-    )
-    print_table(
-        "The slowest calls", ["Model", "Call", "Seconds"], sorted(calls, key=lambda row: -row[2])[:20]
-    )
+    measures = chain(*((each, "plain") for each in ("Seconds", "ESS", "Gradients a draw", "Divergences")))
+    header = ["Model", *measures, "Disagreement", "Ratio", ""]
+    print_table("Slowest first", header, sorted(table, key=lambda row: np.nan_to_num(row[-2])))
+    worst = [sorted((row for row in calls if row[1] == call), key=lambda row: -row[2])[:3] for call in CALLS]
+    print_table("Each call's slowest models", ["Model", "Call", "Seconds"], [*chain(*worst)])
     groups = [("By subject", BY_SUBJECT, 3), ("Edges", EDGES | MANY_COLUMNS, 0.8), ("Models", MODELS, 0.8)]
     print_targets(
         [
@@ -149,12 +138,9 @@ def main():
     parser = parser_for(__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="NAME")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument(
-        "--limit", type=float, default=2, help="seconds for plain; the default gets five times"
-    )
-    parser.add_argument(
-        "--call-limit", type=float, default=2, help="seconds for a call after the fit; 0 for none"
-    )
+    parser.add_argument("--limit", type=float, default=10, help="the most seconds for a fit")
+    parser.add_argument("--least", type=float, default=1.5, help="seconds for plain, even once it has lost")
+    parser.add_argument("--call-limit", type=float, default=1, help="seconds for a later call; 0 for none")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     options = parser.parse_args()
     results = Results("hunt", options)
@@ -164,8 +150,9 @@ def main():
     pyplot.switch_backend("agg")
     try:
         for name in options.cases:
-            for side in ("auto", "plain"):
-                results.measure((name, side), run, name, side, options)
+            rate = results.measure((name, "auto"), run, name, "auto", options.limit, options).get("rate")
+            limit = np.clip(CHAINS * DRAWS / rate, options.least, options.limit) if rate else options.least
+            results.measure((name, "plain"), run, name, "plain", limit, options)
     finally:
         print_tables(results)
 
