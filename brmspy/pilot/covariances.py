@@ -125,10 +125,12 @@ def sd_map(prior: Density, guess: float, information: FloatArray, score: FloatAr
 
 
 def latent_map(log_density: Callable[[FloatArray], FloatArray], peak: float) -> FloatArray:
-    """The three numbers of (6) for any density on the real line."""
+    """The three numbers of (6) for any density on the real line. A long right tail makes the map fall."""
     heights = log_density(peak + _LOG_STEPS)
     allowed = _basin(heights, len(heights) // 2)
-    return _quantile_map(peak + _LOG_STEPS[allowed], (heights + np.log(_LOG_WIDTHS))[allowed])
+    grid, log_mass = peak + _LOG_STEPS[allowed], (heights + np.log(_LOG_WIDTHS))[allowed]
+    rising, falling = _quantile_map(grid, log_mass), -_quantile_map(-grid[::-1], log_mass[::-1])
+    return falling if falling[2] else rising
 
 
 def _quantile_map(grid: FloatArray, log_mass: FloatArray) -> FloatArray:

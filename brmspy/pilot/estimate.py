@@ -382,7 +382,7 @@ class NormalEstimator(Estimator):
             return np.nan_to_num(twice / 2 + latent_log_prior(latent, self.sigma_prior), nan=-np.inf)
 
         centre, slope, bend = latent_map(log_density, self.values[-1])
-        return centre + bend * np.log(0.5), slope + bend
+        return centre + bend * np.log(0.5), abs(slope + bend)
 
     def update_scalars(self) -> None:
         if self.integrates:
