@@ -60,9 +60,11 @@ class Relatedness:
     def diagonalising(self, information: FloatArray) -> tuple[FloatArray, FloatArray]:
         """`B` with `B B' = A`, and the diagonal that `B' diag(information) B` then is, largest first."""
         weighted = self.root * np.sqrt(information)[:, None]
-        values, vectors = linalg.eigh(weighted.T @ weighted, overwrite_a=True, driver="evd")
+        # Products that know the root is triangular take half the time or less.
+        gram = linalg.lapack.dlauum(weighted, lower=True, overwrite_c=True)[0]
+        values, vectors = linalg.eigh(gram, lower=True, overwrite_a=True, driver="evd")
         values[: np.count_nonzero(information == 0)] = 0  # They are zero but for rounding.
-        return self.root @ vectors[:, ::-1], np.maximum(values[::-1], 0)
+        return linalg.blas.dtrmm(1.0, self.root, vectors[:, ::-1], lower=True), np.maximum(values[::-1], 0)
 
 
 _KNOWN: WeakKeyDictionary[LabelledMatrix, tuple[tuple[str, ...], Relatedness]] = WeakKeyDictionary()
