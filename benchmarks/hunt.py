@@ -139,7 +139,7 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, metavar="NAME")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--limit", type=float, default=10, help="the most seconds for a fit")
-    parser.add_argument("--least", type=float, default=1.5, help="seconds for plain, even once it has lost")
+    parser.add_argument("--least", type=float, default=1, help="seconds for plain, even once it has lost")
     parser.add_argument("--call-limit", type=float, default=1, help="seconds for a later call; 0 for none")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     options = parser.parse_args()
@@ -151,7 +151,8 @@ def main():
     try:
         for name in options.cases:
             rate = results.measure((name, "auto"), run, name, "auto", options.limit, options).get("rate")
-            limit = np.clip(CHAINS * DRAWS / rate, options.least, options.limit) if rate else options.least
+            enough = (3 if name in BY_SUBJECT else 1) * CHAINS * DRAWS / (rate or math.inf)
+            limit = np.clip(enough, options.least, options.limit)
             results.measure((name, "plain"), run, name, "plain", limit, options)
     finally:
         print_tables(results)

@@ -57,9 +57,10 @@ def test_a_hard_wall_lies_exactly_at_a_levels_fastest_response():
     assert room.min() > 0 and np.median(room) < 1e-3
 
 
-@pytest.mark.parametrize("response", ["rt | cens(f == 'a')", "rt | weights(rep)"])
+@pytest.mark.parametrize("response", ["rt | cens(f == 'a')", "rt | weights(rep)", "gappy | mi()"])
 def test_a_row_that_sets_no_wall_is_not_given_one(response):
-    model = model_of(bp.bf(f"{response} ~ 1", "ndt ~ (1 | g)"), "shifted_lognormal")
+    frame = study().assign(gappy=lambda own: own.rt.where(own.rep > 0))
+    model = model_of(bp.bf(f"{response} ~ 1", "ndt ~ (1 | g)"), "shifted_lognormal", frame)
     assert make_plan(model).walls is None
 
 
