@@ -85,7 +85,7 @@ def burn_in(
     brief = replace(settings, draws=BURN_IN, seed=seed, thin=1, max_treedepth=DEEPEST_TREE)
     draws = advance(starts, _fixed(brief, step, ones))
     acceptance, steps = (draws.statistics[name].mean() for name in ("accept_stat__", "n_leapfrog__"))
-    if acceptance < LEAST_ACCEPTANCE or steps * step > LONGEST_PATH or is_troubled(draws):
+    if acceptance < LEAST_ACCEPTANCE.min() or steps * step > LONGEST_PATH or is_troubled(draws):
         raise ShortWarmupError
     return draws.variables[POINT][:, -1].copy(), _fixed(settings, step, ones)
 
