@@ -1,7 +1,8 @@
 """Damage a saved fit in many ways, and check what `load` makes of each: `python benchmarks/fuzz_load.py`.
 
 Damaged bytes must give a BrmspyError or the very same fit. An edit that comes with new checksums may load
-as another fit, but it must never raise anything else. Exits with 1 if any case breaks these rules.
+as another fit, but it must never raise anything else, or hang.
+Exits with 1 if any case breaks these rules.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import argparse
 import io
 import json
 import random
+import signal
 import tempfile
 import warnings
 import zipfile
@@ -44,12 +46,34 @@ ODD_VALUES = [
 ]
 
 
-def small_fit() -> bp.Fit:
+CODE = "real own_lpdf(real y, real mu, real sigma) { return normal_lpdf(y | mu, sigma); }"
+FORMULAS = [
+    bp.bf("y ~ poly(x, 2) + (1 + x | g)"),
+    bp.bf("y ~ gp(x, k = 3) + car(W, gr = g) + ar(gr = g)", "sigma ~ s(x, k = 3)"),
+    bp.bf(
+        "y ~ me(x, 0.3) + (1 | gr(g, cov = A))",
+        family=bp.custom_family("own", ["mu", "sigma"], ["identity", "log"], code=CODE),
+    ),
+    bp.bf("y ~ 1", family=bp.mixture("gaussian", nmix=2), sigma2="sigma1"),
+    bp.bf("y ~ a * exp(x / 9)", "a ~ 1 + (1 | mm(g, g))", nl=True),
+]
+
+
+def small_fit(formula: Any) -> bp.Fit:
     rng = np.random.default_rng(0)
     columns = {"y": rng.normal(size=24), "x": rng.normal(size=24), "g": np.resize(list("abcd"), 24)}
     data = pd.DataFrame(columns, index=pd.date_range("2024-01-01", periods=24, tz="Europe/Berlin"))
+    near = pd.DataFrame(np.eye(4, k=1) + np.eye(4, k=-1), list("abcd"), list("abcd"))
     return bp.brm(
-        "y ~ poly(x, 2) + (1 + x | g)", data, chains=2, iter=110, warmup=100, seed=1, backend="embedded"
+        formula,
+        data,
+        prior=bp.set_prior("normal(0, 1)", nlpar="a") if formula.parts[0].nonlinear else None,
+        data2={"W": near, "A": near / 3 + np.eye(4)},
+        chains=2,
+        iter=110,
+        warmup=100,
+        seed=1,
+        backend="embedded",
     )
 
 
@@ -83,6 +107,17 @@ def edit_json(whole: bytes, rng: random.Random) -> bytes:
     return pack(members | {name: json.dumps(tree).encode()})
 
 
+def inflate(whole: bytes, rng: random.Random) -> bytes:
+    members = unpack(whole)
+    tree = json.loads(members["content.json"])
+    counts = [
+        (node, key) for node, key in slots(tree) if type(node[key]) is int and key not in ("array", "same")
+    ]
+    node, key = rng.choice(counts)
+    node[key] = rng.choice([10**8, 10**18])
+    return pack(members | {"content.json": json.dumps(tree).encode()})
+
+
 def edit_array(whole: bytes, rng: random.Random) -> bytes:
     members = unpack(whole)
     name, other = rng.sample([name for name in members if name.endswith(".npy")], 2)
@@ -111,13 +146,23 @@ def pack(members: dict[str, bytes]) -> bytes:
     return stream.getvalue()
 
 
+def interrupt(*_: Any) -> None:
+    raise KeyboardInterrupt
+
+
 def outcome(path: Path, original: str, may_differ: bool) -> str:
+    signal.signal(signal.SIGPROF, interrupt)
+    signal.setitimer(signal.ITIMER_PROF, 2)
     try:
         loaded = bp.load(path)
+    except KeyboardInterrupt:
+        return "FAULT: still loading after 2 CPU seconds"
     except bp.BrmspyError:
         return "refused"
     except Exception as error:
         return f"FAULT: {type(error).__name__}: {error!s:.80}"
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
     if may_differ:
         return "loaded"
     return "unchanged" if digest(loaded) == original else "FAULT: loaded as another fit"
@@ -129,15 +174,16 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    fit, counts = small_fit(), Counter[tuple[str, str]]()
+    fits, counts = list(map(small_fit, FORMULAS)), Counter[tuple[str, str]]()
     with tempfile.TemporaryDirectory() as folder:
-        path = fit.save(Path(folder) / "fit")
-        whole, original = path.read_bytes(), digest(fit)
+        path = Path(folder) / "fit.brmspy"
+        saved = [(fit.save(path).read_bytes(), digest(fit)) for fit in fits]
         for case in range(arguments.cases):
             rng = random.Random(f"{arguments.seed} {case}")
-            damage = rng.choice([truncate, flip, splice, edit_json, edit_json, edit_array])
+            whole, original = rng.choice(saved)
+            damage = rng.choice([truncate, flip, splice, edit_json, edit_json, inflate, edit_array])
             path.write_bytes(damage(whole, rng))
-            counts[damage.__name__, outcome(path, original, damage in (edit_json, edit_array))] += 1
+            counts[damage.__name__, outcome(path, original, damage in (edit_json, inflate, edit_array))] += 1
     for (name, result), count in sorted(counts.items()):
         print(f"{name:<12}{count:>7}  {result}")
     return int(any(result.startswith("FAULT") for _, result in counts))

@@ -15,12 +15,15 @@ import pandas as pd
 
 from brmspy.api.formulas import bf
 from brmspy.errors import BrmspyError
+from brmspy.families import brmsfamily, mixture
 from brmspy.model import Model, build_model, prior_draws, specify
 from brmspy.priors import set_prior
 from brmspy.priors.distributions import DISTRIBUTIONS, SPECIAL_CASES
 
 ARITIES = {name: len(known.arguments) for name, known in (DISTRIBUTIONS | SPECIAL_CASES).items()}
 ARITIES |= {"constant": 1, "log_uniform": 2, "lkj": 1, "dirichlet": 3, "inv_wishart": 2, "horseshoe": 1}
+ARITIES |= {"R2D2": 3}
+KEYWORDS = ["df", "par_ratio", "scale_global", "scale_slab", "df_slab", "autoscale", "main", "cons_D2"]
 USUAL = ["0", "1", "2", "3", "0.5", "10", "1/3", "log(300)", "-1", "1e-5", "1e5"]
 ODD = ["1e-99", "1e99", "1e999", "nan", "1/0", "min_Y", "x", "", "'a'", "TRUE", "c(1, 2)", "[[2, 1], [1, 2]]"]
 BOUNDS = [None] * 20 + [0, 1, -1, 0.5, 50, 1e300, np.inf, -np.inf, np.nan, "min_Y", "log(2)", "a"]
@@ -32,6 +35,12 @@ FORMULAS = [
     bf('o ~ x + (1 | gr(g, dist = "lognormal"))', family="cumulative"),
     bf("o ~ x + (1 |p| g)", family="categorical"),
     bf("o ~ x", family="zero_inflated_negbinomial"),
+    bf("y ~ x + z + gp(z, k = 4) + arma(gr = g, cov = TRUE)"),
+    bf("o ~ x + cosy(gr = g)", family="poisson"),
+    bf("y ~ me(x, 0.3) + me(z, 0.2)"),
+    bf("o ~ x + cs(z)", family=brmsfamily("acat", threshold="equidistant")),
+    bf("y ~ x + z", family=mixture("lognormal", "shifted_lognormal", "lognormal"), sigma3="sigma1"),
+    bf("y ~ x + z", family="cox"),
 ]
 
 
@@ -42,9 +51,14 @@ def make_data() -> pd.DataFrame:
 
 
 def random_text(rng: random.Random, class_: str) -> str:
-    suited = {"cor": ["lkj", "inv_wishart"], "rescor": ["lkj", "inv_wishart"], "simo": ["dirichlet"]}
+    suited = {"cor": ["lkj", "inv_wishart"], "rescor": ["lkj", "inv_wishart"], "corme": ["lkj"]}
+    suited |= {"b": ["horseshoe", "R2D2", "normal"]} | dict.fromkeys(
+        ("simo", "theta", "sbhaz"), ["dirichlet"]
+    )
     name = rng.choice(suited[class_] if class_ in suited and rng.random() < 0.8 else list(ARITIES))
     arguments = (rng.choice(USUAL if rng.random() < 0.9 else ODD) for _ in range(ARITIES[name]))
+    if name in ("horseshoe", "R2D2") and rng.random() < 0.5:
+        arguments = (f"{rng.choice(KEYWORDS)} = {each}" for each in list(arguments))
     text = f"{name}({', '.join(arguments)})"
     if rng.random() < 0.1:
         position = rng.randrange(len(text))

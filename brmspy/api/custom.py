@@ -16,6 +16,7 @@ from brmspy.families.custom import Custom, CustomFamily, definitions_of, redefin
 from brmspy.families.definitions import Definition
 from brmspy.formula import Functions
 from brmspy.model import Specification
+from brmspy.priors.parsing import LARGEST, is_usable
 
 _ADVICE = {
     "log_lik": "Leave it out: the log-likelihood is computed by your Stan function.",
@@ -106,13 +107,20 @@ def _for_each(argument: str, given: Any, dpars: Sequence[str]) -> tuple[Any, ...
 def _bound(value: Any) -> Any:
     """R's NA is None here, or NaN."""
     if isinstance(value, int | float | np.number):
-        return float(value) if np.isfinite(value) else None
+        if not abs(value) < np.inf:
+            return None
+        if not is_usable(value):
+            raise BrmspyError(f"A bound can be at most {LARGEST:g} in size. For no bound, give None.")
+        return float(value)
     return value
 
 
 def _constant(name: Any, value: Any) -> Any:
     """A number, or nested tuples of them."""
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise BrmspyError(f"The rows of the data {name!r} must be of one length.") from None
     if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():
         raise BrmspyError(f"The data {name!r} must be one or more finite numbers.")
     return tuple(_constant(name, each) for each in array) if array.ndim else float(array)

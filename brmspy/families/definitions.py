@@ -60,7 +60,7 @@ class Definition:
             )
         if self.type not in ("real", "int"):
             raise BrmspyError(f'type must be "real" or "int", not {self.type!r:.80}.')
-        if "mu" not in self.dpars or len(set(self.dpars)) < len(self.dpars):
+        if "mu" not in self.dpars or len(set(map(str, self.dpars))) < len(self.dpars):
             raise BrmspyError(f"dpars must be different names, and one must be 'mu', not {list(self.dpars)}.")
         for each in zip(self.dpars, self.links, self.lb, self.ub, strict=True):
             _check_parameter(*each)

@@ -50,6 +50,11 @@ class Process:
     boundary: FloatArray
     """`L` by dimension: the waves are zero at `-L` and `L`."""
 
+    def __post_init__(self) -> None:
+        """A damaged file could otherwise name coefficients without end."""
+        if self.k and (self.k > MAX_BASIS or self.size > MAX_BASIS):
+            raise ValueError("a Gaussian process has too many basis functions")
+
     @property
     def kernel(self) -> Kernel:
         return KERNELS[self.cov]

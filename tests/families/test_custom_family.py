@@ -239,6 +239,9 @@ LAST = "real last(real x) { return x; } real own_lpdf(real y, real mu) { return 
         ("k", lambda: beta_binomial(vars=None), "has 4 arguments, but is given 3"),
         ("k", lambda: beta_binomial(vars="size[n]", data={"size": DATA.n}), "follows the rows"),
         ("k | vreal(n)", lambda: beta_binomial(vars="vreal1[n]"), "it is a real number"),
+        ("k", lambda: beta_binomial(data={"knots": [[1], [2, 3]]}), "of one length"),
+        ("k", lambda: bp.custom_family("own", lb=10**400), "at most 1e"),
+        ("k", lambda: bp.custom_family("own", ["mu", {}]), "cannot name a parameter"),
     ],
 )
 def test_faults_are_named_before_sampling(formula, make, message):

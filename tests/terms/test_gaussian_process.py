@@ -1,5 +1,6 @@
 """Gaussian processes against dense closed forms, SciPy, and what brms makes of the same calls."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -157,6 +158,14 @@ def test_new_places_have_the_conditional_normal_given_the_sites(cov, inputs):
     assert_near(standard.mean(axis=1), 0, count**-0.5)
     assert_near(np.cov(standard), np.eye(len(new)), (2.5 / count) ** 0.5)
     assert_near((np.abs(standard) < 1.96).mean(axis=1), 0.95, (0.95 * 0.05 / count) ** 0.5)
+
+
+def test_a_stored_process_cannot_claim_an_endless_basis():
+    data = pd.DataFrame({"x": np.arange(9.0), "y": np.arange(9.0) % 4})
+    (term,) = build_model(specify("y ~ gp(x, k = 3)"), data).predictors[0].design.terms
+    for damage in ({"k": 10**18}, {"centre": np.zeros(24)}):
+        with pytest.raises(ValueError, match="too many"):
+            replace(term.process, **damage)
 
 
 def test_a_place_has_one_value_whatever_else_is_predicted():
