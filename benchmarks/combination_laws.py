@@ -107,6 +107,17 @@ def von_mises(mu, kappa):
     return Law(lambda y: stats.vonmises.logpdf(y, kappa, mu), cdf)
 
 
+def student(mu, sigma, nu):
+    """Its tails can be too heavy for `of_scipy` to integrate."""
+    law = of_scipy(stats.t(nu, mu, sigma))
+
+    def moment(end):
+        z = np.where(np.isfinite(end), (end - mu) / sigma, 0)
+        return mu * law.cdf(end) - np.isfinite(end) * sigma * (nu + z**2) / (nu - 1) * stats.t.pdf(z, nu)
+
+    return Law(law.logpdf, law.cdf, law.mean, lambda lower, upper: moment(upper) - moment(lower))
+
+
 def wiener(mu, bs, ndt, bias, decision):
     passage = np.vectorize(lambda time, *rest: truths.log_lower_passage(time, *rest) if time > 0 else np.nan)
     return Law(lambda y: passage(y - ndt, np.where(decision, -mu, mu), bs, abs(decision - bias)))
@@ -149,6 +160,7 @@ _OWN = {
     "com_poisson": com_poisson,
     "discrete_weibull": discrete_weibull,
     "von_mises": von_mises,
+    "student": student,
     "wiener": wiener,
     "cox": cox,
     "xbeta": extended_beta,

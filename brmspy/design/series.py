@@ -17,6 +17,7 @@ from brmspy.design.variables import Variables
 from brmspy.errors import BrmspyError, listing
 from brmspy.formula import Expression, Formula, names_in
 from brmspy.formula.autocor import Autocor
+from brmspy.formula.nodes import is_call
 
 
 def read_series(variables: Variables, formula: Formula, y: FloatArray) -> SeriesRows | None:
@@ -57,7 +58,7 @@ def _has(variables: Variables, *nodes: Expression) -> bool:
 
 def _given_response(variables: Variables, node: Expression) -> FloatArray:
     columns = [variables.table.columns.get(name) for name in names_in(node)]
-    if any(column is None or isinstance(column, Factor) for column in columns):
+    if is_call(node, "cbind") or any(column is None or isinstance(column, Factor) for column in columns):
         return np.full(len(variables.table), np.nan)
     values = variables.vector(node, finite=False)
     return np.where(np.isfinite(values), values, np.nan)

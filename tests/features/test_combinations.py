@@ -87,6 +87,12 @@ def test_terms_that_meet_give_a_program_that_runs(first):
     assert np.isfinite(engine.evaluate(program.code, program.data, points)).all()
 
 
+def test_a_response_of_several_columns_is_told_why_it_has_no_series():
+    data = DATA.assign(a=1 + DATA.keep, b=2, c=2 - DATA.keep, n=5)
+    with pytest.raises(bp.BrmspyError, match="needs a family with one mean"):
+        model_of("cbind(a, b, c) | trials(n) ~ x + ar()", data, family="multinomial")
+
+
 def test_a_horseshoe_counts_only_the_rows_of_its_subset():
     prior = bp.set_prior("horseshoe(par_ratio = 0.5)", resp="y")
     both = model_of(bp.bf("y | subset(keep) ~ x") + bp.bf("w ~ 1") + bp.set_rescor(False), prior=prior)
