@@ -107,7 +107,7 @@ def _for_each(argument: str, given: Any, dpars: Sequence[str]) -> tuple[Any, ...
 def _bound(value: Any) -> Any:
     """R's NA is None here, or NaN."""
     if isinstance(value, int | float | np.number):
-        if not abs(value) < np.inf:
+        if not isinstance(value, int) and not np.isfinite(value):
             return None
         if not is_usable(value):
             raise BrmspyError(f"A bound can be at most {LARGEST:g} in size. For no bound, give None.")
