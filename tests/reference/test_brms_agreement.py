@@ -23,12 +23,13 @@ def fit_case(name, **settings):
         case["formula"], *case.get("more", ()), **({"rescor": True} if case.get("rescor") else {})
     )
     # An interval's width is the noisiest thing compared, most of all under heavy tails.
-    draws = 1500 if name in SLOW_GRADIENTS else 4000
+    # More chains keep the default warm-up, which `iter` would replace.
+    chains = 6 if name in SLOW_GRADIENTS else 16
     return bp.brm(
         formula,
         read_data(case["data"], case.get("factors", ())),
         family=bp.brmsfamily(case["family"], link=case.get("link")),
-        **{"seed": 1, "warmup": 300, "iter": 300 + draws, **settings},
+        **{"seed": 1, "chains": chains, **settings},
     )
 
 
@@ -95,7 +96,7 @@ def test_the_default_agrees_with_brms(name):
     ],
 )
 def test_the_textbook_program_agrees_with_brms(name):
-    assert_agrees(fit_case(name, parameterization="plain", warmup=1000, iter=4000), name)
+    assert_agrees(fit_case(name, parameterization="plain", chains=4, warmup=1000, iter=4000), name)
 
 
 @pytest.mark.cmdstan

@@ -33,7 +33,6 @@ def test_default_priors_are_brmss(name):
 
 @every_case
 def test_the_default_agrees_with_brms(name):
-    draws = 1000 if name in SLOW_GRADIENTS else 4000
-    fit = bp.brm(**arguments(name), seed=1, warmup=300, iter=300 + draws)
+    fit = bp.brm(**arguments(name), seed=1, chains=4 if name in SLOW_GRADIENTS else 16)
     assert_agrees(fit, name, WIDER_CASES)
     assert_mixes(fit, divergent=0.02)
