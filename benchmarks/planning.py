@@ -5,6 +5,7 @@ python -m benchmarks.planning table           two cells of the table in docs/pru
 """
 
 import argparse
+import shlex
 import subprocess
 import time
 import tracemalloc
@@ -33,7 +34,7 @@ def peak_megabytes(pilot, n):
 def speed(options):
     path = options.shared / "data" / "gibsonwu_headnoun.csv"
     pilot = bp.lmer(FORMULA, pd.read_csv(path, dtype={"so": "category"}))
-    command = [options.rscript, Path(__file__).with_suffix(".R"), path, FORMULA, "so", "100"]
+    command = [*shlex.split(options.rscript), Path(__file__).with_suffix(".R"), path, FORMULA, "so", "100"]
     refit, tested = map(
         float, subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     )

@@ -9,7 +9,8 @@ import pytest
 
 import brmspy as bp
 from brmspy import likelihood
-from tests.test_manual import DOCS, PYTHON_BLOCK, read
+from docs.outputs import BLOCK
+from tests.test_manual import DOCS, read
 
 PAGE = read(DOCS / "api.md")
 REFUSED = re.compile(r"\*\*(unknown|lacking|others)")  # These catch a keyword only to advise on it.
@@ -60,7 +61,7 @@ def test_a_call_documents_its_arguments_its_result_and_an_example(call):
 @pytest.fixture(scope="module")
 def names():
     namespace = {}
-    exec("".join(PYTHON_BLOCK.findall(PAGE)), namespace)
+    exec("".join(block["code"] for block in BLOCK.finditer(PAGE)), namespace)
     return namespace
 
 

@@ -54,9 +54,9 @@ def test_rows_and_folds_are_scored_given_the_rest(name):
     assert "given all the other rows" in " ".join(str(loo).split())
     precision = np.linalg.inv(matrix)
     means = frame.y - precision @ frame.y / precision.diagonal()
-    np.testing.assert_allclose(
-        fit.loo_epred().to_numpy().ravel(), means, atol=0.12
-    )  # 5 errors of 1 / sqrt(1700)
+    # One row's Pareto k is near 0.55, so it needs this many draws for 0.12 to be five errors.
+    longer = fit.update(iter=21_000, warmup=1000)
+    np.testing.assert_allclose(longer.loo_epred().to_numpy().ravel(), means, atol=0.12)
     expected = [log_density(frame, matrix, row, folds != fold) for row, fold in zip(rows, folds, strict=True)]
     assert_close(fit.kfold(folds=folds), expected)
 

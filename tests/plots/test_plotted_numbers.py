@@ -254,7 +254,10 @@ def test_a_prior_check_says_how_much_lies_beyond_its_axis():
     fit = bp.brm("time ~ x", table(), "lognormal", prior, sample_prior="only", chains=2, iter=300, seed=1)
     figure, simulated = fit.pp_check(ndraws=50, seed=2), fit.posterior_predict(ndraws=50, seed=2)
     share = np.mean(simulated > figure.table["value"].max())
-    assert figure.notes == (f"{share:.0%} of the simulated values lie beyond the range shown.",)
+    assert figure.notes == (
+        "These draws are from the prior alone.",
+        f"{share:.0%} of the simulated values lie beyond the range shown.",
+    )
     assert len(fit.pp_check("stat").table) == fit.ndraws
 
 
