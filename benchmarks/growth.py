@@ -1,11 +1,8 @@
 """CPU time and peak memory of maps, series and processes at two sizes: python -m benchmarks.growth"""
 
 import argparse
-import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -13,7 +10,7 @@ from scipy import signal, sparse
 
 import brmspy as bp
 from benchmarks.harness import print_table
-from benchmarks.scale import quieten
+from benchmarks.scale import in_own_process, peak_megabytes
 
 SIZES = (1, 10)
 
@@ -63,9 +60,9 @@ def measure(kind, size, chains):
     bp.brm(**small, chains=1, iter=20, seed=1, progress=False)  # Imports, and the Stan program.
     started = time.process_time()
     fit = bp.brm(**call, chains=chains, seed=1, progress=False)
-    seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds, megabytes = time.process_time() - started, peak_megabytes()
     steps = float(fit.posterior.statistics["n_leapfrog__"].mean())
-    return len(call["data"]), seconds, peak / 1024, float(fit.diagnostics.min_ess_bulk), steps
+    return len(call["data"]), seconds, megabytes, float(fit.diagnostics.min_ess_bulk), steps
 
 
 def main():
@@ -76,8 +73,7 @@ def main():
     for kind in options.kinds:
         found = []
         for size in SIZES:
-            with ProcessPoolExecutor(1, get_context("spawn"), initializer=quieten) as pool:
-                found.append(pool.submit(measure, kind, size, options.chains).result())
+            found.append(in_own_process(measure, kind, size, options.chains))
             rows.append([kind, *found[-1], *np.divide(found[-1], found[0])[1:3].tolist()])
     header = [
         "Model",

@@ -43,10 +43,7 @@ def measure(formula, family, source, **settings):
     bp.brm(formula, data.head(300), family=family, iter=20, chains=1, backend="embedded", seed=1)
     start = time.perf_counter()
     fit = bp.brm(formula, data, family=family, seed=1, cores=2, backend="embedded", **settings)
-    seconds, megabytes = (
-        time.perf_counter() - start,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    )
+    seconds, megabytes = time.perf_counter() - start, peak_megabytes()
     groups = max(len(effects) for effects in fit.ranef().values())
     cells = [family, f"`{formula}`".replace("|", "\\|"), f"{len(data):,}", f"{groups:,}", f"{seconds:.1f}"]
     return "| " + " | ".join([*cells, f"{megabytes:.0f}", f"{fit.diagnostics.min_ess_bulk:.0f}"]) + " |"
@@ -64,8 +61,17 @@ def main():
     print("| Family | Formula | Rows | Levels | Seconds | Peak MB | Smallest ESS |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for *arguments, settings in runs:
-        with ProcessPoolExecutor(1, get_context("spawn"), initializer=quieten) as pool:
-            print(pool.submit(measure, *arguments, **settings).result(), settings or "", flush=True)
+        print(in_own_process(measure, *arguments, **settings), settings or "", flush=True)
+
+
+def in_own_process(function, *arguments, **settings):
+    """A process's peak memory never falls, so each measurement needs a new one."""
+    with ProcessPoolExecutor(1, get_context("spawn"), initializer=quieten) as pool:
+        return pool.submit(function, *arguments, **settings).result()
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def quieten():
