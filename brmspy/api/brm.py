@@ -133,13 +133,14 @@ def stancode(
     """Write a model's Stan program. Nothing is sampled.
 
     Returns:
-        The program, as text. For a fit with no other argument, the one that ran.
+        The program, as text. For a fit with no other argument, the one that ran; or that of the whole
+        model, if its independent parts were sampled apart.
 
     Examples:
         >>> print(bp.stancode(fit, parameterization="plain"))
     """
     model = model_of_call("stancode", formula, data, family, prior, options)
-    if isinstance(formula, Fit) and not options:
+    if isinstance(formula, Fit) and not options and formula.posterior.code:
         return formula.posterior.code
     return stan.translate(model, _parameterization(formula, options)).code
 
@@ -158,7 +159,7 @@ def standata(
     """
     model = model_of_call("standata", formula, data, family, prior, options)
     program = stan.translate(model, _parameterization(formula, options))
-    if isinstance(formula, Fit) and not options and program.code != formula.posterior.code:
+    if isinstance(formula, Fit) and not options and formula.posterior.code not in ("", program.code):
         warn(
             "Another release of brmspy made this fit, with another Stan program. These data are for the "
             f"program of stancode(fit, parameterization={_parameterization(formula, options)!r})."

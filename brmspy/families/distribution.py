@@ -37,6 +37,22 @@ POSITIVE = Support(
 COUNTS = Support("a whole number, 0 or more", 0, closed=True, advice="Fix them, or use a continuous family.")
 
 
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A factor of a family's density that has parameters of its own, such as whether a hurdle is passed."""
+
+    distribution: Distribution
+    dpars: tuple[str, ...]
+    """The family's parameters that stand for the distribution's."""
+    y: FloatArray
+    rows: BoolArray
+    """Those that reach this stage."""
+
+    @property
+    def names(self) -> dict[str, str]:
+        return {dpar: own.name for dpar, own in zip(self.dpars, self.distribution.dpars, strict=True)}
+
+
 class Distribution:
     """One family's facts and formulas. Its Stan side is its `template`.
 
@@ -144,6 +160,10 @@ class Distribution:
     def smoothed(self) -> Distribution:
         """For the pilot, which needs two derivatives: nearly this distribution, without a kink."""
         return self
+
+    def stages(self, y: FloatArray) -> tuple[Stage, ...]:
+        """The factors of the density, if they share no parameter. They can then be sampled apart."""
+        return ()
 
     def signed(self) -> Distribution:
         """The one whose draws are negative where the choice in `dec()` is the lower."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from brmspy import stan
@@ -10,6 +11,7 @@ from brmspy.backends import FitSettings, get_backend
 from brmspy.fitting.blas import single_threaded_blas
 from brmspy.fitting.effort import shortfall
 from brmspy.fitting.modes import Exploration, explore, mixed_posterior
+from brmspy.fitting.parts import fit_in_parts
 from brmspy.fitting.rounds import Goal, in_rounds, lengthened
 from brmspy.fitting.runs import Runner
 from brmspy.posterior.diagnostics import diagnose
@@ -23,14 +25,29 @@ EASY_REFIT_DRAWS = 1500
 
 
 def fit_model(model: Model, settings: FitSettings, goal: Goal | None = None) -> Posterior:
-    backend, goal = get_backend(settings.backend), goal or Goal.of(settings)
+    settings, goal = settings.seeded(), goal or Goal.of(settings)
+    # CmdStan would compile each part, and starting values are those of the whole program.
+    is_ours = settings.parameterization == "auto" and settings.init is None
+    if is_ours and _is_fixed(goal) and get_backend(settings.backend).name == "embedded":
+        own = goal and replace(goal, shortage=lambda _: 0)
+        if posterior := fit_in_parts(model, settings, partial(_fit_whole, goal=own)):
+            return posterior
+    return _fit_whole(model, settings, goal)
+
+
+def _is_fixed(goal: Goal | None) -> bool:
+    """Whether the number of draws is known. Otherwise the goal says what is enough."""
+    return goal is None or goal.first == goal.most
+
+
+def _fit_whole(model: Model, settings: FitSettings, goal: Goal | None) -> Posterior:
+    backend = get_backend(settings.backend)
     with single_threaded_blas():
         candidates = stan.candidates(model, settings.parameterization)
         may_weigh = candidates.may_have_modes
-        runner = Runner(backend, settings.seeded(), keeps_parameters=may_weigh, keeps_points=may_weigh)
+        runner = Runner(backend, settings, keeps_parameters=may_weigh, keeps_points=may_weigh)
         posterior = _fit(runner, candidates, goal)
-        is_fixed = goal is None or goal.first == goal.most  # Otherwise the goal says what is enough.
-        if is_fixed and posterior.sampler.has_short_warmup and shortfall(posterior) > 0:
+        if _is_fixed(goal) and posterior.sampler.has_short_warmup and shortfall(posterior) > 0:
             return min(_fit(replace(runner, is_patient=True), candidates, goal), posterior, key=shortfall)
     return posterior
 

@@ -36,7 +36,7 @@ class Posterior:
     engine: str
     engine_version: str
     code: str
-    """The Stan program that was sampled."""
+    """The Stan program that was sampled. Empty if there are `part_codes`."""
     prior_draws: Mapping[str, FloatArray] | None = None
     """brms's `prior_*` columns. They are drawn here, once, so that a saved fit keeps the same ones."""
     modes: Modes | None = None
@@ -45,6 +45,8 @@ class Posterior:
     """By parameter, what the data alone say where its prior all but rules that out."""
     collapses: tuple[str, ...] = ()
     """The tied values onto which a mixture's component collapsed, in searches that were discarded."""
+    part_codes: tuple[str, ...] = ()
+    """The programs of the model's independent parts, if those were sampled apart."""
 
     def __post_init__(self) -> None:
         # Nearly all later work reads one level's draws at a time, several times faster if they are adjacent.

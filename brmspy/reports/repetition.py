@@ -86,7 +86,8 @@ def _provenance(fits: Fits, calls: Sequence[str], seeds: Sequence[tuple[str, str
 def programs(posteriors: Mapping[str, Posterior]) -> list[Part]:
     """Print the textbook program, and attach the one that ran. Models of the same shape share theirs."""
     textbook = {name: translate(each.model, "plain").code for name, each in posteriors.items()}
-    sampled = {name: each.code for name, each in posteriors.items() if each.code != textbook[name]}
+    ran = {name: each.code or _in_parts(each.part_codes) for name, each in posteriors.items()}
+    sampled = {name: code for name, code in ran.items() if code != textbook[name]}
 
     def whose(names: Sequence[str]) -> str:
         return f" for {joined(names)}" * any(names)
@@ -102,6 +103,13 @@ def programs(posteriors: Mapping[str, Posterior]) -> list[Part]:
             for code, names in by_text(sampled).items()
         ),
     ]
+
+
+def _in_parts(codes: Sequence[str]) -> str:
+    return "\n".join(
+        f"// Part {k} of {len(codes)}, which share no parameter. Each is a program of its own.\n{code}"
+        for k, code in enumerate(codes, start=1)
+    )
 
 
 def _for_each_model(fits: Fits, fact: Callable[[Any], str]) -> str:

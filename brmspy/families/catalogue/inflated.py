@@ -7,10 +7,10 @@ from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design.encoded import Observations
 from brmspy.families.catalogue.counts import Events, NegativeBinomial, Poisson
 from brmspy.families.catalogue.positive import Gamma, Lognormal
-from brmspy.families.catalogue.proportions import UNIT_INTERVAL, Beta, BetaBinomial, Binomial
+from brmspy.families.catalogue.proportions import UNIT_INTERVAL, Bernoulli, Beta, BetaBinomial, Binomial
 from brmspy.families.catalogue.real import AsymmetricLaplace
 from brmspy.families.censoring import log_mass_between
-from brmspy.families.distribution import COUNTS, POSITIVE, Distribution, Support, share
+from brmspy.families.distribution import COUNTS, POSITIVE, Distribution, Stage, Support, share
 from brmspy.families.links import LINKS
 from brmspy.families.parameters import Dpar, FamilyParameters, precision, probability
 from brmspy.families.special import log1m_exp, log1p_exp, patch
@@ -34,11 +34,11 @@ class _ZeroTruncated(Distribution):
     support = COUNTS
 
     def __init__(self, counts: Events) -> None:
-        self.counts, self.dpars = counts, counts.dpars
+        self.counts, self.dpars, self.name = counts, counts.dpars, f"zero_truncated_{counts.name}"
 
     @property
     def template(self) -> str:
-        return self.counts.template
+        return "families/zero_truncated"
 
     def _log_kept(self, p: FamilyParameters) -> FloatArray:
         return log1m_exp(self.counts.log_zero(p))
@@ -74,6 +74,10 @@ class _ZeroTruncated(Distribution):
         return self.counts.start(Observations(positive if positive.size else np.ones(1)))
 
 
+def _choice(dpar: str, is_yes: BoolArray, rows: BoolArray) -> Stage:
+    return Stage(Bernoulli(), (dpar,), is_yes.astype(float), rows)
+
+
 class _ExtraZeros(Distribution):
     """Zero with the probability `extra`; otherwise a draw from `base`. A hurdle's base has no zeros."""
 
@@ -103,6 +107,12 @@ class _ExtraZeros(Distribution):
         if self.kind == "real":
             return np.where(y == 0, p.log(self.extra), from_base)
         return patch(from_base, y == 0, np.logaddexp, from_base, p.log(self.extra))
+
+    def stages(self, y: FloatArray) -> tuple[Stage, ...]:
+        if self.kind == "count" and self.extra == "zi":  # A zero may come from either.
+            return ()
+        beyond = Stage(self.base, tuple(dpar.name for dpar in self.base.dpars), y, y != 0)
+        return beyond, _choice(self.extra, y == 0, np.ones(len(y), dtype=bool))
 
     def _with_zero(self, base_mass: FloatArray, holds_zero: BoolArray, p: FamilyParameters) -> FloatArray:
         from_base = p.log1m(self.extra) + base_mass
@@ -225,6 +235,14 @@ class ZeroOneInflatedBeta(_BetaWithEnds):
 
     def _log_shares(self, p: FamilyParameters) -> tuple[FloatArray, FloatArray, FloatArray]:
         return p.log("zoi") + p.log1m("coi"), p.log("zoi") + p.log("coi"), p.log1m("zoi")
+
+    def stages(self, y: FloatArray) -> tuple[Stage, ...]:
+        at_end = np.isin(y, (0, 1))
+        return (
+            Stage(self.base, ("mu", "phi"), y, ~at_end),
+            _choice("zoi", at_end, np.ones(len(y), dtype=bool)),
+            _choice("coi", y == 1, at_end),
+        )
 
     def start(self, observations: Observations) -> dict[str, float]:
         zeros, ones = int(np.sum(observations.y == 0)), int(np.sum(observations.y == 1))
