@@ -18,7 +18,8 @@ from brmspy.likelihood.estimates import Estimates, Solution
 from brmspy.likelihood.optimiser import Optimum, differences, inverse_root, minimise
 from brmspy.likelihood.submodels import OrthonormalDesign, Structure, Submodel
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
-from brmspy.solver.system import Direct, Elimination, factorise, row_variances
+from brmspy.solver.structured import solve
+from brmspy.solver.system import Direct, Elimination, row_variances
 
 
 @dataclass(frozen=True, eq=False)
@@ -305,8 +306,9 @@ class LaplaceProblem:
         predictor = self.response.rough_predictor()
         terms = self.response.terms(predictor)
         working = terms.weights * (predictor - self.offset) + terms.score
-        system = factorise(rows.cross(terms.weights), [2 * np.eye(width) for _, width in rows.layout.shapes])
-        return system.solve(working @ self.columns.fixed, rows.layout.split(rows.effect_scores(working)))[0]
+        factors, score = [2 * np.eye(width) for _, width in rows.layout.shapes], working @ rows.fixed
+        effect_scores = rows.layout.split(rows.effect_scores(working))
+        return solve(rows.cross(terms.weights), factors, np.zeros(len(score)), score, effect_scores)[0]
 
     @cached_property
     def separating_columns(self) -> list[int]:

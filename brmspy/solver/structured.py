@@ -1,6 +1,6 @@
-"""Penalised least squares where a row may have several levels, and levels may depend on each other.
+"""Penalised least squares where factors are large and crossed, a row has several levels, or levels are related.
 
-Such a factor's design is `Z B`, with `Z` sparse. `Z'WZ` is never formed: conjugate gradients need only its
+A factor's design is then `Z B`, with `Z` sparse. `Z'WZ` is never formed: conjugate gradients need only its
 products, and its diagonal blocks to precondition them.
 """
 
@@ -15,9 +15,11 @@ import numpy as np
 from brmspy.arrays import FloatArray, IntArray, by_member
 from brmspy.solver.crossproducts import CrossProducts, EffectLayout, Effects, MixedDesign, summation
 from brmspy.solver.dense import Cholesky
-from brmspy.solver.system import ROUNDING, factorise, level_precisions
+from brmspy.solver.system import ROUNDING, Direct, level_precisions
 
-TOLERANCE, MOST_ITERATIONS = 1e-7, 500
+TOLERANCE, MOST_ITERATIONS = 1e-9, 500
+LARGEST_DIRECT = 800
+"""With more group effects than this outside the largest factor, iteration is quicker."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,10 @@ def _basis(effects: Effects, squared: bool) -> FloatArray | None:
 
 def design_of(fixed: FloatArray, effects: Sequence[Effects]) -> MixedDesign:
     is_structured = any(isinstance(each, StructuredEffects) for each in effects)
-    return (StructuredDesign if is_structured else MixedDesign)(fixed, effects)
+    others = sorted(each.n_levels * each.matrix.shape[-1] for each in effects)[:-1]
+    return (StructuredDesign if is_structured or sum(others) > LARGEST_DIRECT else MixedDesign)(
+        fixed, effects
+    )
 
 
 class StructuredDesign(MixedDesign):
@@ -109,11 +114,11 @@ def solve(
     fixed_score: FloatArray,
     effect_scores: Sequence[FloatArray],
 ) -> tuple[FloatArray, list[FloatArray]]:
-    """The coefficients and each factor's effects, as `factorise` gives them, for either kind of design."""
+    """The coefficients and each factor's effects, as `Direct` gives them, for either kind of design."""
+    ridge = ridge + ROUNDING * cross.fixed_information.diagonal()
     if not isinstance(cross, StructuredProducts):
-        return factorise(cross, factors, ridge).solve(fixed_score, effect_scores)
-    design, layout, size = cross.design, cross.layout, len(ridge)
-    ridge, transposed = ridge + ROUNDING * cross.fixed_information.diagonal(), [each.T for each in factors]
+        return Direct(cross, factors, ridge).solve(fixed_score, effect_scores)
+    design, layout, size, transposed = cross.design, cross.layout, len(ridge), [each.T for each in factors]
     information, mixed = (
         cross.fixed_information + np.diag(ridge),
         layout.transform(transposed, cross.mixed_information),

@@ -6,8 +6,9 @@ from scipy.linalg import block_diag
 
 from brmspy import BrmspyError
 from brmspy.solver import remainder
-from brmspy.solver.crossproducts import CrossProducts, Effects
-from brmspy.solver.system import Elimination, Iterative, factorise
+from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
+from brmspy.solver.structured import StructuredDesign, design_of, solve
+from brmspy.solver.system import Elimination
 from tests.likelihood.dense_truth import indicator
 
 
@@ -24,14 +25,14 @@ def scaled_indicators(effects, factors):
     ]
 
 
-def check_solution(rng, solver, fixed, effects, factors, weights):
+def check_solution(rng, design, fixed, effects, factors, weights):
     y, ridge = rng.normal(size=len(fixed)), rng.random(fixed.shape[1])
     full = np.hstack([fixed, *scaled_indicators(effects, factors)])
     penalty = block_diag(np.diag(ridge), np.eye(full.shape[1] - len(ridge)))
     truth = np.linalg.solve(full.T * weights @ full + penalty, full.T @ (weights * y))
     scores = [(indicator(e).T @ (weights * y)).reshape(e.n_levels, -1) for e in effects]
-    system = solver(CrossProducts.of(fixed, effects, weights), factors, ridge)
-    coefficients, solved = system.solve(fixed.T @ (weights * y), scores)
+    cross = design(fixed, effects).cross(weights)
+    coefficients, solved = solve(cross, factors, ridge, fixed.T @ (weights * y), scores)
     parts = np.split(truth, np.cumsum([len(ridge)] + [score.size for score in scores]))
     np.testing.assert_allclose(coefficients, parts[0], atol=1e-7)
     for values, part, factor in zip(solved, parts[1:], factors, strict=False):
@@ -58,9 +59,9 @@ SHAPES = st.tuples(st.integers(1, 12), st.integers(1, 3))
 def test_solution_equals_the_dense_one(seed, n_fixed, shapes):
     rng = np.random.default_rng(seed)
     arrays = problem(rng, 25, n_fixed, shapes)
-    check_solution(rng, factorise, *arrays)
+    check_solution(rng, MixedDesign, *arrays)
     if len(shapes) > 1:
-        check_solution(rng, Iterative, *arrays)
+        check_solution(rng, StructuredDesign, *arrays)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -96,11 +97,11 @@ def test_large_crossed_factors_are_solved_by_iteration_and_refused_for_a_likelih
     rng = np.random.default_rng(2)
     effects = [Effects(rng.integers(15_000, size=150_000), np.ones((150_000, 1)), 15_000) for _ in range(2)]
     y, factors = rng.normal(size=150_000) + 3, [np.eye(1)] * 2
-    cross = CrossProducts.of(np.ones((150_000, 1)), effects)
+    ones = np.ones((150_000, 1))
     scores = [np.bincount(e.index, y, e.n_levels)[:, None] for e in effects]
-    mean, solved = factorise(cross, factors).solve(np.array([y.sum()]), scores)
+    mean, solved = solve(design_of(ones, effects).cross(None), factors, np.zeros(1), y @ ones, scores)
     residuals = y - mean - sum(b[e.index, 0] for b, e in zip(solved, effects, strict=True))
     for b, e in zip(solved, effects, strict=True):
         np.testing.assert_allclose(np.bincount(e.index, residuals, e.n_levels), b[:, 0], atol=1e-5)
     with pytest.raises(BrmspyError, match="at most 12,000"):
-        Elimination(cross, factors)
+        Elimination(CrossProducts.of(ones, effects), factors)
