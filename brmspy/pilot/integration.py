@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from brmspy.arrays import FloatArray, over_members
 from brmspy.model import Model
 from brmspy.pilot.estimate import Estimate, NormalEstimator
-from brmspy.pilot.rows import NormalRows, RowDesign
+from brmspy.pilot.rows import NormalRows
 from brmspy.solver.structured import solve
 
 FREE_DIMENSIONS = 60
@@ -74,9 +72,4 @@ def _unexplained(pilot: NormalEstimator, relative_covariances: list[FloatArray])
 
 def sorted_by_last_block(normal: NormalRows) -> NormalRows:
     """So that the program finds `g` of (18) by differences of running sums."""
-    design = normal.design
-    order = np.argsort(design.effects[-1].index, kind="stable")
-    effects = tuple(rows.take(order) for rows in design.effects)
-    return replace(
-        normal, design=RowDesign((design.fixed[0][order],), design.offsets, effects), y=normal.y[order]
-    )
+    return normal.take(np.argsort(normal.design.effects[-1].index, kind="stable"))

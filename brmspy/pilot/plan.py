@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 import numpy as np
 
 from brmspy.arrays import Distinct, FloatArray
-from brmspy.model import Model, bound_terms
+from brmspy.model import Model, bound_terms, design_cells
 from brmspy.model.collapse import CollapseError
 from brmspy.model.latent import entangled, filled, without_latent
 from brmspy.model.memberships import OwnBlock
@@ -43,7 +43,7 @@ from brmspy.pilot.population import Population
 from brmspy.pilot.problem import DIRECT, START, Detour, Placement, Problem, arrange
 from brmspy.pilot.related_levels import Bases
 from brmspy.pilot.rivals import rival_values
-from brmspy.pilot.rows import NormalRows
+from brmspy.pilot.rows import MANY_ROWS, NormalRows
 from brmspy.pilot.series import SeriesCoordinates, WhitenedProblem
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep, no_sweep, without_harmful
 from brmspy.pilot.walls import LevelWalls, level_walls
@@ -238,6 +238,7 @@ class _Pilots:
                 plan, coordinates=replace(plan.coordinates, blocks=tuple(blocks)), pseudo_priors=own
             )
         if _is_finite(plan.coordinates):
+            plan = _in_order_of_predictor(plan, pilot)
             self.plans.append(plan.integrated() if _should_integrate(pilot, estimate) else plan)
 
 
@@ -257,6 +258,16 @@ def _plan(
         covariance = np.linalg.inv(marginal_information(model, population, estimate)).astype(float)
         return replace(plan, orders=tuple(each.scaled(covariance) for each in orders))
     return plan
+
+
+def _in_order_of_predictor(plan: Plan, pilot: Estimator) -> Plan:
+    """A processor then foresees the sign of each row's predictor, and no level's sum waits on the last row."""
+    if (normal := plan.normal) and normal.design.size > MANY_ROWS and not normal.is_diagonal:
+        return replace(plan, normal=normal.take(np.argsort(pilot.eta()[0], kind="stable")))
+    if normal or plan.cells.size <= MANY_ROWS:
+        return plan
+    order = np.argsort(pilot.eta()[0, design_cells(pilot.model).first], kind="stable")
+    return replace(plan, cells=Distinct(np.argsort(order)[plan.cells.of_row], plan.cells.first[order]))
 
 
 def _should_integrate(pilot: Estimator, estimate: Estimate) -> bool:

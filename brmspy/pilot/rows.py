@@ -114,6 +114,12 @@ class NormalRows:
     is_diagonal: bool = False
     """Whether each block has one column and one row a level, the levels being those of (22)."""
 
+    def take(self, rows: IntArray) -> NormalRows:
+        design = self.design
+        effects = tuple(each.take(rows) for each in design.effects)
+        taken = RowDesign((design.fixed[0][rows],), (design.offsets[0][rows],), effects)
+        return replace(self, design=taken, y=self.y[rows])
+
 
 def is_normal_linear(model: Model) -> bool:
     response = model.responses[0]
