@@ -24,7 +24,7 @@ from brmspy.pilot.population import Population
 from brmspy.pilot.rows import NormalRows
 from brmspy.pilot.scaled import ScaledCoordinates, can_integrate_terms, integrated_out, scaled_coordinates
 from brmspy.pilot.sweeps import MANY_LEVELS, Sweep
-from brmspy.pilot.vanishing import Vanishing, vanishing_parameters
+from brmspy.pilot.vanishing import Vanishing, vanishing_parameters, with_own_coordinates, with_stretch
 from brmspy.priors.density import constrain
 from brmspy.solver.structured import spread
 
@@ -137,7 +137,9 @@ def choose_coordinates(
     """`R` of (8), from `Q` of (9) with the priors added; then the numbers of each other step."""
     integrates_terms, following = can_integrate_terms(population, normal), None
     unswept, absorbed, values = _split_swept(estimate, sweeps)
-    conditionals, information = eliminate(model, population, estimate, sweeps, unswept)
+    vanishing = vanishing_parameters(model, population, values)
+    stretched = with_stretch(vanishing, population, estimate, unswept, values)
+    conditionals, information = eliminate(model, population, stretched, sweeps, unswept)
 
     n_scalars = len(population.scalar_priors)
     ridge = np.pad(estimate.prior_precision, (0, n_scalars))
@@ -154,6 +156,7 @@ def choose_coordinates(
     leading = np.concatenate([bounds.held, *penalised, *population.scaled_places])
     free = np.setdiff1d(np.arange(population.size), leading)
     root, effect, marginal, log_determinant = _given_leading(information, leading)
+    vanishing, root = with_own_coordinates(vanishing, root, free)
     if any(each.known for each in population.scaled):  # The scalars then come before the scaled coefficients.
         effect[np.ix_(scalars, np.concatenate(population.scaled_places))] = 0
     noises = [_noise_weights(model, population, places[0], root) for places in population.scaled_places]
@@ -205,7 +208,7 @@ def choose_coordinates(
             for each in estimate.fields
         },
         following=following,
-        vanishing=vanishing_parameters(model, population, values),
+        vanishing=vanishing,
     )
 
 

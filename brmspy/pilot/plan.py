@@ -261,7 +261,7 @@ def _plan(
 
 
 def _in_order_of_predictor(plan: Plan, pilot: Estimator) -> Plan:
-    """A processor then foresees the sign of each row's predictor, and no level's sum waits on the last row."""
+    """A processor then foresees the sign of each predictor, and no sum by level waits on the row before."""
     if (normal := plan.normal) and normal.design.size > MANY_ROWS and not normal.is_diagonal:
         return replace(plan, normal=normal.take(np.argsort(pilot.eta()[0], kind="stable")))
     if normal or plan.cells.size <= MANY_ROWS:

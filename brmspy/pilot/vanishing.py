@@ -5,13 +5,15 @@ There the likelihood is nearly normal. In their logs its ridges bend, and have l
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from brmspy.arrays import BoolArray, FloatArray
+from brmspy.arrays import BoolArray, FloatArray, IntArray
 from brmspy.model import GroupBlock, Model
 from brmspy.model.names import predictor_tag
+from brmspy.pilot.estimate import Estimate
 from brmspy.pilot.population import Population
 from brmspy.priors import Density
 from brmspy.priors.density import is_bounded
@@ -26,6 +28,8 @@ class Vanishing:
     """Over the population, the predictor's other coefficients that stretch with the intercept."""
     sds: tuple[BoolArray, ...] = ()
     """Likewise, over each block's columns."""
+    effect: FloatArray | None = None
+    """The population's regression on it, given the earlier such parameters."""
 
 
 def vanishing_parameters(model: Model, population: Population, values: FloatArray) -> tuple[Vanishing, ...]:
@@ -47,6 +51,44 @@ def vanishing_parameters(model: Model, population: Population, values: FloatArra
                     sds = tuple(_free_sds(block) & np.equal(block.predictors, at) for block in model.blocks)
                     found[place] = Vanishing(place, values[place], slopes, sds)
     return tuple(found.values())
+
+
+def with_stretch(
+    found: Sequence[Vanishing],
+    population: Population,
+    estimate: Estimate,
+    effects: Sequence[FloatArray],
+    values: FloatArray,
+) -> Estimate:
+    """As `x` rises, what stretches with it shrinks. So it moves a row's predictor by 1 less all that."""
+    fixed = [each.copy() for each in estimate.design.fixed]
+    for each in found:
+        if each.slopes is None:
+            continue
+        at, span = next(
+            (k, s) for k, s in enumerate(population.of_predictor) if s.start <= each.place < s.stop
+        )
+        stretched = fixed[at] @ (values * each.slopes)[span]
+        for rows, own, mask in zip(estimate.design.effects, effects, each.sds, strict=True):
+            stretched += np.einsum("nk,nk->n", rows.matrix, own[rows.index] * mask) if mask.any() else 0
+        fixed[at][:, each.place - span.start] -= stretched
+    return replace(estimate, design=replace(estimate.design, fixed=tuple(fixed)))
+
+
+def with_own_coordinates(
+    found: tuple[Vanishing, ...], root: FloatArray, free: IntArray
+) -> tuple[tuple[Vanishing, ...], FloatArray]:
+    """With `R` reflected so that each has a coordinate of its own, which alone holds its long tail."""
+    taken, led = np.zeros(len(free), dtype=bool), []
+    for each in found:
+        row, own = root[each.place] * ~taken, free == each.place
+        mirror = row + np.copysign(np.linalg.norm(row), row @ own) * own
+        root = root - np.outer(root @ mirror, 2 * mirror / (mirror @ mirror))
+        effect = root @ own / (root[each.place] @ own)
+        effect[free[taken]] = 0
+        led.append(replace(each, effect=effect))
+        taken |= own
+    return tuple(led), root
 
 
 def _is_positive(prior: Density) -> bool:

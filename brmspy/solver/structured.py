@@ -1,4 +1,4 @@
-"""Penalised least squares where factors are large and crossed, a row has several levels, or levels are related.
+"""Penalised least squares for large crossed factors, rows with several levels, and related levels.
 
 A factor's design is then `Z B`, with `Z` sparse. `Z'WZ` is never formed: conjugate gradients need only its
 products, and its diagonal blocks to precondition them.

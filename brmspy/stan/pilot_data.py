@@ -156,7 +156,7 @@ def _vanishing_data(plan: Plan) -> dict[str, Any]:
     """For (24)."""
     data: dict[str, Any] = {}
     for k, each in enumerate(plan.coordinates.vanishing, start=1):
-        own: dict[str, Any] = {"place": each.place + 1, "centre": each.centre}
+        own: dict[str, Any] = {"place": each.place + 1, "centre": each.centre, "effect": each.effect}
         own |= {} if each.slopes is None else {"slopes": 1.0 * each.slopes}
         own |= {f"sds_{number}": 1.0 * mask for number, mask in enumerate(each.sds, start=1)}
         data |= {f"vanishing_{k}_{name}": value for name, value in own.items()}
