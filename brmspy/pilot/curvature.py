@@ -6,12 +6,13 @@ Their axes are the density's inputs: the linear predictors, then the families' s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
+from brmspy.families import simulate
 from brmspy.model.model import Model
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
@@ -27,6 +28,7 @@ MOST_CROSSED = 12
 """With more inputs than this, the scores' outer products stand in for second differences."""
 CHUNK = 250_000
 """Densities evaluated at once."""
+SIMULATIONS = 30
 _LEAST_BEND = 0.3
 """A scalar that the data leave free is still taken to lie within a few units on the real line."""
 
@@ -72,6 +74,17 @@ class RowLikelihood:
     ) -> tuple[FloatArray, FloatArray]:
         """Rows x inputs, and rows x inputs x inputs. Zero where the density is not finite."""
         return self.along(point, np.eye(self.n_inputs)[inputs], STEP * scales[inputs], crossed)
+
+    def expected_information(self, point: Point, scales: FloatArray) -> FloatArray:
+        """Fisher's, for a model of one response: the mean over responses that are drawn at the point."""
+        rng, (response,) = np.random.default_rng(0), self.model.responses
+        (outcome,), total = self.outcomes(point.eta, point.scalars), np.zeros(1)
+        for _ in range(SIMULATIONS):
+            drawn = replace(response.observations, y=simulate(*outcome[1:], rng))
+            model = replace(self.model, responses=(replace(response, observations=drawn),))
+            likelihood = RowLikelihood(model, self.population)
+            total = total + likelihood.derivatives(point, np.arange(self.n_inputs), scales)[1]
+        return total / SIMULATIONS
 
     def along(
         self, point: Point, directions: FloatArray, steps: FloatArray, crossed: bool = True

@@ -533,7 +533,17 @@ class GeneralEstimator(Estimator):
     def curvature(self) -> tuple[FloatArray, FloatArray, tuple[FloatArray, ...]]:
         point = self.point()
         score, information = self.row_derivatives(point, np.arange(self.likelihood.n_predictors))
-        return score, information, self._level_weights(replace(point, variance=0 * point.variance))
+        central, (first, *others) = replace(point, variance=0 * point.variance), self.model.responses
+        wall = first.family.distribution.wall
+        # The curvature in a level's ndt hangs on its one fastest response, and changes within an SD.
+        if (
+            not others
+            and len(wall) == 1
+            and wall[0] in first.predictors
+            and first.observations.has_only("weights")
+        ):
+            information = self.likelihood.expected_information(central, self._units())
+        return score, information, self._level_weights(central)
 
     def _level_weights(self, point: Point) -> tuple[FloatArray, ...]:
         """Weigh down a level whose rows all gain from an endless move, as when they are all successes."""
