@@ -4,7 +4,6 @@ python -m benchmarks.planning speed SHARED    replicates of gw_maximal against l
 python -m benchmarks.planning table           two cells of the table in docs/pruning.md
 """
 
-import argparse
 import shlex
 import subprocess
 import time
@@ -16,7 +15,7 @@ import pandas as pd
 
 import brmspy as bp
 from benchmarks import pruning_simulation as study
-from benchmarks.harness import print_table, timed
+from benchmarks.harness import Results, middle, parser_for, print_table, timed
 
 FORMULA = "log(rt) ~ so + (1 + so | subj) + (1 + so | item)"
 CELLS = (study.Cell(30, 10, 0.6, 0), study.Cell(30, 10, 0.6, 60))
@@ -38,14 +37,15 @@ def speed(options):
     refit, tested = map(
         float, subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     )
-    rows = []
+    # brms's time is the one that benchmarks.sampling left in the same folder.
+    brms, rows = middle(Results("sampling", options).under("gw_maximal", "brms"), "seconds"), []
     for method, n, peers in (
         (
             "likelihood",
             10 * options.n,
             {"lme4's simulate and refit": refit, "the same with lmerTest": tested},
         ),
-        ("brm", options.n, {"a compiled brms fit": options.brms}),
+        ("brm", options.n, {"a compiled brms fit": brms}),
     ):
         given = {"test": "so1", "method": method, "seed": 1}
         bp.power(pilot, n=1, **given)  # Imports, and the Stan program.
@@ -98,12 +98,11 @@ def table(options):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("command", choices=["speed", "table"])
     parser.add_argument("shared", type=Path, nargs="?", default=Path("../shared"), help="the shared folder")
     parser.add_argument("--n", type=int, default=400, help="Bayesian replicates in each scenario")
     parser.add_argument("--rscript", default="Rscript", help="one with lme4 and lmerTest")
-    parser.add_argument("--brms", type=float, default=7.8, help="seconds of a compiled fit of gw_maximal")
     options = parser.parse_args()
     warnings.simplefilter("ignore", bp.BrmspyWarning)
     {"speed": speed, "table": table}[options.command](options)

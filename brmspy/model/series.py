@@ -31,7 +31,7 @@ from brmspy.model.autocorrelation import (
 )
 from brmspy.model.model import GroupBlock, Model, Response
 from brmspy.model.residuals import Independent, Residuals
-from brmspy.parameters.declarations import Arrays, Declaration, Scalars
+from brmspy.parameters.declarations import Arrays, Declaration, Scalars, Unobserved
 from brmspy.parameters.naming import Entry, ParameterClass, Quantity
 from brmspy.priors.matching import POSITIVE, UNBOUNDED, Limits
 from brmspy.priors.scope import CORRELATION, Correlation, MatrixPrior, Parameter, Scope
@@ -115,26 +115,6 @@ class LatentRows(CorrelatedRows):
             return own
         sd = Scalars.single("sderr", "the SD of latent residuals", self.sderr, entry_of("sderr", "sderr", 16))
         return [*own, sd, LatentResiduals(ERR, "latent residuals", len(self.rows.row), self)]
-
-
-@dataclass(frozen=True, eq=False)
-class Unobserved(Declaration):
-    size: int
-
-    is_latent = True
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size,)
-
-    def quantities(self, draws: Arrays) -> Iterator[Quantity]:
-        return iter(())
-
-    def log_prior(self, draws: Arrays) -> FloatArray:
-        return np.zeros(len(draws[self.key]))
-
-    def typical(self) -> FloatArray:
-        return np.zeros(self.size)
 
 
 @dataclass(frozen=True, eq=False)

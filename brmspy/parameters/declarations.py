@@ -388,3 +388,25 @@ def cholesky_factors(correlation: FloatArray, members: IntArray) -> FloatArray:
         column[:, 0] = np.maximum(column[:, 0], np.finfo(float).eps)
         factor[:, k:, k] = column / np.sqrt(column[:, :1])
     return factor
+
+
+@dataclass(frozen=True, eq=False)
+class Unobserved(Declaration):
+    """Latent values that have no names of their own."""
+
+    size: int
+
+    is_latent = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    def quantities(self, draws: Arrays) -> Iterator[Quantity]:
+        return iter(())
+
+    def log_prior(self, draws: Arrays) -> FloatArray:
+        return np.zeros(len(draws[self.key]))
+
+    def typical(self) -> FloatArray:
+        return np.zeros(self.size)

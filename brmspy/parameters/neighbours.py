@@ -18,7 +18,7 @@ from scipy import sparse
 
 from brmspy.arrays import FloatArray, IntArray
 from brmspy.families.special import log_normal_density
-from brmspy.parameters.declarations import Arrays, Declaration, Move, Scalars
+from brmspy.parameters.declarations import Arrays, Move, Scalars, Unobserved
 from brmspy.parameters.naming import Owner, ParameterClass, Quantity
 
 if TYPE_CHECKING:
@@ -157,25 +157,9 @@ class FieldShape(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class StandardNormals(Declaration):
-    """Values that have no names of their own."""
-
-    size: int
-
-    is_latent = True
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size,)
-
-    def quantities(self, draws: Arrays) -> Iterator[Quantity]:
-        return iter(())
-
+class StandardNormals(Unobserved):
     def log_prior(self, draws: Arrays) -> FloatArray:
         return log_normal_density(draws[self.key]).sum(axis=1)
-
-    def typical(self) -> FloatArray:
-        return np.zeros(self.shape)
 
     def moved(self, move: Move) -> FloatArray:
         return move.exchange(move.old[self.key])

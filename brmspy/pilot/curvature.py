@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from brmspy.arrays import FloatArray, IntArray
-from brmspy.families import simulate
+from brmspy.families.evaluate import bind_parameters
 from brmspy.model.model import Model
 from brmspy.model.predictors import distributional
 from brmspy.model.residuals import Outcome
@@ -78,9 +78,10 @@ class RowLikelihood:
     def expected_information(self, point: Point, scales: FloatArray) -> FloatArray:
         """Fisher's, for a model of one response: the mean over responses that are drawn at the point."""
         rng, (response,) = np.random.default_rng(0), self.model.responses
-        (outcome,), total = self.outcomes(point.eta, point.scalars), np.zeros(1)
+        parameters, total = bind_parameters(*self.outcomes(point.eta, point.scalars)[0][1:]), np.zeros(1)
         for _ in range(SIMULATIONS):
-            drawn = replace(response.observations, y=simulate(*outcome[1:], rng))
+            y = response.family.distribution.sample(rng, parameters, (self.model.n_rows,))
+            drawn = replace(response.observations, y=y)
             model = replace(self.model, responses=(replace(response, observations=drawn),))
             likelihood = RowLikelihood(model, self.population)
             total = total + likelihood.derivatives(point, np.arange(self.n_inputs), scales)[1]
