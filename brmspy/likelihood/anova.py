@@ -212,6 +212,8 @@ def _hypotheses(
     # With one term the types are one hypothesis. Its df then follow lmerTest, which states it as type I.
     if type_ == 3 and len(terms) > 1:
         return {term: to_standard[own] for term, own in terms.items()}
+    if (counts := model.row_weights(0)) is not None:
+        triangle = np.linalg.qr(columns * np.sqrt(counts)[:, None])[1]
     # lmerTest orthogonalises the plain columns. Counts differ too much in information for that.
     matrix = triangle if estimates.has_sigma else _information_root(estimates) @ np.linalg.inv(to_standard)
     stated = (marginal_hypotheses if type_ == 2 and len(terms) > 1 else sequential_hypotheses)(

@@ -192,7 +192,10 @@ def _centred(model: Model, block: GroupBlock) -> GroupBlock:
             matrix = matrix.copy() if matrix is block.matrix else matrix
             basis = block.matrix[..., margins].reshape(-1, len(margins))
             basis = basis / np.maximum(np.abs(basis).max(axis=0), np.finfo(float).tiny)
-            fitted = basis @ np.linalg.lstsq(basis, matrix[..., k].ravel())[0]
+            counts = model.row_weights(model.predictors[predictor].response)
+            roots = np.ones(model.n_rows) if counts is None else np.sqrt(counts)
+            roots = roots.repeat(len(basis) // model.n_rows)  # For each member of mm().
+            fitted = basis @ np.linalg.lstsq(basis * roots[:, None], matrix[..., k].ravel() * roots)[0]
             matrix[..., k] -= fitted.reshape(block.index.shape)
     return block if matrix is block.matrix else replace(block, matrix=matrix)
 
