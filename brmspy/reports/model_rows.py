@@ -14,6 +14,7 @@ import pandas as pd
 from brmspy.design.encoded import is_category_specific
 from brmspy.errors import BrmspyError, BrmspyWarning, did_you_mean, listing, warn
 from brmspy.formula import Call
+from brmspy.inference.scales import back_transform
 from brmspy.model import Model
 from brmspy.model.draws import quantities
 from brmspy.model.readable import ReadableNames
@@ -165,10 +166,15 @@ def _ratio(model: Model, entry: Entry) -> str:
     link = family.link(dpar).name
     if dpar == "mu" and "disc" in (*response.predictors, *response.scalars):
         return ""  # The log odds change by disc times the coefficient.
+    own = family.distribution
+    if dpar == "mu" and family.kind == "count" and not (own.mu_is_mean or own.point_masses):
+        return ""  # As in com_poisson, it is the mean of no counts.
     if dpar == "mu" and link == "identity":
         outcome = model.specification.responses[position].formulas["mu"].responses[0]
         is_logged = isinstance(outcome, Call) and str(outcome) == f"log({outcome.arguments[0]})"
-        link = "log" if is_logged != family.distribution.models_log else link
+        undo = back_transform(model.design, position)
+        is_shifted = is_logged and undo is not None and undo.mean_name != "geometric mean"  # log(y + 1)
+        link = "log" if is_logged != own.models_log and not is_shifted else link
     return _RATIOS.get(link, "")
 
 

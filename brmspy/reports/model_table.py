@@ -13,6 +13,7 @@ from brmspy.criteria.alignment import align
 from brmspy.criteria.scored import describe
 from brmspy.display import Table, fixed_format, joined, p_text
 from brmspy.errors import BrmspyError, BrmspyWarning
+from brmspy.families import Mixture
 from brmspy.model import Model, Response
 from brmspy.posterior.estimates import percent
 from brmspy.reports.document import by_text, has_draws
@@ -170,7 +171,10 @@ def _responses(model: Model, labels: Labels) -> str:
     def phrase(response: Response) -> str:
         family, categories = response.family, response.observations.categories
         event = f" = {categories[1]}" if family.kind == "binary" and categories else ""
-        return f"{labels(response.label)}{event} ({family.name.replace('_', ' ')}, {family.links[0]} link)"
+        parts = family.components if isinstance(family, Mixture) else [family]
+        links = list(dict.fromkeys(each.links[0] for each in parts))
+        described = f"{family.name.replace('_', ' ')}, {joined(links)} link{'s' * (len(links) > 1)}"
+        return f"{labels(response.label)}{event} ({described})"
 
     described = map(phrase, model.responses)
     return f"the response{'s are' if len(model.responses) > 1 else ' is'} {joined(described)}"
