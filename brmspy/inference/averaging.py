@@ -20,13 +20,13 @@ from brmspy.errors import BrmspyError, did_you_mean, listing
 from brmspy.inference.conditional_effects import short
 from brmspy.inference.emmeans import averaged, one_response
 from brmspy.inference.grids import GridVariable, by_variable, cross, grid_column, per_trial, variables_of
-from brmspy.inference.scales import Measure, row_measure
+from brmspy.inference.scales import Measure, describe_latent, row_measure
 from brmspy.inference.term_groups import TermGroups
 from brmspy.model import BlockDraws
 from brmspy.model.components import without_lots
 from brmspy.model.imputation import lacks_draws, with_own_values
 from brmspy.model.latent import refuse_latent_slopes, refuse_views
-from brmspy.model.series import LatentRows, correlated_rows, refuse_latent_average
+from brmspy.model.series import LatentRows, correlated_rows
 from brmspy.posterior.estimability import prior_notes, probe_of
 from brmspy.posterior.options import check_choice, check_flag, check_names, listed, thread_count
 from brmspy.posterior.posterior import Posterior
@@ -259,6 +259,28 @@ class Averaging:
     def _probe(self) -> Posterior | None:
         return probe_of(self.source)
 
+    @property
+    def _keeps_residuals(self) -> bool:
+        """Whether the rows have latent residuals of their own."""
+        is_own = self.options.average == "observed" and self.options.newdata is None
+        return is_own and isinstance(self.source.model.residuals, LatentRows)
+
+    def _bound_to(self, frame: pd.DataFrame | None) -> Forecast:
+        options, own = self.options, correlated_rows(self._fit.model)
+        return prediction.forecast(
+            self._fit,
+            frame,
+            None if options.average == "population" and frame is None else self._re_formula,
+            options.allow_new_levels,
+            sample_new_levels=options.sample_new_levels or "gaussian",
+            resp=self._fit.model.responses[self.position].name,
+            ndraws=options.ndraws,
+            draw_ids=options.draw_ids,
+            seed=self._seed,
+            is_exact=True,
+            incl_autocor=self._keeps_residuals or bool(own and own.structure.spills_over),
+        )
+
     def _forecast(self, changes: Mapping[str, Any]) -> Forecast:
         options, fit, (copied, columns) = self.options, self._fit, self._copies
         frame = None
@@ -267,24 +289,11 @@ class Averaging:
             for name, values in {**columns, **changes}.items():
                 old = find_column(frame, name)
                 frame[name if old is None else old.name] = values
-        refuse_latent_average(fit.model, options.average)
-        own = correlated_rows(fit.model)
-        is_latent = isinstance(own, LatentRows) and options.average == "observed"
-        rows = prediction.forecast(
-            fit,
-            frame,
-            None if options.average == "population" and frame is None else self._re_formula,
-            options.allow_new_levels,
-            sample_new_levels=options.sample_new_levels or "gaussian",
-            resp=fit.model.responses[self.position].name,
-            ndraws=options.ndraws,
-            draw_ids=options.draw_ids,
-            seed=self._seed,
-            is_exact=True,
-            incl_autocor=is_latent or bool(own and own.structure.spills_over),
-        )
-        if is_latent and changes:  # A row keeps its residual, even where its time is changed.
-            rows = replace(rows, conditioner=self._forecast({}).conditioner)
+        rows = self._bound_to(frame)
+        if self._keeps_residuals and frame is not None:  # Even where a row's time is changed.
+            own = self._bound_to(self._given.iloc[copied] if columns else None)
+            rows = replace(rows, conditioner=own.conditioner)
+        rows = prediction.standing_alone(rows, fit.model, needs_noise=options.scale == "mean")
         if options.average == "population" and frame is not None and self._group_names(self._effects[1]):
             rows = self._with_slopes(rows, frame)
         if options.newdata is None and options.average == "population":
@@ -378,6 +387,7 @@ class Averaging:
         weighted = "equally weighted" if options.wts is None or options.wts is False else "weighted"
         return [
             *[("Groups", "; ".join(groups))] * bool(groups),
+            *describe_latent(self.source.model, options.scale, options.dpar) * (not self._keeps_residuals),
             ("Averaged over", f"the {count:,} {kind} row{'s' * (count != 1)}, {weighted}"),
             *[("Held at", ", ".join(held))] * bool(held),
             *(("Note", note) for note in prior_notes(self.source.model)),

@@ -129,6 +129,7 @@ def conditional_tables(
                 is_exact=True,
                 **{"incl_autocor": False, **options},
             )
+            rows = prediction.standing_alone(rows, model, needs_noise=method == "posterior_predict")
             single = per_trial(rows, own, own.keys() & {*held.values, *names})
             if single is not None:
                 grid = _with_one_trial(grid, model, position, own)

@@ -16,7 +16,7 @@ from brmspy import prediction
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import predictor_columns
 from brmspy.display import joined
-from brmspy.errors import BrmspyError
+from brmspy.errors import BrmspyError, warn
 from brmspy.formula import names_in
 from brmspy.inference.grids import GridVariable, by_variable, find, per_trial, variables_of
 from brmspy.inference.means import Link, MarginalMeans
@@ -28,10 +28,9 @@ from brmspy.inference.reference_grid import (
     reference_grid,
     with_parents,
 )
-from brmspy.inference.scales import Measure, from_link, measure, refuse_threshold_groups
+from brmspy.inference.scales import Measure, describe_latent, from_link, measure, refuse_threshold_groups
 from brmspy.inference.term_groups import TermGroups, pooled_factors
 from brmspy.model import Model, Response
-from brmspy.model.series import refuse_latent_average
 from brmspy.posterior.estimability import prior_notes, probe_of
 from brmspy.posterior.options import Names, check_choice, check_flags, check_names, listed
 from brmspy.posterior.uncertainty import Estimated
@@ -39,6 +38,7 @@ from brmspy.prediction.outputs import categories_of_layers
 from brmspy.prediction.tables import check_output_size
 
 _SLOPE_STEP = 1e-5
+_MANY_DRAWS = 100
 
 
 def marginal_means(
@@ -65,6 +65,8 @@ def marginal_means(
         name: [*dict.fromkeys(known[name].read(each))] for name, each in by_variable(known, at or {}).items()
     }
     var, row_weights = None if var is None else find(known, var).name, prediction.row_weights(response)
+    if not posterior.uncertainty.has_draws and response.observations.trials is not None:
+        row_weights = row_weights * response.observations.trials  # As R counts them for glmer.
     primary, by = _read_specs(specs, by, known)
     refuse_threshold_groups(model, position, primary, scale, dpar)
     named, has_weight = {*primary, *by, *at, var}, row_weights > 0
@@ -74,7 +76,6 @@ def marginal_means(
         named |= _enclosing_groups(known, named, has_weight)
     by_level = replace(by_level, named=named)
     unused = {name: known[name].levels[0] for name in by_level.columns - named}
-    refuse_latent_average(model, average)
     kept, integrated, variables = _group_effects(model, position, known, named, average)
     variables = {name: each for name, each in variables.items() if name not in unused}
     # A slope is taken between a number's values, so they are no levels.
@@ -104,6 +105,7 @@ def marginal_means(
             incl_autocor=False,
         )
         _require_seen(model, rows.model, kept)
+        rows = prediction.standing_alone(rows, model, needs_noise=scale == "mean")
         rows = replace(per_trial(rows, variables, [*at, *names]) or rows, include=kept)
         rows, effects = by_level.applied(rows, integrated, average)
         chosen = measure(rows, scale, dpar, effects)
@@ -126,6 +128,7 @@ def marginal_means(
     about = [
         ("Quantity", quantity),
         *_describe_groups(model, position, kept, average, by_level.left_out),
+        *describe_latent(model, scale, dpar),
         *_describe(grid, names, weights),
         *(("Note", note) for note in prior_notes(model)),
     ]
@@ -254,8 +257,19 @@ def _slope_step(variable: GridVariable) -> float:
 def averaged(rows: prediction.Forecast, output: prediction.Output, averaging: sparse.csr_array) -> FloatArray:
     """Draws x means, with any layers one after another."""
     check_output_size(rows.n_draws, averaging.shape[1] * (len(output.layers) or 1))
-    total = prediction.averages(rows, output, averaging)
-    return total.transpose(1, 2, 0).reshape(rows.n_draws, -1)
+    total = prediction.averages(rows, output, averaging).transpose(1, 2, 0).reshape(rows.n_draws, -1)
+    if rows.stands_alone and rows.n_draws > _MANY_DRAWS and _has_long_tail(total):
+        warn(
+            "In a few draws the series hardly returns to its mean, and those decide the posterior mean of "
+            'this result. Report its median, from .summary(point="median").'
+        )
+    return total
+
+
+def _has_long_tail(draws: FloatArray) -> bool:
+    """Whether the SD is over half the width of the 95% interval: twice what it is for normal draws."""
+    widths = np.ptp(np.quantile(draws, [0.025, 0.975], axis=0), axis=0)
+    return not np.all((draws.std(axis=0) <= widths / 2) | (widths == 0))
 
 
 def _describe_groups(

@@ -129,7 +129,10 @@ def _check_method(response: Response, method: str | None) -> None:
     elif censored_count(response):
         warn(f"R-squared takes the censored values of {response.label} as if they had been observed.")
     elif method is None and has_categories(response):
-        warn(f"R-squared takes the categories of {response.label} as numbers. method='residual' confirms it.")
+        warn(
+            f"R-squared takes the categories of {response.label} as numbers. "
+            "Pass method='residual' to accept that."
+        )
 
 
 _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "probit_approx": 1.0, "cloglog": np.pi**2 / 6}

@@ -12,7 +12,7 @@ from scipy import special
 from brmspy.arrays import BoolArray, FloatArray
 from brmspy.design import Design
 from brmspy.errors import BrmspyError
-from brmspy.families import DparValues, Mixture, expected_value
+from brmspy.families import DparValues, Mixture
 from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.censoring import is_truncated
 from brmspy.families.evaluate import bind_parameters
@@ -32,6 +32,7 @@ from brmspy.formula import (
 )
 from brmspy.inference.population import mean_through_curves, normal_rule, population_mean
 from brmspy.model import Model, Response
+from brmspy.model.series import LatentRows, averages_latent
 from brmspy.posterior.options import check_choice
 from brmspy.prediction import Chunk, Forecast, Output, category_values, linear
 from brmspy.prediction.outputs import has_categories, has_specific_effects
@@ -68,6 +69,13 @@ def measure(rows: Forecast, scale: str, dpar: str | None, integrated: Sequence[B
     if dpar is not None:
         return _parameter(rows, response, dpar, integrated)
     return _response_mean(rows, response, scale, undo, integrated)
+
+
+def describe_latent(model: Model, scale: str, dpar: str | None) -> list[tuple[str, str]]:
+    """For rows that have no latent residuals of their own."""
+    is_averaged = averages_latent(model) and scale in ("response", "mean") and dpar is None
+    how = "averaged over the distribution of the latent residuals" if is_averaged else "latent ones are zero"
+    return [("Residuals", how)] * isinstance(model.residuals, LatentRows)
 
 
 def refuse_threshold_groups(
@@ -154,6 +162,8 @@ def _inverse_link(response: Response, predictor: Output, dpar: str | None, undo:
     family, link = response.family, response.family.link(dpar or "mu")
     is_log = dpar is None and family.distribution.models_log
     name = f"{dpar or 'mu'} of {_outcome(response)}, averaged on the {link.name} scale and back-transformed"
+    if response.observations.exposure is not None and dpar in (None, "mu"):
+        name += ", per unit of exposure"
     if is_log and undo is None:
         is_median = family.normal_scale is not None and not is_truncated(response.observations)
         name = f"geometric mean (median) of {response.label}" if is_median else f"exp(mu) of {response.label}"
@@ -204,11 +214,7 @@ def _mean(
         raise BrmspyError(f"The categories of {response.label} have no mean. Use scale='response'.")
 
     def compute(piece: Chunk) -> FloatArray:
-        _, observations, values = piece.arguments(position)
-
-        def mean(values: DparValues) -> FloatArray:
-            return expected_value(family, observations, values)
-
+        values, mean = piece.arguments(position)[2], piece.mean(position)
         is_bounded = family.kind == "categorical" or family.link("mu").upper < np.inf
         means = population_mean(piece, position, values, mean, integrated, is_bounded)
         return means @ category_values(response) if as_rating else means
@@ -250,9 +256,8 @@ def _arithmetic_mean(
 
         def mean(values: DparValues) -> FloatArray:
             p = bind_parameters(family, observations, values)
-            return np.asarray(
-                sum(w * undo(p["mu"] + p["sigma"] * z) for z, w in zip(scores[:, 0], weights, strict=True))
-            )
+            nodes, sd = zip(scores[:, 0], weights, strict=True), piece.noise_ratio * p["sigma"]
+            return np.asarray(sum(w * undo(p["mu"] + sd * z) for z, w in nodes))
 
         return population_mean(piece, position, values, mean, integrated, is_bounded=False)
 

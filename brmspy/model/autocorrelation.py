@@ -17,6 +17,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from brmspy.arrays import FloatArray
+from brmspy.design.encoded import SeriesRows
 from brmspy.design.labelled import LabelledMatrix
 from brmspy.errors import BrmspyError
 from brmspy.parameters.declarations import Arrays, Correlations, Declaration, Scalars, cholesky_factors
@@ -24,6 +25,9 @@ from brmspy.parameters.naming import AUTOCOR, Entry, ParameterClass
 from brmspy.priors.scope import Correlation, Parameter
 
 _NOUNS = {"ar": "autoregressive coefficient(s)", "ma": "moving-average coefficient(s)"}
+MEMORY = 500
+"""Steps, after which a residual's variance is taken to grow no more."""
+MOST_PROBES, RHO_NODES = 300, 17
 
 
 def entry_of(name: str, class_: str, place: int = 15) -> Entry:
@@ -59,6 +63,10 @@ class Structure(ABC):
     @abstractmethod
     def describe(self) -> str:
         """For a methods section."""
+
+    def mean_variance(self, rows: SeriesRows, draws: Arrays) -> FloatArray:
+        """Of `u` over these rows, when nothing is known of the others and `e` has a variance of one."""
+        return np.ones(1)
 
     @property
     def spills_over(self) -> bool:
@@ -168,6 +176,13 @@ class Arma(SharedShock):
     def whiten(self, u: FloatArray, times: FloatArray, draws: Arrays) -> tuple[FloatArray, Any]:
         return (self.filtered(u, draws), 0.0) if self.scales_innovations else super().whiten(u, times, draws)
 
+    def mean_variance(self, rows: SeriesRows, draws: Arrays) -> FloatArray:
+        lengths = np.bincount(rows.series)
+        size = min(lengths.max(), MEMORY)
+        # The shock of k steps ago adds its squared weight to each row that has k rows before it.
+        reached = np.maximum(lengths[:, None] - np.arange(size), 0).sum(axis=0) / lengths.sum()
+        return self.unfiltered(np.eye(1, size)[None], draws)[:, 0] ** 2 @ reached
+
     def describe(self) -> str:
         orders = ", ".join(str(len(own)) for own in (self.ar, self.ma) if own)
         name = f"{'AR' * bool(self.ar)}{'MA' * bool(self.ma)}({orders})"
@@ -184,6 +199,9 @@ class StationaryArma(Arma):
     def shock(self, length: int, draws: Arrays) -> tuple[FloatArray, FloatArray]:
         ar, ma = (each.sum(axis=1)[:, None, None] for each in self.coefficients(draws))
         return (-ma) ** np.arange(length), (ar + ma) ** 2 / (1 - ar**2)
+
+    def mean_variance(self, rows: SeriesRows, draws: Arrays) -> FloatArray:
+        return 1 + self.shock(1, draws)[1].ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,6 +319,9 @@ class KnownCovariance(Dense):
             self._recent[key] = found
         return found
 
+    def mean_variance(self, rows: SeriesRows, draws: Arrays) -> FloatArray:
+        return np.mean(self.matrix.sparse().diagonal()[rows.time.astype(np.int64)], keepdims=True)
+
     def describe(self) -> str:
         return f"the known covariance matrix {self.matrix.name}, times the residual variance"
 
@@ -346,6 +367,17 @@ class Spatial(Structure):
             return np.array([np.linalg.solve(a, b.T).T for a, b in zip(systems, e, strict=True)])
         factors = (splu((identity - each * weights).tocsc()) for each in rho.ravel())
         return np.array([a.solve(b.T).T for a, b in zip(factors, e, strict=True)])
+
+    def mean_variance(self, rows: SeriesRows, draws: Arrays) -> FloatArray:
+        """A trace, by random signs on a large map. Its inverse root is nearly linear between a few rhos."""
+        size, rho = len(self.eigenvalues[0]), draws[self.rho.name]
+        if size > MOST_PROBES:
+            probes = np.random.default_rng(0).choice([-1.0, 1.0], (1, MOST_PROBES, size))
+        else:
+            probes = np.sqrt(size) * np.eye(size)[None]
+        nodes, places = np.linspace(rho.min(), rho.max(), RHO_NODES), np.arange(size, dtype=float)
+        variances = [np.mean(self.colour(probes, places, {self.rho.name: x}) ** 2) for x in nodes[:, None]]
+        return np.interp(rho, nodes, np.power(variances, -0.5)) ** -2
 
     def multiplier(self, draws: Arrays) -> FloatArray:
         """For each draw, the places' mean response if mu is one in all of them."""

@@ -175,10 +175,13 @@ def refuse_correlated(model: Model, what: str, advice: str) -> None:
         raise BrmspyError(f"{what} needs independent residuals, but {term.call} correlates them. {advice}")
 
 
-def refuse_latent_average(model: Model, average: str) -> None:
-    if isinstance(model.residuals, LatentRows) and average == "population":
-        advice = 'Use avg_predictions(average="observed"), which averages over the rows\' own.'
-        refuse_correlated(model, "A population average over latent residuals", advice)
+def averages_latent(model: Model) -> bool:
+    """Whether a new row's mean is over its latent residual. Under these links, some give mu no value."""
+    if not isinstance(model.residuals, LatentRows):
+        return False
+    family = model.responses[0].family
+    is_bounded = np.isfinite(family.bounds("mu", model.responses[0].observations)).any()
+    return family.links[0] not in ("inverse", "1/mu^2", *["identity"] * int(is_bounded))
 
 
 def steps_in_time(rows: SeriesRows) -> FloatArray:

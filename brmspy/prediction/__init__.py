@@ -1,6 +1,6 @@
 """Linear predictors, means, new responses and log-likelihoods for any rows, from the draws."""
 
-from brmspy.prediction.forecast import Chunk, Forecast, choose_responses, forecast
+from brmspy.prediction.forecast import Chunk, Forecast, choose_responses, forecast, standing_alone
 from brmspy.prediction.outputs import (
     Output,
     category_values,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from brmspy.design.recipe import (
 )
 from brmspy.errors import BrmspyError, listing
 from brmspy.families import DparValues, Family, expected_value
+from brmspy.families.quadrature import normal_rule
 from brmspy.formula import Bar, names_in, parse_formula
 from brmspy.formula.specific import split_bar
 from brmspy.model import (
@@ -42,7 +44,7 @@ from brmspy.model.conditioning import Conditioner
 from brmspy.model.imputation import lacks_draws, sources_of, with_new_measured_levels, with_new_rows
 from brmspy.model.memberships import LOTS, membership_groups
 from brmspy.model.residuals import Outcome
-from brmspy.model.series import correlated_rows, series_of, with_independent_rows
+from brmspy.model.series import LatentRows, averages_latent, correlated_rows, series_of, with_independent_rows
 from brmspy.posterior.options import Names, check_choice, check_flags, is_whole, listed, map_chunks
 from brmspy.posterior.uncertainty import Estimated
 from brmspy.prediction.new_levels import (
@@ -59,6 +61,8 @@ _DRAW_STREAM, _LEVEL_STREAM, _NOISE_STREAM, _LOT_STREAM, _LATENT_STREAM = range(
 T = TypeVar("T")
 _SPILLOVER = "spillover"
 """Among the draws of a grid, what a spatial lag multiplies the mean by."""
+_LATENT_SD, _NOISE_RATIO = "latent SD", "noise ratio"
+"""Likewise, the SD of a row's latent residual; or of its own residual, in units of sigma."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +113,31 @@ class Chunk:
             mean = expected_value(*outcome(self.model, self.draws, 0, self.rows, self.include)[1:])
             return (mean + given.residual_draws(self._series_rows))[..., None]
         residuals = with_independent_rows(self.model).residuals
-        return residuals.simulate(list(map(self.outcome, responses)), self.draws.values, self.rng)
+        outcomes = list(map(self.outcome, responses))
+        if _LATENT_SD in self.draws.values:
+            scores = self.rng.standard_normal((len(self.draws), len(outcomes[0].observations.y)))
+            outcomes[0] = outcomes[0]._replace(values=self._with_latent(outcomes[0].values, scores))
+        drawn = residuals.simulate(outcomes, self.draws.values, self.rng)
+        if _NOISE_RATIO not in self.draws.values:
+            return drawn
+        mean = expected_value(*outcomes[0][1:])
+        return (mean + self.noise_ratio * (drawn[..., 0] - mean))[..., None]
+
+    @property
+    def noise_ratio(self) -> FloatArray:
+        return self.draws.values.get(_NOISE_RATIO, np.ones(1))[:, None]
+
+    def mean(self, response: int) -> Callable[[DparValues], FloatArray]:
+        """The response's mean on these rows, as a function of its parameters."""
+        mean = partial(expected_value, self.model.responses[response].family, self.observations(response))
+        if _LATENT_SD not in self.draws.values:
+            return mean
+        nodes = list(zip(*normal_rule(1, float(self.draws[_LATENT_SD].max())), strict=True))
+        return lambda values: np.asarray(sum(w * mean(self._with_latent(values, z)) for z, w in nodes))
+
+    def _with_latent(self, values: DparValues, scores: FloatArray) -> DparValues:
+        mu = values.predicted["mu"] + self.draws[_LATENT_SD][:, None] * scores
+        return replace(values, predicted={**values.predicted, "mu": mu})
 
     def log_likelihood(self, responses: Sequence[int]) -> FloatArray:
         """Of these responses jointly, given any rows that they are correlated with."""
@@ -138,6 +166,10 @@ class Forecast:
     @property
     def n_draws(self) -> int:
         return len(self.draws.log_prior)
+
+    @property
+    def stands_alone(self) -> bool:
+        return _LATENT_SD in self.draws.values or _NOISE_RATIO in self.draws.values
 
     def map(self, function: Callable[[slice, Chunk], T]) -> Iterator[T]:
         """Over the rows in order, in chunks of bounded size.
@@ -263,6 +295,18 @@ def forecast(
     return replace(
         found, conditioner=Conditioner(posterior.model, draws, include, entropy, new, needs_response)
     )
+
+
+def standing_alone(rows: Forecast, fitted: Model, needs_noise: bool) -> Forecast:
+    """Rows of no known series, whose residuals vary as the fitted rows' do: more than one step's."""
+    if not (own := correlated_rows(fitted)):
+        return rows
+    is_latent = isinstance(own, LatentRows)
+    if not (averages_latent(fitted) and rows.conditioner is None if is_latent else needs_noise):
+        return rows
+    ratio = np.sqrt(own.structure.mean_variance(series_of(fitted), rows.draws.values)) * np.ones(rows.n_draws)
+    found = {_LATENT_SD: ratio * rows.draws["sderr"]} if is_latent else {_NOISE_RATIO: ratio}
+    return replace(rows, draws=rows.draws.replacing(found))
 
 
 def _needed_sources(model: Model, newdata: Any, responses: Sequence[int], is_exact: bool) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 from brmspy.arrays import FloatArray
 from brmspy.design.encoded import is_category_specific, specific_dpar
 from brmspy.errors import BrmspyError, did_you_mean
-from brmspy.families import Mixture, expected_value
+from brmspy.families import Mixture
 from brmspy.families.catalogue.categories import Categorical
 from brmspy.families.catalogue.ordinal import Ordinal
 from brmspy.families.censoring import censored_rows
@@ -110,7 +110,7 @@ def expected(forecast: Forecast, dpar: str | None = None) -> Output:
 def mean_of(forecast: Forecast, position: int) -> Output:
     response = forecast.model.responses[position]
     layers = probability_labels(response) if has_categories(response) else ()
-    return Output(lambda piece: expected_value(*piece.arguments(position)), layers)
+    return Output(lambda piece: piece.mean(position)(piece.arguments(position)[2]), layers)
 
 
 def mean_rating(forecast: Forecast, position: int) -> Output:
