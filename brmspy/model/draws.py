@@ -84,7 +84,9 @@ def named_draws(model: Model, draws: Draws, effects: bool = True) -> dict[str, F
 def log_prior(model: Model, values: Arrays, with_latent: bool = False) -> FloatArray:
     """One value a draw, with every normalising constant."""
     chosen = (each for each in declarations(model) if with_latent or not each.is_latent)
-    total = np.sum([each.log_prior(values) for each in chosen], axis=0)
+    total = np.sum(
+        [(each.log_prior if with_latent else each.shown_log_prior)(values) for each in chosen], axis=0
+    )
     for chain in ordered_predictors(model) if with_latent else ():
         centres = (model.predictors[at].design.centres for at in chain)
         coefficients = (values[f"b_{predictor_tag(model, at)}"] for at in chain)

@@ -49,8 +49,14 @@ class _Auxiliary(Scalars):
     is_latent: bool = False
     """Those of single coefficients are, like group effects, so `lprior` leaves them out."""
 
+    unit: Callable[[Arrays], FloatArray | float] = lambda _: 1.0
+    """What is shown, over what is sampled."""
+
     def quantities(self, draws: Arrays) -> Iterator[Quantity]:
         return self.shown(draws)
+
+    def shown_log_prior(self, draws: Arrays) -> FloatArray:
+        return self.log_prior(draws) - np.log(self.unit(draws))
 
     def prior_draws(self, rng: np.random.Generator, size: int) -> dict[str, FloatArray]:
         return {}
@@ -172,7 +178,7 @@ def _horseshoe(
         return free / np.sqrt(1 + free**2 / (scale_slab**2 * slab[:, None]))
 
     given = (
-        _Auxiliary(**vars(unit), shown=shown),
+        _Auxiliary(**vars(unit), shown=shown, unit=parts.sigma),
         slab,
         _Auxiliary(**vars(local), shown=local.quantities, is_latent=True),
     )

@@ -66,6 +66,10 @@ class Declaration(ABC):
     @abstractmethod
     def quantities(self, draws: Arrays) -> Iterator[Quantity]: ...
 
+    def shown_log_prior(self, draws: Arrays) -> FloatArray:
+        """Its part of `lprior`: the density of its quantities, where those are in other units."""
+        return self.log_prior(draws)
+
     @abstractmethod
     def log_prior(self, draws: Arrays) -> FloatArray:
         """With every normalising constant."""

@@ -291,16 +291,25 @@ def _software(posterior: Posterior) -> str:
 def _sampling(posterior: Posterior) -> str:
     sampler = posterior.sampler
     thinning = f", thinned by {sampler.thin}" * (sampler.thin > 1)
+    opening = "The"
+    if count := len(posterior.part_codes):
+        opening = f"The model's {count} parts share no parameter, and were sampled apart. For each, the"
     return (
-        f"The sampler ran {counted(posterior.n_chains, 'chain')} of {counted(sampler.draws, 'iteration')} "
-        f"after a warm-up of {sampler.warmup:,}{thinning} ({counted(posterior.n_draws, 'draw')} in all)."
+        f"{opening} sampler ran {counted(posterior.n_chains, 'chain')} of "
+        f"{counted(sampler.draws, 'iteration')} after a warm-up of {_up_to(posterior)}{sampler.warmup:,}"
+        f"{thinning} ({counted(posterior.n_draws, 'draw')} in all)."
     )
+
+
+def _up_to(posterior: Posterior) -> str:
+    """A fit in parts has the settings of the part that needed most care."""
+    return "up to " * (bool(posterior.part_codes) and not posterior.sampler.has_short_warmup)
 
 
 def _acceptance(posterior: Posterior) -> str:
     if posterior.sampler.has_short_warmup:
         return f"The mean acceptance rate was {posterior.statistics['accept_stat__'].mean():.2f}."
-    return f"The target acceptance rate was {posterior.sampler.adapt_delta:g}."
+    return f"The target acceptance rate was {_up_to(posterior)}{posterior.sampler.adapt_delta:g}."
 
 
 def _modes(fit: Any) -> str:

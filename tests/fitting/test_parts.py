@@ -136,4 +136,5 @@ def test_it_keeps_its_programs_and_gives_the_whole_one(apart, tmp_path):
     loaded = bp.load(tmp_path / "fit")
     assert loaded.posterior.part_codes == apart.posterior.part_codes
     assert bp.stancode(loaded) == bp.stancode(hurdle("time"), trials(), "hurdle_lognormal", PRIORS)
+    assert "2 parts share no parameter" in str(bp.methods_text(loaded))
     assert bp.standata(loaded)["M_1"] == 2

@@ -117,3 +117,15 @@ def test_the_sampler_and_the_direct_draws_have_one_prior():
 def test_what_cannot_be_shrunk_is_refused(formula, prior, words):
     with pytest.raises(bp.BrmspyError, match=words):
         bp.stancode(formula, FRAME, prior=bp.set_prior(**prior))
+
+
+def test_lprior_has_the_density_of_the_global_scale_that_the_draws_show():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=30), "y": rng.normal(0, 20, 30)})
+    priors = [bp.prior("horseshoe()", "b"), bp.prior("exponential(0.1)", "sigma")]
+    draws = bp.brm("y ~ 0 + x", frame, prior=priors, chains=1, seed=1).as_draws_df()
+    expected = stats.halfcauchy.logpdf(draws["hs_global"], scale=draws["sigma"])
+    expected += stats.expon.logpdf(draws["sigma"], scale=10) + stats.invgamma.logpdf(
+        draws["hs_slab"], 2, scale=2
+    )
+    np.testing.assert_allclose(draws["lprior"], expected)
