@@ -17,7 +17,7 @@ from brmspy.solver.crossproducts import CrossProducts, EffectLayout, Effects, Mi
 from brmspy.solver.dense import Cholesky
 from brmspy.solver.system import ROUNDING, Direct, level_precisions
 
-TOLERANCE, MOST_ITERATIONS = 1e-9, 500
+TOLERANCE, MOST_ITERATIONS = 1e-7, 500
 LARGEST_DIRECT = 800
 """With more group effects than this outside the largest factor, iteration is quicker."""
 

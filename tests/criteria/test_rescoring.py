@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -254,9 +255,10 @@ def test_an_exact_process_is_integrated_out_as_the_dense_covariance_has_it():
         variance = 1 / precision.diagonal()
         means.append(y - precision @ (y - b) * variance)
         scores.append(stats.norm.logpdf(y, means[-1], variance**0.5) - y)
-    weights = np.exp(-np.array(scores))
-    found = fit.loo(reloo=False, moment_match=False)
+    # Smoothed, since one raw weight can decide a row.
+    weights = np.exp(array_stats.psislw(np.array(scores), axis=0)[0]).T
+    found, expected = fit.loo(reloo=False, moment_match=False), np.average(np.exp(scores), 0, weights)
     assert (is_own := (found.scored_by == "process").to_numpy()).sum() > 9
-    np.testing.assert_allclose(found.pointwise[is_own], -np.log(weights.mean(axis=0))[is_own], atol=0.1)
+    np.testing.assert_allclose(found.pointwise[is_own], np.log(expected)[is_own], atol=0.1)
     left_out = np.ravel(fit.loo_linpred(reloo=False, moment_match=False))
     np.testing.assert_allclose(left_out[is_own], np.average(means, 0, weights)[is_own], atol=0.1)

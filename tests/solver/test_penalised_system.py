@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 from brmspy import BrmspyError
-from brmspy.solver import remainder
+from brmspy.solver import remainder, structured
 from brmspy.solver.crossproducts import CrossProducts, Effects, MixedDesign
 from brmspy.solver.structured import StructuredDesign, design_of, solve
 from brmspy.solver.system import Elimination
@@ -61,7 +63,8 @@ def test_solution_equals_the_dense_one(seed, n_fixed, shapes):
     arrays = problem(rng, 25, n_fixed, shapes)
     check_solution(rng, MixedDesign, *arrays)
     if len(shapes) > 1:
-        check_solution(rng, StructuredDesign, *arrays)
+        with patch.object(structured, "TOLERANCE", 1e-10):  # Iterated as far as the check is fine.
+            check_solution(rng, StructuredDesign, *arrays)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
