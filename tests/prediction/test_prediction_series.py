@@ -104,13 +104,14 @@ def test_a_new_rows_mean_is_over_its_latent_residual_and_a_fitted_row_keeps_its_
 def test_a_prediction_band_is_that_of_a_new_series(family):
     rng, size = np.random.default_rng(1), 400
     y = np.array([np.convolve(rng.normal(0, 0.1, 60), 0.8 ** np.arange(40), "valid")[:10] for _ in range(40)])
+    y += rng.normal(0, 0.07, y.shape)  # With no noise of its own, a lognormal mixes slowly.
     frame = pd.DataFrame({"y": np.exp(y.ravel()), "g": np.arange(size) // 10, "t": np.arange(size) % 10})
     fit = bp.brm(
         "y ~ f + ar(t, g, cov = TRUE)", frame.assign(f=np.where(frame.g % 2, "a", "b")), family, seed=1
     )
     band = fit.conditional_effects("f", method="posterior_predict").table.iloc[0]
     new = fit.predict(pd.DataFrame({"f": ["a"], "g": 99, "t": 0}), seed=1).iloc[0]
-    # One step's surprise alone would give 0.6 of the width.
+    # One step's surprise alone would give under 0.8 of the width.
     assert band["upper__"] - band["lower__"] == pytest.approx(new["Q97.5"] - new["Q2.5"], rel=0.15)
 
 
