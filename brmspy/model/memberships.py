@@ -6,7 +6,7 @@ which works as a group effect does: given it the rows are independent, and a new
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +19,7 @@ from brmspy.families.mixtures import LOT, Mixture
 from brmspy.model.mixtures import GROUPS, mixtures_of
 from brmspy.model.model import Model
 from brmspy.model.residuals import Independent
-from brmspy.parameters.declarations import Arrays, Declaration, Scalars
-from brmspy.parameters.naming import Quantity
+from brmspy.parameters.declarations import Arrays, Declaration, Scalars, Unobserved
 
 LOTS, LOG_MEMBERSHIPS = "lots", "log_memberships"
 """The keys of draws x levels; and of draws x levels x components, given all of a level's rows.
@@ -28,24 +27,8 @@ LOTS, LOG_MEMBERSHIPS = "lots", "log_memberships"
 A program with pseudo-priors (see `pilot/levels.py`) returns their log ratios under the second."""
 
 
-@dataclass(frozen=True, eq=False)
-class DrawnAfterwards(Declaration):
-    size: tuple[int, ...]
-
-    is_latent = True
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.size
-
-    def quantities(self, draws: Arrays) -> Iterator[Quantity]:
-        return iter(())
-
-    def log_prior(self, draws: Arrays) -> FloatArray:
-        return np.zeros(len(draws[self.key]))
-
-    def typical(self) -> FloatArray:
-        return np.zeros(self.size)
+class DrawnAfterwards(Unobserved):
+    """A type of its own, by which a simulation knows how to draw it."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +42,10 @@ class SharedComponents(Independent):
 
     def declare(self, names: Sequence[str], sds: Sequence[Scalars]) -> Sequence[Declaration]:
         return (
-            DrawnAfterwards(LOTS, "each level's component", (self.n_levels,)),
-            DrawnAfterwards(LOG_MEMBERSHIPS, "their log probabilities", (self.n_levels, self.n_components)),
+            DrawnAfterwards(LOTS, "each level's component", self.n_levels),
+            DrawnAfterwards(
+                LOG_MEMBERSHIPS, "their log probabilities", self.n_levels, each=(self.n_components,)
+            ),
         )
 
 

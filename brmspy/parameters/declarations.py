@@ -399,12 +399,14 @@ class Unobserved(Declaration):
     """Latent values that have no names of their own."""
 
     size: int
+    each: tuple[int, ...] = field(default=(), kw_only=True)
+    """The shape of one of them."""
 
     is_latent = True
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.size,)
+        return (self.size, *self.each)
 
     def quantities(self, draws: Arrays) -> Iterator[Quantity]:
         return iter(())
@@ -413,4 +415,4 @@ class Unobserved(Declaration):
         return np.zeros(len(draws[self.key]))
 
     def typical(self) -> FloatArray:
-        return np.zeros(self.size)
+        return np.zeros(self.shape)

@@ -61,7 +61,7 @@ def with_stretch(
     values: FloatArray,
 ) -> Estimate:
     """As `x` rises, what stretches with it shrinks. So it moves a row's predictor by 1 less all that."""
-    fixed = [each.copy() for each in estimate.design.fixed]
+    fixed = list(estimate.design.fixed)
     for each in found:
         if each.slopes is None:
             continue
@@ -71,6 +71,7 @@ def with_stretch(
         stretched = fixed[at] @ (values * each.slopes)[span]
         for rows, own, mask in zip(estimate.design.effects, effects, each.sds, strict=True):
             stretched += np.einsum("nk,nk->n", rows.matrix, own[rows.index] * mask) if mask.any() else 0
+        fixed[at] = fixed[at].copy()
         fixed[at][:, each.place - span.start] -= stretched
     return replace(estimate, design=replace(estimate.design, fixed=tuple(fixed)))
 

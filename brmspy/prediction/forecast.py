@@ -302,7 +302,8 @@ def standing_alone(rows: Forecast, fitted: Model, needs_noise: bool) -> Forecast
     if not (own := correlated_rows(fitted)):
         return rows
     is_latent = isinstance(own, LatentRows)
-    if not (averages_latent(fitted) and rows.conditioner is None if is_latent else needs_noise):
+    is_needed = (averages_latent(fitted) and rows.conditioner is None) if is_latent else needs_noise
+    if not is_needed:
         return rows
     ratio = np.sqrt(own.structure.mean_variance(series_of(fitted), rows.draws.values)) * np.ones(rows.n_draws)
     found = {_LATENT_SD: ratio * rows.draws["sderr"]} if is_latent else {_NOISE_RATIO: ratio}
